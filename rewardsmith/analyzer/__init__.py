@@ -1,0 +1,1 @@
+"""Turns training records into feedback."""

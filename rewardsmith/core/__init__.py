@@ -1,0 +1,1 @@
+"""Data and pure functions that every other part shares."""

@@ -1,0 +1,47 @@
+"""Reading people's text files, and writing ours so that a crash never leaves half of one."""
+
+import json
+import os
+import threading
+from pathlib import Path
+from typing import Any
+
+from .errors import InputError
+
+
+def read_text(path: Path, what: str, limit: int = 1_000_000) -> str:
+    """The text of a UTF-8 file of at most `limit` bytes, without byte-order mark or carriage returns."""
+    try:
+        if path.stat().st_size > limit:
+            raise InputError("too-large", f"The {what} {path} is larger than the limit of {limit:,} bytes.")
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError("encoding", f"The {what} {path} is not UTF-8 text. Save it as UTF-8.") from None
+    except OSError as error:
+        raise InputError("unreadable", f"Cannot read the {what} {path}: {error.strerror}.") from None
+
+
+def write_text(path: Path, text: str) -> None:
+    """Replace `path` in one step, making its folder if need be."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}-{threading.get_ident()}.partial")
+    try:
+        with partial.open("w", encoding="utf-8", errors="replace", newline="\n") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=1) + "\n")
+
+
+def read_json(path: Path) -> Any:
+    """One of our own JSON files."""
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError("corrupt", f"{path} is damaged ({error}). Restore it, or delete it to redo it.") from None

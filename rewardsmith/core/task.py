@@ -1,0 +1,153 @@
+"""A task and its settings, as plain data. `taskfile` validates them on the way in."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class FieldSpec:
+    """A field that the user names. `source` is the task file's `from`."""
+
+    expr: str | None = None
+    source: str | None = None
+    about: str = ""
+    unit: str = ""
+    labels: list[str] = field(default_factory=list)
+    hidden: bool = False
+    initial: bool | float | list[float] | None = None
+
+
+@dataclass(frozen=True)
+class Measure:
+    """What the user wants from an episode."""
+
+    success: str | None = None
+    fail: str | None = None
+    score: str | None = None
+    success_when: Literal["any", "end", "always"] = "any"
+    hold: int = 1
+    score_by: Literal["sum", "mean", "last", "max", "min"] = "sum"
+    hidden: bool = False
+
+    @property
+    def defined(self) -> bool:
+        return bool(self.success or self.score)
+
+
+@dataclass(frozen=True)
+class EpisodeRules:
+    """Changes to when episodes end. Each of `end_on` is `success`, `fail` or an expression."""
+
+    end_on: list[str] = field(default_factory=list)
+    ignore_termination: bool = False
+
+
+@dataclass(frozen=True)
+class TrainSettings:
+    """How one policy is trained. A setting left at None follows from the task."""
+
+    steps: int = 200_000
+    algo: Literal["ppo", "sac"] = "ppo"
+    device: str = "cpu"
+    sim: Literal["auto", "generic", "batch"] = "auto"
+    observe: list[str] = field(default_factory=list)
+    envs: int | None = None
+    rollout: int | None = None
+    minibatch: int | None = None
+    epochs: int | None = None
+    learning_rate: float | None = None
+    gamma: float = 0.99
+    entropy: float | None = None
+    log_std: float | None = None
+    net: list[int] | None = None
+    eval_episodes: int | None = None
+    sample_actions: bool = False
+
+
+@dataclass(frozen=True)
+class SearchSettings:
+    """How rewards are searched for."""
+
+    rounds: int = 3
+    candidates: int = 4
+    model: str | None = None
+    seed: int = 0
+    workers: int | None = None
+    max_usd: float | None = None
+    stop_at: float | None = None
+    repairs: int = 2
+    cuts: list[float] = field(default_factory=lambda: [0.25])
+    keep: float = 0.5
+    confirm_seeds: int = 3
+    prompts: str | None = None
+
+
+@dataclass(frozen=True)
+class CriticSettings:
+    """How rewards are judged before training."""
+
+    explore_steps: int = 100_000
+
+
+@dataclass(frozen=True)
+class LlmSettings:
+    """How a language model is called. Prices are US dollars for a million tokens."""
+
+    max_output_tokens: int = 16_000
+    temperature: float | None = None
+    input_price: float | None = None
+    output_price: float | None = None
+    parallel: int = 8
+    timeout: float = 600.0
+    retries: int = 4
+
+
+@dataclass(frozen=True)
+class SandboxSettings:
+    """What a worker may do. `writes` lists more folders that the env must write to."""
+
+    network: bool = False
+    writes: list[str] = field(default_factory=list)
+    memory_gb: float = 4.0
+    stall_seconds: float = 120.0
+
+
+SECTIONS: dict[str, Any] = {
+    "measure": Measure,
+    "episode": EpisodeRules,
+    "train": TrainSettings,
+    "search": SearchSettings,
+    "critic": CriticSettings,
+    "llm": LlmSettings,
+    "sandbox": SandboxSettings,
+}
+
+
+@dataclass(frozen=True)
+class Task:
+    """Everything in a task file. Relative paths in it start from `folder`."""
+
+    goal: str
+    env: str
+    horizon: int | None = None
+    env_kwargs: dict[str, Any] = field(default_factory=dict)
+    fields: dict[str, FieldSpec] = field(default_factory=dict)
+    measure: Measure = Measure()
+    episode: EpisodeRules = EpisodeRules()
+    train: TrainSettings = TrainSettings()
+    search: SearchSettings = SearchSettings()
+    critic: CriticSettings = CriticSettings()
+    llm: LlmSettings = LlmSettings()
+    sandbox: SandboxSettings = SandboxSettings()
+    folder: str = "."
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "Task":
+        """The inverse of `to_dict`. A missing setting takes its default."""
+        parts = {name: kind(**data.get(name, {})) for name, kind in SECTIONS.items()}
+        fields = {name: FieldSpec(**spec) for name, spec in data.get("fields", {}).items()}
+        return cls(**{**data, **parts, "fields": fields})

@@ -1,0 +1,1 @@
+"""Judges reward code before it is trained."""

@@ -1,0 +1,1 @@
+"""Simulators behind one protocol, and the bundled tasks."""

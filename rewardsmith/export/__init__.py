@@ -1,0 +1,1 @@
+"""A reward, wrapper and policy that work without this package."""

@@ -1,0 +1,1 @@
+"""Language-model providers and what their calls cost."""

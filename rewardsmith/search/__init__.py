@@ -1,0 +1,1 @@
+"""The loop: propose, criticise, race, analyse, select, confirm."""

@@ -1,0 +1,1 @@
+"""Confined processes that run envs and generated code."""
