@@ -1,0 +1,193 @@
+"""One worker process, as the main process sees it."""
+
+import json
+import os
+import queue
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ..core.errors import InputError
+from ..core.task import SandboxSettings
+from . import environment, wire
+from .job import Job, JobFailed
+from .store import writing_to
+
+# Starting and importing give no beats, and take long on a cold or busy disk.
+_IMPORT_SECONDS = 300.0
+_POLL_SECONDS = 0.1
+_TAIL_BYTES = 3000
+
+
+class Worker:
+    """A confined process with a folder of its own. One thread drives it; any thread may `kill` it."""
+
+    def __init__(self, scratch: Path, sandbox: SandboxSettings, paths: Sequence[str]) -> None:
+        self._sandbox = sandbox
+        with writing_to(scratch):
+            self._folder = Path(tempfile.mkdtemp(prefix="w", dir=scratch))
+            (self._folder / "tmp").mkdir()
+        self._messages: queue.SimpleQueue[wire.Message | None] = queue.SimpleQueue()
+        self._tail = b""
+        self._cpu_counted = 0.0
+        self._killed = False
+        self.imported: set[str] = set()
+        watched, self._lifeline = os.pipe()
+        try:
+            self._process = self._launch(paths, watched if sys.platform == "linux" else None)
+        except OSError as error:
+            os.close(self._lifeline)
+            raise InputError("no-worker", f"Cannot start a worker with {sys.executable}: {error.strerror}.") from None
+        finally:
+            os.close(watched)
+        self._readers = [threading.Thread(target=read, daemon=True) for read in (self._read_messages, self._read_tail)]
+        for reader in self._readers:
+            reader.start()
+
+    @property
+    def alive(self) -> bool:
+        return not self._killed and self._process.poll() is None
+
+    def wait_until_ready(self) -> None:
+        self._receive(_IMPORT_SECONDS)
+
+    def warm(self, module: str) -> None:
+        self.imported.add(module)
+        self._send({"import": module})
+        self.wait_until_ready()
+
+    def run(self, job: Job) -> tuple[dict[str, Any], Path]:
+        """The job's result, and the folder with its files, which the caller must move before the next job."""
+        out = self._folder / "out"
+        shutil.rmtree(out, ignore_errors=True)
+        with writing_to(out):
+            out.mkdir()
+        inputs = {name: str(Path(path).absolute()) for name, path in job.inputs.items()}
+        interval = min(0.2, self._sandbox.stall_seconds / 10)
+        self._send({"call": job.call, "args": job.args, "inputs": inputs, "out": str(out), "interval": interval})
+        reply = self._await_reply(job.on_progress)
+        if "error" in reply:
+            error = wire.rebuild_error(reply["error"], self._sandbox.memory_gb)
+            if isinstance(error, JobFailed):
+                self.kill()  # A failed allocation can leave a library in any state.
+            raise error
+        spent, self._cpu_counted = reply["cpu_total"] - self._cpu_counted, reply["cpu_total"]
+        return {**reply["result"], "cpu_seconds": spent}, out
+
+    def kill(self) -> None:
+        """End the process and whatever it started."""
+        if self._killed:
+            return
+        self._killed = True
+        with suppress(OSError):
+            if sys.platform == "win32":
+                self._process.kill()
+            else:
+                os.killpg(self._process.pid, signal.SIGKILL)
+
+    def close(self) -> None:
+        self.kill()
+        self._process.wait()
+        os.close(self._lifeline)
+        with suppress(OSError):
+            assert self._process.stdin is not None
+            self._process.stdin.close()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _launch(self, paths: Sequence[str], lifeline: int | None) -> subprocess.Popen[bytes]:
+        setup = {
+            "path": environment.import_path(paths),
+            "writable": [str(self._folder), *self._sandbox.writes],
+            "network": self._sandbox.network,
+            "memory_gb": self._sandbox.memory_gb,
+            "lifeline": lifeline,
+        }
+        return subprocess.Popen(
+            [sys.executable, "-P", "-u", str(Path(__file__).with_name("boot.py")), json.dumps(setup)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=environment.variables(self._folder / "tmp", paths),
+            pass_fds=() if lifeline is None else (lifeline,),
+            # A group of its own keeps Ctrl-C away, and lets one signal end all that the worker started.
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+        )
+
+    def _send(self, request: wire.Message) -> None:
+        assert self._process.stdin is not None
+        with suppress(OSError):  # The wait for the reply finds the worker dead, and says how it died.
+            self._process.stdin.write(wire.encode(request))
+            self._process.stdin.flush()
+
+    def _await_reply(self, on_progress: Callable[[float], None] | None) -> wire.Message:
+        try:
+            message = self._receive(max(_IMPORT_SECONDS, self._sandbox.stall_seconds))
+            while "beat" in message:
+                if on_progress is not None and message["beat"] is not None:
+                    on_progress(message["beat"])
+                message = self._receive(self._sandbox.stall_seconds)
+        except BaseException:
+            self.kill()  # Otherwise this job's reply would be taken for the next one's.
+            raise
+        return message
+
+    def _receive(self, patience: float) -> wire.Message:
+        silent = 0.0
+        while silent < patience:
+            began = time.monotonic()
+            try:
+                message = self._messages.get(timeout=_POLL_SECONDS)
+            except queue.Empty:
+                if self._process.poll() is not None:  # A child of the worker may be holding the pipe open.
+                    raise self._death() from None
+                # Time for which this process was itself suspended is not the worker's silence.
+                silent += min(time.monotonic() - began, 2 * _POLL_SECONDS)
+                continue
+            if message is None:
+                raise self._death()
+            return message
+        self.kill()
+        raise JobFailed(
+            "timeout",
+            f"The job made no progress for {patience:g} s and was stopped. "
+            "If one step can take that long, raise `stall_seconds` under [sandbox] in the task file.",
+        )
+
+    def _death(self) -> JobFailed:
+        with suppress(subprocess.TimeoutExpired):  # The pipe closes a moment before the status is known.
+            self._process.wait(timeout=2)
+        self.kill()
+        ending = _ending(self._process.wait())
+        self._readers[-1].join(timeout=1)
+        output = self._tail.decode(errors="replace").strip()
+        return JobFailed("died", f"The worker {ending}." + (f" Its last output:\n{output}" if output else ""))
+
+    def _read_messages(self) -> None:
+        assert self._process.stdout is not None
+        with self._process.stdout as pipe, suppress(ValueError):
+            for line in pipe:
+                if message := wire.decode(line):
+                    self._messages.put(message)
+        self._messages.put(None)
+
+    def _read_tail(self) -> None:
+        assert self._process.stderr is not None
+        with self._process.stderr as pipe:
+            while chunk := os.read(pipe.fileno(), 65536):
+                self._tail = (self._tail + chunk)[-_TAIL_BYTES:]
+
+
+def _ending(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    name = next((known.name for known in signal.Signals if known == -status), f"signal {-status}")
+    return f"was killed by {name}" + (", perhaps because the system ran out of memory" if name == "SIGKILL" else "")
