@@ -1,0 +1,152 @@
+"""Anthropic's Messages API, streamed because the SDK refuses a long reply otherwise."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import anthropic
+
+from ..core.task import LlmSettings
+from .endpoint import Endpoint
+from .model import Message
+from .provider import (
+    CONNECT_SECONDS,
+    REJECTED,
+    TEMPERATURE_DROPPED,
+    Completion,
+    Usage,
+    connection_fault,
+    count,
+    not_an_api,
+    outage,
+    status_fault,
+)
+
+FLAWS = {
+    "end_turn": "",
+    "stop_sequence": "",
+    "max_tokens": "it reached the output limit",
+    "model_context_window_exceeded": "it filled the model's context",
+    "refusal": "the model refused",
+    None: "the connection broke",
+}
+INPUT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+
+
+@dataclass
+class _Heard:
+    """What a stream has said so far."""
+
+    began: bool = False
+    pieces: list[str] = field(default_factory=list)
+    inputs: dict[str, int] = field(default_factory=dict)
+    output: int | None = None
+    stop_reason: str | None = None
+    fault: str = "the stream ended early"
+
+    def add(self, event: Any) -> None:
+        kind = getattr(event, "type", None)
+        if kind == "message_start":
+            self._count_inputs(getattr(event.message, "usage", None))
+        elif kind == "content_block_start":
+            self.began = True
+            self.pieces.append(event.content_block.text if event.content_block.type == "text" else "")
+        elif kind == "content_block_delta" and event.delta.type == "text_delta":
+            self.pieces.append(event.delta.text)
+        elif kind == "message_delta":
+            self.began = True
+            self.stop_reason = event.delta.stop_reason
+            self._count_inputs(event.usage)
+            # Only this count is final: the one in `message_start` is of the first token or so.
+            self.output = count(getattr(event.usage, "output_tokens", None))
+
+    def completion(self, warnings: tuple[str, ...]) -> Completion:
+        text = "".join(filter(None, self.pieces))
+        fresh, read, written = (self.inputs.get(name, 0) for name in INPUT_COUNTS)
+        usage = Usage(count(fresh + read + written), self.output, read, written)
+        flaw = FLAWS.get(self.stop_reason, "the model stopped early") or ("" if text.strip() else "it is empty")
+        return Completion(text, usage, flaw, warnings)
+
+    def _count_inputs(self, usage: object) -> None:
+        self.inputs |= {name: tokens for name in INPUT_COUNTS if (tokens := count(getattr(usage, name, None)))}
+
+
+class AnthropicMessages:
+    """Keeps the text of a reply and leaves out its thinking."""
+
+    def __init__(self, endpoint: Endpoint, settings: LlmSettings) -> None:
+        self._endpoint = endpoint
+        self._settings = settings
+        self._temperature = settings.temperature
+        self._client = anthropic.Anthropic(
+            api_key=endpoint.key,
+            base_url=endpoint.url,
+            timeout=anthropic.Timeout(settings.timeout, connect=min(settings.timeout, CONNECT_SECONDS)),
+            max_retries=settings.retries,
+        )
+        self._messages = self._client.messages
+
+    def complete(self, messages: Sequence[Message], max_tokens: int) -> Completion:
+        heard = self._listen(self._open(messages, max_tokens))
+        # An overload can arrive as an event after the 200, where the SDK no longer retries.
+        for attempt in range(self._settings.retries):
+            if heard.began:
+                break
+            time.sleep(min(0.5 * 2**attempt, 8.0))
+            heard = self._listen(self._open(messages, max_tokens))
+        if not heard.began:
+            raise outage(self._endpoint, heard.fault)
+        return heard.completion(() if self._temperature == self._settings.temperature else (TEMPERATURE_DROPPED,))
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _open(self, messages: Sequence[Message], max_tokens: int) -> anthropic.Stream[Any]:
+        system = "\n\n".join(message.text for message in messages if message.role == "system")
+        # The API rejects a blank turn, which is what an empty reply becomes when it is sent back for repair.
+        turns: list[Any] = [
+            {"role": message.role, "content": message.text if message.text.strip() else "(empty)"}
+            for message in messages
+            if message.role != "system"
+        ]
+        temperature = self._temperature
+        try:
+            return self._messages.create(
+                model=self._endpoint.name,
+                max_tokens=max_tokens,
+                system=system or anthropic.omit,
+                messages=turns,
+                stream=True,
+                # The SDK no longer has this argument, though some models still take it.
+                extra_body=None if temperature is None else {"temperature": temperature},
+            )
+        except anthropic.APIStatusError as error:
+            if error.status_code in REJECTED and temperature is not None and "temperature" in error.message.lower():
+                self._temperature = None
+                return self._open(messages, max_tokens)
+            raise status_fault(self._endpoint, error.status_code, _said(error)) from None
+        except anthropic.APIError as error:
+            raise connection_fault(self._endpoint, error) from None
+
+    def _listen(self, stream: anthropic.Stream[Any]) -> _Heard:
+        heard = _Heard()
+        with stream:
+            kind = stream.response.headers.get("content-type", "text/event-stream")
+            if "event-stream" not in kind:
+                raise not_an_api(self._endpoint, f"its type is {kind}")
+            try:
+                for event in stream:
+                    heard.add(event)
+            except anthropic.APIError as error:
+                heard.fault = _said(error)
+            except (ValueError, AttributeError):
+                heard.fault = "the stream held a damaged event"
+        return heard
+
+
+def _said(error: anthropic.APIError) -> str:
+    match error.body:
+        case {"error": {"message": str(message)}}:
+            return message
+    return error.message

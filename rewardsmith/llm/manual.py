@@ -1,0 +1,38 @@
+"""A person carries each prompt to a chat window and saves the reply."""
+
+from ..core.errors import Paused
+from ..core.files import read_text
+from .model import Reply, Request
+from .store import Store
+
+
+class Manual:
+    """Writes the prompt, and takes the reply from the file beside it."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._awaited: list[str] = []
+        # One error for every unanswered call, so that whichever is raised lists them all, later ones included.
+        self._pause = Paused("waiting", "", status="waiting")
+
+    def answer(self, request: Request) -> None:
+        """Store the reply to `request` if it is there, and pause if not."""
+        self._store.save_prompt(request)
+        path = self._store.reply_path(request.key)
+        text = read_text(path, "reply") if path.exists() else ""
+        self._note(request.key, awaited=not text.strip())
+        if not text.strip():
+            raise self._pause.with_traceback(None)
+        self._store.save_record(request.key, "manual", Reply(text, usd=0.0))
+
+    def _note(self, key: str, awaited: bool) -> None:
+        self._awaited = [other for other in self._awaited if other != key] + ([key] if awaited else [])
+        files = "".join(
+            f"\n  prompt: {self._store.prompt_path(other)}\n  reply:  {self._store.reply_path(other)}\n"
+            for other in self._awaited
+        )
+        self._pause.message = (
+            f"Waiting for replies. Paste each prompt into a new chat, and save the whole answer as its reply file:\n"
+            f"{files}\nThen resume the run with `rewardsmith resume`."
+        )
+        self._pause.args = (self._pause.code, self._pause.message)
