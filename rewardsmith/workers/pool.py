@@ -1,12 +1,9 @@
 """A queue of jobs served by warm, confined worker processes."""
 
-import shutil
-import tempfile
 import threading
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import CancelledError, Future
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -17,6 +14,7 @@ from . import wire
 from .cores import usable_cores
 from .job import Job, JobFailed
 from .process import Worker
+from .scratch import Scratch
 from .store import store, stored, writing_to
 
 __all__ = ["Pool", "usable_cores"]
@@ -40,7 +38,7 @@ class Pool:
         home = Path(self._paths[0]) if paths else Path.cwd()
         self._sandbox = replace(sandbox, writes=[str(home / Path(path).expanduser()) for path in sandbox.writes])
         self._scratch = scratch.absolute()
-        self._folder: Path | None = None
+        self._folder: Scratch | None = None
         # This guards everything below.
         self._changed = threading.Condition()
         self._urgent: deque[tuple[Job, Future[Result]]] = deque()
@@ -100,9 +98,7 @@ class Pool:
             if thread is not threading.current_thread():
                 thread.join()
         if self._folder is not None:
-            shutil.rmtree(self._folder, ignore_errors=True)
-            with suppress(OSError):  # It stays if it holds anybody else's files.
-                self._scratch.rmdir()
+            self._folder.remove()
 
     def _grow(self, wanted: int) -> None:
         for slot in range(len(self._threads), min(wanted, self.size)):
@@ -192,10 +188,8 @@ class Pool:
                 if not path.exists():
                     path.mkdir(parents=True, exist_ok=True)
         if self._folder is None:
-            with writing_to(self._scratch):
-                self._scratch.mkdir(parents=True, exist_ok=True)
-                self._folder = Path(tempfile.mkdtemp(prefix="pool-", dir=self._scratch))
-        return self._folder
+            self._folder = Scratch(self._scratch)
+        return self._folder.path
 
 
 def _cancel(future: Future[Result]) -> None:

@@ -1,0 +1,41 @@
+"""The folder that holds the files of one pool's workers."""
+
+import shutil
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import BaseFileLock, FileLock
+
+from .store import writing_to
+
+
+class Scratch:
+    """A new folder under `parent`, which other pools may share. Those that killed pools left there are removed."""
+
+    def __init__(self, parent: Path) -> None:
+        with writing_to(parent):
+            parent.mkdir(parents=True, exist_ok=True)
+            self.path = Path(tempfile.mkdtemp(prefix="pool-", dir=parent))
+        self._lock = _lock(self.path)
+        with suppress(OSError, NotImplementedError):  # Without locks, nothing is swept.
+            self._lock.acquire()
+            # Without this marker, a folder that is not locked yet would look abandoned.
+            (self.path / "locked").touch()
+            for folder in {marker.parent for marker in parent.glob("pool-*/locked")} - {self.path}:
+                _remove_if_abandoned(folder)
+
+    def remove(self) -> None:
+        self._lock.release()
+        shutil.rmtree(self.path, ignore_errors=True)
+        with suppress(OSError):  # It stays if it holds anybody else's files.
+            self.path.parent.rmdir()
+
+
+def _lock(folder: Path) -> BaseFileLock:
+    return FileLock(folder / "lock", blocking=False, thread_local=False)
+
+
+def _remove_if_abandoned(folder: Path) -> None:
+    with suppress(OSError), _lock(folder):
+        shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,29 @@
+import itertools
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from rewardsmith.core.task import SandboxSettings
+from rewardsmith.workers.job import Job
+from rewardsmith.workers.pool import Pool
+
+
+@pytest.fixture
+def make_pool(tmp_path):
+    def make(size=1, paths=(), **sandbox):
+        folders = [*map(str, paths), str(Path(__file__).parent)]
+        return stack.enter_context(Pool(size, SandboxSettings(**sandbox), tmp_path / "scratch space", folders))
+
+    with ExitStack() as stack:
+        yield make
+
+
+@pytest.fixture
+def job(tmp_path):
+    numbers = itertools.count()
+
+    def make(name, args=None, into=None, **options):
+        return Job(f"pool_jobs:{name}", args or {}, into or tmp_path / "done" / str(next(numbers)), **options)
+
+    return make

@@ -1,0 +1,115 @@
+"""Job functions for the tests of the pool. Workers import this file from its folder."""
+
+import ctypes
+import importlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from rewardsmith.core import errors
+from rewardsmith.core.findings import Finding, RewardFault
+
+
+def echo(args, context):
+    (context.out / "copy.txt").write_text("".join(path.read_text() for path in context.inputs.values()))
+    return {**args, "pid": os.getpid(), "at": time.monotonic()}
+
+
+def noisy(args, context):
+    print('{"result": {}}')
+    os.write(1, b"\xff no newline" * 20_000)
+    ctypes.CDLL(None).puts(b"from C")
+    return {"stdin": sys.stdin.read()}
+
+
+def wait_for(args, context):
+    while not Path(args["file"]).exists():
+        context.beat()
+        time.sleep(0.005)
+    return {"pid": os.getpid()}
+
+
+def steady(args, context):
+    began = time.monotonic()
+    while (elapsed := time.monotonic() - began) < args["seconds"]:
+        context.beat(elapsed)
+        time.sleep(0.001)
+    return {}
+
+
+def hang(args, context):
+    child = subprocess.Popen(["sleep", "60"])
+    context.report(os.getpid())
+    context.report(child.pid)
+    ctypes.PyDLL(None).sleep(60)  # Holds the interpreter's lock, as a runaway computation in C does.
+
+
+def fail(args, context):
+    (context.out / "half.txt").write_text("half")
+    raise {
+        "input": errors.InputError("env", "The env broke."),
+        "paused": errors.Paused("budget", "Spent.", "over-budget"),
+        "fault": RewardFault(Finding("shape", "Wrong.", "Fix it.", "effort", 3)),
+        "full": OSError(28, "No space left on device"),
+        "exit": SystemExit(0),
+        "bug": KeyError("oops"),
+    }[args["how"]]
+
+
+def die(args, context):
+    print("last words")
+    if args["how"] == "signal":
+        os.kill(os.getpid(), signal.SIGSEGV)
+    if args["how"] == "orphaning" and os.fork() == 0:
+        time.sleep(60)
+    os._exit(7)
+
+
+def allocate(args, context):
+    return {"size": len(bytearray(args["bytes"]))}
+
+
+def allocate_in_torch(args, context):
+    import mujoco
+    import torch
+
+    mujoco.MjData(mujoco.MjModel.from_xml_string("<mujoco/>"))
+    return {"threads": torch.get_num_threads(), "size": torch.empty(args["bytes"], dtype=torch.uint8).numel()}
+
+
+def surroundings(args, context):
+    return {
+        "loaded": sorted(sys.modules),
+        "files": {name: importlib.import_module(name).__file__ for name in args.get("modules", [])},
+        "variables": sorted(os.environ),
+        "threads": os.environ["OMP_NUM_THREADS"],
+        "cwd": str(Path.cwd()),
+        "temporary": tempfile.gettempdir(),
+        "hash": hash("text"),
+    }
+
+
+def attempt(args, context):
+    path, address = Path(args.get("path", "")), ("127.0.0.1", args.get("port"))
+    actions = {
+        "write": lambda: path.write_text("changed"),
+        "truncate": lambda: os.truncate(path, 0),
+        "delete": path.unlink,
+        "move": lambda: path.rename(context.out / "taken"),
+        "child": lambda: subprocess.run(["rm", path], check=True),
+        "read": path.read_text,
+        "temporary": lambda: Path(tempfile.mkdtemp()).rename(context.out / "made"),
+        "tcp": lambda: socket.create_connection(address).close(),
+        "udp": lambda: socket.socket(type=socket.SOCK_DGRAM).sendto(b"x", address),
+        "signal": lambda: os.kill(os.getppid(), 0),
+    }
+    try:
+        actions[args["action"]]()
+    except (PermissionError, subprocess.CalledProcessError):
+        return {"allowed": False}
+    return {"allowed": True}

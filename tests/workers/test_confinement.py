@@ -1,0 +1,112 @@
+import socket
+from pathlib import Path
+
+import pytest
+
+import rewardsmith
+from rewardsmith.workers.confine import barriers
+
+
+def needs(barrier):
+    return pytest.mark.skipif(not barriers()[barrier], reason=f"this system cannot limit {barrier}")
+
+
+@pytest.fixture
+def allows(job):
+    return lambda pool, action, **args: pool.submit(job("attempt", {"action": action, **args})).result()["allowed"]
+
+
+def test_a_worker_sees_no_secrets_but_keeps_ordinary_variables(make_pool, job, monkeypatch):
+    secret = ["OPENAI_API_KEY", "HF_TOKEN", "AWS_SECRET_ACCESS_KEY", "PGPASSWORD", "my_apikey", "DB_PASS", "STORE_URL"]
+    ordinary = ["MUJOCO_GL", "XAUTHORITY", "TOKENIZERS_PARALLELISM", "KEYBOARD_LAYOUT"]
+    for name in secret + ordinary:
+        monkeypatch.setenv(name, "db://me:made-up@localhost" if name == "STORE_URL" else "1")
+    seen = set(make_pool().submit(job("surroundings")).result()["variables"])
+    assert seen & {*secret, *ordinary} == set(ordinary)
+
+
+def test_workers_are_alike_and_keep_temporary_files_to_themselves(make_pool, job, tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "8")
+    one, other = (make_pool().submit(job("surroundings")).result() for _ in range(2))
+    assert one["hash"] == other["hash"] and one["threads"] == "1"
+    assert one["temporary"] != other["temporary"]
+    assert Path(one["temporary"]).is_relative_to(tmp_path / "scratch space")
+
+
+def test_the_users_files_are_importable_but_shadow_nothing(make_pool, job, tmp_path, monkeypatch):
+    here, task = tmp_path / "my project", tmp_path / "my task"
+    for folder in (here, task):
+        (folder / "rewardsmith").mkdir(parents=True)
+        for name in ("random.py", "json.py", "iniconfig.py", "rewardsmith/__init__.py"):
+            (folder / name).write_text("raise SystemExit('shadowed')")
+    (task / "my_env.py").touch()
+    with monkeypatch.context() as patch:
+        patch.chdir(here)
+        patch.syspath_prepend("")
+        patch.setenv("PYTHONPATH", ".")
+        patch.setenv("PATH", "")
+        modules = ["my_env", "random", "iniconfig", "rewardsmith"]
+        seen = make_pool(paths=[task]).submit(job("surroundings", {"modules": modules})).result()
+    assert seen["cwd"] == str(here)
+    assert seen["files"]["my_env"] == str(task / "my_env.py")
+    assert seen["files"]["rewardsmith"] == rewardsmith.__file__
+
+
+@needs("memory")
+def test_a_job_over_the_memory_cap_fails_alone(make_pool, job):
+    pool = make_pool(memory_gb=0.25)
+    error = pool.submit(job("allocate", {"bytes": 2**29})).exception()
+    assert error.code == "memory" and "memory_gb" in error.message
+    assert pool.submit(job("allocate", {"bytes": 2**20})).result()["size"] == 2**20
+
+
+@needs("memory")
+def test_torch_and_mujoco_work_under_the_memory_cap(make_pool, job):
+    pool = make_pool()
+    assert pool.submit(job("allocate_in_torch", {"bytes": 2**20})).result()["threads"] == 1
+    assert pool.submit(job("allocate_in_torch", {"bytes": 2**33})).exception().code == "memory"
+
+
+@needs("signals")
+def test_files_outside_the_worker_can_be_read_but_not_changed(make_pool, allows, tmp_path):
+    pool, precious = make_pool(), tmp_path / "precious.txt"
+    precious.write_text("intact")
+    actions = ("read", "write", "truncate", "delete", "move", "child")
+    assert [action for action in actions if allows(pool, action, path=str(precious))] == ["read"]
+    assert not allows(pool, "write", path=str(tmp_path / "new.txt"))
+    assert precious.read_text() == "intact"
+
+
+@needs("writes")
+def test_a_task_can_open_more_folders_for_writing(make_pool, allows, tmp_path):
+    pool = make_pool(paths=[tmp_path], writes=["logs"])
+    assert allows(pool, "write", path=str(tmp_path / "logs/env.log"))
+    assert allows(pool, "write", path="/dev/null")
+    assert not allows(pool, "write", path=str(tmp_path / "env.log"))
+
+
+@needs("network")
+def test_a_worker_can_move_its_temporary_files_to_its_results(make_pool, allows):
+    assert allows(make_pool(), "temporary")
+
+
+@pytest.mark.parametrize(
+    ("action", "kind"),
+    [
+        pytest.param("tcp", socket.SOCK_STREAM, marks=needs("network")),
+        pytest.param("udp", socket.SOCK_DGRAM, marks=needs("udp")),
+    ],
+)
+def test_the_network_is_closed_unless_the_task_opens_it(make_pool, allows, action, kind):
+    with socket.socket(type=kind) as server:
+        server.bind(("127.0.0.1", 0))
+        if action == "tcp":
+            server.listen()
+        port = server.getsockname()[1]
+        assert not allows(make_pool(), action, port=port)
+        assert allows(make_pool(network=True), action, port=port)
+
+
+@needs("signals")
+def test_a_worker_cannot_signal_the_main_process(make_pool, allows):
+    assert not allows(make_pool(), "signal")
