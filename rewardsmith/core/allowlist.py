@@ -120,9 +120,8 @@ class _Rules:
         elif owner in MODULES:
             if not importable(f"{owner}.{name}"):
                 yield _not_importable(node, f"{owner}.{name}")
-        elif name in REFUSED and not self._may_be_field(node) and not is_plain_format(node):
-            if not self._is_reported(node.value):
-                yield _forbidden(node, f"`.{name}` is not allowed: it {REFUSED[name]}.", remedy_for(name))
+        elif name in REFUSED and not (self._may_be_field(node) or is_plain_format(node) or self._is_reported(node)):
+            yield _forbidden(node, f"`.{name}` is not allowed: it {REFUSED[name]}.", remedy_for(name))
 
     def _lookup(self, function: str, owner: ast.expr, wanted: ast.expr) -> Iterator[Finding]:
         if self._path(owner) is not None:
@@ -143,8 +142,9 @@ class _Rules:
             return owner and f"{owner}.{node.attr}"
         return self.cleaned.origins.get(node) if isinstance(node, ast.Name) else None
 
-    def _is_reported(self, node: ast.expr) -> bool:
-        path = self._path(node)
+    def _is_reported(self, node: ast.Attribute) -> bool:
+        """Whether this lies in a module that has a finding of its own."""
+        path = self._path(node.value)
         return path is not None and not importable(".".join(path.split(".")[:2]))
 
 
