@@ -1,1 +1,45 @@
-"""Turn a goal in words and an RL environment into a reward function, a policy and evidence."""
+"""Turn a goal in words and an RL environment into a reward function, a policy and evidence.
+
+The names in `__all__` are the public API. They load on first use, which keeps the command line quick.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .api.inspecting import check, prompt
+    from .api.reading import export, show, tasks
+    from .api.running import resume, run, train
+    from .core.errors import InputError, RewardError, RewardsmithError
+
+__all__ = [
+    "InputError",
+    "RewardError",
+    "RewardsmithError",
+    "check",
+    "export",
+    "prompt",
+    "resume",
+    "run",
+    "show",
+    "tasks",
+    "train",
+]
+
+_HOMES = {
+    "api.inspecting": ("check", "prompt"),
+    "api.reading": ("export", "show", "tasks"),
+    "api.running": ("resume", "run", "train"),
+    "core.errors": ("InputError", "RewardError", "RewardsmithError"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f".{module}", __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

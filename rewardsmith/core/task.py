@@ -1,7 +1,7 @@
 """A task and its settings, as plain data. `taskfile` validates them on the way in."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 
@@ -15,12 +15,13 @@ class FieldSpec:
     unit: str = ""
     labels: list[str] = field(default_factory=list)
     hidden: bool = False
-    initial: bool | float | list[float] | None = None
+    initial: Any = None
+    max_items: int | None = None
 
 
 @dataclass(frozen=True)
 class Measure:
-    """What the user wants from an episode."""
+    """What the user wants from an episode. `drafted` ones came from a model, and run behind the allow-list."""
 
     success: str | None = None
     fail: str | None = None
@@ -29,6 +30,7 @@ class Measure:
     hold: int = 1
     score_by: Literal["sum", "mean", "last", "max", "min"] = "sum"
     hidden: bool = False
+    drafted: bool = False
 
     @property
     def defined(self) -> bool:
@@ -144,6 +146,11 @@ class Task:
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
+
+    def settled_as(self, probed: "Task") -> "Task":
+        """This task with what a probe of its env settled: the horizon, the adapter and the fields' starting values."""
+        fields = {name: replace(spec, initial=probed.fields[name].initial) for name, spec in self.fields.items()}
+        return replace(self, horizon=probed.horizon, fields=fields, train=replace(self.train, sim=probed.train.sim))
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Task":

@@ -1,0 +1,97 @@
+"""From what a caller names as a task, and the settings beside it, to one resolved `Task`."""
+
+import dataclasses
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from ..core.errors import InputError, suggest
+from ..core.files import read_text
+from ..core.references import PICKLED
+from ..core.task import SECTIONS, Task
+from ..core.taskfile import overlay, parse_task, read_toml
+from ..envs.bundled import bundled_tasks
+
+StrPath = str | PathLike[str]
+# A task file, the name of a bundled task, or a dict laid out like a task file.
+TaskLike = StrPath | Mapping[str, Any]
+EnvLike = str | Callable[..., Any]
+
+_TABLE_OF = {field.name: table for table in ("train", "search") for field in dataclasses.fields(SECTIONS[table])}
+
+
+@dataclass(frozen=True)
+class Resolved:
+    """`home` is the folder of the user's own files, and `file` their task file, where there is one."""
+
+    task: Task
+    name: str
+    home: Path | None
+    file: Path | None
+
+
+def dotted(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings with the bare names of `[train]` and `[search]` spelt in full, and paths made absolute."""
+    full = {f"{_TABLE_OF[key]}.{key}" if key in _TABLE_OF else key: value for key, value in settings.items()}
+    if full.get("search.prompts"):
+        full["search.prompts"] = str(Path(full["search.prompts"]).resolve())
+    return {key: value for key, value in full.items() if value is not None}
+
+
+@contextmanager
+def resolve(task: TaskLike | None, settings: Mapping[str, Any]) -> Iterator[Resolved]:
+    """`settings` beat the task's own. An env factory is pickled into a file that lasts as long as the context."""
+    data, folder, name, file = _read(task)
+    bundled = file is not None and file in bundled_tasks().values()
+    given = dotted(settings)
+    if isinstance(env := given.get("env"), str) and ".py:" in env and folder != Path.cwd():
+        given["env"] = str(Path.cwd() / env)
+    data = overlay(data, given)
+    if task is None and not (data.get("env") and data.get("goal")):
+        raise InputError("no-task", "Name a task, or give both --env and --goal. `rewardsmith tasks` lists ours.")
+    with tempfile.TemporaryDirectory(prefix="rewardsmith-") as temporary:
+        pickled = callable(data.get("env"))
+        if pickled:
+            data["env"] = _pickle(data["env"], Path(temporary))
+        resolved = parse_task(data, folder, str(file or "The task"))
+        if prompts := resolved.search.prompts:
+            search = dataclasses.replace(resolved.search, prompts=str(folder / prompts))
+            resolved = dataclasses.replace(resolved, search=search)
+        name = name or Path(resolved.env.partition(":")[0]).stem
+        yield Resolved(resolved, name, None if bundled or pickled else Path(resolved.folder), None if bundled else file)
+
+
+def read_reward(reward: StrPath) -> str:
+    """The source in a reward file."""
+    return read_text(Path(reward), "reward")
+
+
+def _read(task: TaskLike | None) -> tuple[Mapping[str, Any], Path, str, Path | None]:
+    if task is None or isinstance(task, Mapping):
+        return task or {}, Path.cwd(), "", None
+    path, bundled = Path(task), bundled_tasks()
+    if not path.is_file():
+        if str(task) not in bundled:
+            hint = "" if path.suffix else f" Nor is it a bundled task. {suggest(str(task), bundled)}"
+            raise InputError("no-task", f"There is no task file {path}.{hint}")
+        return read_toml(bundled[str(task)], "task file"), bundled[str(task)].parent, str(task), bundled[str(task)]
+    path = path.resolve()
+    return read_toml(path, "task file"), path.parent, path.parent.name if path.stem == "task" else path.stem, path
+
+
+def _pickle(factory: Callable[..., Any], folder: Path) -> str:
+    import cloudpickle
+
+    path = folder / f"env{PICKLED}"
+    try:
+        path.write_bytes(cloudpickle.dumps(factory))
+    except Exception as error:
+        message = (
+            f"The env factory cannot be sent to a worker ({error}). Put it in a file and name it `file.py:factory`."
+        )
+        raise InputError("bad-task", message) from None
+    return str(path)

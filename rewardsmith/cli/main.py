@@ -1,0 +1,158 @@
+"""The commands. Each is a thin call into the Python API."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import rewardsmith
+
+from . import options as o
+from . import text
+from .live import live
+from .output import emit, finish_run, main_with_faults
+
+app = typer.Typer(
+    help="Turn a goal in words and an RL environment into a reward function, a policy and evidence that it works.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+
+@app.command()
+def run(
+    task: o.OptionalTask = None,
+    env: o.Env = None,
+    goal: o.Goal = None,
+    horizon: o.Horizon = None,
+    model: o.Model = None,
+    rounds: o.Rounds = None,
+    candidates: o.Candidates = None,
+    steps: o.Steps = None,
+    workers: o.Workers = None,
+    seed: o.Seed = None,
+    out: o.Out = None,
+    max_usd: o.MaxUsd = None,
+    stop_at: o.StopAt = None,
+    algo: o.Algo = None,
+    device: o.Device = None,
+    sim: o.Sim = None,
+    prompts: o.Prompts = None,
+    set_: o.Set = None,
+    yes: o.Yes = False,
+    as_json: o.Json = False,
+) -> None:
+    """Search for a reward, and confirm the best on fresh seeds."""
+    given = o.settings(set_, env=env, goal=goal, horizon=horizon, model=model, rounds=rounds, candidates=candidates)
+    given |= o.settings(None, steps=steps, workers=workers, seed=seed, max_usd=max_usd, stop_at=stop_at)
+    given |= o.settings(None, algo=algo, device=device, sim=sim, prompts=prompts)
+    with live() as listener:
+        summary = rewardsmith.run(task, out=out, yes=yes, listener=listener, **given)
+    finish_run(summary, as_json)
+
+
+@app.command()
+def resume(
+    run: o.Run,
+    rounds: o.Rounds = None,
+    model: o.Model = None,
+    workers: o.Workers = None,
+    max_usd: o.MaxUsd = None,
+    stop_at: o.StopAt = None,
+    device: o.Device = None,
+    set_: o.Set = None,
+    yes: o.Yes = False,
+    as_json: o.Json = False,
+) -> None:
+    """Go on with a run after any stop, or give it more rounds."""
+    given = o.settings(
+        set_, rounds=rounds, model=model, workers=workers, max_usd=max_usd, stop_at=stop_at, device=device
+    )
+    with live() as listener:
+        summary = rewardsmith.resume(run, yes=yes, listener=listener, **given)
+    finish_run(summary, as_json)
+
+
+@app.command()
+def show(run: o.Run, as_json: o.Json = False) -> None:
+    """Print the state of a run."""
+    emit(rewardsmith.show(run), text.run_summary, as_json)
+
+
+@app.command()
+def check(
+    task: o.Task,
+    reward: Annotated[Path | None, typer.Argument(metavar="[REWARD.py]", show_default=False)] = None,
+    sim: o.Sim = None,
+    set_: o.Set = None,
+    as_json: o.Json = False,
+) -> None:
+    """Describe and exercise the env; with a reward, criticise it. Needs no model."""
+    result = rewardsmith.check(task, reward, **o.settings(set_, sim=sim))
+    emit(result, text.env_check if reward is None else text.reward_check, as_json)
+    raise typer.Exit(0 if result.ok else 1)
+
+
+@app.command()
+def prompt(
+    task: o.OptionalTask = None,
+    env: o.Env = None,
+    goal: o.Goal = None,
+    horizon: o.Horizon = None,
+    steps: o.Steps = None,
+    prompts: o.Prompts = None,
+    set_: o.Set = None,
+    as_json: o.Json = False,
+) -> None:
+    """Print exactly what a model would be sent first."""
+    sent = rewardsmith.prompt(
+        task, **o.settings(set_, env=env, goal=goal, horizon=horizon, steps=steps, prompts=prompts)
+    )
+    emit({"prompt": sent}, lambda _: sent.removesuffix("\n"), as_json)
+
+
+@app.command()
+def train(
+    task: o.Task,
+    reward: Annotated[str, typer.Argument(metavar="REWARD.py|native|sparse", show_default=False)],
+    steps: o.Steps = None,
+    seeds: Annotated[int, typer.Option(metavar="COUNT", help="How many seeds, counting up from --seed.")] = 1,
+    seed: o.Seed = None,
+    workers: o.Workers = None,
+    out: o.Out = None,
+    algo: o.Algo = None,
+    device: o.Device = None,
+    sim: o.Sim = None,
+    set_: o.Set = None,
+    as_json: o.Json = False,
+) -> None:
+    """Train and evaluate one reward, the env's own (native), or the bare measure (sparse)."""
+    given = o.settings(set_, steps=steps, seed=seed, workers=workers, algo=algo, device=device, sim=sim)
+    with live() as listener:
+        result = rewardsmith.train(task, reward, seeds=seeds, out=out, listener=listener, **given)
+    emit(result, text.training, as_json)
+
+
+@app.command()
+def export(
+    run: o.Run,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.", show_default=False)],
+    candidate: Annotated[str | None, typer.Argument(metavar="[ID]", help="By default the best.")] = None,
+    as_json: o.Json = False,
+) -> None:
+    """Write a reward, a Gymnasium wrapper and the policy, which work without rewardsmith."""
+    path = rewardsmith.export(run, candidate, out=out)
+    emit({"out": str(path)}, lambda _: f"Exported to {path}. Its README.md shows how to use it.", as_json)
+
+
+@app.command()
+def tasks(as_json: o.Json = False) -> None:
+    """List the bundled tasks."""
+    listed = [{"name": name, "goal": goal} for name, goal in rewardsmith.tasks().items()]
+    emit({"tasks": listed}, lambda _: text.table([[t["name"], t["goal"].splitlines()[0]] for t in listed]), as_json)
+
+
+def main() -> None:
+    main_with_faults(app)

@@ -1,0 +1,50 @@
+"""The arguments and flags that commands share."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from ..core.errors import InputError
+
+TASK_HELP = "A task file, or the name of a bundled task."
+Task = Annotated[str, Argument(metavar="TASK", help=TASK_HELP, show_default=False)]
+OptionalTask = Annotated[str | None, Argument(metavar="[TASK]", help=TASK_HELP, show_default=False)]
+Run = Annotated[Path, Argument(metavar="RUN", help="A run folder.", show_default=False)]
+
+Json = Annotated[bool, Option("--json", help="Print one JSON object on standard output.")]
+Yes = Annotated[bool, Option("--yes", help="Approve the measures that a model drafted.")]
+Out = Annotated[Path | None, Option(metavar="DIR", help="The run folder. By default a new one under runs/.")]
+Env = Annotated[str | None, Option(metavar="ID", help="A Gymnasium id, file.py:factory or package.module:factory.")]
+Goal = Annotated[str | None, Option(help="What the policy should do, in words.")]
+Horizon = Annotated[int | None, Option(help="The most steps in an episode.")]
+Model = Annotated[str | None, Option(help="openai/NAME, anthropic/NAME, ollama/NAME, manual, replay/PATH or builtin.")]
+Rounds = Annotated[int | None, Option(help="Rounds in all.")]
+Candidates = Annotated[int | None, Option(help="Rewards proposed in each round.")]
+Steps = Annotated[int | None, Option(help="Env steps for each fully trained policy.")]
+Workers = Annotated[int | None, Option(help="Worker processes. By default one for each core.")]
+Seed = Annotated[int | None, Option(help="The seed of training and of the builtin designer.")]
+MaxUsd = Annotated[float | None, Option(help="The most that model calls may cost in all.")]
+StopAt = Annotated[float | None, Option(help="Go on to confirmation once a round reaches this success.")]
+Algo = Annotated[str | None, Option(help="ppo or sac.")]
+Device = Annotated[str | None, Option(help="The torch device, such as cpu or cuda.")]
+Sim = Annotated[str | None, Option(help="The adapter: auto, generic or batch.")]
+Prompts = Annotated[Path | None, Option(metavar="DIR", help="A folder of templates that replace ours.")]
+Set = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting of a task file: train.gamma=0.98.")
+]
+
+
+def settings(pairs: list[str] | None, **flags: Any) -> dict[str, Any]:
+    """The flags that were given, and each `--set`. Its value is read as TOML, or else as text."""
+    given = {name: value for name, value in flags.items() if value is not None}
+    for pair in pairs or []:
+        key, equals, text = pair.partition("=")
+        if not equals:
+            raise InputError("bad-flag", f"--set takes KEY=VALUE, such as train.gamma=0.98, not `{pair}`.")
+        try:
+            given[key.strip()] = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            given[key.strip()] = text
+    return given

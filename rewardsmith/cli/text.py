@@ -1,0 +1,94 @@
+"""Results as plain text."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..core.files import read_text
+from ..core.results import Result
+from ..core.wording import measures, number
+from ..runs.summary import CandidateSummary, Confirmed, RunSummary, Spent
+
+if TYPE_CHECKING:
+    from ..api.inspecting import CheckResult
+    from ..api.running import TrainResult
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def run_summary(run: RunSummary) -> str:
+    facts = [["Run", run.run], ["Status", run.status], ["Model", run.model or "none"], ["Simulator", run.sim or "-"]]
+    parts = [table([*facts, ["Spent", _spent(run.spent)]]), run.message, *(f"Warning: {w}" for w in run.warnings)]
+    if run.candidates:
+        head = ["id", "status", "steps", "success", "score", "parents", "notes"]
+        parts.append(table([head, *map(_candidate, run.candidates)]))
+    if best := run.best:
+        if best.reward_path:
+            parts.append(f"# {best.reward_path}\n{read_text(Path(best.reward_path), 'reward').strip()}")
+        rows = [["Best", f"{best.id}, by {best.selected_by}"]]
+        rows += [["In the search", measures(best.selected)]] if best.selected and run.model else []
+        rows += _baselines(run.baselines)
+        rows += _confirmed("Confirmed", best.confirmed) if best.confirmed else [["Confirmed", "not yet"]]
+        parts.append(table(rows))
+    return "\n\n".join(filter(None, parts))
+
+
+def training(result: "TrainResult") -> str:
+    rows = [["Run", result.run], ["Spent", f"{result.env_steps:,} env steps, {result.cpu_seconds:.0f} CPU seconds"]]
+    rows += _baselines(result.baselines) + _confirmed("Trained", result)
+    return table([*rows, ["Env's own return", number(result.native_return)]])
+
+
+def env_check(result: "CheckResult") -> str:
+    rows = [["Simulator", result.sim], ["Horizon", f"{result.horizon} steps"], ["Actions", result.action_space]]
+    fields = "\n".join(f"  {field.text}" for field in result.fields)
+    parts = [f"Fields:\n{fields}", table(rows + _baselines(result.baselines))]
+    return "\n\n".join([*parts, *(f"Warning: {warning}" for warning in result.warnings)])
+
+
+def reward_check(result: "CheckResult") -> str:
+    parts = [f"Warning about the env: {warning}" for warning in result.warnings]
+    for finding in result.findings:
+        where = f", line {finding.line}" if finding.line else ""
+        remedy = f"\n  {finding.remedy}" if finding.remedy else ""
+        parts.append(f"{finding.severity} {finding.code}{where}\n  {finding.message}{remedy}")
+    parts += [f"Not checked: {entry['code']}. {entry['reason']}" for entry in result.not_checked]
+    verdict = "The reward is refused." if not result.ok else "No errors." if result.findings else "Nothing found."
+    return "\n\n".join([*parts, verdict])
+
+
+def _candidate(c: CandidateSummary) -> list[str]:
+    notes = f"of {c.duplicate_of}" if c.duplicate_of else ", ".join(dict.fromkeys(f.code for f in c.findings))
+    success, score = "-" if c.success is None else f"{c.success:.2f}", "-" if c.score is None else number(c.score)
+    return [c.id, c.status, f"{c.env_steps:,}", success, score, " ".join(c.parents), notes]
+
+
+def _baselines(baselines: Mapping[str, Result]) -> list[list[str]]:
+    titles = {"random": "Random play", "idle": "Doing nothing"}
+    measured = {name: r for name, r in baselines.items() if r.success is not None or r.score is not None}
+    return [[titles[name], measures(result)] for name, result in measured.items()]
+
+
+def _confirmed(title: str, confirmed: Confirmed) -> list[list[str]]:
+    rows = []
+    for name, interval in (("success", confirmed.interval), ("score", confirmed.score_interval)):
+        show = "{:.2f}".format if name == "success" else number
+        if (mean := getattr(confirmed, name)) is not None:
+            span = f" (95% interval {show(interval[0])} to {show(interval[1])})" if interval else ""
+            seeds = ", ".join(show(getattr(seed, name)) for seed in confirmed.per_seed)
+            each = f"; by seed {seeds}" if interval else "; one seed"
+            rows.append([f"{title} {name}", f"{show(mean)}{span}{each}"])
+    return rows
+
+
+def _spent(spent: Spent) -> str:
+    parts = [f"{spent.env_steps:,} env steps", f"{spent.cpu_seconds:.0f} CPU seconds"]
+    if spent.llm_calls:
+        parts.append(f"{spent.llm_calls} model calls")
+        if spent.input_tokens is not None and spent.output_tokens is not None:
+            parts.append(f"{spent.input_tokens:,} tokens in and {spent.output_tokens:,} out")
+        parts.append("cost unknown" if spent.usd is None else f"${spent.usd:.2f}")
+    return ", ".join(parts)

@@ -1,0 +1,72 @@
+"""What a probe of the env found: the input to prompts, checks and baselines."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from .fields import Field
+from .results import Result
+from .task import Task
+
+
+@dataclass(frozen=True)
+class FieldRange:
+    """A field and the finite values seen in it. `lows` and `highs` have an entry for each of its last axis."""
+
+    field: Field
+    lows: list[float | None]
+    highs: list[float | None]
+
+    @property
+    def low(self) -> float | None:
+        return min((value for value in self.lows if value is not None), default=None)
+
+    @property
+    def high(self) -> float | None:
+        return max((value for value in self.highs if value is not None), default=None)
+
+
+@dataclass(frozen=True)
+class Description:
+    """`task` is settled: it has its horizon and adapter. `measures` holds the code that a model may see."""
+
+    task: Task
+    fields: list[FieldRange]
+    action_space: str
+    discrete: bool
+    measures: dict[str, str | None]
+    random: Result
+    idle: Result
+    warnings: list[str]
+
+    @property
+    def names(self) -> list[str]:
+        return [entry.field.name for entry in self.fields]
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "Description":
+        """The inverse of `dataclasses.asdict`, after a trip through JSON."""
+
+        def entry(field: Mapping[str, Any], **ranges: Any) -> FieldRange:
+            tuples = {name: tuple(field[name]) for name in ("shape", "labels")}
+            return FieldRange(Field(**{**field, **tuples}), **ranges)
+
+        return cls(
+            **{
+                **data,
+                "task": Task.from_dict(data["task"]),
+                "fields": [entry(**item) for item in data["fields"]],
+                "random": Result(**data["random"]),
+                "idle": Result(**data["idle"]),
+            }
+        )
+
+
+def selection_episodes(task: Task) -> int:
+    """How many episodes choose among checkpoints and candidates."""
+    return task.train.eval_episodes or (32 if (task.horizon or 0) <= 400 else 16)
+
+
+def holdout_episodes(task: Task) -> int:
+    """How many episodes give a reported figure."""
+    return task.train.eval_episodes or min(100, max(20, 30_000 // (task.horizon or 1)))

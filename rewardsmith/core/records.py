@@ -1,0 +1,71 @@
+"""What one training has shown so far."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from .results import Result
+
+
+@dataclass(frozen=True)
+class TermStats:
+    """A term's values per step."""
+
+    mean: float
+    sd: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Point:
+    """The stretch of training that ended at `step`. `result` and `own_return` are None if no episode ended in it."""
+
+    step: int
+    terms: dict[str, TermStats]
+    result: Result | None
+    own_return: float | None
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The checkpoint at `step`, played on the selection episodes."""
+
+    step: int
+    result: Result
+
+
+@dataclass(frozen=True)
+class Record:
+    """`best` is the checkpoint that is kept. `holdout` is its result on episodes that chose nothing."""
+
+    env_steps: int = 0
+    eval_steps: int = 0
+    curve: list[Point] = field(default_factory=list)
+    evaluations: list[Evaluation] = field(default_factory=list)
+    best: Evaluation | None = None
+    holdout: Result | None = None
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "Record":
+        """The inverse of `dataclasses.asdict`."""
+
+        def result(entry: Any) -> Any:
+            return entry and Result(**entry)
+
+        def evaluation(entry: Any) -> Any:
+            return entry and Evaluation(entry["step"], result(entry["result"]))
+
+        curve = [
+            Point(
+                p["step"],
+                {name: TermStats(**t) for name, t in p["terms"].items()},
+                result(p["result"]),
+                p["own_return"],
+            )
+            for p in data["curve"]
+        ]
+        evaluations = [evaluation(entry) for entry in data["evaluations"]]
+        return cls(
+            data["env_steps"], data["eval_steps"], curve, evaluations, evaluation(data["best"]), result(data["holdout"])
+        )

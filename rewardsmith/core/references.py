@@ -1,0 +1,25 @@
+"""The `file.py:function` references in a task."""
+
+import re
+
+from .task import Task
+
+PICKLED = ".pickle"
+
+
+def is_reference(text: str) -> bool:
+    return re.fullmatch(r"[^\n]+\.py:\w+", text.strip()) is not None
+
+
+def split_reference(text: str) -> tuple[str, str]:
+    file, _, name = text.strip().rpartition(":")
+    return file, name
+
+
+def files_of(task: Task) -> list[str]:
+    """The files that a task names, as it spells them."""
+    measure = task.measure
+    texts = [task.env, measure.success, measure.fail, measure.score, *task.episode.end_on]
+    texts += [spec.source for spec in task.fields.values()]
+    files = {split_reference(text)[0] for text in texts if text and is_reference(text)}
+    return sorted(files | ({task.env} if task.env.endswith(PICKLED) else set()))

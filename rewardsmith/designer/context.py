@@ -1,0 +1,79 @@
+"""The task and the env, as the values that prompt templates use."""
+
+from typing import Any
+
+from ..core.description import Description, FieldRange
+from ..core.source import names_read
+from ..core.task import Task
+from ..core.wording import number
+
+# A field with more entries than this gets one range for all of them.
+MOST_RANGES = 32
+
+
+def template_values(env: Description) -> dict[str, Any]:
+    task = env.task
+    held = f" for {task.measure.hold} steps in a row" if task.measure.hold > 1 else ""
+    when = {"any": f"at some step{held}", "end": f"at its end{held}", "always": "at every step"}
+    folds = {"sum": "sum", "mean": "mean", "last": "last", "max": "highest", "min": "lowest"}
+    return {
+        "task": task,
+        "env": env,
+        "fields": [describe_field(entry, task) for entry in env.fields],
+        "measure_code": list(env.measures.values()),
+        "success_rule": when[task.measure.success_when],
+        "score_rule": folds[task.measure.score_by],
+        "ends": _ends(env),
+    }
+
+
+def describe_field(entry: FieldRange, task: Task) -> str:
+    field = entry.field
+    shape = f"({', '.join(map(str, ('N', *field.shape)))}{'' if field.shape else ','})"
+    kind = {"bool": "bool", "int64": "int"}.get(field.dtype, "float")
+    spec = task.fields.get(field.name)
+    parts = [", ".join(filter(None, (field.about, field.unit)))]
+    if spec and spec.expr and _is_visible(spec.expr, task):
+        parts.append(f"equals `{' '.join(spec.expr.split())}`")
+    if field.labels and not field.shape:
+        parts.append("values " + ", ".join(f"{value} = {label}" for value, label in enumerate(field.labels)))
+    return f"`{field.name}` {shape} {kind}: " + "; ".join(filter(None, [*parts, _ranges(entry)]))
+
+
+def _ranges(entry: FieldRange) -> str:
+    field = entry.field
+    if field.dtype == "bool":
+        return "" if entry.low != entry.high else f"always {'true' if entry.low else 'false'} so far"
+    labelled = bool(field.shape) and len(field.labels) == field.shape[-1]
+    if not field.shape or (len(entry.lows) > MOST_RANGES and not labelled):
+        return _span(entry.low, entry.high)
+    names = field.labels if labelled else [""] * len(entry.lows)
+    spans = zip(names, entry.lows, entry.highs, strict=True)
+    return ", ".join(
+        f"[{at}] {name + ' ' if name else ''}{_span(low, high)}" for at, (name, low, high) in enumerate(spans)
+    )
+
+
+def _span(low: float | None, high: float | None) -> str:
+    # Rounding error around zero would read as a real, tiny range.
+    ends = [number(None if end is None else round(end, 12)) for end in (low, high)]
+    return f"always {ends[0]}" if ends[0] == ends[1] else f"{ends[0]} to {ends[1]}"
+
+
+def _ends(env: Description) -> list[str]:
+    task, rules = env.task, []
+    if not task.episode.ignore_termination and not task.episode.end_on and env.random.length < (task.horizon or 0):
+        rules.append("when the env terminates it, which sets `s.terminated`")
+    elif not task.episode.ignore_termination:
+        rules.append("if the env terminates it")
+    for rule in task.episode.end_on:
+        said = {"success": "on success", "fail": "on failure"}.get(rule)
+        shown = _is_visible(rule, task) and ".py:" not in rule
+        rules.append(f"{said or (f'when `{rule}`' if shown else 'on a rule of the task')}, which sets `s.terminated`")
+    return rules
+
+
+def _is_visible(expression: str, task: Task) -> bool:
+    hidden = {name for name, spec in task.fields.items() if spec.hidden}
+    names = set() if not hidden or ".py:" in expression else names_read(f"({expression}\n)")
+    return names is not None and not names & hidden

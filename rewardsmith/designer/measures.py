@@ -1,0 +1,47 @@
+"""Having a language model draft the measures of a task that has none."""
+
+import tomllib
+from typing import Any
+
+from markdown_it import MarkdownIt
+
+from ..core.allowlist import vet
+from ..core.description import Description
+from ..core.errors import InputError
+from ..core.references import is_reference
+from ..llm.calls import Calls
+from ..llm.model import Message, Request
+from ..prompts.templates import Templates
+from .context import template_values
+
+_KEYS = ("success", "success_when", "hold", "fail", "score", "score_by")
+
+
+def measures_messages(env: Description, templates: Templates, problem: str) -> tuple[Message, ...]:
+    return (Message("user", templates.render("measures.md.j2", problem=problem, **template_values(env))),)
+
+
+def ask_for_measures(calls: Calls, env: Description, templates: Templates, attempt: int, problem: str) -> str:
+    """The reply's last code block that mentions a measure, or else all of it."""
+    reply = calls.ask([Request(f"measures-a{attempt}", measures_messages(env, templates, problem))])[0].result()
+    answer = reply.text.rpartition("</think>")[2] if reply and reply.complete else ""
+    blocks = [token.content for token in MarkdownIt().parse(answer) if token.type == "fence"]
+    return next((block for block in reversed(blocks) if "success" in block or "score" in block), answer)
+
+
+def read_measures(text: str, fields: list[str]) -> dict[str, Any]:
+    """The `[measure]` table of a draft. Its expressions must pass the same allow-list as a reward."""
+    try:
+        parsed = tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError("bad-measure", f"It is not valid TOML: {error}.") from None
+    table = parsed.get("measure", parsed)
+    if not isinstance(table, dict) or not (table.get("success") or table.get("score")) or table.keys() - set(_KEYS):
+        raise InputError("bad-measure", f"It needs `success` or `score`, and no keys but {', '.join(_KEYS)}.")
+    for key in table.keys() & {"success", "fail", "score"}:
+        expression = str(table[key])
+        findings = vet(f"def reward(s, prev):\n    return ({expression}\n)", fields)
+        if findings or is_reference(expression):
+            why = findings[0].message if findings else "It must be an expression."
+            raise InputError("bad-measure", f"`{key}` is refused. {why}")
+    return {**table, "drafted": True}

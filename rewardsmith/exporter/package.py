@@ -1,0 +1,76 @@
+"""Writing an export. It carries copies of the modules that ran in training, so it computes the very same state."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+from ..core.errors import InputError, RewardError, suggest
+from ..core.files import read_json, write_json, write_text
+from ..core.source import standalone
+from ..core.task import Task
+from ..core.wording import measures
+from ..runs.candidate import Candidate
+from ..runs.folder import RunFolder
+from ..runs.layout import POLICY
+
+FORMAT = 1
+RUNTIME = {
+    "core": ("errors", "fields", "findings", "outcomes", "policy", "references", "results", "reward", "state", "task"),
+    "envs": ("catalogue", "formulas", "generic", "loading", "mujoco_fields", "readers", "sim", "spaces", "world"),
+}
+_PACKAGE, _FILES = Path(__file__).parent.parent, Path(__file__).parent / "files"
+
+
+def write_export(run: RunFolder, id: str | None, out: Path) -> Path:
+    candidate = _choose(run, id)
+    if out.exists() and (not out.is_dir() or (any(out.iterdir()) and not (out / "export.json").exists())):
+        raise InputError("not-empty", f"{out} exists and is not an earlier export. Choose another --out.")
+    assert candidate.code and candidate.stage and candidate.result
+    task = _settled(run)
+    write_json(out / "export.json", {"format": FORMAT, "candidate": candidate.id, "task": task.to_dict()})
+    write_text(out / "reward.py", standalone(candidate.code))
+    shutil.copyfile(run.path / candidate.stage / POLICY, out / POLICY)
+    if (run.path / "task").is_dir():
+        shutil.copytree(run.path / "task", out / "task", dirs_exist_ok=True)
+    for name in ("wrapper.py", "policy.py"):
+        shutil.copyfile(_FILES / f"{name}.txt", out / name)
+    for package, modules in RUNTIME.items():
+        write_text(out / "_runtime" / package / "__init__.py", "")
+        for module in modules:
+            shutil.copyfile(_PACKAGE / package / f"{module}.py", out / "_runtime" / package / f"{module}.py")
+    write_text(out / "_runtime" / "__init__.py", '"""Computes the state as it was computed in training."""\n')
+    readme = (_FILES / "README.md.txt").read_text(encoding="utf-8")
+    goal = "\n".join(f"    {line}" for line in task.goal.strip().splitlines())
+    write_text(out / "README.md", readme.format(goal=goal, id=candidate.id, result=_result(run, candidate)))
+    return out
+
+
+def _choose(run: RunFolder, id: str | None) -> Candidate:
+    candidates = {candidate.id: candidate for candidate in run.candidates()}
+    usable = [name for name, candidate in candidates.items() if candidate.stage and candidate.code]
+    if not (id := id or run.state.best):
+        raise RewardError("no-best", f"This run has crowned no candidate. Name one to export. {suggest('', usable)}")
+    if id not in candidates:
+        raise InputError("no-candidate", f"This run has no candidate `{id}`. {suggest(id, usable)}")
+    if id not in usable:
+        lacks = "no reward code" if candidates[id].stage else f"no policy (it is {candidates[id].status})"
+        raise InputError("no-candidate", f"`{id}` has {lacks}, so there is nothing to export.")
+    return candidates[id]
+
+
+def _settled(run: RunFolder) -> Task:
+    """The task as it was trained, on the export's own copies of its files."""
+    task = run.copied_task()
+    probed = Task.from_dict(read_json(min(run.path.glob("probe*/result.json")))["description"]["task"])
+    task = task.settled_as(probed)
+    search = replace(task.search, model=None, prompts=None)
+    return replace(task, folder="task", search=search, measure=replace(task.measure, drafted=False))
+
+
+def _result(run: RunFolder, candidate: Candidate) -> str:
+    assert candidate.result
+    text = f"The policy got {measures(candidate.result)} on {candidate.result.episodes} episodes in the run."
+    if confirmed := run.state.confirmations.get(candidate.id):
+        figures = measures(replace(candidate.result, success=confirmed["success"], score=confirmed["score"]))
+        return f"{text}\nTrained from scratch on {len(confirmed['per_seed'])} seeds, the reward got {figures}."
+    return f"{text}\nThat figure was used to choose it, and has not been confirmed on fresh seeds."

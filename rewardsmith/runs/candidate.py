@@ -1,0 +1,34 @@
+"""What a run knows of one reward."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from ..core.findings import Finding
+from ..core.results import Result
+
+Status = Literal["pending", "refused", "duplicate", "screened-out", "stopped", "failed", "trained"]
+
+
+@dataclass
+class Candidate:
+    """`result` is its best checkpoint's on the selection episodes, and `stage` the folder that holds that policy."""
+
+    id: str
+    round: int
+    parents: list[str] = field(default_factory=list)
+    move: str = ""
+    status: Status = "pending"
+    idea: str = ""
+    code: str | None = None
+    duplicate_of: str | None = None
+    findings: list[Finding] = field(default_factory=list)
+    result: Result | None = None
+    stage: str | None = None
+    feedback: str = ""
+    env_steps: int = 0
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "Candidate":
+        findings = [Finding(**finding) for finding in data["findings"]]
+        return cls(**{**data, "findings": findings, "result": data["result"] and Result(**data["result"])})

@@ -1,0 +1,162 @@
+"""The run folder: plain files that say all that a run has done."""
+
+import os
+import platform
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from ..core.errors import InputError
+from ..core.files import read_json, write_json, write_text
+from ..core.task import Task
+from . import snapshot
+from .candidate import Candidate
+
+FORMAT = 1
+_PACKAGES = ("rewardsmith", "numpy", "gymnasium", "mujoco", "stable-baselines3", "torch", "openai", "anthropic")
+
+RunStatus = Literal["finished", "running", "interrupted", "waiting", "over-budget", "no-signal", "failed"]
+
+
+@dataclass
+class RunState:
+    """Where a run stands. `confirmations` holds the fresh-seed result of each candidate that has won."""
+
+    status: RunStatus = "interrupted"
+    message: str = ""
+    sim: str | None = None
+    baselines: dict[str, Any] = field(default_factory=dict)
+    rounds_done: int = 0
+    best: str | None = None
+    selected_by: str | None = None
+    confirmations: dict[str, Any] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    main_cpu_seconds: float = 0.0
+
+
+class RunFolder:
+    """`header` is run.json: the format, the resolved task, where it came from, and package versions."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.resolve()
+        if not (self.path / "run.json").is_file():
+            raise InputError("not-a-run", f"{self.path} is not a run folder: it has no run.json.")
+        self.header: dict[str, Any] = read_json(self.path / "run.json")
+        if not isinstance(self.header, dict) or not isinstance(self.header.get("format"), int):
+            raise InputError("not-a-run", f"{self.path} is not a run folder: its run.json is not one of ours.")
+        if self.header["format"] > FORMAT:
+            versions = f"has format {self.header['format']}, and this rewardsmith reads up to {FORMAT}"
+            raise InputError("newer-format", f"{self.path} {versions}. Upgrade rewardsmith.")
+        self.state = self._read_state()
+
+    @classmethod
+    def create(cls, path: Path, task: Task, home: Path | None, **extra: Any) -> "RunFolder":
+        """`home` is the folder of the user's own files; without one, the run uses only its copies of them."""
+        from importlib.metadata import version
+
+        path = path.resolve()
+        if path.exists() and (not path.is_dir() or {entry.name for entry in path.iterdir()} - {"task"}):
+            raise InputError("not-empty", f"{path} exists and is not a run folder. Choose another --out.")
+        header = {
+            "format": FORMAT,
+            "task": replace(task, folder=".").to_dict(),
+            # Either may survive a move: the first if the run moves with the project, the second if it moves alone.
+            "homes": [_relative(home, path), str(home)] if home else [],
+            "files": snapshot.digests(task),
+            "versions": {"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}},
+            **extra,
+        }
+        snapshot.copy_files(task, path / "task")
+        write_json(path / "run.json", header)
+        return cls(path)
+
+    @property
+    def stored_task(self) -> Task:
+        return Task.from_dict(self.header["task"])
+
+    @property
+    def home(self) -> Path | None:
+        """The folder of the user's own files, if they are still there."""
+        files = [*self.header["files"], *filter(None, [self.header.get("task_file")])]
+        homes = [(self.path / home).resolve() for home in self.header["homes"]]
+        return next((home for home in homes if home.is_dir() and all((home / f).is_file() for f in files)), None)
+
+    def task(self) -> Task:
+        """The task on the user's own files, which must be unchanged, or else on the run's copies."""
+        if (home := self.home) is None:
+            return self.copied_task()
+        task = replace(self.stored_task, folder=str(home))
+        for file, digest in snapshot.digests(task).items():
+            if digest != self.header["files"][file]:
+                raise InputError(
+                    "changed-task",
+                    f"{home / file} has changed since this run began, so new results would not compare with its old "
+                    f"ones. Start a new run, or restore the file from {self.path / 'task'}.",
+                )
+        return task
+
+    def copied_task(self) -> Task:
+        return snapshot.rehomed(self.stored_task, self.path / "task")
+
+    def save_settings(self, **tables: Any) -> None:
+        """Replace some tables of the stored task."""
+        self.header["task"].update({name: asdict(table) for name, table in tables.items()})
+        write_json(self.path / "run.json", self.header)
+
+    def save_state(self, **changes: Any) -> None:
+        self.state = replace(self.state, **changes)
+        write_json(self.path / "state.json", asdict(self.state))
+
+    def candidate_folder(self, id: str) -> Path:
+        return self.path / "candidates" / id
+
+    def reward_path(self, candidate: Candidate) -> Path | None:
+        return None if candidate.code is None else self.candidate_folder(candidate.id) / "reward.py"
+
+    def save_candidate(self, candidate: Candidate) -> None:
+        if path := self.reward_path(candidate):
+            write_text(path, candidate.code or "")
+        write_json(self.candidate_folder(candidate.id) / "candidate.json", asdict(candidate))
+
+    def candidates(self) -> list[Candidate]:
+        found = [Candidate.from_dict(read_json(path)) for path in self.path.glob("candidates/*/candidate.json")]
+        return sorted(found, key=lambda c: (c.round, [int(digits) for digits in re.findall(r"\d+", c.id)]))
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Hold the run against other processes. The system frees it however this one ends."""
+        from filelock import FileLock, Timeout
+
+        lock = FileLock(self.path / ".lock")
+        try:
+            # `is_held` takes the lock for a moment, so wait out that much.
+            lock.acquire(timeout=1)
+        except Timeout:
+            raise InputError("run-busy", f"Another process is working on {self.path}. Stop it first.") from None
+        try:
+            self.state = self._read_state()
+            yield
+        finally:
+            lock.release()
+
+    def is_held(self) -> bool:
+        from filelock import FileLock, Timeout
+
+        try:
+            with FileLock(self.path / ".lock", timeout=0):
+                return False
+        except Timeout:
+            return True
+        except OSError:
+            return False
+
+    def _read_state(self) -> RunState:
+        path = self.path / "state.json"
+        return RunState(**read_json(path)) if path.exists() else RunState()
+
+
+def _relative(path: Path, start: Path) -> str:
+    return os.path.relpath(path, start) if path.drive == start.drive else str(path)

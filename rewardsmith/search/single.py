@@ -1,0 +1,40 @@
+"""Training one given reward, or a baseline, with no search."""
+
+from dataclasses import asdict
+
+from ..core.task import Task
+from ..runs.candidate import Candidate
+from .bench import Bench, Ending
+from .confirmation import confirmed_result, first_fault, refusal, train_seeds
+
+BASELINES = ("native", "sparse")
+
+
+def train_one(bench: Bench, task: Task, reward: str, seeds: list[int]) -> Ending:
+    """`reward` is source code or one of `BASELINES`. The run keeps the first seed's policy for export."""
+    bench.describe(task)
+    run, baseline = bench.run, reward in BASELINES
+    candidate = Candidate(reward if baseline else "reward", 1, code=None if baseline else reward)
+    folder = run.candidate_folder(candidate.id)
+    if not baseline:
+        verdict = bench.lab.criticise(reward, folder).result()
+        candidate.findings = verdict.findings
+        if verdict.errors:
+            candidate.status = "refused"
+            run.save_candidate(candidate)
+            raise refusal(verdict.errors)
+        bench.warn(*map(str, verdict.findings))
+    run.save_candidate(candidate)
+    bench.meter.plan("Training", len(seeds) * task.train.steps)
+    trainings = train_seeds(bench.lab, reward, seeds, folder)
+    candidate.env_steps = sum(training.steps for training in trainings)
+    if fault := first_fault(trainings):
+        candidate.status, candidate.findings = "failed", [fault, *candidate.findings]
+        run.save_candidate(candidate)
+        raise refusal([fault])
+    candidate.status, candidate.result = "trained", trainings[0].record.holdout
+    candidate.stage = trainings[0].latest.relative_to(run.path).as_posix()
+    run.save_candidate(candidate)
+    confirmations = {candidate.id: asdict(confirmed_result(trainings)[0])}
+    run.save_state(best=candidate.id, selected_by="the user", rounds_done=1, confirmations=confirmations)
+    return "finished", ""

@@ -1,0 +1,21 @@
+"""What a training job needs of an RL algorithm."""
+
+from pathlib import Path
+from typing import Protocol
+
+from ..core.policy import Network
+
+
+class Trainer(Protocol):
+    """One policy in training. Schedules span the whole plan, however it is cut into stages."""
+
+    def advance(self, iteration: int) -> None:
+        """Train until this many of the plan's iterations are done."""
+
+    def network(self) -> Network:
+        """The current policy, to evaluate or to keep."""
+
+    def save(self, path: Path) -> None:
+        """Write all that `load` needs to go on, as tensors and numbers only."""
+
+    def load(self, path: Path) -> None: ...

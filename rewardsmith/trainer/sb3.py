@@ -1,0 +1,142 @@
+"""The `Trainer` on Stable-Baselines3: PPO or SAC, with normalised observations and returns."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Discrete
+from stable_baselines3 import SAC
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.vec_env import VecNormalize
+
+from ..core.errors import InputError
+from ..core.policy import Network
+from ..core.task import TrainSettings
+from .plan import Plan
+from .ppo import BatchedPPO
+from .vecenv import RewardedEnv
+
+_REPLAY_ARRAYS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
+_REPLAY_SIZE = 300_000
+# The learning rate falls in a line to this share of its start.
+_FINAL_RATE = 0.1
+
+
+def require_device(name: str) -> None:
+    """SB3 would fall back to the CPU without a word."""
+    try:
+        torch.zeros(1, device=name).item()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        cause = str(error).splitlines()[0][:200]
+        raise InputError("no-device", f"torch cannot use the device `{name}`: {cause}. Try --device cpu.") from None
+
+
+class Sb3Trainer:
+    def __init__(self, env: RewardedEnv, plan: Plan, settings: TrainSettings, seed: int) -> None:
+        torch.set_num_threads(1)
+        torch.distributions.Distribution.set_default_validate_args(False)
+        self._plan, self._done = plan, 0
+        self._env = VecNormalize(env, gamma=settings.gamma)
+        shared = {"env": self._env, "gamma": settings.gamma, "seed": seed, "device": settings.device}
+        with warnings.catch_warnings(action="ignore"):
+            self._model: Any = self._ppo(shared, seed) if settings.algo == "ppo" else self._sac(shared)
+        self._model.set_logger(Logger(None, []))
+
+    def _ppo(self, shared: dict[str, Any], seed: int) -> BatchedPPO:
+        plan = self._plan
+        optimizer = {"eps": 1e-5, "fused": True}
+        model = BatchedPPO(
+            "MlpPolicy",
+            n_steps=plan.rollout,
+            batch_size=plan.minibatch,
+            n_epochs=plan.epochs,
+            learning_rate=lambda _: plan.learning_rate * (1 - (1 - _FINAL_RATE) * self._done / plan.iterations),
+            ent_coef=plan.entropy,
+            policy_kwargs={"net_arch": plan.net, "log_std_init": plan.log_std, "optimizer_kwargs": optimizer},
+            **shared,
+        )
+        model.snapshot, model.rng = lambda: self._network(np.float32), np.random.default_rng(seed)
+        return model
+
+    def _sac(self, shared: dict[str, Any]) -> SAC:
+        plan = self._plan
+        if not isinstance(self._env.action_space, Box):
+            raise InputError("bad-task", "SAC needs continuous actions, and this env's are discrete. Use --algo ppo.")
+        return SAC(
+            "MlpPolicy",
+            learning_rate=plan.learning_rate,
+            batch_size=plan.minibatch,
+            buffer_size=min(plan.size * plan.iterations, _REPLAY_SIZE),
+            learning_starts=min(1000, plan.size * plan.iterations // 10),
+            gradient_steps=max(1, plan.envs // 2),
+            policy_kwargs={"net_arch": plan.net, "optimizer_kwargs": {"fused": True}},
+            **shared,
+        )
+
+    def advance(self, iteration: int) -> None:
+        while self._done < iteration:
+            self._model.learn(self._plan.size, log_interval=None, reset_num_timesteps=False)
+            self._done += 1
+
+    def network(self) -> Network:
+        return self._network(np.float64)
+
+    def _network(self, dtype: type[np.floating]) -> Network:
+        policy, space, normaliser = self._model.policy, self._env.action_space, self._normalisers()["obs"]
+        squashed = isinstance(self._model, SAC)
+        modules = (
+            [*policy.actor.latent_pi, policy.actor.mu]
+            if squashed
+            else [*policy.mlp_extractor.policy_net, policy.action_net]
+        )
+        layers = [module for module in modules if isinstance(module, torch.nn.Linear)]
+
+        def array(tensor: torch.Tensor) -> np.ndarray:
+            return tensor.detach().cpu().numpy().astype(dtype, order="C")
+
+        continuous = isinstance(space, Box)
+        return Network(
+            weights=[array(layer.weight.T) for layer in layers],
+            biases=[array(layer.bias) for layer in layers],
+            activation="relu" if squashed else "tanh",
+            head="squashed" if squashed else "gaussian" if continuous else "categorical",
+            obs_mean=normaliser.mean.copy(),
+            obs_std=np.sqrt(normaliser.var + self._env.epsilon),
+            obs_clip=self._env.clip_obs,
+            log_std=array(getattr(policy, "log_std", torch.zeros(0))),
+            reach=getattr(space, "high", np.zeros(0)).astype(dtype),
+            choices=np.array([space.n]) if isinstance(space, Discrete) else getattr(space, "nvec", np.zeros(0, int)),
+        )
+
+    def save(self, path: Path) -> None:
+        model = self._model
+        state = {
+            "done": self._done,
+            "parameters": model.get_parameters(),
+            "normalisers": {
+                name: [torch.tensor(np.asarray(x)) for x in (each.mean, each.var, each.count)]
+                for name, each in self._normalisers().items()
+            },
+        }
+        if isinstance(model, SAC):
+            replay: Any = model.replay_buffer
+            state["sac"] = {name: torch.tensor(getattr(replay, name)[: replay.size()]) for name in _REPLAY_ARRAYS}
+            state["sac"].update(pos=replay.pos, full=replay.full, log_ent_coef=model.log_ent_coef)
+        torch.save(state, path)
+
+    def load(self, path: Path) -> None:
+        model, state = self._model, torch.load(path, map_location="cpu", weights_only=True)
+        self._done, model.num_timesteps = state["done"], state["done"] * self._plan.size
+        model.set_parameters(state["parameters"], device=model.device)
+        for name, each in self._normalisers().items():
+            each.mean, each.var, each.count = (x.numpy() for x in state["normalisers"][name])
+        if sac := state.get("sac"):
+            model.replay_buffer.pos, model.replay_buffer.full = sac["pos"], sac["full"]
+            model.log_ent_coef.data.copy_(sac["log_ent_coef"])
+            for name in _REPLAY_ARRAYS:
+                getattr(model.replay_buffer, name)[: len(sac[name])] = sac[name].numpy()
+
+    def _normalisers(self) -> dict[str, Any]:
+        return {"obs": self._env.obs_rms, "returns": self._env.ret_rms}
