@@ -26,7 +26,7 @@ from .inputs import Resolved, StrPath, TaskLike, dotted, read_reward, resolve
 # What a task means. If any of it changes, old results no longer compare with new ones.
 _MEANING = ("goal", "env", "horizon", "env_kwargs", "fields", "measure", "episode")
 _ADJUSTABLE_TABLES = ("llm", "sandbox")
-_ADJUSTABLE = ("search.rounds", "search.model", "search.workers", "search.max_usd", "search.stop_at", "train.device")
+_ADJUSTABLE = ("search.rounds", "search.model", "search.workers", "search.max_usd", "search.stop_at")
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def run(
 
 
 def resume(run: StrPath, *, yes: bool = False, listener: Listener | None = None, **settings: Any) -> RunSummary:
-    """Go on with a run after any stop. `rounds` (the total), `model`, `workers`, `max_usd`, `stop_at`, `device`
+    """Go on with a run after any stop. `rounds` (the total), `model`, `workers`, `max_usd`, `stop_at`
     and the tables `llm` and `sandbox` may change."""
     folder = RunFolder(Path(run))
     _require_same_task_file(folder)

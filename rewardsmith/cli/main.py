@@ -61,15 +61,12 @@ def resume(
     workers: o.Workers = None,
     max_usd: o.MaxUsd = None,
     stop_at: o.StopAt = None,
-    device: o.Device = None,
     set_: o.Set = None,
     yes: o.Yes = False,
     as_json: o.Json = False,
 ) -> None:
     """Go on with a run after any stop, or give it more rounds."""
-    given = o.settings(
-        set_, rounds=rounds, model=model, workers=workers, max_usd=max_usd, stop_at=stop_at, device=device
-    )
+    given = o.settings(set_, rounds=rounds, model=model, workers=workers, max_usd=max_usd, stop_at=stop_at)
     with live() as listener:
         summary = rewardsmith.resume(run, yes=yes, listener=listener, **given)
     finish_run(summary, as_json)

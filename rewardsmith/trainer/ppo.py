@@ -1,4 +1,4 @@
-"""Stable-Baselines3's PPO with a cheaper way of collecting rollouts. The update is SB3's own."""
+"""Stable-Baselines3's PPO with cheaper ways of collecting rollouts and, on a CPU, of updating."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +9,7 @@ from gymnasium.spaces import Box
 from stable_baselines3 import PPO
 
 from ..core.policy import Network
+from .update import FlatAdam, Minibatch, Update
 
 
 class BatchedPPO(PPO):
@@ -51,6 +52,21 @@ class BatchedPPO(PPO):
         buffer.pos, buffer.full = n_rollout_steps, True
         buffer.compute_returns_and_advantage(later[: len(obs)], dones)
         return True
+
+    def train(self) -> None:
+        if not isinstance(self.policy.optimizer, FlatAdam):
+            super().train()
+            return
+        self._update_learning_rate(self.policy.optimizer)
+        update, buffer = Update(self), self.rollout_buffer
+        clip = self.clip_range(self._current_progress_remaining)  # type: ignore[operator]
+        stored = (getattr(buffer, name).swapaxes(0, 1) for name in Minibatch._fields)
+        arrays = [array.reshape(-1, *array.shape[2:]) for array in stored]
+        for _ in range(self.n_epochs):
+            order = np.random.permutation(len(arrays[0]))
+            shuffled = [array[order] for array in arrays]
+            for start in range(0, len(order), self.batch_size):
+                update.step(Minibatch(*(array[start : start + self.batch_size] for array in shuffled)), clip)
 
     def _tensor(self, array: np.ndarray) -> torch.Tensor:
         return torch.as_tensor(array, device=self.device)

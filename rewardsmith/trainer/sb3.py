@@ -16,6 +16,7 @@ from ..core.policy import Network
 from ..core.task import TrainSettings
 from .plan import Plan
 from .ppo import BatchedPPO
+from .update import FlatAdam
 from .vecenv import RewardedEnv
 
 _REPLAY_ARRAYS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
@@ -46,7 +47,8 @@ class Sb3Trainer:
 
     def _ppo(self, shared: dict[str, Any], seed: int) -> BatchedPPO:
         plan = self._plan
-        optimizer = {"eps": 1e-5, "fused": True}
+        optimiser = FlatAdam if shared["device"] == "cpu" else torch.optim.Adam
+        layers = {"net_arch": plan.net, "log_std_init": plan.log_std}
         model = BatchedPPO(
             "MlpPolicy",
             n_steps=plan.rollout,
@@ -54,7 +56,7 @@ class Sb3Trainer:
             n_epochs=plan.epochs,
             learning_rate=lambda _: plan.learning_rate * (1 - (1 - _FINAL_RATE) * self._done / plan.iterations),
             ent_coef=plan.entropy,
-            policy_kwargs={"net_arch": plan.net, "log_std_init": plan.log_std, "optimizer_kwargs": optimizer},
+            policy_kwargs={**layers, "optimizer_class": optimiser, "optimizer_kwargs": {"eps": 1e-5}},
             **shared,
         )
         model.snapshot, model.rng = lambda: self._network(np.float32), np.random.default_rng(seed)
