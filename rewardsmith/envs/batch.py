@@ -70,7 +70,7 @@ class BatchSim:
         self._batch = self._rules.batch
         self._bad_state_counts = self._batch.warning[:, BAD_STATE, 1]
         self._maths = MujocoFields(self._model)
-        self.fields: Mapping[str, Field] = self._maths.fields
+        self.fields: dict[str, Field] = self._maths.fields
         self._scratch = Scratch(self._model)
         # A factory may have seeded its env already.
         self._rngs = [copy.deepcopy(inner._np_random) or np_random()[0] for _ in range(num_envs)]

@@ -1,6 +1,6 @@
 """The protocol that every simulator adapter follows."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple, Protocol
 
 import gymnasium as gym
@@ -43,7 +43,7 @@ class Sim(Protocol):
     action_space: gym.Space
     dt: float
     time_limit: int | None
-    fields: Mapping[str, Field]
+    fields: dict[str, Field]
 
     def select(self, names: Collection[str]) -> None:
         """Compute only these of `fields` from the next reset on. At first none is selected."""

@@ -59,7 +59,7 @@ class BatchedPPO(PPO):
             return
         self._update_learning_rate(self.policy.optimizer)
         update, buffer = Update(self), self.rollout_buffer
-        clip = self.clip_range(self._current_progress_remaining)  # type: ignore[operator]
+        clip = self.clip_range(self._current_progress_remaining)
         stored = (getattr(buffer, name).swapaxes(0, 1) for name in Minibatch._fields)
         arrays = [array.reshape(-1, *array.shape[2:]) for array in stored]
         for _ in range(self.n_epochs):

@@ -37,7 +37,7 @@ class RewardedEnv(VecEnv):
         self.curves.add_step(terms, reward)
         infos: list[dict[str, Any]] = [{}] * self.num_envs
         if len(ended := moved.done.nonzero()[0]):
-            for env in ended:
+            for env in ended.tolist():
                 outcome = world.outcome(env)
                 self.curves.add_episode(env, outcome)
                 infos[env] = {"terminal_observation": world.obs[env], "TimeLimit.truncated": not outcome.terminated}
