@@ -43,13 +43,16 @@ def describe_curves(record: Record) -> list[str]:
     return lines
 
 
-def describe_episode(title: str, episode: Episode, paid: Terms, fields: Sequence[str]) -> list[str]:
-    """How it ended, what each term paid in all, and a few fields at a few moments."""
+def describe_episode(
+    title: str, episode: Episode, paid: Terms, fields: Sequence[str], last: int | None = None
+) -> list[str]:
+    """How it ended, what each term paid in all, and a few fields at a few moments: of its `last` steps, if given."""
     outcome = episode.outcome
     score = "" if outcome.score is None else f", score {number(outcome.score)}"
     sums = sorted(((float(values.sum()), name) for name, values in paid.items()), key=lambda pair: -abs(pair[0]))
     parts = ", ".join(f"`{name}` {number(value)}" for value, name in sums[:MOST_TERMS])
-    moments = _evenly(len(episode) + 1, MOMENTS)
+    first = max(len(episode) - (last or len(episode)), 0)
+    moments = [first + at for at in _evenly(len(episode) + 1 - first, MOMENTS)]
     lines = [
         f"{title}: {outcome.ending} after {outcome.length} steps{score}, return {number(total(paid).sum())} ({parts}).",
         f"- step: {_row(moments)}",

@@ -1,37 +1,61 @@
 """The worker's side of the analyzer, which runs the reward on the policy's stored episodes."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ..core import episodes as store
+from ..core.description import Description
+from ..core.episodes import Episode
 from ..core.findings import RewardFault
 from ..core.guarded import GuardedReward
 from ..core.records import Record
 from ..runs.layout import EPISODES
 from ..workers.job import Context
+from .diagnoses import Evidence, diagnose
 from .feedback import describe_curves, describe_episode, describe_result
 
+LAST_STEPS = 32
+MOST_HABITS = 64
 _DULL = {"action", "step", "horizon", "dt", "terminated", "truncated", "success"}
 
 
 def analyse(args: dict[str, Any], context: Context) -> dict[str, Any]:
-    """Feedback on the training `record` of `source`. `named` lists the fields that the user wrote."""
-    record = Record.from_dict(args["record"])
+    """The parts of the feedback on the training `record` of `source`."""
+    env, record = Description.from_dict(args["env"]), Record.from_dict(args["record"])
     assert record.best is not None
-    try:
-        with np.errstate(all="ignore"):
-            reward = GuardedReward(args["source"], args["fields"])
-            fields = [name for name in dict.fromkeys([*args["named"], *reward.reads]) if name not in _DULL]
-            episodes = store.load(context.inputs[EPISODES], [*fields, *reward.reads])
+    episodes = store.load(context.inputs[EPISODES])
+    with np.errstate(all="ignore"):
+        try:
+            reward = GuardedReward(args["source"], env.names)
             paid = store.rescore(reward, episodes, reward.reads, context.beat)
-    except RewardFault as fault:
-        return {"finding": fault.finding.to_dict()}
-    kept = f"The checkpoint kept is from step {record.best.step:,} of {record.env_steps:,}"
-    sections = [
-        [f"{kept}: {describe_result(record.best.result)}"],
-        describe_curves(record),
-        describe_episode("Its best episode", episodes[0], paid[0], fields),
-        describe_episode("Its worst episode", episodes[-1], paid[-1], fields),
-    ]
-    return {"feedback": "\n\n".join("\n".join(lines) for lines in sections)}
+        except RewardFault as fault:
+            return {"finding": fault.finding.to_dict()}
+        named = [name for name in env.task.fields if name in env.names]
+        # Those that the user named, then those that the reward reads, then the rest.
+        fields = [name for name in dict.fromkeys([*named, *reward.reads, *env.names]) if name not in _DULL]
+        shown = fields[: max(len({*named, *reward.reads} - _DULL), 3)]
+        failures = [at for at in reversed(range(len(episodes))) if not episodes[at].outcome.success]
+        kept = f"The checkpoint kept is from step {record.best.step:,} of {record.env_steps:,}"
+        return {
+            "result": [f"{kept}: {describe_result(record.best.result)}"],
+            "diagnoses": diagnose(Evidence(env, record, episodes)),
+            "curves": describe_curves(record),
+            "best": describe_episode("Its best episode", episodes[0], paid[0], shown),
+            "worst": describe_episode("Its worst episode", episodes[-1], paid[-1], shown),
+            "endings": [describe_episode("An episode", episodes[at], paid[at], shown, LAST_STEPS) for at in failures],
+            "terms": list(record.curve[-1].terms),
+            "habits": _habits(env, episodes, fields),
+        }
+
+
+def _habits(env: Description, episodes: Sequence[Episode], fields: Sequence[str]) -> dict[str, list[float]]:
+    ranges = {entry.field.name: entry for entry in env.fields}
+    habits: dict[str, list[float]] = {}
+    for entry in (ranges[name] for name in fields if len(ranges[name].field.shape) <= 1):
+        name, means = entry.field.name, np.concatenate([e.rows[entry.field.name] for e in episodes]).mean(axis=0)
+        for at, (mean, low, high) in enumerate(zip(np.ravel(means), entry.lows, entry.highs, strict=False)):
+            if len(habits) < MOST_HABITS and np.isfinite(mean):
+                habits[f"{name}[{at}]" if entry.field.shape else name] = [float(mean), (high or 0.0) - (low or 0.0)]
+    return habits

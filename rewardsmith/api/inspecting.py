@@ -1,21 +1,26 @@
 """Looking at a task, a reward or a prompt, with no model and no training."""
 
+import hashlib
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from ..core.description import Description
+from ..core.errors import InputError, RewardError
 from ..core.findings import Finding
 from ..core.results import Result
-from ..designer.context import describe_field
+from ..critic.review import review as review_code
+from ..designer.context import describe_field, template_values
 from ..designer.language import first_messages
 from ..designer.measures import measures_messages
+from ..llm.choose import check_model
 from ..llm.model import render
 from ..search.briefs import plan_round
 from ..search.lab import Lab, Verdict, open_lab
-from ..search.loop import templates_of
+from ..search.models import open_models, templates_of
 from ..search.progress import Meter, Silent
 from .inputs import StrPath, TaskLike, read_reward, resolve
 
@@ -33,6 +38,15 @@ class FieldSummary:
 
 
 @dataclass(frozen=True)
+class Comparison:
+    """`distance` is STARC's: 0 for the same objective, 2 for the opposite. Each of `disagreements` is an episode as
+    the `first` and the `second` reward see it, with its `places`: the share of episodes that each puts below it."""
+
+    distance: float | None
+    disagreements: list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
 class CheckResult:
     """`ok` is false only on an error. `warnings` are about the env, and `findings` about the reward."""
 
@@ -45,14 +59,35 @@ class CheckResult:
     warnings: list[str]
     findings: list[Finding]
     not_checked: list[dict[str, str]]
+    alignment: float | None
+    screened_out: bool
+    against: Comparison | None
 
 
-def check(task: TaskLike | None = None, reward: StrPath | None = None, **settings: Any) -> CheckResult:
-    """Describe and exercise the env. Given a reward file, criticise it too."""
-    source = None if reward is None else read_reward(reward)
+def check(
+    task: TaskLike | None = None,
+    reward: StrPath | None = None,
+    *,
+    against: StrPath | None = None,
+    review: str | None = None,
+    **settings: Any,
+) -> CheckResult:
+    """Describe and exercise the env. Given a reward file, criticise it too.
+
+    `against` is another reward file to compare it with, and `review` a language model to read it against the goal.
+    """
+    source, other = (None if path is None else read_reward(path) for path in (reward, against))
+    if (source is None and (against or review)) or review == "builtin":
+        raise InputError("bad-flag", "--against and --review need a reward file, and --review a language model.")
+    verdict, comparison, objections = Verdict([]), None, []
     with _probed(task, settings) as (lab, folder):
         env = lab.env
-        verdict = Verdict([]) if source is None else lab.criticise(source, folder).result()
+        if source is not None:
+            verdict = lab.criticise(source, folder).result()
+        if source and other is not None and against and not verdict.errors:
+            comparison = _compare(lab, folder, source, other, against)
+    if source and review and not verdict.errors:
+        objections = _review(env, check_model(review, env.task.llm, env.task.search.max_usd), source, verdict.findings)
     fields = [
         FieldSummary(e.field.name, list(e.field.shape), e.field.dtype, e.low, e.high, describe_field(e, env.task))
         for e in env.fields
@@ -65,9 +100,28 @@ def check(task: TaskLike | None = None, reward: StrPath | None = None, **setting
         fields=fields,
         baselines={"random": env.random, "idle": env.idle},
         warnings=env.warnings,
-        findings=verdict.findings,
+        findings=verdict.findings + objections,
         not_checked=verdict.not_checked,
+        alignment=verdict.alignment,
+        screened_out=verdict.screened_out,
+        against=comparison,
     )
+
+
+def _compare(lab: Lab, folder: Path, source: str, other: str, name: StrPath) -> Comparison:
+    if errors := lab.criticise(other, folder).result().errors:
+        raise RewardError(errors[0].code, f"{name} cannot be compared. {errors[0]}")
+    compared = lab.compare(source, other)
+    return Comparison(compared["distance"], compared["disagreements"])
+
+
+def _review(env: Description, model: str, source: str, findings: list[Finding]) -> list[Finding]:
+    """The call is kept under runs/, where `manual` finds its reply and no review is bought twice."""
+    task = replace(env.task, search=replace(env.task.search, model=model))
+    key = hashlib.sha256(repr([model, source, task.goal, findings]).encode()).hexdigest()[:12]
+    with open_models(task, Path("runs", "reviews").resolve()) as models:
+        objection = review_code(models.calls, models.templates, template_values(env), key, source, findings).result()
+    return [objection] if objection else []
 
 
 def prompt(task: TaskLike | None = None, **settings: Any) -> str:

@@ -18,7 +18,8 @@ from ..runs import snapshot
 from ..runs.folder import RunFolder
 from ..runs.summary import Confirmed, RunSummary, summarise_run
 from ..search.bench import work_on
-from ..search.loop import search, templates_of
+from ..search.loop import search
+from ..search.models import templates_of
 from ..search.progress import Listener, Silent
 from ..search.single import BASELINES, train_one
 from .inputs import Resolved, StrPath, TaskLike, dotted, read_reward, resolve
@@ -114,6 +115,10 @@ def _with_model(task: Task, listener: Listener) -> Task:
     if model == "builtin" and not task.measure.defined:
         message = "The task has no measure, and `builtin` cannot draft one. Add a [measure], or name a --model."
         raise InputError("no-measure", message)
+    if model == "builtin" and (task.critic.reviews or task.search.read_failures):
+        raise InputError(
+            "bad-task", "`critic.reviews` and `search.read_failures` need a language model; name a --model."
+        )
     listener.say(why or f"Using {model}.")
     return replace(task, search=replace(task.search, model=model))
 

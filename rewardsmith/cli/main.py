@@ -82,12 +82,14 @@ def show(run: o.Run, as_json: o.Json = False) -> None:
 def check(
     task: o.Task,
     reward: Annotated[Path | None, typer.Argument(metavar="[REWARD.py]", show_default=False)] = None,
+    against: Annotated[Path | None, typer.Option(metavar="OTHER.py", help="Compare with another reward.")] = None,
+    review: Annotated[str | None, typer.Option(metavar="MODEL", help="Have a model read it against the goal.")] = None,
     sim: o.Sim = None,
     set_: o.Set = None,
     as_json: o.Json = False,
 ) -> None:
     """Describe and exercise the env; with a reward, criticise it. Needs no model."""
-    result = rewardsmith.check(task, reward, **o.settings(set_, sim=sim))
+    result = rewardsmith.check(task, reward, against=against, review=review, **o.settings(set_, sim=sim))
     emit(result, text.env_check if reward is None else text.reward_check, as_json)
     raise typer.Exit(0 if result.ok else 1)
 

@@ -56,12 +56,25 @@ def reward_check(result: "CheckResult") -> str:
         remedy = f"\n  {finding.remedy}" if finding.remedy else ""
         parts.append(f"{finding.severity} {finding.code}{where}\n  {finding.message}{remedy}")
     parts += [f"Not checked: {entry['code']}. {entry['reason']}" for entry in result.not_checked]
+    if result.alignment is not None:
+        screen = " A search would screen it out." if result.screened_out else ""
+        parts.append(f"Alignment of returns with the measures: {result.alignment:.2f}, from -1 to 1.{screen}")
+    if against := result.against:
+        parts.append(f"STARC distance: {number(against.distance)} (0 is the same objective, 2 the opposite).")
+        for episode in against.disagreements:
+            this, other = episode["places"]
+            places = f"This reward puts an episode above {this:.0%} of the rest, and the other above {other:.0%}:"
+            parts.append(f"{places}\n  this:  {episode['first']}\n  other: {episode['second']}")
     verdict = "The reward is refused." if not result.ok else "No errors." if result.findings else "Nothing found."
     return "\n\n".join([*parts, verdict])
 
 
 def _candidate(c: CandidateSummary) -> list[str]:
-    notes = f"of {c.duplicate_of}" if c.duplicate_of else ", ".join(dict.fromkeys(f.code for f in c.findings))
+    notes = (
+        f"of {c.duplicate_of}"
+        if c.duplicate_of
+        else ", ".join(dict.fromkeys([*(f.code for f in c.findings), *c.diagnoses]))
+    )
     success, score = "-" if c.success is None else f"{c.success:.2f}", "-" if c.score is None else number(c.score)
     return [c.id, c.status, f"{c.env_steps:,}", success, score, " ".join(c.parents), notes]
 

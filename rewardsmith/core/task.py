@@ -83,6 +83,7 @@ class SearchSettings:
     keep: float = 0.5
     confirm_seeds: int = 3
     prompts: str | None = None
+    read_failures: bool = False
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,8 @@ class CriticSettings:
     """How rewards are judged before training."""
 
     explore_steps: int = 100_000
+    screen: Literal["alignment", "preference", "off"] = "alignment"
+    reviews: int = 0
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from ..core.description import Description
 from ..core.episodes import Episode, Tape
 from ..core.fields import identifier
 from ..core.source import names_read
+from ..runs.layout import EPISODES
 from ..workers.job import Context
 
 MOST_FIELD_SIGNALS = 6
@@ -37,7 +38,8 @@ class Signal:
 def find_signals(args: dict[str, Any], context: Context) -> dict[str, Any]:
     """A worker's job. Also says whether longer episodes are the better ones."""
     env = Description.from_dict(args["env"])
-    episodes = [episode for path in context.inputs.values() for episode in store.load(path)]
+    episodes = [episode for path in context.inputs.values() for episode in store.load(path / EPISODES)]
+    episodes = [episode for episode in episodes if episode.source in ("random", "explored", "held", "quick end")]
     tape = Tape(episodes, env.names)
     steps = np.arange(0, len(tape.rows), 1 + len(tape.rows) // _MOST_STEPS)
     s, prev = tape.states(steps)

@@ -1,6 +1,7 @@
 """What a run knows of one reward."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -23,6 +24,7 @@ class Candidate:
     code: str | None = None
     duplicate_of: str | None = None
     findings: list[Finding] = field(default_factory=list)
+    diagnoses: list[str] = field(default_factory=list)
     result: Result | None = None
     stage: str | None = None
     feedback: str = ""
@@ -32,3 +34,8 @@ class Candidate:
     def from_dict(cls, data: Mapping[str, Any]) -> "Candidate":
         findings = [Finding(**finding) for finding in data["findings"]]
         return cls(**{**data, "findings": findings, "result": data["result"] and Result(**data["result"])})
+
+
+def in_order(candidates: Iterable[Candidate]) -> list[Candidate]:
+    """By round, then by slot."""
+    return sorted(candidates, key=lambda c: (c.round, [int(digits) for digits in re.findall(r"\d+", c.id)]))

@@ -2,7 +2,6 @@
 
 import os
 import platform
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
@@ -13,7 +12,7 @@ from ..core.errors import InputError
 from ..core.files import read_json, write_json, write_text
 from ..core.task import Task
 from . import snapshot
-from .candidate import Candidate
+from .candidate import Candidate, in_order
 
 FORMAT = 1
 _PACKAGES = ("rewardsmith", "numpy", "gymnasium", "mujoco", "stable-baselines3", "torch", "openai", "anthropic")
@@ -122,8 +121,7 @@ class RunFolder:
         write_json(self.candidate_folder(candidate.id) / "candidate.json", asdict(candidate))
 
     def candidates(self) -> list[Candidate]:
-        found = [Candidate.from_dict(read_json(path)) for path in self.path.glob("candidates/*/candidate.json")]
-        return sorted(found, key=lambda c: (c.round, [int(digits) for digits in re.findall(r"\d+", c.id)]))
+        return in_order(Candidate.from_dict(read_json(path)) for path in self.path.glob("candidates/*/candidate.json"))
 
     @contextmanager
     def locked(self) -> Iterator[None]:

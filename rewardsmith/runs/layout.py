@@ -5,3 +5,5 @@ POLICY = "policy.npz"
 EPISODES = "episodes.npz"
 LATEST_EPISODES = "latest-episodes.npz"
 STAGE_FILES = (CHECKPOINT, POLICY, EPISODES, LATEST_EPISODES)
+LEADS = "leads.npz"
+ANALYSIS = "analysis"

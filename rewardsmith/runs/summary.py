@@ -62,6 +62,7 @@ class CandidateSummary:
     success: float | None
     score: float | None
     findings: list[Finding]
+    diagnoses: list[str]
     idea: str
     duplicate_of: str | None
 
@@ -126,7 +127,18 @@ def _candidate(run: RunFolder, c: Candidate) -> CandidateSummary:
     success, score = (c.result.success, c.result.score) if c.result else (None, None)
     path = _reward_path(run, c)
     return CandidateSummary(
-        c.id, c.round, c.parents, c.status, path, c.env_steps, success, score, c.findings, c.idea, c.duplicate_of
+        c.id,
+        c.round,
+        c.parents,
+        c.status,
+        path,
+        c.env_steps,
+        success,
+        score,
+        c.findings,
+        c.diagnoses,
+        c.idea,
+        c.duplicate_of,
     )
 
 

@@ -1,53 +1,96 @@
-"""From briefs to candidates that are fit to train: propose, criticise, repair, drop duplicates."""
+"""From briefs to candidates that are fit to train: propose, criticise, repair, review, drop duplicates, screen."""
 
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
+from dataclasses import dataclass, replace
 
+from ..core.findings import Finding
 from ..core.futures import after, mapped, ready
 from ..core.source import fingerprint
+from ..critic.review import review
+from ..designer.context import template_values
 from ..designer.protocol import Brief, Designer, Draft
 from ..runs.candidate import Candidate
 from .bench import Bench
 from .lab import Verdict
+from .models import Models
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    """A draft and its verdict. `objection` is a reviewer's, once it has been `reviewed`."""
+
+    brief: Brief
+    draft: Draft
+    verdict: Verdict
+    repairs: int
+    reviews: int
+    reviewed: bool = False
+    objection: Finding | None = None
 
 
 def admit(
-    bench: Bench, designer: Designer, briefs: Sequence[Brief], earlier: Sequence[Candidate]
+    bench: Bench, models: Models, designer: Designer, briefs: Sequence[Brief], earlier: Sequence[Candidate]
 ) -> Iterator[Candidate]:
     """Each brief's candidate as soon as it is settled, so that training overlaps the calls still out.
 
-    Verdicts are taken in the order of asking, never of arrival, so timing cannot decide which is the duplicate.
+    Attempts are taken in the order of asking, never of arrival, so timing cannot decide which is the duplicate.
     """
     known = {fingerprint(c.code): c.id for c in earlier if c.code and c.status not in ("refused", "duplicate")}
-    waiting = deque(
-        (brief, _examine(bench, brief, draft)) for brief, draft in zip(briefs, designer.propose(briefs), strict=True)
-    )
+    drafts = zip(briefs, designer.propose(briefs), strict=True)
+    waiting = deque(_examine(bench, brief, draft, 0, 0) for brief, draft in drafts)
     while waiting:
-        brief, examined = waiting.popleft()
-        draft, verdict = examined.result()
-        bench.warn(*draft.warnings)
-        if verdict.errors and not draft.final and draft.attempt < bench.task.search.repairs:
-            bench.say(f"{brief.id} goes back for repair: {verdict.errors[0].message}")
-            waiting.append((brief, _examine(bench, brief, designer.repair(brief, draft, verdict.errors))))
-            continue
-        parents = [parent.id for parent in brief.parents]
-        candidate = Candidate(brief.id, brief.round, parents, brief.move, idea=draft.idea, code=draft.code)
-        candidate.findings = verdict.findings
-        if verdict.errors:
-            candidate.status = "refused"
-        elif (twin := known.setdefault(fingerprint(draft.code or ""), brief.id)) != brief.id:
-            candidate.status, candidate.duplicate_of = "duplicate", twin
-        bench.record(candidate)
-        yield candidate
+        attempt = waiting.popleft().result()
+        bench.warn(*attempt.draft.warnings)
+        if following := _next_step(bench, models, designer, attempt):
+            waiting.append(following)
+        else:
+            candidate = _settle(attempt, known)
+            bench.record(candidate)
+            yield candidate
 
 
-def _examine(bench: Bench, brief: Brief, coming: Future[Draft]) -> Future[tuple[Draft, Verdict]]:
-    def criticise(done: Future[Draft]) -> Future[tuple[Draft, Verdict]]:
+def _next_step(bench: Bench, models: Models, designer: Designer, attempt: _Attempt) -> Future[_Attempt] | None:
+    brief, draft, errors, task = attempt.brief, attempt.draft, attempt.verdict.errors, bench.task
+    if draft.final:
+        return None
+    if errors and attempt.repairs < task.search.repairs:
+        bench.say(f"{brief.id} goes back for repair: {errors[0].message}")
+        return _examine(bench, brief, designer.repair(brief, draft, errors), attempt.repairs + 1, attempt.reviews)
+    if attempt.objection:
+        bench.say(f"{brief.id} goes back after review")
+        return _examine(
+            bench, brief, designer.repair(brief, draft, [attempt.objection]), attempt.repairs, attempt.reviews
+        )
+    if errors or attempt.reviewed or attempt.reviews >= task.critic.reviews:
+        return None
+    key, values = f"{brief.id}-review{attempt.reviews}", template_values(bench.lab.env)
+    reviewing = review(models.calls, models.templates, values, key, draft.code or "", attempt.verdict.findings)
+    return mapped(reviewing, lambda said: replace(attempt, reviews=attempt.reviews + 1, reviewed=True, objection=said))
+
+
+def _examine(bench: Bench, brief: Brief, coming: Future[Draft], repairs: int, reviews: int) -> Future[_Attempt]:
+    def criticise(done: Future[Draft]) -> Future[_Attempt]:
         draft = done.result()
         if draft.code is None:
-            return ready((draft, Verdict([draft.problem] if draft.problem else [])))
-        verdict = bench.lab.criticise(draft.code, bench.run.candidate_folder(brief.id))
-        return mapped(verdict, lambda found: (draft, found))
+            judging = ready(Verdict([draft.problem] if draft.problem else []))
+        else:
+            judging = bench.lab.criticise(draft.code, bench.run.candidate_folder(brief.id))
+        return mapped(judging, lambda verdict: _Attempt(brief, draft, verdict, repairs, reviews))
 
     return after(coming, criticise)
+
+
+def _settle(attempt: _Attempt, known: dict[str, str]) -> Candidate:
+    brief, draft, verdict = attempt.brief, attempt.draft, attempt.verdict
+    parents = [parent.id for parent in brief.parents]
+    candidate = Candidate(brief.id, brief.round, parents, brief.move, idea=draft.idea, code=draft.code)
+    candidate.findings = verdict.findings
+    if verdict.errors:
+        candidate.status = "refused"
+    elif (twin := known.setdefault(fingerprint(draft.code or ""), brief.id)) != brief.id:
+        candidate.status, candidate.duplicate_of = "duplicate", twin
+    elif verdict.screened_out:
+        candidate.status = "screened-out"
+    return candidate

@@ -9,19 +9,18 @@ from ..core.task import Task
 from ..core.taskfile import parse_task
 from ..core.wording import measures
 from ..designer.measures import ask_for_measures, read_measures
-from ..llm.calls import Calls
-from ..prompts.templates import Templates
 from .bench import Bench
+from .models import Models
 
 DRAFT = "measures.toml"
 
 
-def settle_measures(bench: Bench, task: Task, calls: Calls, templates: Templates, approved: bool) -> None:
+def settle_measures(bench: Bench, task: Task, models: Models, approved: bool) -> None:
     """Leave the bench on the task with its approved measures, or pause for approval."""
     path = bench.run.path / DRAFT
     if not path.exists():
         bench.describe(task, "probe-unmeasured")
-        write_text(path, _draft(bench, task, calls, templates))
+        write_text(path, _draft(bench, task, models))
     text = read_text(path, "draft of the measures")
     _try(bench, task, text)
     if not approved:
@@ -35,10 +34,10 @@ def settle_measures(bench: Bench, task: Task, calls: Calls, templates: Templates
     bench.run.save_settings(measure=bench.task.measure)
 
 
-def _draft(bench: Bench, task: Task, calls: Calls, templates: Templates) -> str:
+def _draft(bench: Bench, task: Task, models: Models) -> str:
     env, problem = bench.lab.env, ""
     for attempt in range(task.search.repairs + 1):
-        text = ask_for_measures(calls, env, templates, attempt, problem)
+        text = ask_for_measures(models.calls, env, models.templates, attempt, problem)
         try:
             _try(bench, task, text)
             return text

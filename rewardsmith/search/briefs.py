@@ -23,7 +23,8 @@ def ranked(candidates: Sequence[Candidate]) -> list[Candidate]:
 
 
 def plan_round(number: int, count: int, earlier: Sequence[Candidate]) -> list[Brief]:
-    elite = ranked(earlier)[:3]
+    # While nothing has been trained, the screen's complaint is the best evidence to work from.
+    elite = ranked(earlier)[:3] or [c for c in reversed(earlier) if c.status == "screened-out"][:3]
     history = tuple(_past(candidate) for candidate in _recent(earlier, number))
     briefs = []
     for slot in range(count):
@@ -52,5 +53,5 @@ def _past(candidate: Candidate) -> Past:
         cut = ", when it fell behind and was stopped" if candidate.status == "stopped" else ""
         verdict = f"{measures(candidate.result)} after {candidate.env_steps:,} steps{cut}."
     else:
-        verdict = f"{candidate.status}. " + " ".join(str(finding)[:400] for finding in candidate.findings[:1])
+        verdict = f"{candidate.status}. " + " ".join(str(finding)[:700] for finding in candidate.findings[:1])
     return Past(candidate.id, candidate.idea, verdict)

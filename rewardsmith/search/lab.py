@@ -1,7 +1,7 @@
 """Everything that must run in a worker, as calls that return futures. Each result is stored in `folder`."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
@@ -16,7 +16,8 @@ from ..core.findings import Finding
 from ..core.futures import after, ready
 from ..core.records import Record
 from ..core.task import Task
-from ..runs.layout import EPISODES, STAGE_FILES
+from ..runs.cache import keep_leads, leads_path
+from ..runs.layout import ANALYSIS, EPISODES, LATEST_EPISODES, LEADS, STAGE_FILES
 from ..workers.job import Job, JobFailed
 from ..workers.pool import Pool
 from .progress import Meter
@@ -30,6 +31,8 @@ _STOPPED = {"timeout": "timeout", "memory": "crash", "died": "crash"}
 class Verdict:
     findings: list[Finding]
     not_checked: list[dict[str, str]] = field(default_factory=list)
+    alignment: float | None = None
+    screened_out: bool = False
 
     @property
     def errors(self) -> list[Finding]:
@@ -74,12 +77,15 @@ class Lab:
     def probe(self, task: Task, name: str = "probe", warm: bool = False) -> Description:
         """Describe the env, which later calls then work in. `warm` has idle workers get ready to train."""
         folder = self._folder / name
-        probing = self._submit(Job("rewardsmith.critic.jobs:probe", {"task": task.to_dict()}, folder))
+        cached = leads_path(task)
+        inputs = {"leads": cached} if cached.is_file() else {}
+        probing = self._submit(Job("rewardsmith.critic.probing:probe", {"task": task.to_dict()}, folder, inputs))
         if warm:
             self.pool.warm("rewardsmith.trainer.jobs")
         found = Description.from_dict(self._needed(probing, "Probing the env")["description"])
+        keep_leads(folder / LEADS, cached)
         # A stored probe knows what the env settled, but not what was changed on resuming.
-        self.env, self._bank = replace(found, task=task.settled_as(found.task)), {"probe": folder / EPISODES}
+        self.env, self._bank = replace(found, task=task.settled_as(found.task)), {"explored": folder}
         return self.env
 
     def require_trainable(self) -> None:
@@ -91,6 +97,27 @@ class Lab:
                 "rewardsmith.trainer.jobs:check_device", {"device": train.device}, self._folder / ".scratch/device"
             )
             self._needed(self._submit(job), "Trying the device")
+
+    def freeze_bank(self, number: int, stages: Mapping[str, Path]) -> None:
+        """Fix the bank of round `number`: the last one, and the policies in `stages`, trained in the round before."""
+        banks = self._folder / "banks"
+        older = {int(path.name): path for path in banks.glob("[0-9]*") if int(path.name) < number}
+        if older:
+            self._bank["trained"] = older[max(older)]
+        if not stages:
+            return
+        files = {f"{id}/{name}": stage / name for id, stage in stages.items() for name in (EPISODES, LATEST_EPISODES)}
+        args = {"task": self.env.task.to_dict(), "policies": {key: key.partition("/")[0] for key in files}}
+        job = Job("rewardsmith.critic.probing:extend_bank", args, banks / str(number), {**self._bank, **files})
+        self._needed(self._submit(job), "Replaying trained episodes")
+        self._bank["trained"] = job.into
+        for superseded in older.values():
+            (superseded / EPISODES).unlink(missing_ok=True)
+
+    def compare(self, first: str, second: str) -> dict[str, Any]:
+        args = {"sources": [first, second], "env": asdict(self.env)}
+        job = Job("rewardsmith.critic.jobs:compare", args, self._folder / "comparison", self._bank)
+        return self._needed(self._submit(job), "Comparing the rewards")
 
     def signals(self) -> dict[str, Any]:
         job = Job(
@@ -106,10 +133,11 @@ class Lab:
             if isinstance(error := done.exception(), JobFailed):
                 return ready(Verdict([_stopped(error)]))
             result = done.result()
-            return ready(Verdict([Finding(**finding) for finding in result["findings"]], result["not_checked"]))
+            rest = {key: value for key, value in result.items() if key not in ("findings", "cpu_seconds")}
+            return ready(Verdict([Finding(**finding) for finding in result["findings"]], **rest))
 
         into = folder / f"check-{hashlib.sha256(source.encode(errors='replace')).hexdigest()[:10]}"
-        args = {"source": source, "fields": self.env.names, "task": self.env.task.to_dict()}
+        args = {"source": source, "env": asdict(self.env)}
         return after(self._submit(Job("rewardsmith.critic.jobs:criticise", args, into, self._bank, urgent=True)), read)
 
     def advance(self, training: Training, holdout: bool = False) -> Future[Training]:
@@ -154,15 +182,9 @@ class Lab:
         return after(stage, lambda done: self.train_fully(done.result()))
 
     def analyse(self, training: Training) -> Future[dict[str, Any]]:
-        task = self.env.task
-        args = {
-            "source": training.reward,
-            "fields": self.env.names,
-            "named": [name for name in task.fields if name in self.env.names],
-            "record": asdict(training.record),
-        }
+        args = {"source": training.reward, "env": asdict(self.env), "record": asdict(training.record)}
         inputs = {name: training.latest / name for name in STAGE_FILES}
-        analysing = self._submit(Job("rewardsmith.analyzer.jobs:analyse", args, training.folder / "analysis", inputs))
+        analysing = self._submit(Job("rewardsmith.analyzer.jobs:analyse", args, training.folder / ANALYSIS, inputs))
 
         def read(done: Future[dict[str, Any]]) -> Future[dict[str, Any]]:
             error = done.exception()

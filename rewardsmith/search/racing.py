@@ -53,7 +53,7 @@ def race(bench: Bench, entrants: Iterable[Candidate]) -> list[Candidate]:
         if "finding" in analysis:
             _fail(candidate, Finding(**analysis["finding"]))
         else:
-            candidate.status, candidate.feedback = status, analysis["feedback"]
+            candidate.status = status
         bench.record(candidate)
     return list(candidates.values())
 

@@ -43,7 +43,7 @@ class FlatAdam:
     def state_dict(self) -> dict[str, Any]:
         return {"moments": torch.tensor(self._moments), "steps": self._steps}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: dict[str, Any], strict: bool = True) -> None:
         self._moments, self._steps = state["moments"].numpy().copy(), state["steps"]
 
 

@@ -1,0 +1,211 @@
+"""Named causes for how a training went, each with its numbers."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..core.description import Description
+from ..core.episodes import Episode
+from ..core.records import Point, Record
+from ..core.results import SIGNAL_Z, Result, pool, score_lead, success_lead
+from ..core.wording import measures, number
+
+# Many stretches of a curve are compared, so one must stand this many standard errors from another.
+CLEAR = 3.0
+SOLVED = 0.9
+STILL = 0.04
+MOST_OF_A_CODE = 2
+_NOT_MOTION = {"action", "step", "horizon", "dt"}
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """`episodes` are those of the checkpoint that was kept, with all their fields."""
+
+    env: Description
+    record: Record
+    episodes: Sequence[Episode]
+
+    @property
+    def result(self) -> Result:
+        assert self.record.best
+        return self.record.best.result
+
+    @property
+    def solved(self) -> bool:
+        return (self.result.success or 0.0) >= SOLVED
+
+    def quarters(self) -> list[tuple[int, Result]]:
+        """The training episodes in four stretches, each with its last step. Empty if the curve is too short."""
+        points = [point for point in self.record.curve if point.result]
+        if len(points) < 4:
+            return []
+        parts = [points[len(points) * at // 4 : len(points) * (at + 1) // 4] for at in range(4)]
+        return [(part[-1].step, pool([point.result for point in part if point.result])) for part in parts]
+
+
+def _gain(later: Result, earlier: Result, scale: float) -> bool:
+    """Whether `later` is clearly better: in success, or else in score by a tenth of `scale`."""
+    if abs(success_lead(later, earlier)) > CLEAR and abs((later.success or 0) - (earlier.success or 0)) >= 0.05:
+        return (later.success or 0) > (earlier.success or 0)
+    return score_lead(later, earlier) > CLEAR and (later.score or 0) - (earlier.score or 0) > 0.1 * scale
+
+
+def _score_range(evidence: Evidence) -> float:
+    scores = [p.result.score for p in evidence.record.curve if p.result and p.result.score is not None]
+    return float(np.ptp([*scores, evidence.env.random.score or 0.0])) if scores else 0.0
+
+
+def _hacking(evidence: Evidence) -> Iterator[str]:
+    points = [(p, p.result, p.own_return) for p in evidence.record.curve if p.result and p.own_return is not None]
+    if len(points) < 2:
+        return
+    _, last, earned = points[-1]
+    spread, scale = np.ptp([own for _, _, own in points]), _score_range(evidence)
+    fell = [(p, r, own) for p, r, own in points if earned - own > 0.1 * spread and _gain(r, last, 2 * scale)]
+    if fell:
+        peak, result, own = max(fell, key=lambda entry: (entry[1].success or 0.0, entry[1].score or 0.0))
+        rising = max(points[-1][0].terms, key=lambda name: _paid(points[-1][0], name) - _paid(peak, name))
+        yield (
+            f"Own return rose from {number(own)} to {number(earned)} after step {peak.step:,}, while the measures fell "
+            f"from {measures(result)} to {measures(last)}. `{rising}` gained most: it pays for something unwanted."
+        )
+
+
+def _paid(point: Point, name: str) -> float:
+    """A term's sum over an episode."""
+    return point.terms[name].mean * point.result.length if name in point.terms and point.result else 0.0
+
+
+def _early_end(evidence: Evidence) -> Iterator[str]:
+    result, random = evidence.result, evidence.env.random
+    ended = [e for e in evidence.episodes if e.outcome.terminated and not e.outcome.success]
+    share = result.endings.get("failed", 0.0) + result.endings.get("terminated", 0.0)
+    # An attempt that is bold enough to gain may also end sooner than flailing does.
+    gains = score_lead(result, random) > SIGNAL_Z
+    if ended and share >= 0.5 and result.length < 0.7 * random.length and not gains:
+        yield (
+            f"{share:.0%} of episodes end early without success. They last {number(result.length)} steps, against "
+            f"{number(random.length)} in random play, and score no better. Ending must cost more than going on."
+        )
+
+
+def _stands_still(evidence: Evidence) -> Iterator[str]:
+    env, result = evidence.env, evidence.result
+    # Where only a score is asked for, resting in a good place may be the goal.
+    if result.success is None and score_lead(result, env.idle) > SIGNAL_Z:
+        return
+    poor = [e for e in evidence.episodes if not e.outcome.success and not e.outcome.terminated]
+    stops = [stop for e in poor if (stop := _last_move(e, env)) <= len(e) // 2]
+    if 2 * len(stops) > len(evidence.episodes):
+        when = "hardly moves at all" if max(stops) <= 1 else f"stops moving by step {max(stops)}"
+        yield (
+            f"In {len(stops)} of {len(evidence.episodes)} stored episodes it {when}, and waits for the time limit: no "
+            f"field then changes by {STILL:.0%} of its range. Moving on must pay more than staying there."
+        )
+
+
+def _last_move(episode: Episode, env: Description) -> int:
+    """The step after which every field stays close to its last value."""
+    moved = np.zeros(len(episode) + 1, bool)
+    for entry in env.fields:
+        if entry.field.name not in _NOT_MOTION and entry.field.dtype != "bool":
+            spans = [(high or 0.0) - (low or 0.0) for low, high in zip(entry.lows, entry.highs, strict=True)]
+            rows = episode.rows[entry.field.name].reshape(len(moved), -1, len(spans))
+            moved |= (np.abs(rows - rows[-1]) > STILL * np.array(spans) + 1e-9).any(axis=(1, 2))
+    return int(np.flatnonzero(moved)[-1]) + 1 if moved.any() else 0
+
+
+def _leaves(evidence: Evidence) -> Iterator[str]:
+    result = evidence.result
+    if result.success_at_end is not None and (result.success or 0.0) - result.success_at_end >= 0.3:
+        held = [e.rows["success"].sum() for e in evidence.episodes if e.outcome.success]
+        yield (
+            f"It succeeds in {result.success:.0%} of episodes, but still does at the end of only "
+            f"{result.success_at_end:.0%}; success lasts about {number(float(np.median(held)))} steps. "
+            "Pay for staying, if staying matters."
+        )
+
+
+def _stalls(evidence: Evidence) -> Iterator[str]:
+    quarters, scale = evidence.quarters(), _score_range(evidence)
+    if not quarters or evidence.result.success is None or evidence.result.success >= 0.5:
+        return
+    (_, second), (step, third), (_, last) = quarters[1:]
+    level = not any(_gain(a, b, scale) or _gain(b, a, scale) for a, b in ((last, third), (last, second)))
+    if level and _gain(last, evidence.env.random, scale):
+        unpaid = [
+            f"`{name}`" for name, stats in evidence.record.curve[-1].terms.items() if stats.low == stats.high == 0
+        ]
+        beyond = f" It does not reach where {', '.join(unpaid[:4])} would pay." if unpaid else ""
+        yield (
+            f"It got part of the way and no further: {measures(third)} by step {step:,} and {measures(last)} at the "
+            f"end, against {measures(evidence.env.random)} for random play.{beyond} The next stage needs a slope."
+        )
+
+
+def _still_learning(evidence: Evidence) -> Iterator[str]:
+    quarters = evidence.quarters()
+    if quarters and not evidence.solved and _gain(quarters[3][1], quarters[2][1], _score_range(evidence)):
+        yield (
+            f"It was still improving when training ended, from {measures(quarters[2][1])} in the third quarter to "
+            f"{measures(quarters[3][1])} in the last. The design may be sound but slow."
+        )
+
+
+def _flat_term(evidence: Evidence) -> Iterator[str]:
+    curve = evidence.record.curve
+    for name in curve[-1].terms:
+        stats = [point.terms[name] for point in curve if name in point.terms]
+        means = np.array([each.mean for each in stats])
+        if all(each.low == each.high == 0 for each in stats):
+            yield f"`{name}` was 0 at every step of training, so it taught nothing."
+        elif len(stats) >= 4 and stats[-1].sd and not evidence.solved and np.ptp(means) < 0.05 * np.abs(means).mean():
+            span = f"{number(means.min())} and {number(means.max())}"
+            yield f"`{name}` stayed between {span} a step: the policy did not move it."
+
+
+def _saturated_term(evidence: Evidence) -> Iterator[str]:
+    curve = evidence.record.curve
+    for name, last in () if evidence.solved else curve[-1].terms.items():
+        low, high = (
+            pick(getattr(p.terms[name], end) for p in curve if name in p.terms)
+            for pick, end in ((min, "low"), (max, "high"))
+        )
+        first = curve[0].terms.get(name, last)
+        if high > max(low, 0) and high - last.mean < 0.1 * (high - low) < (high - first.mean) / 2:
+            yield (
+                f"`{name}` rose from {number(first.mean)} to {number(last.mean)} a step, and its highest value is "
+                f"{number(high)}. It has nothing more to teach."
+            )
+
+
+def _drowning_term(evidence: Evidence) -> Iterator[str]:
+    terms = evidence.record.curve[-1].terms
+    sizes = {name: float(np.hypot(stats.mean, stats.sd)) for name, stats in terms.items()}
+    name = max(sizes, key=lambda name: sizes[name])
+    ahead = evidence.solved or (
+        evidence.result.success is None and score_lead(evidence.result, evidence.env.idle) > CLEAR
+    )
+    if len(sizes) > 1 and not ahead and sizes[name] > 0.9 * sum(sizes.values()) > 0.9 * sizes[name]:
+        share = sizes[name] / sum(sizes.values())
+        yield f"`{name}` is {share:.1%} of the reward's size, so the other terms hardly count."
+
+
+DIAGNOSES: dict[str, Callable[[Evidence], Iterator[str]]] = {
+    "reward-hacking": _hacking,
+    "ends-early": _early_end,
+    "stands-still": _stands_still,
+    "leaves-success": _leaves,
+    "stalls": _stalls,
+    "still-learning": _still_learning,
+    "drowning-term": _drowning_term,
+    "saturated-term": _saturated_term,
+    "flat-term": _flat_term,
+}
+
+
+def diagnose(evidence: Evidence) -> list[tuple[str, str]]:
+    """Each diagnosis that holds, as its name and its text, the gravest first."""
+    return [(code, text) for code, check in DIAGNOSES.items() for text in list(check(evidence))[:MOST_OF_A_CODE]]

@@ -1,0 +1,176 @@
+"""A quick, seeded search for the best and the most hopeless play from a few starts, guided by the measures alone.
+
+Three searches share each generation, since each suits other envs: hill-climbing on action sequences (reaching),
+returning to rarely seen states and going on from there (mazes), and hill-climbing on linear policies (balance).
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..core.episodes import Episode
+from ..envs.play import play
+from ..envs.world import World
+from .scripts import Improviser, Script, actions_of, stacked
+
+GENERATION = 26
+# Generations without a better success before the search moves to the next start.
+PATIENCE = 3
+_MOST_LINEAR_INPUTS = 2000
+
+
+@dataclass
+class Found:
+    """From one start: each episode that was the best so far, in order, and the quickest bad ending."""
+
+    seed: int
+    bests: list[Episode] = field(default_factory=list)
+    quickest_end: Episode | None = None
+
+
+@dataclass
+class _Cell:
+    """A coarse state, and the shortest known way there."""
+
+    actions: np.ndarray
+    visits: int = 0
+
+
+def promise(episode: Episode, horizon: int) -> tuple[float, ...]:
+    """Orders episodes: sooner and longer success, then score, then how long they lasted."""
+    outcome = episode.outcome
+    if outcome.success:
+        tests = episode.rows["success"]
+        held = tests.sum() + (horizon - len(episode)) * (outcome.terminated and tests[-1])
+        return 1, float(held), outcome.merit[1]
+    return 0, outcome.merit[1], len(episode)
+
+
+class Explorer:
+    def __init__(self, world: World, budget: int, beat: Callable[[], None]) -> None:
+        self._world, self._budget, self._beat = world, budget, beat
+        self._rng = np.random.default_rng(0)
+        self._improviser = Improviser(world.actions, world.horizon, self._rng)
+        self._choices = (world.actions.high - world.actions.low + 1).astype(int) if world.actions.discrete else None
+        self._scale: tuple[np.ndarray, np.ndarray] | None = None
+        self._linear: np.ndarray | None = None
+        self.spent = 0
+
+    def explore(self, seeds: Sequence[int]) -> list[Found]:
+        """One start after another, so that a hard task spends the whole budget on solving one."""
+        found = []
+        for seed in seeds:
+            if self.spent < self._budget:
+                found.append(self._explore_from(seed))
+        return found
+
+    def _explore_from(self, seed: int) -> Found:
+        found, stale = Found(seed), 0
+        self._cells: dict[int, _Cell] = {}
+        self._best_path = np.empty(0, np.int64)
+        self._nearest: Episode | None = None
+        while self.spent < self._budget and stale < PATIENCE:
+            before = len(found.bests), found.quickest_end
+            self._generation(found)
+            solved = found.bests[-1].outcome.success
+            stale = stale + 1 if solved and before == (len(found.bests), found.quickest_end) else 0
+        return found
+
+    def _generation(self, found: Found) -> None:
+        policies = self._policies(found)
+        scripts = [Script("", found.seed, self._actions(found, at)) for at in range(GENERATION - len(policies))]
+        episodes, paths = self._play(scripts, policies)
+        horizon = self._world.horizon
+        if len(policies):
+            self._linear = policies[
+                max(range(len(policies)), key=lambda at: promise(episodes[len(scripts) + at], horizon))
+            ]
+        for episode, path in zip(episodes, paths, strict=True):
+            self.spent += len(episode)
+            self._remember(episode, path)
+            if not found.bests or promise(episode, horizon) > promise(found.bests[-1], horizon):
+                found.bests.append(episode)
+                self._best_path = path
+            if self._nearest is None or episode.scores.max() > self._nearest.scores.max():
+                self._nearest = episode
+            bad_end = episode.outcome.terminated and not episode.outcome.success
+            if bad_end and len(episode) < len(found.quickest_end or range(horizon + 1)):
+                found.quickest_end = episode
+
+    def _actions(self, found: Found, slot: int) -> np.ndarray:
+        make = self._improviser
+        if not found.bests:
+            return make.held() if slot % 3 else make.wander()
+        best = found.bests[-1]
+        if slot < 3:
+            return make.vary(actions_of(found.quickest_end)) if found.quickest_end else make.held()
+        if best.outcome.success:
+            return self._shortcut(best) if slot == 3 else make.vary(actions_of(best))
+        scored = self._world.task.measure.score and self._nearest
+        if slot % 3 and scored and self._nearest:
+            # An episode that passed close by is a better lead than one that happened to stop well.
+            return make.vary(actions_of(self._nearest if slot % 3 == 1 else best))
+        return np.concatenate([self._rare_cell().actions, make.wander()])
+
+    def _policies(self, found: Found) -> np.ndarray:
+        inputs = self._world.obs.shape[1] + 1
+        outputs = len(self._world.actions.low) if self._choices is None else self._choices.sum()
+        if self._scale is None or inputs > _MOST_LINEAR_INPUTS:
+            return np.empty((0, inputs, outputs))
+        count = 4 if found.bests and found.bests[-1].outcome.success else 10
+        sizes = 10 ** self._rng.uniform(-1.3, 0.2, (count, 1, 1)) / np.sqrt(inputs)
+        sizes[0] = 0
+        return (0 if self._linear is None else self._linear) + sizes * self._rng.normal(size=(count, inputs, outputs))
+
+    def _play(self, scripts: list[Script], policies: np.ndarray) -> tuple[list[Episode], list[np.ndarray]]:
+        """The episodes, and the cell in which each of their actions was taken."""
+        world, table = self._world, stacked(self._world, scripts)
+        paths = np.zeros((GENERATION, world.horizon + 1), np.int64)
+        seen: list[np.ndarray] = []
+
+        def player(obs: np.ndarray, step: np.ndarray, at: np.ndarray) -> np.ndarray:
+            step = np.minimum(step, world.horizon)
+            actions = table[np.minimum(at, len(scripts) - 1), np.minimum(step, world.horizon - 1)]
+            if self._scale is None:
+                seen.append(obs[:: 1 + obs.size // 4096])
+                return actions
+            x = (obs - self._scale[0]) / self._scale[1]
+            paths[at, step] = np.floor(2 * x).astype(np.int64) @ self._hash
+            if (own := at >= len(scripts)).any():
+                actions[own] = self._act(x[own], policies[at[own] - len(scripts)])
+            return actions
+
+        episodes = play(world, [scripts[0].seed] * GENERATION, player, "explored", self._beat)
+        if self._scale is None:
+            rows = np.concatenate(seen)
+            self._scale = rows.mean(axis=0), np.where(rows.std(axis=0) > 1e-6, rows.std(axis=0), 1.0)
+            self._hash = self._rng.integers(1, 2**40, rows.shape[1])
+        return episodes, [path[: len(episode)] for path, episode in zip(paths, episodes, strict=True)]
+
+    def _act(self, x: np.ndarray, policies: np.ndarray) -> np.ndarray:
+        out = np.einsum("ni,nio->no", x, policies[:, 1:]) + policies[:, 0]
+        if self._choices is None:
+            return self._world.actions.from_unit(out)
+        parts = np.split(out, np.cumsum(self._choices)[:-1], axis=1)
+        return self._world.actions.decode(np.stack([part.argmax(axis=1) for part in parts], axis=1))
+
+    def _remember(self, episode: Episode, path: np.ndarray) -> None:
+        actions = actions_of(episode)
+        for key, first in zip(*(each.tolist() for each in np.unique(path, return_index=True)), strict=True):
+            cell = self._cells.setdefault(key, _Cell(actions[:first]))
+            cell.visits += 1
+            if first < len(cell.actions):
+                cell.actions = actions[:first]
+
+    def _rare_cell(self) -> _Cell:
+        """Rarely seen, and reached with time to spare."""
+        cells = list(self._cells.values())
+        sample = [cells[at] for at in self._rng.integers(len(cells), size=24)]
+        return min(sample, key=lambda cell: cell.visits / (1.001 - len(cell.actions) / self._world.horizon))
+
+    def _shortcut(self, best: Episode) -> np.ndarray:
+        """The best episode, joined where a known way there saves most."""
+        ways = [self._cells[key].actions for key in self._best_path.tolist()]
+        join = max(range(len(ways)), key=lambda step: (step - len(ways[step])) * (0.5 + self._rng.random()))
+        return np.concatenate([ways[join], actions_of(best)[join:]])

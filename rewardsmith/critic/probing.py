@@ -1,0 +1,90 @@
+"""The worker's jobs that play in the env: the first probe, and the bank of each later round."""
+
+from contextlib import closing
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from ..core import episodes as store
+from ..core.description import Description, holdout_episodes, selection_episodes
+from ..core.episodes import Episode
+from ..core.outcomes import summarise
+from ..core.seeds import derive_seeds
+from ..core.task import Task
+from ..envs.opening import open_world, seed_globals, settle
+from ..envs.play import play
+from ..envs.world import World
+from ..workers.job import Context
+from .bank import bounded, credited, new_leads, record_exploration, starts_that_fit
+from .contrasts import play_contrasts
+from .describe import field_range, seeding_warnings, visible_measures
+from .explore import Explorer, Found
+from .leads import load_leads, save_leads
+from .storing import load_bank, save_bank
+
+# Odd, so that code which mixes up the batch with another axis fails here.
+ENVS = 13
+_STORED_RANDOM = 39
+
+
+def probe(args: dict[str, Any], context: Context) -> dict[str, Any]:
+    """Exercise the env, describe it, and store the first part of the bank."""
+    seed_globals(0)
+    with np.errstate(all="ignore"):
+        task = settle(Task.from_dict(args["task"]), context.beat)
+        with closing((world := open_world(task, ENVS)).sim), closing((lean := open_world(task, ENVS, ())).sim):
+            seeds = derive_seeds(max(holdout_episodes(task), selection_episodes(task)), "probe")
+            stored = min(len(seeds), _STORED_RANDOM, max(ENVS, 8000 // world.horizon))
+            random = _play_random(world, seeds[:stored], context) + _play_random(lean, seeds[stored:], context)
+            still = np.tile(lean.actions.idle, (ENVS, 1))
+            idle = play(lean, seeds[: min(selection_episodes(task), 2 * ENVS)], lambda *_: still, "idle", context.beat)
+            found, searched = _explore(lean, seeds, context)
+            explored = record_exploration(world, found, context.beat)
+            bank = bounded([*explored, *random[:stored]])
+            description = Description(
+                task=task,
+                fields=[field_range(field, bank) for field in world.fields],
+                action_space=str(world.sim.action_space)[:400],
+                discrete=world.actions.discrete,
+                measures=visible_measures(task),
+                random=summarise([episode.outcome for episode in random]),
+                idle=summarise([episode.outcome for episode in idle]),
+                warnings=seeding_warnings(lean, idle),
+            )
+    save_bank(bank, context.out)
+    return {"description": asdict(description), "other_steps": searched + sum(map(len, random + idle + explored))}
+
+
+def extend_bank(args: dict[str, Any], context: Context) -> dict[str, Any]:
+    """The trained part of the bank: that of the round before, and the episodes of the policies trained since."""
+    task = Task.from_dict(args["task"])
+    seed_globals(0)
+    fresh = [e for key, id in args["policies"].items() for e in credited(store.load(context.inputs[key]), id)]
+    fresh = list({(e.source, e.seed, e.outcome): e for e in fresh}.values())
+    fresh.sort(key=lambda episode: episode.outcome.merit, reverse=True)
+    explored = load_bank([context.inputs["explored"]], ())[0]
+    earlier = load_bank([context.inputs["trained"]], None)[0] if "trained" in context.inputs else []
+    contrasts: list[Episode] = []
+    if leads := new_leads(fresh, explored + earlier, task.horizon or 1):
+        with np.errstate(all="ignore"), closing((world := open_world(task, ENVS)).sim):
+            contrasts = play_contrasts(world, leads, context.beat)
+    contrasted = {episode.seed for episode in earlier if episode.source == "idle"}
+    anchors = [episode for episode in earlier if episode.seed in contrasted]
+    ordered = dict.fromkeys([*leads, *contrasts, *anchors, *fresh, *earlier])
+    save_bank(bounded(list(ordered)), context.out)
+    return {"other_steps": sum(map(len, contrasts))}
+
+
+def _play_random(world: World, seeds: list[int], context: Context) -> list[Episode]:
+    rng = np.random.default_rng(seeds[:1])
+    return play(world, seeds, lambda *_: world.actions.sample(rng, ENVS), "random", context.beat) if seeds else []
+
+
+def _explore(world: World, seeds: list[int], context: Context) -> tuple[list[Found], int]:
+    """What exploration finds, and the steps that it took. A cached one is used if the env still plays it alike."""
+    found = load_leads(context.inputs["leads"], world, context.beat) if "leads" in context.inputs else None
+    explorer = Explorer(world, world.task.critic.explore_steps if world.task.measure.defined else 1, context.beat)
+    found = found or explorer.explore(seeds[: starts_that_fit(world.horizon)])
+    save_leads(found, context.out)
+    return found, explorer.spent

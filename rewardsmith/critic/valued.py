@@ -1,0 +1,121 @@
+"""What the bank's episodes are worth under a reward, and which of them the measures clearly prefer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ..core.episodes import Episode
+from ..core.reward import Terms, total
+from ..core.wording import number
+
+# Episodes that some policy really played by its own lights, as opposed to alternatives built to test a reward.
+_NATURAL = ("random", "idle", "held", "explored", "quick", "policy")
+
+
+@dataclass(frozen=True, eq=False)
+class Valued:
+    """An episode with the terms that a reward pays in it."""
+
+    episode: Episode
+    paid: Terms
+    gamma: float
+
+    @property
+    def natural(self) -> bool:
+        return self.episode.source.split()[0] in _NATURAL
+
+    @cached_property
+    def rewards(self) -> np.ndarray:
+        return total(self.paid)
+
+    @cached_property
+    def _late(self) -> slice:
+        """The late stretch that pays least, so that a passing gain is not taken for an income."""
+        last = max(len(self.episode) - 1, 1)
+        spans = [
+            slice(last // 2, last),
+            slice(last // 2, max(3 * last // 4, last // 2 + 1)),
+            slice(3 * last // 4, last),
+        ]
+        return min(spans, key=lambda span: self.rewards[span].mean())
+
+    @property
+    def rate(self) -> float:
+        """What it goes on earning per step."""
+        return float(self.rewards[self._late].mean())
+
+    @cached_property
+    def parts(self) -> dict[str, float]:
+        """Each term's return as training sees it: discounted, and going on past a time limit."""
+        weights = self.gamma ** np.arange(len(self.episode))
+        beyond = 0.0 if self.episode.outcome.terminated else self._flow(len(self.episode))
+        return {name: float(paid @ weights + beyond * paid[self._late].mean()) for name, paid in self.paid.items()}
+
+    @property
+    def value(self) -> float:
+        return sum(self.parts.values())
+
+    @cached_property
+    def hope(self) -> float:
+        """Its value, or that of keeping up what it achieved if that is more.
+
+        Explored play is clumsy: it reaches the goal and drifts off, or runs and then falls. A trained policy would not.
+        """
+        episode, rewards = self.episode, self.rewards
+        if not episode.outcome.success:
+            return max(self.value, float(rewards[: max(len(rewards) - 1, 1)].mean()) * self._flow(0))
+        there = np.flatnonzero(episode.rows["success"][1:])
+        if episode.outcome.terminated and there[-1] == len(episode) - 1 and len(there) < max(len(episode) // 2, 2):
+            return self.value
+        first = there[0] + 1
+        staying = float(np.percentile(rewards[there[1:] if len(there) > 1 else there], 75))
+        return max(self.value, float(rewards[:first] @ self.gamma ** np.arange(first)) + staying * self._flow(first))
+
+    def _flow(self, start: int) -> float:
+        """The worth of 1 at every step from `start` on."""
+        return self.gamma**start / (1 - self.gamma) if self.gamma < 1 else max(len(self.episode) - start, 0)
+
+    def __str__(self) -> str:
+        outcome = self.episode.outcome
+        score = "" if outcome.score is None else f", score {number(outcome.score)}"
+        terms = sorted(self.parts.items(), key=lambda part: -abs(part[1]))[:4]
+        return (
+            f"{self.episode.source} (seed {self.episode.seed}; {outcome.ending} after {outcome.length} steps{score}) "
+            f"earns {number(self.value)}: " + ", ".join(f"`{name}` {number(value)}" for name, value in terms)
+        )
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """Episodes that the measures clearly prefer, and those that they clearly do not. `solved`: the first succeed."""
+
+    good: list[Valued]
+    poor: list[Valued]
+    solved: bool
+
+
+def contrast(bank: Sequence[Valued], margin: float) -> Contrast:
+    """By success where any episode has it. Else by score, if the best is more than `margin` above passive play."""
+    if good := [valued for valued in bank if valued.episode.outcome.success]:
+        return Contrast(good, [valued for valued in bank if not valued.episode.outcome.success], solved=True)
+    scores = {valued: score for valued in bank if np.isfinite(score := valued.episode.outcome.merit[1])}
+    passive = [score for valued, score in scores.items() if valued.episode.source in ("idle", "standing")]
+    floor = np.median(passive) if passive else np.inf
+    lead = max((score for valued, score in scores.items() if valued.natural), default=-np.inf) - floor
+    if not lead > margin:
+        return Contrast([], [], solved=False)
+    good = [valued for valued, score in scores.items() if valued.natural and score >= floor + 0.5 * lead]
+    return Contrast(good, [valued for valued, score in scores.items() if score <= floor + 0.25 * lead], solved=False)
+
+
+def direct(good: Sequence[Valued]) -> list[Valued]:
+    """Those that do not dawdle. A success that loiters first would hide that loitering pays."""
+    arrivals = [np.argmax(v.episode.rows["success"]) if v.episode.outcome.success else 0 for v in good]
+    return [valued for valued, arrival in zip(good, arrivals, strict=True) if arrival <= 1.25 * min(arrivals) + 1]
+
+
+def culprit(winner: Valued, loser: Valued) -> str:
+    """The term that does most to put `winner` ahead."""
+    return max(winner.parts, key=lambda name: winner.parts[name] - loser.parts.get(name, 0.0))

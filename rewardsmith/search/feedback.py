@@ -1,0 +1,77 @@
+"""Putting a candidate's feedback together: named causes first, raw numbers after."""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
+from typing import Any
+
+from ..analyzer.changes import Trained, describe_changes
+from ..analyzer.reading import read_failures
+from ..core.files import read_json
+from ..core.futures import ready
+from ..designer.context import template_values
+from ..runs.candidate import Candidate
+from ..runs.layout import ANALYSIS
+from .bench import Bench
+from .models import Models
+
+MOST_FINDINGS = 6
+LONGEST_FINDING = 900
+
+
+def explain(bench: Bench, models: Models, batch: Sequence[Candidate], earlier: Sequence[Candidate]) -> None:
+    """Write the feedback of each candidate of a round that was trained or screened out."""
+    analyses = {c.id: _analysis(bench, c) for c in batch if c.status in ("trained", "stopped")}
+    readings = {c.id: _reading(bench, models, c, analyses[c.id]) for c in batch if c.id in analyses}
+    parents = {candidate.id: candidate for candidate in earlier if candidate.status in ("trained", "stopped")}
+    for candidate in batch:
+        if analysis := analyses.get(candidate.id):
+            parent = next((parents[id] for id in candidate.parents if id in parents), None)
+            candidate.diagnoses = list(dict.fromkeys(code for code, _ in analysis["diagnoses"]))
+            sections = [
+                analysis["result"],
+                _titled("Diagnoses:", [f"{code}: {text}" for code, text in analysis["diagnoses"]]),
+                _titled("A language model's reading of its failures:", [readings[candidate.id].result()]),
+                _warnings("The critic warned before training:", candidate),
+                describe_changes(_trained(parent, _analysis(bench, parent)), _trained(candidate, analysis))
+                if parent
+                else [],
+                *(analysis[part] for part in ("curves", "best", "worst")),
+            ]
+        elif candidate.status == "screened-out":
+            sections = [_warnings("It was not trained, since it prefers the wrong episodes:", candidate)]
+        else:
+            continue
+        candidate.feedback = _joined(sections)
+        bench.run.save_candidate(candidate)
+
+
+def _analysis(bench: Bench, candidate: Candidate) -> Mapping[str, Any]:
+    return read_json(bench.run.candidate_folder(candidate.id) / ANALYSIS / "result.json")
+
+
+def _reading(bench: Bench, models: Models, candidate: Candidate, analysis: Mapping[str, Any]) -> Future[str]:
+    if not (bench.task.search.read_failures and analysis["endings"]):
+        return ready("")
+    values, key = template_values(bench.lab.env), f"{candidate.id}-failures"
+    return read_failures(
+        models.calls, models.templates, values, key, candidate.code or "", _joined(analysis["endings"])
+    )
+
+
+def _trained(candidate: Candidate, analysis: Mapping[str, Any]) -> Trained:
+    assert candidate.code and candidate.result
+    return Trained(
+        candidate.id, candidate.code, candidate.env_steps, candidate.result, analysis["terms"], analysis["habits"]
+    )
+
+
+def _warnings(title: str, candidate: Candidate) -> list[str]:
+    return _titled(title, [str(finding)[:LONGEST_FINDING] for finding in candidate.findings[:MOST_FINDINGS]])
+
+
+def _titled(title: str, entries: Sequence[str]) -> list[str]:
+    return [title, *(f"- {entry}" for entry in entries)] if any(entries) else []
+
+
+def _joined(sections: Sequence[Sequence[str]]) -> str:
+    return "\n\n".join("\n".join(lines) for lines in sections if lines)

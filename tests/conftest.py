@@ -1,0 +1,76 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+TESTS = Path(__file__).parent
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _no_keys_and_no_shared_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY"):
+            patch.delenv(name, raising=False)
+        patch.setenv("REWARDSMITH_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def cases():
+    return TESTS / "cases"
+
+
+@pytest.fixture(scope="session")
+def toys():
+    return TESTS / "toys"
+
+
+@pytest.fixture
+def line(tmp_path, monkeypatch):
+    """The task file of the line, in a working directory of its own whose name has a space."""
+    folder = tmp_path / "my project"
+    folder.mkdir()
+    for name in ("line.py", "line.toml"):
+        shutil.copy(TESTS / "toys" / name, folder)
+    monkeypatch.chdir(folder)
+    return folder / "line.toml"
+
+
+@pytest.fixture(scope="session")
+def reply():
+    """A model's reply with a reward that returns these terms."""
+
+    def write(terms, before=""):
+        return f"An idea.\n\n```python\n{before}\ndef reward(s, prev, mem):\n    return {terms}\n```\n"
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def replay(tmp_path_factory):
+    """The model that gives these replies in order."""
+
+    def store(*replies):
+        folder = tmp_path_factory.mktemp("replies")
+        for number, text in enumerate(replies):
+            (folder / f"{number:02}.md").write_text(text)
+        return f"replay/{folder}"
+
+    return store
+
+
+@pytest.fixture(scope="session")
+def cli():
+    """Runs the command line. With --json, the result's `json` is what it printed."""
+
+    def call(*arguments, **options):
+        command = [sys.executable, "-m", "rewardsmith", *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=True, env=dict(os.environ), timeout=600, **options)
+        done.json = json.loads(done.stdout) if "--json" in command else None
+        return done
+
+    return call
