@@ -1,56 +1,38 @@
-"""Reading and rewriting the text of a reward. Nothing here runs it."""
+"""What a reward's text says of it: its identity, the fields that it reads and its form as a module of its own.
+
+Nothing here runs the text. Parsing, cleaning and the tunable constants can be imported from here too.
+"""
 
 import ast
 import hashlib
-import math
-import re
-import sys
-import threading
-import warnings
-from collections import Counter
-from collections.abc import Iterator, Mapping
-from collections.abc import Set as AbstractSet
-from dataclasses import dataclass
-from itertools import accumulate
-from types import CodeType
 
-from .allowed import ACCESSORS, BUILTINS, IMPLICIT, MAX_BYTES, MAX_DEPTH, MODULES, importable
-from .errors import InputError, suggest
-from .findings import Finding, RewardFault
+from .cleaning import Cleaned, Import, binding, blocks_of, clean, imports_in, is_implicit, remove
+from .edits import Place, deletion, edited, end_of, lines_of, start_of
+from .findings import RewardFault
+from .syntax import compile_tree, parse
+from .tunables import constants, with_constants
 
-Import = ast.Import | ast.ImportFrom
-# A place in the text, as the parser counts: lines from 1, columns in UTF-8 bytes.
-Place = tuple[int, int]
-# From the innermost scope outwards, the nodes that bind each name.
-Scopes = tuple[dict[str, list[ast.AST]], ...]
-
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
-_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-_TYPING = ("typing", "typing_extensions", "numpy.typing", "collections.abc")
-# The filters that silence the compiler's warnings belong to the whole process.
-_COMPILING = threading.Lock()
-
-
-@dataclass(frozen=True)
-class Cleaned:
-    """The part of a reward that runs: no docstrings, annotations, unused imports or `__main__` block.
-
-    `origins` has the dotted path of each use of an imported name, and `free` the uses of names that
-    the code never binds. `rewritten` has the new text of each statement that cannot stay as it is in
-    a module of its own.
-    """
-
-    tree: ast.Module
-    origins: dict[ast.Name, str]
-    free: set[ast.Name]
-    rewritten: dict[Place, str]
+__all__ = [
+    "Cleaned",
+    "Import",
+    "Place",
+    "binding",
+    "clean",
+    "compile_tree",
+    "constants",
+    "fingerprint",
+    "names_read",
+    "parse",
+    "standalone",
+    "with_constants",
+]
 
 
 def fingerprint(source: str) -> str:
     """A hash that two rewards share only if they behave alike. `1` and `1.0` differ, as dtypes follow them."""
     try:
         tree = clean(source).tree
-        _remove(tree, {node for node in _imports(tree) if all(_is_implicit(node, alias) for alias in node.names)})
+        remove(tree, {node for node in imports_in(tree) if all(is_implicit(node, alias) for alias in node.names)})
         text = ast.dump(tree)
     except (RewardFault, ValueError):  # ValueError: an integer too long to print.
         text = source.strip()
@@ -59,35 +41,16 @@ def fingerprint(source: str) -> str:
 
 def standalone(source: str) -> str:
     """The text of a vetted reward as an ordinary module that needs only NumPy, with its comments."""
-    cleaned, lines = clean(source), _lines(source)
+    cleaned, lines = clean(source), lines_of(source)
     edits = []
-    for block in _blocks(parse(source)):
-        changed = {node: cleaned.rewritten[_start(node)] for node in block if _start(node) in cleaned.rewritten}
+    for block in blocks_of(parse(source)):
+        changed = {node: cleaned.rewritten[start_of(node)] for node in block if start_of(node) in cleaned.rewritten}
         if len(changed) == len(block) and not any(changed.values()):
             changed[block[0]] = "pass"
-        edits += [(_start(node), _end(node), new) if new else _deletion(node, lines) for node, new in changed.items()]
-    return _with_header(_edited(source, edits), {name.id for name in cleaned.free})
-
-
-def constants(source: str) -> dict[str, float]:
-    """The tunable constants: upper-case names that the top level sets, once, to a plain number."""
-    return {name: float(ast.literal_eval(node)) for name, node in _constant_nodes(source).items()}
-
-
-def with_constants(source: str, values: Mapping[str, float]) -> str:
-    """The same text with some of its constants changed. An integer stays one if its new value is whole."""
-    nodes = _constant_nodes(source)
-    edits = []
-    for name, value in values.items():
-        if name not in nodes:
-            raise InputError("unknown-constant", f"The reward has no constant `{name}`. {suggest(name, nodes)}")
-        if not math.isfinite(value):
-            raise InputError("bad-constant", f"The constant `{name}` must be a finite number, not {value}.")
-        old = ast.literal_eval(nodes[name])
-        if value != float(old):
-            new = int(value) if isinstance(old, int) and value == int(value) else float(value)
-            edits.append((_start(nodes[name]), _end(nodes[name]), repr(new)))
-    return _edited(source, edits) if edits else source
+        edits += [
+            (start_of(node), end_of(node), new) if new else deletion(node, lines) for node, new in changed.items()
+        ]
+    return _with_header(edited(source, edits), {name.id for name in cleaned.free})
 
 
 def names_read(source: str) -> set[str] | None:
@@ -98,217 +61,6 @@ def names_read(source: str) -> set[str] | None:
         except RewardFault:
             continue
     return None
-
-
-def parse(source: str) -> ast.Module:
-    """The syntax tree, small and shallow enough to walk recursively. Raises `RewardFault` otherwise."""
-    if (size := len(source.encode(errors="replace"))) > MAX_BYTES:
-        message = f"The code has {size:,} bytes, and the limit is {MAX_BYTES:,}."
-        raise RewardFault(Finding("forbidden", message, "Write a shorter reward."))
-    if "\0" in source:
-        line = source.count("\n", 0, source.index("\0")) + 1
-        raise RewardFault(Finding("syntax", "The code holds a null byte.", "Send plain UTF-8 text.", line=line))
-    tree = _compile(source.removeprefix("\ufeff"), "<source>", ast.PyCF_ONLY_AST)
-    assert isinstance(tree, ast.Module)
-    level: list[ast.AST] = [tree]
-    for _ in range(MAX_DEPTH):
-        level = [child for node in level for child in ast.iter_child_nodes(node)]
-    if level:
-        raise _too_deep(getattr(level[0], "lineno", None))
-    return tree
-
-
-def compile_tree(tree: ast.Module, filename: str) -> CodeType:
-    """Compile without running. Some syntax errors, such as a `return` outside a function, show only now."""
-    code = _compile(ast.fix_missing_locations(tree), filename, 0)
-    assert isinstance(code, CodeType)
-    return code
-
-
-def clean(source: str) -> Cleaned:
-    """Raises `RewardFault` if the text does not parse."""
-    tree = parse(source)
-    unneeded = {*filter(_never_runs, tree.body), *_type_aliases(tree)}
-    rewritten = {_start(node): "" for node in unneeded}
-    _remove(tree, unneeded)
-    _Unannotate().visit(tree)
-    _remove(tree, {node for node in ast.walk(tree) if _does_nothing(node)})
-    written = {node: ast.unparse(node) for node in _imports(tree)}
-    _expand_stars(tree)
-    uses = _uses(tree)
-    origins = _prune_imports(tree, uses)
-    for node, before in written.items():
-        if (after := ast.unparse(node) if node.names else "") != before:
-            rewritten[_start(node)] = after
-    _remove(tree, {node for node in written if not node.names})
-    return Cleaned(tree, origins, {name for name, binders in uses.items() if not binders}, rewritten)
-
-
-def binding(node: Import, alias: ast.alias) -> tuple[str, str]:
-    """The name that an import binds, and the dotted path of what it binds to it."""
-    if isinstance(node, ast.ImportFrom):
-        return alias.asname or alias.name, f"{'.' * node.level}{node.module or ''}.{alias.name}"
-    top = alias.name.partition(".")[0]
-    return (alias.asname, alias.name) if alias.asname else (top, top)
-
-
-def _compile(code: str | ast.Module, filename: str, flags: int) -> object:
-    try:
-        with _COMPILING, warnings.catch_warnings(action="ignore"):
-            return compile(code, filename, "exec", flags, dont_inherit=True, optimize=0)
-    except SyntaxError as error:
-        evidence = f": `{error.text.strip()[:120]}`" if error.text and error.text.strip() else ""
-        remedy = "Send the whole reward as valid Python."
-        raise RewardFault(Finding("syntax", f"{error.msg}{evidence}.", remedy, line=error.lineno)) from None
-    except ValueError as error:
-        raise RewardFault(Finding("syntax", f"The code cannot be read: {error}.", "Send plain UTF-8 text.")) from None
-    except (RecursionError, MemoryError):
-        raise _too_deep(None) from None
-
-
-def _too_deep(line: int | None) -> RewardFault:
-    message = f"The code is nested more than {MAX_DEPTH} levels deep."
-    return RewardFault(Finding("syntax", message, "Split long expressions into named steps.", line=line))
-
-
-# What does not run.
-
-
-def _never_runs(node: ast.stmt) -> bool:
-    match node:
-        case ast.If(ast.Name("TYPE_CHECKING") | ast.Attribute(attr="TYPE_CHECKING"), orelse=[]):
-            return True
-        case ast.If(ast.Compare(ast.Name("__name__"), [ast.Eq()], [ast.Constant("__main__")]), orelse=[]):
-            return True
-    return False
-
-
-def _type_aliases(tree: ast.Module) -> Iterator[ast.stmt]:
-    """Statements such as `Terms = Dict[str, NDArray]`, which only annotations have a use for."""
-    imported = (binding(node, alias) for node in _imports(tree) for alias in node.names)
-    types = {name for name, path in imported if path in _TYPING or path.rpartition(".")[0] in _TYPING}
-    for node in tree.body:
-        match node:
-            case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, ast.expr() as value):
-                parts = list(ast.walk(value))
-                typed = any(
-                    (isinstance(part, ast.Name) and part.id in types)
-                    or (isinstance(part, ast.Attribute) and part.attr == "typing")
-                    for part in parts
-                )
-                if typed and not any(isinstance(part, ast.Call | ast.Lambda) for part in parts):
-                    types.add(name)
-                    yield node
-
-
-class _Unannotate(ast.NodeTransformer):
-    def visit_arg(self, node: ast.arg) -> ast.arg:
-        node.annotation = None
-        return node
-
-    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
-        node.returns = None
-        getattr(node, "type_params", []).clear()
-        return self.generic_visit(node)
-
-    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.stmt:
-        return ast.copy_location(ast.Assign([node.target], node.value) if node.value else ast.Pass(), node)
-
-    def visit_TypeAlias(self, node: ast.stmt) -> ast.stmt:
-        return ast.copy_location(ast.Pass(), node)
-
-
-def _does_nothing(node: ast.AST) -> bool:
-    return isinstance(node, ast.Pass) or (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant))
-
-
-def _blocks(tree: ast.AST) -> list[list[ast.stmt]]:
-    blocks = (getattr(node, part, None) for node in ast.walk(tree) for part in ("body", "orelse", "finalbody"))
-    return [block for block in blocks if isinstance(block, list) and block]
-
-
-def _remove(tree: ast.Module, unwanted: AbstractSet[ast.AST]) -> None:
-    for block in _blocks(tree):
-        block[:] = [node for node in block if node not in unwanted] or [ast.copy_location(ast.Pass(), block[0])]
-
-
-# Names and imports.
-
-
-def _uses(tree: ast.Module) -> dict[ast.Name, list[ast.AST]]:
-    """For each name that is read, what binds it in the nearest scope that does."""
-    reads: dict[ast.Name, Scopes] = {}
-    pending: list[tuple[ast.AST, Scopes]] = [(tree, ({},))]
-    while pending:
-        node, scopes = pending.pop()
-        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
-            reads[node] = scopes
-        elif name := _name_bound(node):
-            scopes[0].setdefault(name, []).append(node)
-        inner: Scopes = ({}, *scopes) if isinstance(node, _FUNCTIONS + _COMPREHENSIONS) else scopes
-        for child in ast.iter_child_nodes(node):
-            # A default is evaluated outside its function, as in `def f(x, pi=pi)`.
-            is_default = isinstance(node, ast.arguments) and not isinstance(child, ast.arg)
-            pending.append((child, scopes[1:] if is_default else inner))
-    return {use: next((scope[use.id] for scope in scopes if use.id in scope), []) for use, scopes in reads.items()}
-
-
-def _name_bound(node: ast.AST) -> str | None:
-    match node:
-        case ast.Name(id=name) | ast.arg(arg=name):
-            return name
-        case ast.alias(name=name, asname=asname):
-            return asname or name.partition(".")[0]
-    return getattr(node, "name", None) or getattr(node, "rest", None)
-
-
-def _imports(tree: ast.AST) -> list[Import]:
-    return [node for node in ast.walk(tree) if isinstance(node, Import)]
-
-
-def _is_implicit(node: Import, alias: ast.alias) -> bool:
-    return binding(node, alias) in IMPLICIT.items()
-
-
-def _expand_stars(tree: ast.Module) -> None:
-    """Spell out `import *`. From a module that we do not know, it is taken to supply whatever is undefined."""
-    stars = [node for node in _imports(tree) if isinstance(node, ast.ImportFrom) and node.names[0].name == "*"]
-    if not stars:
-        return
-    uses = _uses(tree)
-    read, free = {name.id for name in uses}, {name.id for name, binders in uses.items() if not binders}
-    offered = {node: MODULES.get(node.module or "", frozenset()) for node in stars}
-    undefined = free.difference(BUILTINS, ACCESSORS, IMPLICIT, {"print", "__name__"}, *offered.values())
-    for node in stars:
-        names = (offered[node] & read) | (set() if node.module in _TYPING else undefined)
-        node.names = [ast.copy_location(ast.alias(name), node) for name in sorted(names)]
-
-
-def _prune_imports(tree: ast.Module, uses: dict[ast.Name, list[ast.AST]]) -> dict[ast.Name, str]:
-    """Keep only what is used in each import, and give the origin of each use."""
-    paths: dict[ast.AST, str] = {alias: binding(node, alias)[1] for node in _imports(tree) for alias in node.names}
-    origins = {name: IMPLICIT[name.id] for name, binders in uses.items() if not binders and name.id in IMPLICIT}
-    used: set[ast.AST] = set()
-    for names, binders in _by_binders(uses):
-        if all(binder in paths for binder in binders):
-            origins.update(dict.fromkeys(names, paths[binders[0]]))
-            used.update(binders)
-        else:  # `import time`, then `time = ...`: the import is not what the code reads.
-            used.update(binder for binder in binders if importable(paths.get(binder, "")))
-    for node in _imports(tree):
-        node.names = [alias for alias in node.names if alias in used]
-        for alias in node.names:
-            if isinstance(node, ast.Import) and importable(paths[alias]):
-                alias.name = paths[alias]  # `import numpy.typing` is wanted only for the name `numpy`.
-    return origins
-
-
-def _by_binders(uses: dict[ast.Name, list[ast.AST]]) -> list[tuple[list[ast.Name], list[ast.AST]]]:
-    groups: dict[ast.AST, tuple[list[ast.Name], list[ast.AST]]] = {}
-    for name, binders in uses.items():
-        if binders:
-            groups.setdefault(binders[0], ([], binders))[0].append(name)
-    return list(groups.values())
 
 
 def _attributes(tree: ast.Module) -> set[str] | None:
@@ -328,68 +80,6 @@ def _attributes(tree: ast.Module) -> set[str] | None:
     return names if lookups == understood else None
 
 
-# Constants.
-
-
-def _constant_nodes(source: str) -> dict[str, ast.expr]:
-    try:
-        statements = [node for node in clean(source).tree.body if not isinstance(node, _FUNCTIONS)]
-    except RewardFault:
-        return {}
-    names = (node for statement in statements for node in ast.walk(statement) if isinstance(node, ast.Name))
-    times_set = Counter(name.id for name in names if not isinstance(name.ctx, ast.Load))
-    pairs = (pair for node in statements for pair in _assigned(node))
-    return {name: value for name, value in pairs if name.isupper() and times_set[name] == 1 and _is_number(value)}
-
-
-def _assigned(node: ast.stmt) -> list[tuple[str, ast.expr]]:
-    match node:
-        case ast.Assign([ast.Name(name)], value):
-            return [(name, value)]
-        case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)) if len(targets) == len(values):
-            pairs = zip(targets, values, strict=True)
-            return [(target.id, value) for target, value in pairs if isinstance(target, ast.Name)]
-    return []
-
-
-def _is_number(node: ast.expr) -> bool:
-    match node:
-        case ast.Constant(value) | ast.UnaryOp(ast.USub() | ast.UAdd(), ast.Constant(value)):
-            return isinstance(value, int | float) and not isinstance(value, bool) and value <= sys.float_info.max
-    return False
-
-
-# Edits to the text.
-
-
-def _start(node: ast.stmt | ast.expr) -> Place:
-    return node.lineno, node.col_offset
-
-
-def _end(node: ast.stmt | ast.expr) -> Place:
-    return node.end_lineno or node.lineno, node.end_col_offset or 0
-
-
-def _lines(source: str) -> list[bytes]:
-    # Bytes split only where the parser does; `str.splitlines` also splits at form feeds and the like.
-    return source.removeprefix("\ufeff").encode().splitlines(keepends=True)
-
-
-def _edited(source: str, edits: list[tuple[Place, Place, str]]) -> str:
-    lines = _lines(source)
-    text, starts = b"".join(lines), [0, 0, *accumulate(map(len, lines))]
-    for (first, left), (last, right), new in sorted(edits, reverse=True):
-        text = text[: starts[first] + left] + new.encode() + text[starts[last] + right :]
-    return text.decode()
-
-
-def _deletion(node: ast.stmt, lines: list[bytes]) -> tuple[Place, Place, str]:
-    (first, left), (last, right) = _start(node), _end(node)
-    if not lines[first - 1][:left].strip() and re.fullmatch(rb"\s*;?\s*(#.*)?\s*", lines[last - 1][right:]):
-        return (first, 0), (last + 1, 0), ""
-    return _start(node), _end(node), "pass"
-
-
 def _with_header(source: str, free: set[str]) -> str:
     """Add what the sandbox supplies unasked, after the docstring and before the code."""
     tree = parse(source)
@@ -405,7 +95,7 @@ def _with_header(source: str, free: set[str]) -> str:
         return source.lstrip("\r\n")
     if ast.get_docstring(tree) is None:
         return header + source.lstrip("\r\n")
-    lines, (last, _) = _lines(source), _end(tree.body[0])
+    lines, (last, _) = lines_of(source), end_of(tree.body[0])
     if tree.body[1].lineno == last:  # Code follows the docstring on its line.
         return header + source
     return b"".join(lines[:last]).decode() + "\n" + header + b"".join(lines[last:]).decode().lstrip("\r\n")
