@@ -1,13 +1,16 @@
 """Reading a task from TOML or a dict, with a clear message for each thing that can be wrong in it."""
 
-import ast
 import dataclasses
 import json
-import math
+import re
 import tomllib
+import warnings
 from collections.abc import Iterator, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from .errors import InputError, suggest
 from .fields import identifier
@@ -17,30 +20,65 @@ from .task import SECTIONS, FieldSpec, Task
 
 MAX_BYTES = 1_000_000
 # Other numbers must be above zero.
-_MAY_BE_ZERO = {"seed", "repairs", "retries", "max_usd", "input_price", "output_price", "temperature", "entropy"}
+_MAY_BE_ZERO = {
+    "seed",
+    "repairs",
+    "reviews",
+    "retries",
+    "max_usd",
+    "input_price",
+    "output_price",
+    "temperature",
+    "entropy",
+}
 _MAY_BE_NEGATIVE = {"log_std", "stop_at"}
+# Counts end up in int64 arrays.
+_LARGEST = 2**63
+_TOP_KEYS = ("goal", "env", "horizon")
+# What the commonest lines that are not TOML look like, and what to write.
+_TOML_HINTS = {
+    r"[\u201c\u201d\u2018\u2019]": 'It has curly quotes; TOML needs straight ones (").',
+    r"^[^\"']*\xa0": "It has a no-break space; retype the spaces.",
+    r"^\s*```": "Remove the Markdown fence.",
+    r"=\s*(True|False)\b": "Write true and false in lower case.",
+    r"=\s*(None|null)\b": "TOML has no null; leave the key out.",
+    r"^\s*\w+\s*:": "Write `key = value`.",
+    r'"[^"]*\\[^"]*"': "In a path write / for \\, or put the text in 'single quotes'.",
+    r"^\s*\w+\s*=\s*(?!true|false|inf|nan)-?[A-Za-z]": "Text and expressions go in quotes.",
+}
 
 
 def read_toml(path: Path, what: str) -> dict[str, Any]:
     text = read_text(path, what, MAX_BYTES)
     try:
         return tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        curly = any(mark in text for mark in "\u201c\u201d\u2018\u2019")
-        hint = ' It has curly quotes; TOML needs straight ones (").' if curly else ""
-        raise InputError("bad-task", f"The {what} {path} is not valid TOML: {error}.{hint}") from None
+    except ValueError as error:
+        evidence = _line_at_fault(text, str(error))
+        raise InputError("bad-task", f"The {what} {path} is not valid TOML: {error}.{evidence}") from None
     except RecursionError:
         raise InputError("too-large", f"The {what} {path} is nested too deeply.") from None
 
 
+def _line_at_fault(text: str, error: str) -> str:
+    number = re.search(r"at line (\d+)", error)
+    line = text.split("\n")[int(number[1]) - 1 if number else -1][:200]
+    hint = next((f" {hint}" for pattern, hint in _TOML_HINTS.items() if re.search(pattern, line)), "")
+    return f" The line is `{line.strip()}`.{hint}" if line.strip() else ""
+
+
 def overlay(base: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
-    """`base` with `settings` on top. A key may be dotted (`train.steps`); tables merge, and None changes nothing."""
+    """`base` with `settings` on top. A key may be dotted (`train.steps`); tables merge, and None changes nothing.
+
+    The keys inside `env_kwargs` are the env's own, so there a dot and None are taken as they are.
+    """
     merged = dict(base)
     for key, value in settings.items():
         head, _, rest = key.partition(".")
         if value is None:
             continue
-        if rest or isinstance(value, Mapping):
+        if key == "env_kwargs":
+            merged[key] = _merged(merged.get(key), value)
+        elif rest or isinstance(value, Mapping):
             below = merged.get(head)
             merged[head] = overlay(below if isinstance(below, Mapping) else {}, {rest: value} if rest else value)
         else:
@@ -48,15 +86,26 @@ def overlay(base: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, A
     return merged
 
 
+def _merged(below: Any, above: Any) -> Any:
+    if not (isinstance(below, Mapping) and isinstance(above, Mapping)):
+        return above
+    return {**below, **{key: _merged(below.get(key), value) for key, value in above.items()}}
+
+
 def parse_task(data: Mapping[str, Any], folder: Path, origin: str) -> Task:
     """The task that `data` describes. `origin` names it in messages."""
-    from pydantic import TypeAdapter, ValidationError
+    from pydantic import ValidationError
 
     problems = list(_unknown_keys(data))
     if not problems:
         try:
-            task = TypeAdapter(Task).validate_python({**_normalised(data), "folder": str(folder.resolve())})
-            problems = [*_number_problems(task, data), *_code_problems(task)]
+            task = _validator().validate_python({**_normalised(data), "folder": str(folder.resolve())})
+            problems = [
+                *_number_problems(task, data),
+                *_field_problems(task),
+                *_rule_problems(task),
+                *_code_problems(task),
+            ]
         except ValidationError as error:
             problems = [_describe(problem) for problem in error.errors()]
     if problems:
@@ -64,6 +113,14 @@ def parse_task(data: Mapping[str, Any], folder: Path, origin: str) -> Task:
     return task
 
 
+@cache
+def _validator() -> Any:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(Task)
+
+
+@cache
 def _keys(kind: Any) -> set[str]:
     return {{"source": "from"}.get(f.name, f.name) for f in dataclasses.fields(kind)} - {"folder"}
 
@@ -74,11 +131,14 @@ def _unknown_keys(data: Mapping[str, Any]) -> Iterator[str]:
     if isinstance(fields, Mapping):
         tables += [(f"fields.{name}.", spec, FieldSpec) for name, spec in fields.items()]
     homes = {key: f"under [{name}]" for name, kind in SECTIONS.items() for key in _keys(kind)}
-    homes.update(dict.fromkeys(("goal", "env", "horizon"), "at the top, before any [table]"))
+    homes.update(dict.fromkeys(_TOP_KEYS, "at the top, before any [table]"))
+    for name, spec in fields.items() if isinstance(fields, Mapping) else ():
+        if name in homes and isinstance(spec, int | float):
+            yield f"`fields.{name}` is {spec}, not a field. It belongs {homes[name]}."
     for prefix, table, kind in tables:
         for key in table if isinstance(table, Mapping) else ():
             if key not in _keys(kind):
-                hint = f"It belongs {homes[key]}." if key in homes else suggest(key, _keys(kind))
+                hint = f"It belongs {homes[key]}." if key in homes else suggest(str(key).lower(), _keys(kind))
                 yield f"`{prefix}{key}` is not a setting. {hint}"
 
 
@@ -98,23 +158,29 @@ def _normalised(data: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _describe(problem: Mapping[str, Any]) -> str:
-    key = ".".join("from" if part == "source" else str(part) for part in problem["loc"])
+    key = ".".join("from" if (at, part) == (2, "source") else str(part) for at, part in enumerate(problem["loc"]))
     if problem["type"] == "missing":
         return f"`{key}` is missing."
-    wanted = "should be a table" if problem["type"] == "dataclass_type" else problem["msg"].removeprefix("Input ")
+    table = problem["type"] in ("dataclass_type", "dict_type")
+    wanted = "should be a table" if table else problem["msg"].removeprefix("Input ")
     return f"`{key}` is {problem['input']!r:.80} but {wanted}."
 
 
 def _number_problems(task: Task, data: Mapping[str, Any]) -> Iterator[str]:
-    tables = [("", {"horizon": task.horizon}, data)]
+    tables: list[tuple[str, Any, Any]] = [("", {"horizon": task.horizon}, data)]
     tables += [(f"{name}.", vars(getattr(task, name)), data.get(name, {})) for name in SECTIONS]
+    for name, spec in task.fields.items():
+        if spec.max_items is not None:
+            tables.append((f"fields.{name}.", {"max_items": spec.max_items}, data["fields"][name]))
     for prefix, table, written in tables:
         for key, setting in table.items():
             for value in setting if isinstance(setting, list) else [setting]:
                 if type(value) not in (int, float):
                     continue
-                if isinstance(written.get(key), bool) or not math.isfinite(value):
-                    yield f"`{prefix}{key}` is {written[key]} but should be a number."
+                if isinstance(written.get(key), bool):
+                    yield f"`{prefix}{key}` is {str(written[key]).lower()} but should be a number."
+                elif not abs(value) < _LARGEST:
+                    yield f"`{prefix}{key}` should be a finite number below 2**63."
                 elif key not in _MAY_BE_NEGATIVE and (value < 0 or (value == 0 and key not in _MAY_BE_ZERO)):
                     wanted = "0 or more" if key in _MAY_BE_ZERO else "above 0"
                     yield f"`{prefix}{key}` is {value} but should be {wanted}."
@@ -127,30 +193,63 @@ def _number_problems(task: Task, data: Mapping[str, Any]) -> Iterator[str]:
         yield f"`search.cuts` is {task.search.cuts} but should be rising shares of the budget, below 1."
 
 
-def _code_problems(task: Task) -> Iterator[str]:
-    for key in ("goal", "env"):
-        if not getattr(task, key).strip():
-            yield f"`{key}` is empty."
-    try:
-        json.dumps([task.env_kwargs, [spec.initial for spec in task.fields.values()]])
-    except TypeError as error:
-        yield f"`env_kwargs` and `initial` hold only numbers, text, lists and tables ({error})."
-    code = {f"measure.{name}": getattr(task.measure, name) for name in ("success", "fail", "score")}
+def _field_problems(task: Task) -> Iterator[str]:
     for name, spec in task.fields.items():
         if name != identifier(name):
             yield f"The field name `{name}` cannot follow `s.`; call it `{identifier(name)}`."
         if (spec.expr is None) == (spec.source is None):
             yield f"`fields.{name}` needs exactly one of `expr` and `from`."
-        if spec.expr and is_reference(spec.expr):
+        elif spec.expr and is_reference(spec.expr):
             yield f"`fields.{name}.expr` names a function; use `from` for that."
-        code[f"fields.{name}"] = spec.expr or spec.source
-    for number, rule in enumerate(task.episode.end_on):
+        elif spec.expr and (spec.initial is not None or spec.max_items is not None):
+            yield f"`fields.{name}` has `expr`, but `initial` and `max_items` go only with `from`."
+        elif spec.initial is not None and not _is_numeric(spec.initial):
+            yield f"`fields.{name}.initial` is {spec.initial!r:.80} but should be a number, a flag or a list of them."
+
+
+def _is_numeric(value: Any) -> bool:
+    try:
+        return isinstance(value, int | float | list | tuple) and np.array(value).dtype.kind in "biuf"
+    except ValueError:
+        return False
+
+
+def _rule_problems(task: Task) -> Iterator[str]:
+    for rule in task.episode.end_on:
         if rule in ("success", "fail") and not getattr(task.measure, rule):
             yield f"`episode.end_on` names `{rule}`, but there is no `measure.{rule}`."
-        code[f"episode.end_on.{number}"] = rule
+        elif rule == "success" and task.measure.success_when == "always":
+            yield '`episode.end_on` stops at the first success, so `success_when = "always"` would test nothing.'
+        elif rule.strip().isidentifier() and rule not in ("success", "fail"):
+            yield f"`episode.end_on` names `{rule}`. Write `success`, `fail` or an expression over `s`."
+
+
+def _code_problems(task: Task) -> Iterator[str]:
+    for key in ("goal", "env"):
+        if not getattr(task, key).strip():
+            yield f"`{key}` is empty."
+    try:
+        json.dumps(task.env_kwargs)
+    except (TypeError, ValueError, RecursionError) as error:
+        yield f"`env_kwargs` may hold only numbers, text, lists and tables ({error})."
+    code = {f"measure.{name}": getattr(task.measure, name) for name in ("success", "fail", "score")}
+    code.update({f"fields.{name}": f.source if f.expr is None else f.expr for name, f in task.fields.items()})
+    code.update({f"episode.end_on.{number}": rule for number, rule in enumerate(task.episode.end_on)})
     for key, text in code.items():
-        if text is not None and not is_reference(text):
-            try:
-                ast.parse(f"({text}\n)" if text.strip() else "", mode="eval")
-            except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-                yield f"`{key}` is not a Python expression or `file.py:function`: {getattr(error, 'msg', error)}."
+        if text is None or is_reference(text):
+            continue
+        if not text.strip():
+            yield f"`{key}` is empty."
+        elif re.fullmatch(r"(?!(s|prev|env)\.py$)[\w./-]+\.py", text.strip()):
+            yield f"`{key}` names a file but no function. Write `{text.strip()}:NAME`."
+        elif reason := _why_no_expression(text):
+            yield f"`{key}` is not a Python expression or `file.py:function`: {reason.rstrip('.')}."
+
+
+def _why_no_expression(text: str) -> str | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            compile(f"({text}\n)", "<task>", "eval")
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        return str(getattr(error, "msg", error)) or "it is nested too deeply"
+    return None
