@@ -1,12 +1,14 @@
 """Stored episodes, and what a reward would have paid in them."""
 
 import json
+import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
 
+from .errors import InputError
 from .outcomes import Outcome
 from .reward import Reward, Terms, total
 from .state import Memory, State
@@ -45,9 +47,12 @@ def save(episodes: Sequence[Episode], path: Path) -> None:
 def load(path: Path, names: Iterable[str] | None = None) -> list[Episode]:
     """The episodes in a file, with all their fields or only `names`."""
     wanted = None if names is None else {*names, "step", "_index", "_scores"}
-    with np.load(path) as archive:
-        arrays = {name[1:]: archive[name] for name in archive.files if wanted is None or name[1:] in wanted}
-    index, scores = json.loads(str(arrays.pop("_index"))), arrays.pop("_scores")
+    try:
+        with path.open("rb") as file, np.load(file) as archive:
+            arrays = {name[1:]: archive[name] for name in archive.files if wanted is None or name[1:] in wanted}
+        index, scores = json.loads(str(arrays.pop("_index"))), arrays.pop("_scores")
+    except (zipfile.BadZipFile, EOFError, KeyError, ValueError):
+        raise InputError("corrupt", f"{path} is damaged. Restore it, or delete its folder to redo it.") from None
     episodes, step = [], 0
     for number, entry in enumerate(index):
         outcome = Outcome(**entry["outcome"])
@@ -89,6 +94,8 @@ class Tape:
 
 def rescore(reward: Reward, episodes: Sequence[Episode], names: Iterable[str], beat: Callable[[], None]) -> list[Terms]:
     """For each episode, each term at each step. `names` are the fields that the reward reads."""
+    if not episodes:
+        return []
     tape = Tape(episodes, names)
     paid: Terms = {}
     for steps, memory in tape.batches(reward):

@@ -43,5 +43,5 @@ def read_json(path: Path) -> Any:
     """One of our own JSON files."""
     try:
         return json.loads(path.read_bytes())
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError("corrupt", f"{path} is damaged ({error}). Restore it, or delete it to redo it.") from None

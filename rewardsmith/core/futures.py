@@ -1,5 +1,6 @@
 """Joining futures without holding a thread."""
 
+import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
@@ -26,6 +27,12 @@ def after(first: Future[A], step: Callable[[Future[A]], Future[B]]) -> Future[B]
                 step(done).add_done_callback(lambda second: follow(second, last=True))
         except Exception as error:
             joined.set_exception(error)
+        except BaseException as error:
+            # Whoever waits must hear of an exit or an interrupt too, or would wait for ever.
+            if not joined.done():
+                joined.set_exception(error)
+            if threading.current_thread() is threading.main_thread():
+                raise
 
     first.add_done_callback(follow)
     return joined

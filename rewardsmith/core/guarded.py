@@ -103,7 +103,8 @@ class GuardedReward(Reward):
         inputs = {field: vars(s)[field][env] for field in self.reads}
         for field in self.reads:
             if np.isnan(inputs[field]).any() or np.isnan(vars(prev)[field][env]).any():
-                return InputError("diverged", f"The env gave NaN in the field `{field}`; the reward is not at fault.")
+                where = f"The field `{field}` is NaN at step {s.step[env]} or just before"
+                return InputError("diverged", f"{where}. The env or the task's field is at fault, not the reward.")
         shown = ", ".join(
             f"s.{field} = {np.array2string(np.asarray(value), precision=4, threshold=8)}"
             for field, value in list(inputs.items())[:8]

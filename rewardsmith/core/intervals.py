@@ -18,9 +18,10 @@ def t_interval(values: Sequence[float]) -> list[float] | None:
 
 
 def wilson_interval(rate: float, count: int) -> list[float]:
+    """Wilson's score interval for a share of `count` independent trials."""
     middle = rate + _Z**2 / (2 * count)
     half = _Z * math.sqrt(rate * (1 - rate) / count + _Z**2 / (4 * count**2))
-    return [(middle - half) / (1 + _Z**2 / count), (middle + half) / (1 + _Z**2 / count)]
+    return [max(0.0, (middle - half) / (1 + _Z**2 / count)), min(1.0, (middle + half) / (1 + _Z**2 / count))]
 
 
 def success_interval(rates: Sequence[float], episodes: int) -> list[float] | None:

@@ -26,6 +26,12 @@ class Result:
     length: float = 0.0
     endings: dict[str, float] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        # NaN compares false with everything, so it would rank wherever it happened to stand.
+        for name in ("success", "success_at_end", "score", "score_sd", "native_return"):
+            if (value := getattr(self, name)) is not None and not math.isfinite(value):
+                object.__setattr__(self, name, None)
+
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
@@ -49,12 +55,13 @@ def score_lead(a: Result, b: Result) -> float:
 def rank(results: Mapping[K, Result]) -> list[K]:
     """Best first: by success, and by score among those whose success is within noise of the best left.
 
-    Exact ties keep the order given.
+    What is unknown comes after what is known. Exact ties keep the order given.
     """
     left, order = dict(results), []
     while left:
-        leader = max(left.values(), key=lambda result: result.success or 0.0)
-        tied = [key for key, result in left.items() if success_lead(leader, result) < TIE_Z]
+        known = {key: result for key, result in left.items() if result.success is not None} or left
+        leader = max(known.values(), key=lambda result: result.success or 0.0)
+        tied = [key for key, result in known.items() if success_lead(leader, result) < TIE_Z]
         order.append(max(tied, key=lambda key: standing(left[key])))
         del left[order[-1]]
     return order

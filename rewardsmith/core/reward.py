@@ -56,7 +56,9 @@ def _arity(function: Callable[..., Any]) -> int:
     for usual, parameter in zip(("s", "prev", "mem"), inspect.signature(function).parameters.values(), strict=False):
         if parameter.kind is parameter.VAR_POSITIONAL:
             return 3
-        own_default = parameter.default not in (parameter.empty, None) and parameter.name != usual
+        # Compared by identity, since a default may be an array.
+        own_default = parameter.default is not parameter.empty and parameter.default is not None
+        own_default &= parameter.name != usual
         if own_default or parameter.kind in (parameter.KEYWORD_ONLY, parameter.VAR_KEYWORD):
             break
         count += 1

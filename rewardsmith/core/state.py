@@ -29,6 +29,9 @@ class State:
     def __setattr__(self, name: str, value: Any) -> None:
         raise ValueError(f"the state is read-only, so `{name}` cannot be set")
 
+    def __delattr__(self, name: str) -> None:
+        raise ValueError(f"the state is read-only, so `{name}` cannot be deleted")
+
 
 class _Widening(np.ndarray):
     """Lets `mem.total += 0.5` work on an entry that was declared as `0`, as it would on a Python number."""
@@ -45,6 +48,17 @@ class _Widening(np.ndarray):
 
     def __imul__(self, other: Any) -> Any:  # type: ignore[misc]
         return self._in_place(np.multiply, other)
+
+    def __itruediv__(self, other: Any) -> Any:  # type: ignore[misc]
+        return self / other
+
+    def __setitem__(self, where: Any, value: Any) -> None:
+        # Writing to part of an array cannot widen it, and NumPy would round without a word.
+        given = np.asarray(value)
+        if self.dtype.kind != "f" and given.dtype != self.dtype and np.any(given.astype(self.dtype) != given):
+            message = f"Part of a {self.dtype} array from `mem` was set to a value that it cannot hold."
+            raise RewardFault(Finding("contract", message, "Declare the entry in MEMORY as a float: 0.0, not 0."))
+        super().__setitem__(where, value)
 
 
 class Memory:
@@ -68,6 +82,9 @@ class Memory:
         if name not in self._starts:
             raise self._undeclared(name)
         array, wanted = np.array(value), (self._count, *self._starts[name].shape)
+        if array.dtype.kind not in "biuf":
+            message = f"`mem.{name}` was given a {type(value).__name__}, not numbers."
+            raise RewardFault(Finding("contract", message, "Store a number, or an array with a row for each env."))
         if array.ndim == 0:
             array = np.full(wanted, array)
         if array.shape != wanted:
@@ -105,7 +122,8 @@ class Memory:
 def _starting_values(declared: Any) -> dict[str, np.ndarray]:
     try:
         starts = {name: np.array(value) for name, value in declared.items()}
-        if all(name.isidentifier() and value.dtype.kind in "bif" for name, value in starts.items()):
+        public = all(name.isidentifier() and not name.startswith("_") for name in starts)
+        if public and all(value.dtype.kind in "biuf" for value in starts.values()):
             return starts
     except (AttributeError, ValueError):
         pass
@@ -113,6 +131,7 @@ def _starting_values(declared: Any) -> dict[str, np.ndarray]:
         Finding(
             "contract",
             "MEMORY is not a dict from names to numbers or arrays.",
-            'Write it like MEMORY = {"closest": np.inf, "start": np.zeros(3)}; None is not a number.',
+            'Write it like MEMORY = {"closest": np.inf, "start": np.zeros(3)}. None is not a number, and no name '
+            "starts with `_`.",
         )
     )
