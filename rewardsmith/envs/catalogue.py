@@ -34,8 +34,8 @@ class Catalogue:
         }
         flat = any(not leaf.path for leaf in observations.leaves.values())
         for name, spec in task.fields.items():
-            if name in always or (spec.expr and name in sim.fields) or (flat and name == "obs"):
-                raise InputError("bad-task", f"The field `{name}` exists already. Give yours another name.")
+            if name in (*always, SUCCESS.name) or (spec.expr and name in sim.fields) or (flat and name == "obs"):
+                raise InputError("bad-task", f"The field name `{name}` is taken. Give yours another name.")
         taken = {*always, *own, *sim.fields, SUCCESS.name}
         self.observed: dict[str, str] = {}
         seen = {}

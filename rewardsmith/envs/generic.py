@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from typing import Any
 
 import gymnasium as gym
@@ -23,6 +24,8 @@ class GenericSim:
     def __init__(self, envs: Sequence[gym.Env], readers: Sequence[Reader] = ()) -> None:
         self._envs, self._readers = envs, readers
         self._bare = [env.unwrapped for env in envs]
+        if len(set(map(id, self._bare))) < len(envs):
+            raise InputError("unsupported-env", "The env's factory returns the same env each time. Make a new one.")
         self.num_envs = len(envs)
         self.observation_space, self.action_space = envs[0].observation_space, envs[0].action_space
         self._observations, self._actions = Observations(self.observation_space), Actions(self.action_space)
@@ -49,6 +52,8 @@ class GenericSim:
             try:
                 returned = self._envs[env].reset(seed=None if seeds is None else int(seeds[at]), **extra)
             except Exception as error:
+                if isinstance(error, TypeError) and "reset() got an unexpected keyword" in str(error):
+                    raise _old_api("reset() must take `seed` and `options`") from None
                 raise blame("env-error", "The env's reset()", error) from None
             if not (isinstance(returned, tuple) and len(returned) == 2 and isinstance(returned[1], dict)):
                 raise _old_api("reset() must return (obs, info)")
@@ -63,7 +68,7 @@ class GenericSim:
             if live is None or live[env]:
                 try:
                     returned = self._envs[env].step(self._actions.native(actions[env]))
-                    if len(returned) != 5:
+                    if returned is None or len(returned) != 5:
                         raise _old_api("step() must return (obs, reward, terminated, truncated, info)")
                     obs, paid, terminated[env], truncated[env], info = returned
                     reward[env] = paid.item() if isinstance(paid, np.ndarray) else paid
@@ -78,7 +83,9 @@ class GenericSim:
 
     def close(self) -> None:
         for env in self._envs:
-            env.close()
+            # What was played stands, and an error that is on its way up must not be masked.
+            with suppress(Exception):
+                env.close()
 
     def _row(self, env: int) -> list[Any]:
         obs, info = self.returned[env]
@@ -90,6 +97,9 @@ class GenericSim:
         except (LookupError, TypeError, ValueError) as error:
             raise blame("env-error", "Reading an observation as its `observation_space` says", error) from None
         for name, leaf in self._observations.leaves.items():
+            if obs[name].dtype.kind not in "biuf":
+                gave = f"{leaf.pick(self.returned[ids[0]][0])!r:.80}"
+                raise InputError("env-error", f"The observation `{name}` is {gave}, but its space is {leaf.space}.")
             if obs[name].shape[1:] != leaf.space.shape:
                 if obs[name].size != len(ids) * leaf.size:
                     shapes = f"has shape {obs[name].shape[1:]}, but its space says {leaf.space.shape}"
@@ -102,7 +112,9 @@ class GenericSim:
 
 
 def _old_api(rule: str) -> InputError:
-    return InputError("unsupported-env", f"The env follows the old `gym` API: in Gymnasium, {rule}.")
+    return InputError(
+        "unsupported-env", f"The env does not follow Gymnasium's API: {rule}. Is it written for the old `gym`?"
+    )
 
 
 def _time_limit(env: Any) -> int | None:

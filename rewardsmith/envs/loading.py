@@ -1,7 +1,9 @@
 """Finding and running the user's own code: the env factory and the functions that a task names."""
 
+import copy
 import importlib
 import importlib.util
+import os
 import pickle
 import sys
 import traceback
@@ -17,10 +19,10 @@ from ..core.errors import InputError, suggest
 from ..core.references import PICKLED, is_reference, split_reference
 from ..core.task import Task
 
-_OURS = str(Path(__file__).parent.parent)
+_OURS = f"{Path(__file__).parent.parent}{os.sep}"
 
 
-def blame(code: str, doing: str, error: BaseException) -> BaseException:
+def blame(code: str, doing: str, error: BaseException, remedy: str = "") -> BaseException:
     """A fault in the user's code as one message, with the places in it that were running."""
     if isinstance(error, InputError | MemoryError):
         return error
@@ -28,7 +30,7 @@ def blame(code: str, doing: str, error: BaseException) -> BaseException:
     theirs = [f for f in frames if not f.filename.startswith((_OURS, "<"))]
     shown = [f for f in theirs if "site-packages" not in f.filename][-3:] or theirs[-1:]
     places = "".join(f"\n  {frame.filename}, line {frame.lineno}, in {frame.name}" for frame in shown)
-    hint = ""
+    hint = f"\n{remedy}" if remedy else ""
     if isinstance(error, PermissionError):
         hint = "\nWorkers have no network and write only to TMPDIR; `[sandbox]` in the task file can allow more."
     return InputError(code, f"{doing} raised {type(error).__name__}: {str(error)[:1000]}{places}{hint}")
@@ -52,12 +54,11 @@ class Loader:
         file, name = split_reference(reference)
         module = self._module(self.path(file))
         if not callable(getattr(module, name, None)):
-            known = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
-            raise InputError("bad-task", f"{file} defines no function `{name}`. {suggest(name, known)}")
+            raise _no_function(file, name, module)
         return getattr(module, name), module
 
     def env_factory(self) -> Callable[..., gym.Env]:
-        """Makes the task's env. Keywords are passed on beside `env_kwargs`."""
+        """Makes the task's env. Keywords are passed on, and beat `env_kwargs`."""
         task = self._task
         try:
             factory = self._find_factory()
@@ -66,7 +67,8 @@ class Loader:
 
         def make(**extra: Any) -> gym.Env:
             try:
-                env = factory(**task.env_kwargs, **extra)
+                # A copy each, or envs that change a list that they are given would share it.
+                env = factory(**{**copy.deepcopy(task.env_kwargs), **extra})
             except Exception as error:
                 raise blame("env-error", f"Making the env `{task.env}`", error) from None
             _require_gymnasium(env, task.env)
@@ -80,13 +82,17 @@ class Loader:
             return self.function(name)[0]
         if name.endswith(PICKLED):
             return pickle.loads(self.path(name).read_bytes())
-        if name.endswith(".py"):
-            raise InputError("bad-task", f"The env `{name}` names a file but no factory. Write `{name}:make_env`.")
+        if name.endswith(".py") or ".py:" in name:
+            file = name.rpartition(".py")[0]
+            remedy = f"Write it like `{file}.py:make_env`; arguments go under [env_kwargs]."
+            raise InputError("bad-task", f"The env `{name}` names a file but no factory. {remedy}")
         package, _, attribute = name.partition(":")
         if attribute.isidentifier():
             module = importlib.import_module(package)
             if hasattr(module, attribute):
                 return getattr(module, attribute)
+            if not any(spec.name == attribute for spec in gym.registry.values()):
+                raise _no_function(package, attribute, module)
         # The task's horizon replaces the registered time limit, so it may be longer.
         limit = {"max_episode_steps": self._task.horizon} if self._task.horizon else {}
         return partial(gym.make, name, disable_env_checker=True, **limit)
@@ -107,8 +113,17 @@ class Loader:
         return self._modules[path]
 
 
+def _no_function(where: str, name: str, module: ModuleType) -> InputError:
+    known = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
+    return InputError("bad-task", f"{where} defines no function `{name}`. {suggest(name, known)}")
+
+
 def _require_gymnasium(env: Any, name: str) -> None:
     if isinstance(env, gym.Env):
+        for space in ("observation_space", "action_space"):
+            if not isinstance(getattr(env, space, None), gym.Space):
+                remedy = "Set it in __init__ to one of gymnasium.spaces."
+                raise InputError("unsupported-env", f"The env `{name}` has no Gymnasium `{space}`. {remedy}")
         return
     kinds = " ".join(f"{kind.__module__}.{kind.__name__}" for kind in type(env).__mro__)
     if hasattr(env, "possible_agents"):
@@ -117,6 +132,8 @@ def _require_gymnasium(env: Any, name: str) -> None:
         why = "uses the old `gym` API. Port it to Gymnasium, or wrap it with shimmy.GymV21CompatibilityV0"
     elif hasattr(env, "num_envs"):
         why = "is a vector env. Return a single env; as many as are needed will be made"
+    elif env is None:
+        why = "is None. The factory must return the env"
     else:
         why = f"is a {type(env).__name__}. The factory must return a gymnasium.Env"
     raise InputError("unsupported-env", f"The env `{name}` {why}.")

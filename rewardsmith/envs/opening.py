@@ -2,8 +2,9 @@
 
 import random
 import sys
-from collections.abc import Callable, Collection
-from dataclasses import replace
+from collections.abc import Callable, Collection, Mapping
+from contextlib import closing
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import gymnasium as gym
@@ -21,6 +22,22 @@ from .world import World
 # Random steps that are always played to see the types of `from` fields, and the most to find a key or time limit.
 _SETTLE_STEPS = 300
 _MOST_SETTLE_STEPS = 12_000
+# An env may also truncate on leaving its bounds, so a time limit must show in this many episodes.
+_TRUNCATIONS = 3
+
+
+@dataclass
+class _Seen:
+    """What random play showed: each reader's values, the keys of `info` and `obs`, and how episodes ended."""
+
+    values: dict[str, list[Any]]
+    keys: set[str] = field(default_factory=set)
+    truncated_at: list[int] = field(default_factory=list)
+    longest: int = 0
+
+    @property
+    def time_limit(self) -> int | None:
+        return self.longest if set(self.truncated_at) == {self.longest} else None
 
 
 def seed_globals(seed: int) -> None:
@@ -53,28 +70,34 @@ def settle(task: Task, beat: Callable[[], None] = lambda: None) -> Task:
     make = loader.env_factory()
     env = make()
     sim, readers = GenericSim([env]), readers_of(task, loader)
-    for reader in readers:
-        if reader.name in sim.fields:
-            raise InputError("bad-task", f"The field `{reader.name}` exists already. Give yours another name.")
-    horizon = min(filter(None, (task.horizon, sim.time_limit)), default=None)
-    seen, keys, horizon = _watch(sim, env, task, readers, horizon, beat)
-    sim.close()
+    with closing(sim):
+        names = [*sim.fields, *(made.name for reader in readers for made in reader.fields)]
+        for name in sorted({name for name in names if names.count(name) > 1}):
+            raise InputError("bad-task", f"The field name `{name}` is taken. Give yours another name.")
+        horizon = min(filter(None, (task.horizon, sim.time_limit)), default=None)
+        seen = _watch(sim, env, task, readers, horizon, beat)
+    horizon = horizon or seen.time_limit
     if horizon is None:
-        raise InputError("no-horizon", "The env has no time limit. Set `horizon`, the most steps in an episode.")
+        raise InputError("no-horizon", "The env has no fixed time limit. Set `horizon`, the most steps in an episode.")
+    if task.measure.success and task.measure.hold > horizon:
+        raise InputError(
+            "bad-task", f"`measure.hold` is {task.measure.hold}, but episodes last {horizon} steps at most."
+        )
     fields = dict(task.fields)
     for reader in readers:
-        initial = _initial(reader, fields[reader.name].initial, seen[reader.name], keys)
+        initial = _initial(reader, fields[reader.name].initial, seen.values[reader.name], seen.keys)
         fields[reader.name] = replace(fields[reader.name], initial=initial)
-    return replace(task, horizon=horizon, fields=fields, train=replace(task.train, sim=_adapter(task, make)))
+    # Made without readers, `sim` has fields only if it found a MuJoCo model.
+    adapter = _adapter(task, make, has_model=bool(sim.fields))
+    return replace(task, horizon=horizon, fields=fields, train=replace(task.train, sim=adapter))
 
 
 def _watch(
     sim: GenericSim, env: gym.Env, task: Task, readers: list[Reader], horizon: int | None, beat: Callable[[], None]
-) -> tuple[dict[str, list[Any]], set[str], int | None]:
-    """Play at random. Returns the values of each reader, the keys of `info`, and the horizon if one is known."""
+) -> _Seen:
+    """Play at random until every reader has had a value and, lacking a `horizon`, the env has shown its own."""
     rng, actions, only = np.random.default_rng(0), Actions(sim.action_space), np.arange(1)
-    seen: dict[str, list[Any]] = {reader.name: [] for reader in readers}
-    keys: set[str] = set()
+    seen = _Seen({reader.name: [] for reader in readers})
     length: int | None = None
     for step in range(_MOST_SETTLE_STEPS):
         if length is None:
@@ -83,19 +106,22 @@ def _watch(
         else:
             stepped = sim.step(actions.sample(rng, 1))
             length += 1
-            horizon = horizon or (length if stepped.truncated[0] else None)
+            seen.longest = max(seen.longest, length)
+            seen.truncated_at += [length] if stepped.truncated[0] else []
             length = None if stepped.terminated[0] or stepped.truncated[0] or length == horizon else length
         obs, info = sim.returned[0]
-        keys.update(map(str, info))
+        seen.keys.update(str(key) for table in (obs, info) if isinstance(table, Mapping) for key in table)
         for reader in readers:
             value = reader.raw(obs, info, env.unwrapped)
             if value is not None:
-                seen[reader.name] += reader.items(value).values() if task.fields[reader.name].max_items else [value]
+                collection = task.fields[reader.name].max_items
+                seen.values[reader.name] += reader.items(value).values() if collection else [value]
         beat()
-        awaited = [name for name, values in seen.items() if not values and task.fields[name].initial is None]
-        if horizon and not awaited and step >= (_SETTLE_STEPS if readers else 1):
+        awaited = [name for name, values in seen.values.items() if not values and task.fields[name].initial is None]
+        timed = horizon or len(seen.truncated_at) >= _TRUNCATIONS
+        if timed and not awaited and step >= (_SETTLE_STEPS if readers else 1):
             break
-    return seen, keys, horizon
+    return seen
 
 
 def _initial(reader: Reader, given: Any, values: list[Any], keys: set[str]) -> Any:
@@ -104,9 +130,8 @@ def _initial(reader: Reader, given: Any, values: list[Any], keys: set[str]) -> A
         if given is not None:
             return as_numbers(reader.name, [given])[0].tolist()
         key = str(reader.missing.args[0]) if reader.missing and reader.missing.args else None
-        cause = (
-            f"the key `{key}` never appeared. Of the keys in `info`: {suggest(key, keys)}" if key else "it was empty."
-        )
+        nearest = suggest(key, keys) if key and keys else ""
+        cause = f"the key `{key}` never appeared. {nearest}".strip() if key else "it was always None or empty."
         remedy = "If it appears only in rare steps, set the field's `initial`."
         raise InputError("bad-field", f"The field `{reader.name}` got no value in random play: {cause} {remedy}")
     seen = as_numbers(reader.name, values)
@@ -120,13 +145,13 @@ def _initial(reader: Reader, given: Any, values: list[Any], keys: set[str]) -> A
         raise InputError("bad-field", f"`fields.{reader.name}.initial` {shapes}.") from None
 
 
-def _adapter(task: Task, make: Callable[[], gym.Env]) -> Any:
+def _adapter(task: Task, make: Callable[[], gym.Env], has_model: bool) -> Any:
     if task.train.sim == "generic":
         return "generic"
     obstacle: str | None
     if any(spec.source for spec in task.fields.values()):
         obstacle = "a field uses `from`, which reads a real env"
-    elif "mujoco" not in sys.modules:
+    elif not has_model:
         obstacle = "it is not a MuJoCo env"
     else:
         from .batch import why_not

@@ -19,7 +19,7 @@ def play(world: World, seeds: Sequence[int], player: Player, source: str, beat: 
     playing = np.minimum(np.arange(count), len(seeds) - 1)
     live = np.arange(count) < len(seeds)
     world.reset([seeds[index] for index in playing])
-    starts = {int(env): _row(world, env) for env in np.flatnonzero(live)}
+    starts = {env: _row(world, env) for env in np.flatnonzero(live).tolist()}
     steps: list[Arrays] = []
     scores: list[np.ndarray] = []
     ended: dict[int, tuple[int, int, Outcome]] = {}
@@ -29,7 +29,7 @@ def play(world: World, seeds: Sequence[int], player: Player, source: str, beat: 
         steps.append(vars(moved.s))
         scores.append(np.zeros(count) if moved.score is None else moved.score)
         finished = np.flatnonzero(moved.done & live)
-        for env in finished:
+        for env in finished.tolist():
             ended[int(playing[env])] = env, len(steps), world.outcome(env)
             following = next(waiting, None)
             live[env] = following is not None

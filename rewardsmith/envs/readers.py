@@ -2,7 +2,8 @@
 
 import inspect
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Set as AbstractSet
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from .loading import Loader, blame
 from .spaces import canonical
 
 _INPUTS = ("obs", "info", "env")
+_NAMES = "`from` reads `obs`, `info` and `env`, as in from = \"info['key']\". To read `s`, use `expr`."
 
 
 class Reader:
@@ -23,7 +25,7 @@ class Reader:
     def __init__(self, name: str, spec: FieldSpec, loader: Loader) -> None:
         self.name, self._spec = name, spec
         self.missing: KeyError | None = None
-        self._function = _function(spec.source or "", loader)
+        self._function = _function(name, spec.source or "", loader)
         self._initial = canonical(np.array(0.0 if spec.initial is None else spec.initial))
         self._ids: dict[int, dict[Hashable, int]] = {}
 
@@ -51,11 +53,19 @@ class Reader:
             self.missing = error
             return None
         except Exception as error:
-            raise blame("bad-field", f"The field `{self.name}`", error) from None
+            remedy = _NAMES if isinstance(error, NameError) and not is_reference(self._spec.source or "") else ""
+            raise blame("bad-field", f"The field `{self.name}`", error, remedy) from None
 
     def items(self, value: Any) -> dict[Hashable, Any]:
-        """A collection by identity: a dict's keys, or a list's positions."""
-        return dict(value.items() if isinstance(value, Mapping) else enumerate(() if value is None else value))
+        """A collection by identity: a dict's keys, a set's members or a list's positions."""
+        if isinstance(value, Mapping):
+            return dict(value)
+        if isinstance(value, AbstractSet):
+            return {member: member for member in value}
+        if value is not None and (not isinstance(value, Iterable) or getattr(value, "ndim", 1) == 0):
+            message = f"The field `{self.name}` has `max_items` but gave {value!r:.80}, not a dict, set or list."
+            raise InputError("bad-field", message)
+        return dict(enumerate(() if value is None else value))
 
     def restart(self, ids: np.ndarray) -> None:
         for env in ids:
@@ -99,14 +109,23 @@ def as_numbers(name: str, values: list[Any]) -> np.ndarray:
 
 
 def _uneven(name: str) -> InputError:
-    message = f"The field `{name}` changes shape between steps. For a collection of varying size, set `max_items`."
-    return InputError("bad-field", message)
+    remedy = "For a collection of varying size, set `max_items`; an `initial` needs the shape of one value."
+    return InputError("bad-field", f"The field `{name}` changes shape between steps. {remedy}")
 
 
-def _function(source: str, loader: Loader) -> Callable[[Any, Any, Any], Any]:
+def _function(name: str, source: str, loader: Loader) -> Callable[[Any, Any, Any], Any]:
     if not is_reference(source):
         return eval(f"lambda obs, info, env: ({source}\n)", {"np": np, "math": math})
     function = loader.function(source)[0]
-    names = list(inspect.signature(function).parameters)[:3]
-    order = [_INPUTS.index(name) for name in names] if set(names) <= set(_INPUTS) else range(len(names))
-    return lambda *inputs: function(*(inputs[index] for index in order))
+    parameters = inspect.signature(function).parameters.values()
+    if any(p.kind is p.VAR_POSITIONAL for p in parameters):
+        return function
+    wanted = [p for p in parameters if p.name in _INPUTS or (p.default is p.empty and p.kind is not p.VAR_KEYWORD)]
+    if all(p.name in _INPUTS and p.kind is not p.POSITIONAL_ONLY for p in wanted):
+        places = {p.name: _INPUTS.index(p.name) for p in wanted}
+        return lambda *inputs: function(**{key: inputs[place] for key, place in places.items()})
+    if len(wanted) > 3 or any(p.name in _INPUTS and p.name != _INPUTS[at] for at, p in enumerate(wanted)):
+        given = ", ".join(p.name for p in wanted)
+        message = f"The field `{name}`: {source} takes ({given}). Name its parameters `obs`, `info` or `env`."
+        raise InputError("bad-field", message)
+    return lambda *inputs: function(*inputs[: len(wanted)])

@@ -1,5 +1,6 @@
 """Between an env's own spaces and the flat arrays that policies and simulators use."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,8 +13,8 @@ from ..core.errors import InputError
 from ..core.fields import identifier
 
 _ARRAYS = (Box, Discrete, MultiDiscrete, MultiBinary)
-# A bound beyond this stands for "none"; such an action is passed on unscaled, within _FREE_RANGE.
-_UNBOUNDED = 1e4
+# A range wider than this stands for "no bounds"; such an action is passed on unscaled, within _FREE_RANGE.
+_UNBOUNDED = 1e6
 _FREE_RANGE = 10.0
 
 
@@ -32,6 +33,13 @@ class Leaf:
     @property
     def size(self) -> int:
         return int(np.prod(self.space.shape))
+
+    @property
+    def dtype(self) -> type | None:
+        """Its type in the state, whatever the env returns. None for a Box of integers: some hold fractions."""
+        if not isinstance(self.space, Box):
+            return np.int64
+        return np.float64 if self.space.dtype.kind == "f" else None
 
     @property
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
@@ -77,12 +85,12 @@ class Observations:
 
     def __init__(self, space: gym.Space) -> None:
         self.leaves = leaves(space)
-        self._hot: dict[str, tuple[np.ndarray, int]] = {}
+        self._hot: dict[str, tuple[np.ndarray, np.ndarray, np.ndarray, int]] = {}
         for name, leaf in self.leaves.items():
             if isinstance(leaf.space, Discrete | MultiDiscrete):
                 low, high = leaf.bounds
-                sizes = high - low + 1
-                self._hot[name] = (np.cumsum(sizes) - sizes - low).astype(np.int64), int(sizes.sum())
+                sizes = (high - low + 1).astype(np.int64)
+                self._hot[name] = low.astype(np.int64), sizes, np.cumsum(sizes) - sizes, int(sizes.sum())
 
     def split(self, observations: list[Any]) -> dict[str, np.ndarray]:
         """One fresh array for each leaf, from one observation for each env."""
@@ -94,9 +102,13 @@ class Observations:
     def _one_hot(self, name: str, part: np.ndarray) -> np.ndarray:
         if name not in self._hot:
             return part
-        offsets, width = self._hot[name]
+        low, sizes, offsets, width = self._hot[name]
+        index = part.reshape(len(part), -1).astype(np.int64, copy=False) - low
+        if np.count_nonzero(outside := index // sizes):
+            value, space = part[outside.any(axis=1)][0], self.leaves[name].space
+            raise InputError("env-error", f"The observation `{name}` is {value}, outside its space {space}.")
         hot = np.zeros((len(part), width), np.float32)
-        np.put_along_axis(hot, part.reshape(len(part), -1) + offsets, 1.0, axis=1)
+        hot[np.arange(len(part))[:, None], index + offsets] = 1.0
         return hot
 
 
@@ -122,9 +134,12 @@ class Actions:
         self._whole = np.concatenate([np.full(x.size, x.space.dtype.kind != "f") for x in self._leaves])
         self._rounds = bool(self._whole.any())
         self._dtype = np.result_type(*(leaf.space.dtype for leaf in self._leaves))
-        self.shape: tuple[int, ...] = self._space.shape if isinstance(space, _ARRAYS) else self.low.shape
-        free = np.maximum(-self.low, self.high) > _UNBOUNDED
-        low, high = np.where(free, -1.0, self.low), np.where(free, 1.0, self.high)
+        self.shape: tuple[int, ...] = self._leaves[0].space.shape if isinstance(space, _ARRAYS) else self.low.shape
+        # Halved, as the range of a float64 overflows.
+        free = self.high / 2 - self.low / 2 > _UNBOUNDED / 2
+        # A free entry is centred on zero, or as near to it as a bound on one side allows.
+        centre = np.clip(0.0, self.low + 1, self.high - 1)
+        low, high = np.where(free, centre - 1, self.low), np.where(free, centre + 1, self.high)
         self._middle, self._half = (high + low) / 2, (high - low + self._whole) / 2
         self.policy_space: gym.Space
         if self.discrete:
@@ -174,7 +189,7 @@ class Actions:
         if isinstance(space, Discrete):
             return int(row[at]), at + 1
         if isinstance(space, _ARRAYS):
-            end = at + (len(row) if space is self._space else int(np.prod(space.shape)))
+            end = at + (len(row) if space is self._space else math.prod(space.shape or ()))
             return row[at:end].astype(space.dtype).reshape(space.shape), end
         parts = []
         for part in space.spaces.values() if isinstance(space, Dict) else space.spaces:

@@ -59,10 +59,13 @@ class World:
     def _plan(self, reads: Collection[str] | None, derived: dict[str, Formula]) -> None:
         """Work out which fields to compute, and in what order."""
         visible = self._catalogue.fields.keys() - self._hidden
-        for name in set(self.task.train.observe) - visible:
+        for name in sorted(set(self.task.train.observe) - visible):
             raise InputError("bad-task", f"`train.observe` names `{name}`, no visible field. {suggest(name, visible)}")
         needed = {*(visible if reads is None else reads), *self.task.train.observe}
         needed.update(*(formula.reads for formula in (*self._measures.values(), *self._ends)))
+        # A field that looks names up as it runs is taken to read only the expressions written before it.
+        for at, formula in enumerate(derived.values()):
+            formula.reads -= set() if formula.exact else {"success", *list(derived)[at:]}
         order = _in_order(derived)
         for name in reversed(order):
             needed |= derived[name].reads if name in needed else set()
@@ -70,9 +73,13 @@ class World:
         late = {"success"}
         for name in order:
             late |= {name} if derived[name].reads & late else set()
+        test = self._measures.get("success")
+        for name in sorted(test.reads & late if test and test.exact else ()):
+            raise InputError("bad-task", f"`measure.success` reads `{name}`, which needs the result of that test.")
         self._early = {name: derived[name] for name in order if name in needed - late}
         self._late = {name: derived[name] for name in order if name in needed & late}
-        self._obs_fields = {name: leaf for name, leaf in self._catalogue.observed.items() if name in needed}
+        leaves, observed = self._observations.leaves, self._catalogue.observed
+        self._obs_fields = [(name, key, leaves[key].dtype) for name, key in observed.items() if name in needed]
         self.sim.select(needed & self.sim.fields.keys())
 
     @property
@@ -114,7 +121,7 @@ class World:
         if self.task.train.observe:
             obs = self._observed(values)[ids]
         self._state, self._values = s, values
-        self.obs = _finite(_merged(self.obs, ids, obs) if len(ids) < self.num_envs else obs)
+        self.obs = self._finite(_merged(self.obs, ids, obs) if len(ids) < self.num_envs else obs)
 
     def step(self, actions: np.ndarray, live: np.ndarray | None = None) -> Transition:
         """Apply a row of `actions` (as `Actions` makes them) to each env, or to those in the mask `live`."""
@@ -142,7 +149,7 @@ class World:
         score = self._measures["score"].scalar(s, prev).astype(float) if "score" in self._measures else None
         self._tally.add_scores(score, native)
         self._state, self._values = s, values
-        self.obs = _finite(
+        self.obs = self._finite(
             self._observed(values) if self.task.train.observe else self._observations.encode(reading.obs)
         )
         done = values["terminated"] | values["truncated"]
@@ -156,11 +163,19 @@ class World:
         return self._measures[name].test(s, prev) if name in self._measures else None
 
     def _read(self, reading: Reading, actions: np.ndarray) -> Arrays:
-        values = {name: canonical(reading.obs[leaf]) for name, leaf in self._obs_fields.items()}
+        obs = reading.obs
+        values = {name: obs[key].astype(kind) if kind else canonical(obs[key]) for name, key, kind in self._obs_fields}
         return {**values, **reading.values, "action": canonical(actions).reshape(len(actions), *self.actions.shape)}
 
     def _observed(self, values: Arrays) -> np.ndarray:
         return side_by_side([values[name] for name in self.task.train.observe])
+
+    def _finite(self, obs: np.ndarray) -> np.ndarray:
+        if np.isfinite(obs).all():
+            return obs
+        bad = [name for name in self.task.train.observe if not np.isfinite(self._values[name]).all()]
+        what = f"The field `{bad[0]}` in `train.observe` holds" if bad else "The env gave an observation with"
+        raise InputError("diverged", f"{what} NaN or infinity; no reward is at fault.")
 
     def _visible(self, state: State, values: Arrays) -> State:
         return State({k: v for k, v in values.items() if k not in self._hidden}) if self._hidden else state
@@ -177,16 +192,15 @@ def _merged(whole: np.ndarray, ids: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return merged
 
 
-def _finite(obs: np.ndarray) -> np.ndarray:
-    if not np.isfinite(obs).all():
-        raise InputError("diverged", "The env gave an observation with NaN or infinity; no reward is at fault.")
-    return obs
-
-
 def _in_order(derived: dict[str, Formula]) -> list[str]:
     """Each field after those that it reads."""
     graph = {name: sorted(formula.reads & derived.keys()) for name, formula in derived.items()}
     try:
         return list(TopologicalSorter(graph).static_order())
     except CycleError as error:
-        raise InputError("bad-task", f"These fields depend on one another: {' -> '.join(error.args[1])}.") from None
+        cycle = error.args[1]
+        message = f"These fields depend on one another: {' -> '.join(cycle)}."
+        if len(cycle) == 2:
+            remedy = "Give it a name of its own; a value that is carried between steps needs a function with MEMORY."
+            message = f"The field `{cycle[0]}` reads itself. {remedy}"
+        raise InputError("bad-task", message) from None

@@ -1,0 +1,76 @@
+import pytest
+
+from rewardsmith.envs.loading import Loader
+
+
+@pytest.mark.parametrize(
+    ("env", "keys", "horizon"),
+    [
+        ("CartPole-v1", {"horizon": None}, 500),
+        ("CartPole-v1", {"horizon": 900}, 900),
+        ("limited", {"horizon": None}, 4),
+        ("limited", {"horizon": 900}, 4),
+        ("Counter", {"horizon": None, "env_kwargs": {"cuts_at": 7}}, 7),
+        ("gymnasium.envs.classic_control:CartPoleEnv", {}, 5),
+    ],
+)
+def test_the_horizon_is_settled_with_the_env(settled, env, keys, horizon):
+    task = settled(env, **keys)
+    assert (task.horizon, task.train.sim) == (horizon, "generic")
+
+
+@pytest.mark.parametrize("env_kwargs", [{}, {"ends_at": 3}, {"cuts_at": "random"}])
+def test_an_env_without_a_fixed_time_limit_needs_a_horizon(refusal, monkeypatch, env_kwargs):
+    monkeypatch.setattr("rewardsmith.envs.opening._MOST_SETTLE_STEPS", 200)
+    assert "Set `horizon`" in refusal(horizon=None, env_kwargs=env_kwargs)
+
+
+def test_the_batch_adapter_says_why_it_cannot_run(refusal):
+    assert "uses `from`" in refusal(fields={"t": {"from": "env.t"}}, train={"sim": "batch"})
+
+
+def test_an_error_in_the_env_shows_its_place_and_none_of_ours(refusal):
+    message = refusal("Faulty", env_kwargs={"fault": "raises"})
+    assert "step() raised RuntimeError: the motor is on fire" in message
+    assert "toy_envs.py, line" in message and "generic.py" not in message
+
+
+@pytest.mark.parametrize(
+    ("env", "env_kwargs", "said"),
+    [
+        ("Faulty", {"fault": "old-reset"}, "reset() must return (obs, info)"),
+        ("Faulty", {"fault": "no-seed"}, "must take `seed`"),
+        ("Faulty", {"fault": "old-step"}, "step() must return"),
+        ("Faulty", {"fault": "no-return"}, "step() must return"),
+        ("Faulty", {"fault": "no-space"}, "`action_space`"),
+        ("Fixed", {"kind": "outside"}, "is -1, outside its space Discrete(3)"),
+        ("Fixed", {"kind": "misshapen"}, "has shape (4,), but its space says (3,)"),
+        ("Fixed", {"kind": "none"}, "is None"),
+        ("Fixed", {"kind": "nan"}, "no reward is at fault"),
+        ("Counter", {"colour": 1}, "unexpected keyword argument 'colour'"),
+        ("shared", {}, "the same env each time"),
+        ("nothing", {}, "must return the env"),
+        ("Countr", {}, "Did you mean `Counter`"),
+        ("toy_envs.py:Counter()", {}, "[env_kwargs]"),
+        ("absent.py:make", {}, "There is no file"),
+        ("CartPol-v1", {}, "CartPole"),
+        ("gymnasium.envs.classic_control:CartPolEnv", {}, "Did you mean `CartPoleEnv`"),
+    ],
+)
+def test_an_env_that_cannot_be_used_is_refused_with_the_cause(refusal, env, env_kwargs, said):
+    assert said in refusal(env, env_kwargs=env_kwargs)
+
+
+@pytest.mark.parametrize("fault", ["sloppy", "no-reward"])
+def test_an_env_that_bends_the_api_harmlessly_is_played(played, fault):
+    assert played("Faulty", env_kwargs={"fault": fault})[0].rows["obs"][-1].tolist() == [5, 0]
+
+
+def test_envs_do_not_share_their_arguments(played):
+    rows = played(env_kwargs={"log": []}, seeds=[0, 1], fields={"logged": {"from": "len(env.log)"}})[0].rows
+    assert rows["logged"].tolist() == [0, 1, 2, 3, 4, 5]
+
+
+def test_a_callers_keyword_beats_the_tasks(settled):
+    make = Loader(settled(env_kwargs={"ends_at": 2})).env_factory()
+    assert make(ends_at=3).ends_at == 3
