@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .api.inspecting import check, prompt
+    from .api.inspecting import check, estimate, prompt
     from .api.reading import export, show, tasks
     from .api.running import resume, run, train
     from .core.errors import InputError, RewardError, RewardsmithError
@@ -17,6 +17,7 @@ __all__ = [
     "RewardError",
     "RewardsmithError",
     "check",
+    "estimate",
     "export",
     "prompt",
     "resume",
@@ -27,7 +28,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "api.inspecting": ("check", "prompt"),
+    "api.inspecting": ("check", "estimate", "prompt"),
     "api.reading": ("export", "show", "tasks"),
     "api.running": ("resume", "run", "train"),
     "core.errors": ("InputError", "RewardError", "RewardsmithError"),

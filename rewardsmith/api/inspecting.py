@@ -12,13 +12,15 @@ from ..core.description import Description
 from ..core.errors import InputError, RewardError
 from ..core.findings import Finding
 from ..core.results import Result
+from ..core.task import Task
 from ..critic.review import review as review_code
 from ..designer.context import describe_field, template_values
 from ..designer.language import first_messages
 from ..designer.measures import measures_messages
-from ..llm.choose import check_model
+from ..llm.choose import check_model, default_model, split_model
 from ..llm.model import render
 from ..search.briefs import plan_round
+from ..search.estimate import Estimate, estimate_search
 from ..search.lab import Lab, Verdict, open_lab
 from ..search.models import open_models, templates_of
 from ..search.progress import Meter, Silent
@@ -80,8 +82,8 @@ def check(
     if (source is None and (against or review)) or review == "builtin":
         raise InputError("bad-flag", "--against and --review need a reward file, and --review a language model.")
     verdict, comparison, objections = Verdict([]), None, []
-    with _probed(task, settings) as (lab, folder):
-        env = lab.env
+    with _scratch_lab(task, settings) as (lab, folder, resolved):
+        env = lab.probe(resolved)
         if source is not None:
             verdict = lab.criticise(source, folder).result()
         if source and other is not None and against and not verdict.errors:
@@ -126,19 +128,26 @@ def _review(env: Description, model: str, source: str, findings: list[Finding]) 
 
 def prompt(task: TaskLike | None = None, **settings: Any) -> str:
     """Exactly what a model would be sent first."""
-    with _probed(task, settings) as (lab, _):
-        env, templates = lab.env, templates_of(lab.env.task)
+    with _scratch_lab(task, settings) as (lab, _, resolved):
+        templates, env = templates_of(resolved), lab.probe(resolved)
     if not env.task.measure.defined:
         return render(measures_messages(env, templates, ""))
     return render(first_messages(plan_round(1, 1, [])[0], env, templates))
 
 
+def estimate(task: TaskLike | None = None, **settings: Any) -> Estimate:
+    """The time, tokens and cost that `run` would take with the same arguments. It calls no model and keeps nothing."""
+    with _scratch_lab(task, settings) as (lab, _, resolved):
+        model = resolved.search.model or default_model()[0]
+        split_model(model)
+        return estimate_search(lab, replace(resolved, search=replace(resolved.search, model=model)))
+
+
 @contextmanager
-def _probed(task: TaskLike | None, settings: Mapping[str, Any]) -> Iterator[tuple[Lab, Path]]:
+def _scratch_lab(task: TaskLike | None, settings: Mapping[str, Any]) -> Iterator[tuple[Lab, Path, Task]]:
     with (
         resolve(task, settings) as resolved,
         tempfile.TemporaryDirectory(prefix="rewardsmith-") as folder,
         open_lab(resolved.task, Path(folder), Meter(Silent())) as lab,
     ):
-        lab.probe(resolved.task)
-        yield lab, Path(folder)
+        yield lab, Path(folder), resolved.task

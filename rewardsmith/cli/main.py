@@ -42,12 +42,16 @@ def run(
     prompts: o.Prompts = None,
     set_: o.Set = None,
     yes: o.Yes = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only estimate the time, tokens and cost.")] = False,
     as_json: o.Json = False,
 ) -> None:
     """Search for a reward, and confirm the best on fresh seeds."""
     given = o.settings(set_, env=env, goal=goal, horizon=horizon, model=model, rounds=rounds, candidates=candidates)
     given |= o.settings(None, steps=steps, workers=workers, seed=seed, max_usd=max_usd, stop_at=stop_at)
     given |= o.settings(None, algo=algo, device=device, sim=sim, prompts=prompts)
+    if dry_run:
+        emit(rewardsmith.estimate(task, **given), text.estimate, as_json)
+        return
     with live() as listener:
         summary = rewardsmith.run(task, out=out, yes=yes, listener=listener, **given)
     finish_run(summary, as_json)

@@ -12,6 +12,7 @@ from ..runs.summary import CandidateSummary, Confirmed, RunSummary, Spent
 if TYPE_CHECKING:
     from ..api.inspecting import CheckResult
     from ..api.running import TrainResult
+    from ..search.estimate import Estimate
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:
@@ -40,6 +41,17 @@ def training(result: "TrainResult") -> str:
     rows = [["Run", result.run], ["Spent", f"{result.env_steps:,} env steps, {result.cpu_seconds:.0f} CPU seconds"]]
     rows += _baselines(result.baselines) + _confirmed("Trained", result)
     return table([*rows, ["Env's own return", number(result.native_return)]])
+
+
+def estimate(result: "Estimate") -> str:
+    minutes = f"{result.wall_seconds / 60:.1f} min on {result.workers} workers"
+    rows = [["Model", result.model or ""], ["Simulator", result.sim], ["Training", f"{result.env_steps:,} env steps"]]
+    rows.append(["Time", f"about {minutes}" + (", and the wait for replies" if result.llm_calls else "")])
+    if result.llm_calls:
+        tokens = f"about {result.input_tokens:,} tokens in and {result.output_tokens:,} out"
+        cost = "unknown: set the prices in [llm]" if result.usd is None else f"about ${result.usd:.2f}"
+        rows += [["Calls", f"{result.llm_calls}, {tokens}; more with repairs or long reasoning"], ["Cost", cost]]
+    return table(rows)
 
 
 def env_check(result: "CheckResult") -> str:

@@ -10,8 +10,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from .errors import InputError, suggest
 from .fields import identifier
 from .files import read_text
@@ -24,6 +22,7 @@ _MAY_BE_ZERO = {
     "seed",
     "repairs",
     "reviews",
+    "explore_steps",
     "retries",
     "max_usd",
     "input_price",
@@ -208,6 +207,8 @@ def _field_problems(task: Task) -> Iterator[str]:
 
 
 def _is_numeric(value: Any) -> bool:
+    import numpy as np
+
     try:
         return isinstance(value, int | float | list | tuple) and np.array(value).dtype.kind in "biuf"
     except ValueError:

@@ -47,6 +47,11 @@ def compare(args: dict[str, Any], context: Context) -> dict[str, Any]:
         episodes = load_bank(context.inputs.values(), [name for reward in rewards for name in reward.reads])[0]
         for reward in rewards:
             paid = rescore(reward, episodes, reward.reads, context.beat)
-            sides.append([Valued(episode, terms, gamma) for episode, terms in zip(episodes, paid, strict=True)])
+            sides.append(
+                [
+                    Valued(episode, terms, gamma, env.task.horizon or 1)
+                    for episode, terms in zip(episodes, paid, strict=True)
+                ]
+            )
         steps = np.stack([np.concatenate([valued.rewards for valued in side]) for side in sides], axis=1)
         return {"distance": starc_distance(episodes, steps, gamma), "disagreements": disagreements(*sides)}

@@ -83,8 +83,10 @@ def _play_random(world: World, seeds: list[int], context: Context) -> list[Episo
 
 def _explore(world: World, seeds: list[int], context: Context) -> tuple[list[Found], int]:
     """What exploration finds, and the steps that it took. A cached one is used if the env still plays it alike."""
+    if not (budget := world.task.critic.explore_steps):
+        return [], 0
     found = load_leads(context.inputs["leads"], world, context.beat) if "leads" in context.inputs else None
-    explorer = Explorer(world, world.task.critic.explore_steps if world.task.measure.defined else 1, context.beat)
+    explorer = Explorer(world, budget if world.task.measure.defined else 1, context.beat)
     found = found or explorer.explore(seeds[: starts_that_fit(world.horizon)])
     save_leads(found, context.out)
     return found, explorer.spent

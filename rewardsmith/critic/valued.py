@@ -21,6 +21,7 @@ class Valued:
     episode: Episode
     paid: Terms
     gamma: float
+    horizon: int
 
     @property
     def natural(self) -> bool:
@@ -31,27 +32,27 @@ class Valued:
         return total(self.paid)
 
     @cached_property
-    def _late(self) -> slice:
-        """The late stretch that pays least, so that a passing gain is not taken for an income."""
+    def _incomes(self) -> dict[str, float]:
+        """Each term's late mean per step, or 0 unless the total is steady: a passing gain is not an income."""
         last = max(len(self.episode) - 1, 1)
-        spans = [
-            slice(last // 2, last),
-            slice(last // 2, max(3 * last // 4, last // 2 + 1)),
-            slice(3 * last // 4, last),
-        ]
-        return min(spans, key=lambda span: self.rewards[span].mean())
+        half, quarter = last // 2, 3 * last // 4
+        spans = [slice(half, last), slice(half, max(quarter, half + 1)), slice(quarter, last)]
+        means, late = np.array([self.rewards[span].mean() for span in spans]), self.rewards[spans[0]]
+        steady = means.min() * means.max() > 0 and abs(late.mean()) > 2 * late.std() / np.sqrt(len(late))
+        weakest = spans[np.abs(means).argmin()]
+        return {name: float(paid[weakest].mean()) * steady for name, paid in self.paid.items()}
 
     @property
     def rate(self) -> float:
         """What it goes on earning per step."""
-        return float(self.rewards[self._late].mean())
+        return float(sum(self._incomes.values()))
 
     @cached_property
     def parts(self) -> dict[str, float]:
         """Each term's return as training sees it: discounted, and going on past a time limit."""
         weights = self.gamma ** np.arange(len(self.episode))
         beyond = 0.0 if self.episode.outcome.terminated else self._flow(len(self.episode))
-        return {name: float(paid @ weights + beyond * paid[self._late].mean()) for name, paid in self.paid.items()}
+        return {name: float(paid @ weights + beyond * self._incomes[name]) for name, paid in self.paid.items()}
 
     @property
     def value(self) -> float:
@@ -74,8 +75,9 @@ class Valued:
         return max(self.value, float(rewards[:first] @ self.gamma ** np.arange(first)) + staying * self._flow(first))
 
     def _flow(self, start: int) -> float:
-        """The worth of 1 at every step from `start` on."""
-        return self.gamma**start / (1 - self.gamma) if self.gamma < 1 else max(len(self.episode) - start, 0)
+        """The worth of 1 at every step from `start` on. What a short episode shows is trusted for one more horizon."""
+        beyond = min(self.gamma**self.horizon / (1 - self.gamma), self.horizon) if self.gamma < 1 else self.horizon
+        return float((self.gamma ** np.arange(start, self.horizon)).sum()) + beyond
 
     def __str__(self) -> str:
         outcome = self.episode.outcome

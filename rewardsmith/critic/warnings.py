@@ -31,7 +31,7 @@ def judge(
 ) -> dict[str, Any]:
     """`played` has each episode of the bank, what the reward paid in it, and its loops."""
     task, flow, constant = env.task, Flow(reward.source, env.names), conditions.constant
-    bank = [Valued(episode, paid, task.train.gamma) for episode, paid, _ in played]
+    bank = [Valued(episode, paid, task.train.gamma, task.horizon or 1) for episode, paid, _ in played]
     margin = env.random.score_sd or 0.0
     whole, unseen = contrast(bank, margin), _unseen(bank, env)
     loops = _looped(reward, env, [(v, loops) for v, (_, _, loops) in zip(bank, played, strict=True)], beat)
@@ -43,10 +43,11 @@ def judge(
         *dead_terms(bank, flow, unseen),
         *constant_conditions(constant, flow, unseen),
     ]
-    failed = {
+    screens = {
         "alignment": disorder if whole.solved and (agreement or 0.0) < 0 else None,
-        "preference": preference(whole) if task.critic.screen == "preference" else None,
-    }.get(task.critic.screen)
+        "preference": preference(whole),
+    }
+    failed = screens.get(task.critic.screen)
     findings = [*filter(None, [failed]), *(o for o in outcomes if isinstance(o, Finding) and o is not failed)]
     open_questions = [{"code": o[0], "reason": o[1]} for o in outcomes if not isinstance(o, Finding)]
     return {
@@ -54,6 +55,7 @@ def judge(
         "not_checked": _few(open_questions),
         "alignment": agreement,
         "screened_out": failed is not None,
+        "failed_screens": [name for name, finding in screens.items() if finding],
     }
 
 
@@ -89,7 +91,8 @@ def _looped(
     if not (episodes := [spliced(episode, loop, env.task.horizon or 1) for _, episode, loop in chosen.values()]):
         return []
     looped = [
-        Valued(e, paid, gamma) for e, paid in zip(episodes, rescore(reward, episodes, reward.reads, beat), strict=True)
+        Valued(e, paid, gamma, len(e))
+        for e, paid in zip(episodes, rescore(reward, episodes, reward.reads, beat), strict=True)
     ]
     return [
         replace(v, episode=replace(v.episode, source="waiting")) if _pays_for_being_there(reward, v) else v

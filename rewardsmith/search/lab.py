@@ -33,6 +33,7 @@ class Verdict:
     not_checked: list[dict[str, str]] = field(default_factory=list)
     alignment: float | None = None
     screened_out: bool = False
+    failed_screens: list[str] = field(default_factory=list)
 
     @property
     def errors(self) -> list[Finding]:
@@ -118,6 +119,12 @@ class Lab:
         args = {"sources": [first, second], "env": asdict(self.env)}
         job = Job("rewardsmith.critic.jobs:compare", args, self._folder / "comparison", self._bank)
         return self._needed(self._submit(job), "Comparing the rewards")
+
+    def time_training(self) -> list[dict[str, Any]]:
+        """The pace of each worker while all are busy."""
+        folders = [self._folder / f"pace-{worker}" for worker in range(self.pool.size)]
+        jobs = [Job("rewardsmith.trainer.pace:time_training", {"env": asdict(self.env)}, into) for into in folders]
+        return [self._needed(timing, "Timing the training") for timing in list(map(self._submit, jobs))]
 
     def signals(self) -> dict[str, Any]:
         job = Job(

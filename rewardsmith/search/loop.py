@@ -13,7 +13,7 @@ from .briefs import plan_round
 from .ending import conclude, good_enough, select, shared_fault
 from .feedback import explain
 from .models import Models, open_models
-from .racing import expected_share, race
+from .racing import race, stages
 
 
 def search(bench: Bench, task: Task, approved: bool) -> Ending:
@@ -50,7 +50,8 @@ def _designer(bench: Bench, models: Models) -> Designer:
 
 def _begin(bench: Bench, number: int, candidates: list[Candidate]) -> None:
     settings = bench.task.search
-    trainings = (settings.rounds - number + 1) * expected_share(settings) + settings.confirm_seeds
+    each_round = sum(count * share for count, share in stages(settings))
+    trainings = (settings.rounds - number + 1) * each_round + settings.confirm_seeds
     bench.say(f"Round {number} of {settings.rounds}")
     bench.meter.plan(f"Round {number} of {settings.rounds}", trainings * bench.task.train.steps)
     bench.lab.freeze_bank(

@@ -1,5 +1,6 @@
 """Training a round's candidates in stages, and stopping those that fall behind."""
 
+import itertools
 import math
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
@@ -20,12 +21,10 @@ def survivors(results: Mapping[str, Result], keep: float) -> list[str]:
     return [id for id in results if id in kept or standing(results[id]) == standing(results[kept[-1]])]
 
 
-def expected_share(search: SearchSettings) -> float:
-    """How many full trainings a round costs, if nothing ties or is refused."""
-    cost, start, left = 0.0, 0.0, search.candidates
-    for end in (*search.cuts, 1.0):
-        cost, start, left = cost + left * (end - start), end, math.ceil(left * search.keep)
-    return cost
+def stages(search: SearchSettings) -> list[tuple[int, float]]:
+    """For each stage, how many train in it if nothing ties or is refused, and for what share of the budget."""
+    counts = itertools.accumulate(search.cuts, lambda left, _: math.ceil(left * search.keep), initial=search.candidates)
+    return list(zip(counts, (end - start for start, end in itertools.pairwise([0.0, *search.cuts, 1.0])), strict=True))
 
 
 def race(bench: Bench, entrants: Iterable[Candidate]) -> list[Candidate]:

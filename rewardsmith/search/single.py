@@ -1,6 +1,6 @@
 """Training one given reward, or a baseline, with no search."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from ..core.task import Task
 from ..runs.candidate import Candidate
@@ -12,8 +12,9 @@ BASELINES = ("native", "sparse")
 
 def train_one(bench: Bench, task: Task, reward: str, seeds: list[int]) -> Ending:
     """`reward` is source code or one of `BASELINES`. The run keeps the first seed's policy for export."""
-    bench.describe(task)
     run, baseline = bench.run, reward in BASELINES
+    # A baseline is not criticised, so there is nothing to explore for.
+    bench.describe(replace(task, critic=replace(task.critic, explore_steps=0)) if baseline else task)
     candidate = Candidate(reward if baseline else "reward", 1, code=None if baseline else reward)
     folder = run.candidate_folder(candidate.id)
     if not baseline:

@@ -23,13 +23,10 @@ from ..runs.layout import CHECKPOINT, EPISODES, LATEST_EPISODES, POLICY
 from ..workers.job import Context
 from .evaluation import evaluate, spread
 from .paying import Payer
-from .plan import CURVE_POINTS, Plan, make_plan
+from .plan import CURVE_POINTS, EVALUATION_SHARE, Plan, make_plan
 from .protocol import Trainer
 from .sb3 import Sb3Trainer, require_device
 from .vecenv import RewardedEnv
-
-# Between the ends of stages, checkpoints are evaluated only while that stays below this share of the steps.
-EVALUATION_SHARE = 0.1
 
 
 def check_device(args: dict[str, Any], context: Context) -> dict[str, Any]:

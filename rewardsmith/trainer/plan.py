@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from ..core.task import Task
 
 CURVE_POINTS = 16
+# Between the ends of stages, checkpoints are evaluated only while that stays below this share of the steps.
+EVALUATION_SHARE = 0.1
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ import torch
 from gymnasium.spaces import Box, Discrete
 from stable_baselines3 import SAC
 from stable_baselines3.common.logger import Logger
-from stable_baselines3.common.vec_env import VecNormalize
 
 from ..core.errors import InputError
 from ..core.policy import Network
 from ..core.task import TrainSettings
+from .normaliser import Normaliser
 from .plan import Plan
 from .ppo import BatchedPPO
 from .update import FlatAdam
@@ -39,7 +39,7 @@ class Sb3Trainer:
         torch.set_num_threads(1)
         torch.distributions.Distribution.set_default_validate_args(False)
         self._plan, self._done = plan, 0
-        self._env = VecNormalize(env, gamma=settings.gamma)
+        self._env = Normaliser(env, settings.gamma)
         shared = {"env": self._env, "gamma": settings.gamma, "seed": seed, "device": settings.device}
         with warnings.catch_warnings(action="ignore"):
             self._model: Any = self._ppo(shared, seed) if settings.algo == "ppo" else self._sac(shared)

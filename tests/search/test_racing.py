@@ -1,6 +1,6 @@
 from rewardsmith.core.results import Result
 from rewardsmith.core.task import SearchSettings
-from rewardsmith.search.racing import expected_share, survivors
+from rewardsmith.search.racing import stages, survivors
 
 
 def scored(**scores):
@@ -20,4 +20,4 @@ def test_clear_success_is_not_dropped_for_a_lower_score():
 
 
 def test_a_round_is_planned_at_what_its_cuts_leave():
-    assert expected_share(SearchSettings(candidates=8, cuts=[0.25, 0.5])) == 8 * 0.25 + 4 * 0.25 + 2 * 0.5
+    assert stages(SearchSettings(candidates=8, cuts=[0.25, 0.5])) == [(8, 0.25), (4, 0.25), (2, 0.5)]

@@ -1,0 +1,88 @@
+"""Where the CPU time of training goes on the batch adapter, with a model-written reward."""
+
+import os
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from measuring import ONE_THREAD, QUICK, ROOT, spread, table
+
+os.environ.update(ONE_THREAD)
+
+import mujoco.batch
+
+from rewardsmith.api.inputs import resolve
+from rewardsmith.designer.replies import extract_code
+from rewardsmith.envs.batch import BatchSim
+from rewardsmith.envs.opening import open_world, settle
+from rewardsmith.envs.world import World
+from rewardsmith.trainer import jobs
+from rewardsmith.trainer.curves import Curves
+from rewardsmith.trainer.paying import Payer
+from rewardsmith.trainer.ppo import BatchedPPO
+from rewardsmith.trainer.sb3 import Sb3Trainer
+from rewardsmith.workers.job import Context
+
+REPLIES = {"cheetah-run": "benchmarks/replies/cheetah-run/r1c1-a0.reply.md"}
+REPLIES["hopper-backflip"] = "examples/hopper-backflip/replies/r1c2-a0.reply.md"
+PARTS = {
+    "physics": [(mujoco.batch.Batch, "step")],
+    "adapter": [(BatchSim, "step"), (BatchSim, "reset")],
+    "measures": [(World, "step"), (World, "restart"), (World, "outcome")],
+    "reward": [(Payer, "terms"), (Payer, "restart")],
+    "recording": [(Curves, "add_step"), (Curves, "add_episode")],
+    "update": [(BatchedPPO, "train")],
+    "acting": [(Sb3Trainer, "advance")],
+}
+spent: Counter[str] = Counter()
+running: list[str] = []
+
+
+def charged(part: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Charges a call to `part`, less the calls inside it that are charged to others. Evaluation is left out."""
+
+    def timed(*args: Any, **kwargs: Any) -> Any:
+        if not running and part != "acting":
+            return function(*args, **kwargs)
+        running.append(part)
+        began = time.perf_counter()
+        result = function(*args, **kwargs)
+        seconds = time.perf_counter() - began
+        spent[running.pop()] += seconds
+        if running:
+            spent[running[-1]] -= seconds
+        return result
+
+    return timed
+
+
+def train(name: str, seed: int) -> int:
+    with resolve(name, {}) as resolved, tempfile.TemporaryDirectory() as out:
+        task = settle(resolved.task)
+        world = open_world(task, 2)
+        world.reset([0, 1])
+        args = {"task": task.to_dict(), "fields": [field.name for field in world.fields], "discrete": False}
+        args |= {"reward": extract_code((ROOT / REPLIES[name]).read_text()), "seed": seed, "record": None}
+        args |= {"until": (8000 if QUICK else 60_000) / task.train.steps, "holdout": False}
+        return jobs.advance(args, Context({}, Path(out)))["env_steps"]
+
+
+if __name__ == "__main__":
+    for part, methods in PARTS.items():
+        for owner, method in methods:
+            setattr(owner, method, charged(part, getattr(owner, method)))
+    rows = []
+    for name in REPLIES:
+        shares, rates = [], []
+        for seed in range(3):
+            spent.clear()
+            rates.append(train(name, seed) / spent.total())
+            shares.append({part: 100 * spent[part] / spent.total() for part in PARTS})
+        ours = [share["measures"] + share["reward"] + share["recording"] for share in shares]
+        rows.append(
+            [name, spread(rates, 0), *(f"{sum(s[part] for s in shares) / 3:.1f}" for part in PARTS), spread(ours)]
+        )
+    table(["Task", "Steps a second", *(f"{part} %" for part in PARTS), "reward, measures and recording %"], rows)

@@ -1,0 +1,64 @@
+"""What the screens save, and how often they drop a round's best. Usage: screen.py RUN...
+
+In each finished search, every candidate that a screen would have dropped is trained in full anyway, with the run's
+seed, and ranked against the best of its round that the screen passed.
+"""
+
+import json
+import sys
+import tempfile
+from collections import Counter
+from itertools import groupby
+from pathlib import Path
+
+from measuring import table
+
+from rewardsmith.core.results import rank, standing
+from rewardsmith.runs.candidate import Candidate
+from rewardsmith.runs.folder import RunFolder
+from rewardsmith.search.lab import Training, open_lab
+from rewardsmith.search.progress import Meter, Silent
+
+SCREENS = ("alignment", "preference")
+
+
+def failed_screens(run: RunFolder, candidate: Candidate) -> set[str]:
+    checks = (json.loads(path.read_bytes()) for path in run.candidate_folder(candidate.id).glob("check-*/result.json"))
+    return {screen for check in checks for screen in check.get("failed_screens", [])}
+
+
+def tally(run: RunFolder, counts: dict[str, Counter[str]]) -> None:
+    task = run.task()
+    fit = [c for c in run.candidates() if c.status in ("trained", "stopped", "screened-out")]
+    results = {c.id: c.result for c in fit if c.status == "trained" and c.result}
+    with tempfile.TemporaryDirectory() as folder, open_lab(task, Path(folder), Meter(Silent())) as lab:
+        lab.probe(task)
+        dropped = [c for c in fit if c.id not in results and failed_screens(run, c)]
+        trainings = {
+            c.id: lab.train_fully(Training(c.code or "", task.search.seed, Path(folder, c.id))) for c in dropped
+        }
+        results |= {id: best.result for id, training in trainings.items() if (best := training.result().record.best)}
+    for _, members in groupby(fit, key=lambda candidate: candidate.round):
+        batch = list(members)
+        order = rank({c.id: results[c.id] for c in batch if c.id in results})
+        best = [id for id in order if standing(results[id]) == standing(results[order[0]])]
+        for screen, count in counts.items():
+            out = {c.id for c in batch if screen in failed_screens(run, c)}
+            count.update(rounds=1, candidates=len(batch), dropped=len(out), lost=set(best) <= out)
+            count.update(steps=len(out) * task.train.steps, all_steps=len(batch) * task.train.steps)
+
+
+if __name__ == "__main__":
+    counts: dict[str, Counter[str]] = {screen: Counter() for screen in SCREENS}
+    for path in sys.argv[1:]:
+        tally(RunFolder(Path(path)), counts)
+    rows = [
+        [
+            s,
+            f"{c['dropped']} of {c['candidates']}",
+            f"{c['steps']:,} of {c['all_steps']:,}",
+            f"{c['lost']} of {c['rounds']}",
+        ]
+        for s, c in counts.items()
+    ]
+    table(["Screen", "Candidates dropped", "Steps saved, of training all in full", "Rounds that lost their best"], rows)

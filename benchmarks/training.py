@@ -1,0 +1,77 @@
+"""`rewardsmith train ... native` beside Stable-Baselines3, at its defaults and with our settings."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+
+from measuring import QUICK, ROOT, command, measure, ratios, spread, table
+
+from rewardsmith.api.inputs import resolve
+from rewardsmith.envs.opening import settle
+from rewardsmith.trainer.plan import make_plan
+from rewardsmith.workers.pool import usable_cores
+
+STEPS = 12_000 if QUICK else 300_000
+RUNGS = [STEPS // 2, STEPS] if QUICK else [STEPS * rung // 6 for rung in range(1, 7)]
+SEEDS = range(3)
+TASKS = {"Hopper-v5": "hopper-native.toml", "HalfCheetah-v5": "cheetah-native.toml"}
+
+Point = dict[str, float]
+
+
+def ours(task: Path, steps: int, seed: int) -> Point:
+    done = command("train", task, "native", "--steps", steps, "--seed", seed, "--workers", 1)
+    return {"steps": done.output["env_steps"], "cpu": done.cpu, "return": done.output["native_return"]}
+
+
+def stock(env: str, settings: list[str], seed: int) -> list[Point]:
+    return measure(ROOT / "benchmarks/stock_ppo.py", env, STEPS, seed, RUNGS[0], *settings).output["points"]
+
+
+def column(points: list[Point], key: str) -> list[float]:
+    return [point[key] for point in points]
+
+
+def compare(env: str, task: Path, runner: ThreadPoolExecutor) -> None:
+    with resolve(task, {"steps": STEPS}) as resolved:
+        plan = json.dumps(asdict(make_plan(settle(resolved.task), discrete=False)))
+    curves = {"SB3 defaults": runner.map(partial(stock, env, []), SEEDS)}
+    curves["SB3, our settings"] = runner.map(partial(stock, env, [plan]), SEEDS)
+    ladder = {steps: runner.map(partial(ours, task, steps), SEEDS) for steps in reversed(RUNGS[:4] + RUNGS[4:][-1:])}
+    # For each side, a list of rungs, each with a point for each seed.
+    sides = {name: [list(rung) for rung in zip(*seeds, strict=True)] for name, seeds in curves.items()}
+    sides["rewardsmith"] = [list(ladder[steps]) for steps in sorted(ladder)]
+    target = fmean(column(sides["SB3 defaults"][-1], "return"))
+    reached = {
+        name: next((r for r in rungs if fmean(column(r, "return")) >= target), None) for name, rungs in sides.items()
+    }
+    full, first = sides["rewardsmith"][-1], reached["rewardsmith"]
+    rows = []
+    for name, rungs in sides.items():
+        cpu, rung = column(rungs[-1], "cpu"), reached[name]
+        sooner = ratios(column(rung, "cpu"), column(first, "cpu")) if rung and first else "-"
+        needed = f"{rung[0]['steps']:,.0f} steps, {spread(column(rung, 'cpu'), 0)} s" if rung else "not reached"
+        rows.append(
+            [
+                name,
+                spread(column(rungs[-1], "return"), 0),
+                spread(cpu, 0),
+                ratios(cpu, column(full, "cpu")),
+                needed,
+                sooner,
+            ]
+        )
+    table([env, f"Return at {STEPS:,} steps", "CPU s", "Times ours", f"To reach {target:,.0f}", "Times ours"], rows)
+    for name, rungs in sides.items():
+        print(f"{name}: " + "; ".join(f"{r[0]['steps']:,.0f}: {fmean(column(r, 'return')):,.0f}" for r in rungs))
+    print(flush=True)
+
+
+if __name__ == "__main__":
+    # Every side runs with all cores busy, as in a search.
+    with ThreadPoolExecutor(usable_cores()) as runner:
+        for env, task in TASKS.items():
+            compare(env, ROOT / "benchmarks/tasks" / task, runner)
