@@ -52,7 +52,7 @@ class TrainSettings:
     steps: int = 200_000
     algo: Literal["ppo", "sac"] = "ppo"
     device: str = "cpu"
-    sim: Literal["auto", "generic", "batch"] = "auto"
+    sim: str = "auto"
     observe: list[str] = field(default_factory=list)
     envs: int | None = None
     rollout: int | None = None

@@ -14,6 +14,7 @@ from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from ..core.errors import InputError
 from ..core.fields import Field
+from ..core.task import Task
 from . import locomotion
 from .mujoco_fields import BAD_STATE, ON_FLOOR, MujocoFields, Scratch, silence_warnings
 from .sim import Arrays, Reading, Stepped
@@ -133,7 +134,17 @@ class BatchSim:
         return flags
 
 
-def why_not(make_env: Callable[[], gym.Env]) -> str | None:
+def open_sim(task: Task, make_env: Callable[[], gym.Env], num_envs: int) -> BatchSim:
+    return BatchSim(make_env, num_envs)
+
+
+def why_not(task: Task, make_env: Callable[[], gym.Env]) -> str | None:
+    if any(spec.source for spec in task.fields.values()):
+        return "a field uses `from`, which reads a real env"
+    return why_not_env(make_env)
+
+
+def why_not_env(make_env: Callable[[], gym.Env]) -> str | None:
     """None if `BatchSim` can stand in for the env exactly, or else the reason. The factory's errors pass through."""
     if importlib.util.find_spec("mujoco.batch") is None:
         return f"MuJoCo {mujoco.__version__} has no mujoco.batch"

@@ -12,6 +12,7 @@ import numpy as np
 
 from ..core.errors import InputError, suggest
 from ..core.task import Task
+from .adapters import choose_adapter, load_adapter
 from .generic import GenericSim
 from .loading import Loader
 from .readers import Reader, as_numbers, readers_of
@@ -51,12 +52,10 @@ def open_world(task: Task, num_envs: int, reads: Collection[str] | None = None) 
     loader = Loader(task)
     make = loader.env_factory()
     sim: Sim
-    if task.train.sim == "batch":
-        from .batch import BatchSim
-
-        sim = BatchSim(make, num_envs)
-    else:
+    if task.train.sim == "generic":
         sim = GenericSim([make() for _ in range(num_envs)], readers_of(task, loader))
+    else:
+        sim = load_adapter(task.train.sim).open_sim(task, make, num_envs)
     if "mujoco" in sys.modules:
         from .mujoco_fields import silence_warnings
 
@@ -87,8 +86,7 @@ def settle(task: Task, beat: Callable[[], None] = lambda: None) -> Task:
     for reader in readers:
         initial = _initial(reader, fields[reader.name].initial, seen.values[reader.name], seen.keys)
         fields[reader.name] = replace(fields[reader.name], initial=initial)
-    # Made without readers, `sim` has fields only if it found a MuJoCo model.
-    adapter = _adapter(task, make, has_model=bool(sim.fields))
+    adapter = choose_adapter(task, make, env)
     return replace(task, horizon=horizon, fields=fields, train=replace(task.train, sim=adapter))
 
 
@@ -143,20 +141,3 @@ def _initial(reader: Reader, given: Any, values: list[Any], keys: set[str]) -> A
     except ValueError:
         shapes = f"has shape {start.shape}, but the field has shape {seen.shape[1:]}"
         raise InputError("bad-field", f"`fields.{reader.name}.initial` {shapes}.") from None
-
-
-def _adapter(task: Task, make: Callable[[], gym.Env], has_model: bool) -> Any:
-    if task.train.sim == "generic":
-        return "generic"
-    obstacle: str | None
-    if any(spec.source for spec in task.fields.values()):
-        obstacle = "a field uses `from`, which reads a real env"
-    elif not has_model:
-        obstacle = "it is not a MuJoCo env"
-    else:
-        from .batch import why_not
-
-        obstacle = why_not(make)
-    if obstacle and task.train.sim == "batch":
-        raise InputError("bad-task", f"The batch adapter cannot run `{task.env}`: {obstacle}.")
-    return "generic" if obstacle else "batch"

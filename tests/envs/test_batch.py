@@ -9,7 +9,7 @@ import pytest
 from gymnasium.envs.mujoco.hopper_v5 import HopperEnv
 
 from rewardsmith.core.errors import InputError
-from rewardsmith.envs.batch import BatchSim, why_not
+from rewardsmith.envs.batch import BatchSim, why_not_env
 from rewardsmith.envs.mujoco_fields import MujocoReader
 
 mujoco_batch = pytest.importorskip("mujoco.batch")
@@ -75,7 +75,7 @@ def play_both(make_env, wanted, steps):
 @pytest.mark.parametrize(("env_id", "options"), CASES)
 def test_it_equals_the_real_env_step_for_step(env_id, options):
     make_env = partial(gym.make, env_id, **options)
-    assert why_not(make_env) is None
+    assert why_not_env(make_env) is None
     seen = play_both(make_env, lambda name: True, 120)
     assert any(name.endswith("_on_floor") for name in seen)
     if env_id == "Hopper-v5":
@@ -94,7 +94,7 @@ def test_an_edit_made_to_every_instances_model_is_followed():
         env.unwrapped.model.opt.gravity[2] = -1.6
         return env
 
-    assert why_not(on_the_moon) is None
+    assert why_not_env(on_the_moon) is None
     play_both(on_the_moon, lambda name: False, 20)
 
 
@@ -185,17 +185,17 @@ def edited(edit):
     ],
 )
 def test_what_it_cannot_copy_is_declined_with_a_reason(make_env, reason):
-    assert reason in why_not(make_env)
+    assert reason in why_not_env(make_env)
 
 
 def test_a_custom_xml_is_declined(tmp_path):
     path = shutil.copy(hopper().unwrapped.fullpath, tmp_path)
-    assert "custom XML" in why_not(partial(hopper, xml_file=str(path)))
+    assert "custom XML" in why_not_env(partial(hopper, xml_file=str(path)))
 
 
 def test_a_patched_class_is_caught_by_the_trial(monkeypatch):
     monkeypatch.setattr(HopperEnv, "control_cost", lambda self, action: 1.0)
-    assert "differed" in why_not(hopper)
+    assert "differed" in why_not_env(hopper)
 
 
 def test_a_python_physics_callback_is_declined():
@@ -206,11 +206,11 @@ def test_a_python_physics_callback_is_declined():
         return env
 
     try:
-        assert "trial" in why_not(make_env)
+        assert "trial" in why_not_env(make_env)
     finally:
         mujoco.set_mjcb_passive(None)
 
 
 def test_an_older_mujoco_is_declined(monkeypatch):
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
-    assert "no mujoco.batch" in why_not(hopper)
+    assert "no mujoco.batch" in why_not_env(hopper)
