@@ -1,0 +1,98 @@
+import runpy
+import sys
+import tomllib
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+from rewardsmith.core.taskfile import parse_task
+from rewardsmith.envs.bundled import bundled_tasks
+from rewardsmith.envs.opening import open_world, settle
+from rewardsmith.envs.play import play
+
+PATH = bundled_tasks()["minigrid-doorkey"]
+LEFT, RIGHT, FORWARD, PICK_UP, DROP, TOGGLE = range(6)
+HEADINGS = [(1, 0), (0, 1), (-1, 0), (0, -1)]
+
+
+@pytest.fixture(scope="module")
+def task():
+    pytest.importorskip("minigrid")
+    return settle(parse_task(tomllib.loads(PATH.read_text()), PATH.parent, "The task"))
+
+
+def route(real, target):
+    """The fewest actions after which the agent of the real env faces `target`."""
+    queue = [(*real.agent_pos, real.agent_dir, [])]
+    seen = set()
+    for x, y, heading, actions in queue:
+        ahead = x + HEADINGS[heading][0], y + HEADINGS[heading][1]
+        if ahead == tuple(target):
+            return actions
+        if (x, y, heading) not in seen:
+            seen.add((x, y, heading))
+            queue += [(x, y, (heading - 1) % 4, [*actions, LEFT]), (x, y, (heading + 1) % 4, [*actions, RIGHT])]
+            if (cell := real.grid.get(*ahead)) is None or cell.can_overlap():
+                queue.append((*ahead, heading, [*actions, FORWARD]))
+    raise AssertionError(f"no way to {target}")
+
+
+class Pair:
+    """The task and MiniGrid's own env, given the same seed and the same actions."""
+
+    def __init__(self, task, seed):
+        self.world = open_world(task, 1)
+        self.real = gym.make("MiniGrid-DoorKey-8x8-v0", **task.env_kwargs).unwrapped
+        self.world.reset([seed])
+        self.real.reset(seed=seed)
+
+    def use(self, field, action):
+        for move in [*route(self.real, getattr(self.world.state, field)[0]), action]:
+            moved = self.world.step(np.array([[move]]))
+            _, reward, terminated, _, _ = self.real.step(move)
+            s = moved.s
+            assert (*s.agent_pos[0], s.direction[0]) == (*self.real.agent_pos, self.real.agent_dir)
+            assert (moved.native_reward[0], s.terminated[0], s.success[0]) == (reward, terminated, terminated)
+            cell = self.real.grid.get(*self.real.front_pos)
+            assert self.world.task.fields["ahead"].labels[s.ahead[0]] == (cell.type if cell else "empty")
+        return moved
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_following_the_fields_solves_the_real_env_and_each_stage_scores_higher(task, seed):
+    pair = Pair(task, seed)
+    key = pair.use("key_pos", PICK_UP)
+    assert key.s.carrying and key.s.door_locked and not key.s.door_open and key.s.key_distance == 0
+    door = pair.use("door_pos", TOGGLE)
+    assert door.s.door_open and not door.s.door_locked and door.s.door_distance == 1
+    goal = pair.use("goal_pos", FORWARD)
+    assert pair.world.outcome(0).success
+    assert key.score < door.score < goal.score == 3
+
+
+def test_the_door_stays_locked_without_the_key(task):
+    moved = Pair(task, 0).use("door_pos", TOGGLE)
+    assert moved.s.door_locked and not moved.s.door_open and moved.score < 1
+
+
+def test_a_dropped_key_is_where_it_fell(task):
+    pair = Pair(task, 0)
+    pair.use("key_pos", PICK_UP)
+    pair.use("door_pos", TOGGLE)
+    x, y = pair.world.state.door_pos[0]
+    for move in [*route(pair.real, (x + 1, y)), DROP]:
+        s = pair.world.step(np.array([[move]])).s
+    assert not s.carrying and s.key_pos.tolist() == [[x + 1, y]]
+
+
+def test_random_play_fails(task):
+    world, rng = open_world(task, 10, ()), np.random.default_rng(0)
+    episodes = play(world, range(50), lambda *_: world.actions.sample(rng, 10), "random", lambda: None)
+    assert not any(episode.outcome.success for episode in episodes)
+
+
+def test_a_missing_package_is_named_with_its_install_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "minigrid.envs", None)
+    with pytest.raises(ImportError, match="pip install minigrid"):
+        runpy.run_path(str(PATH.with_name("gridworld.py")))
