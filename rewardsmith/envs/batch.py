@@ -16,8 +16,9 @@ from ..core.errors import InputError
 from ..core.fields import Field
 from ..core.task import Task
 from . import locomotion
+from .metaworld_batch import MetaWorldSim, is_sawyer
 from .mujoco_fields import BAD_STATE, ON_FLOOR, MujocoFields, Scratch, silence_warnings
-from .sim import Arrays, Reading, Stepped
+from .sim import Arrays, Reading, Sim, Stepped
 
 _HARMLESS_WRAPPERS = (TimeLimit, OrderEnforcing, PassiveEnvChecker)
 _TRIAL_STEPS = 20
@@ -52,7 +53,7 @@ _RULES: dict[str, Any] = {**locomotion.RULES}
 
 
 class BatchSim:
-    """A `Sim` for an env that `why_not` accepts."""
+    """A `Sim` for an env with `Rules` that `why_not` accepts."""
 
     name = "batch"
 
@@ -65,8 +66,7 @@ class BatchSim:
         self.observation_space: gym.Space = env.observation_space
         self.action_space: gym.Space = env.action_space
         self.dt = float(inner.dt)
-        limits = [layer._max_episode_steps for layer in _layers(env) if isinstance(layer, TimeLimit)]
-        self.time_limit: int | None = min(limits, default=None)
+        self.time_limit = _time_limit(env)
         self._model = inner.model
         self._batch = self._rules.batch
         self._bad_state_counts = self._batch.warning[:, BAD_STATE, 1]
@@ -134,8 +134,8 @@ class BatchSim:
         return flags
 
 
-def open_sim(task: Task, make_env: Callable[[], gym.Env], num_envs: int) -> BatchSim:
-    return BatchSim(make_env, num_envs)
+def open_sim(task: Task, make_env: Callable[[], gym.Env], num_envs: int) -> Sim:
+    return _stand_in(make_env(), num_envs)
 
 
 def why_not(task: Task, make_env: Callable[[], gym.Env]) -> str | None:
@@ -145,7 +145,7 @@ def why_not(task: Task, make_env: Callable[[], gym.Env]) -> str | None:
 
 
 def why_not_env(make_env: Callable[[], gym.Env]) -> str | None:
-    """None if `BatchSim` can stand in for the env exactly, or else the reason. The factory's errors pass through."""
+    """None if a batch can stand in for the env exactly, or else the reason. The factory's errors pass through."""
     if importlib.util.find_spec("mujoco.batch") is None:
         return f"MuJoCo {mujoco.__version__} has no mujoco.batch"
     silence_warnings()
@@ -154,6 +154,16 @@ def why_not_env(make_env: Callable[[], gym.Env]) -> str | None:
             return reason
         with closing(make_env()) as twin:
             return _unknown_part(twin) or _difference(env, twin) or _trial(env, twin)
+
+
+def _stand_in(env: gym.Env, num_envs: int) -> Sim:
+    if is_sawyer(env.unwrapped):
+        return MetaWorldSim(env, num_envs, _time_limit(env))
+    return BatchSim(lambda: env, num_envs)
+
+
+def _time_limit(env: gym.Env) -> int | None:
+    return min((layer._max_episode_steps for layer in _layers(env) if isinstance(layer, TimeLimit)), default=None)
 
 
 def _diverged(detail: str) -> InputError:
@@ -175,7 +185,7 @@ def _layers(env: gym.Env) -> Iterator[Any]:
 
 def _unknown_part(env: gym.Env) -> str | None:
     *wrappers, inner = layers = list(_layers(env))
-    if _class_name(inner) not in _RULES:
+    if _class_name(inner) not in _RULES and not is_sawyer(inner):
         return f"there is no batched copy of {type(inner).__name__}"
     for wrapper in wrappers:
         if type(wrapper) not in _HARMLESS_WRAPPERS:
@@ -190,6 +200,8 @@ def _unknown_part(env: gym.Env) -> str | None:
 def _difference(env: gym.Env, twin: gym.Env) -> str | None:
     first: Any = env.unwrapped
     second: Any = twin.unwrapped
+    if is_sawyer(first):
+        return None if is_sawyer(second) and first.name == second.name else "its instances are different tasks"
     if type(first) is not type(second) or _model_bytes(first.model) != _model_bytes(second.model):
         return "its instances have different models"
     rules: type[Rules] = _RULES[_class_name(first)]
@@ -205,7 +217,7 @@ def _model_bytes(model: mujoco.MjModel) -> bytes:
 def _trial(env: gym.Env, twin: gym.Env) -> str | None:
     """Play a few steps on both, to catch what no inspection shows: a patched class, or a release with new rules."""
     try:
-        sim = BatchSim(lambda: twin, 1)
+        sim = _stand_in(twin, 1)
         ours = [sim.reset(np.array([0]), [0]).obs["obs"][0]]
         theirs = [env.reset(seed=0)[0]]
         for action in np.random.default_rng(0).uniform(-1, 1, (_TRIAL_STEPS, *(env.action_space.shape or ()))):
