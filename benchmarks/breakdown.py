@@ -5,6 +5,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from rewardsmith.envs.world import World
 from rewardsmith.trainer import jobs
 from rewardsmith.trainer.curves import Curves
 from rewardsmith.trainer.paying import Payer
+from rewardsmith.trainer.plan import make_plan
 from rewardsmith.trainer.ppo import BatchedPPO
 from rewardsmith.trainer.sb3 import Sb3Trainer
 from rewardsmith.workers.job import Context
@@ -64,7 +66,11 @@ def train(name: str, seed: int) -> int:
         task = settle(resolved.task)
         world = open_world(task, 2)
         world.reset([0, 1])
-        args = {"task": task.to_dict(), "fields": [field.name for field in world.fields], "discrete": False}
+        args = {
+            "task": task.to_dict(),
+            "fields": [field.name for field in world.fields],
+            "plan": asdict(make_plan(task, discrete=False)),
+        }
         args |= {"reward": extract_code((ROOT / REPLIES[name]).read_text()), "seed": seed, "record": None}
         args |= {"until": (8000 if QUICK else 60_000) / task.train.steps, "holdout": False}
         return jobs.advance(args, Context({}, Path(out)))["env_steps"]

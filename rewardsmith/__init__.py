@@ -7,9 +7,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .api.doctor import doctor
     from .api.inspecting import check, estimate, prompt
     from .api.reading import export, show, tasks
     from .api.running import resume, run, train
+    from .api.starting import init
     from .core.errors import InputError, RewardError, RewardsmithError
 
 __all__ = [
@@ -17,8 +19,10 @@ __all__ = [
     "RewardError",
     "RewardsmithError",
     "check",
+    "doctor",
     "estimate",
     "export",
+    "init",
     "prompt",
     "resume",
     "run",
@@ -28,6 +32,8 @@ __all__ = [
 ]
 
 _HOMES = {
+    "api.doctor": ("doctor",),
+    "api.starting": ("init",),
     "api.inspecting": ("check", "estimate", "prompt"),
     "api.reading": ("export", "show", "tasks"),
     "api.running": ("resume", "run", "train"),

@@ -1,9 +1,6 @@
 """Looking at a task, a reward or a prompt, with no model and no training."""
 
 import hashlib
-import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +9,6 @@ from ..core.description import Description
 from ..core.errors import InputError, RewardError
 from ..core.findings import Finding
 from ..core.results import Result
-from ..core.task import Task
 from ..critic.review import review as review_code
 from ..designer.context import describe_field, template_values
 from ..designer.language import first_messages
@@ -21,10 +17,10 @@ from ..llm.choose import check_model, default_model, split_model
 from ..llm.model import render
 from ..search.briefs import plan_round
 from ..search.estimate import Estimate, estimate_search
-from ..search.lab import Lab, Verdict, open_lab
+from ..search.lab import Lab, Verdict
 from ..search.models import open_models, templates_of
-from ..search.progress import Meter, Silent
-from .inputs import StrPath, TaskLike, read_reward, resolve
+from .inputs import StrPath, TaskLike, read_reward
+from .scratch import scratch_lab
 
 
 @dataclass(frozen=True)
@@ -82,7 +78,7 @@ def check(
     if (source is None and (against or review)) or review == "builtin":
         raise InputError("bad-flag", "--against and --review need a reward file, and --review a language model.")
     verdict, comparison, objections = Verdict([]), None, []
-    with _scratch_lab(task, settings) as (lab, folder, resolved):
+    with scratch_lab(task, settings) as (lab, folder, resolved):
         env = lab.probe(resolved)
         if source is not None:
             verdict = lab.criticise(source, folder).result()
@@ -128,26 +124,16 @@ def _review(env: Description, model: str, source: str, findings: list[Finding]) 
 
 def prompt(task: TaskLike | None = None, **settings: Any) -> str:
     """Exactly what a model would be sent first."""
-    with _scratch_lab(task, settings) as (lab, _, resolved):
+    with scratch_lab(task, settings) as (lab, _, resolved):
         templates, env = templates_of(resolved), lab.probe(resolved)
     if not env.task.measure.defined:
-        return render(measures_messages(env, templates, ""))
+        return render(measures_messages(env, templates))
     return render(first_messages(plan_round(1, 1, [])[0], env, templates))
 
 
 def estimate(task: TaskLike | None = None, **settings: Any) -> Estimate:
     """The time, tokens and cost that `run` would take with the same arguments. It calls no model and keeps nothing."""
-    with _scratch_lab(task, settings) as (lab, _, resolved):
+    with scratch_lab(task, settings) as (lab, _, resolved):
         model = resolved.search.model or default_model()[0]
         split_model(model)
         return estimate_search(lab, replace(resolved, search=replace(resolved.search, model=model)))
-
-
-@contextmanager
-def _scratch_lab(task: TaskLike | None, settings: Mapping[str, Any]) -> Iterator[tuple[Lab, Path, Task]]:
-    with (
-        resolve(task, settings) as resolved,
-        tempfile.TemporaryDirectory(prefix="rewardsmith-") as folder,
-        open_lab(resolved.task, Path(folder), Meter(Silent())) as lab,
-    ):
-        yield lab, Path(folder), resolved.task

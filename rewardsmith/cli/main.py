@@ -151,6 +151,29 @@ def export(
 
 
 @app.command()
+def init(
+    env: Annotated[str, typer.Argument(metavar="ENV", help="An env as for --env; with --model, also a task file.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The task file to write.")] = Path("task.toml"),
+    goal: o.Goal = None,
+    model: Annotated[str | None, typer.Option(help="Have this model draft descriptions and measures.")] = None,
+    kwargs: Annotated[list[str] | None, typer.Option("--kwarg", metavar="KEY=VALUE", help="Passed to the env.")] = None,
+    as_json: o.Json = False,
+) -> None:
+    """Write a commented task file from what is found in an env."""
+    path = rewardsmith.init(env, out=out, goal=goal, model=model, env_kwargs=o.settings(kwargs))
+    todo = "Read the model's drafts, and use this file if you approve" if model else "Choose its fields and measures"
+    emit({"task": str(path)}, lambda _: f"Wrote {path}. {todo}; `rewardsmith check` tries it.", as_json)
+
+
+@app.command()
+def doctor(as_json: o.Json = False) -> None:
+    """Check the install, keys, rendering, GPU and simulators."""
+    health = rewardsmith.doctor()
+    emit(health, text.health, as_json)
+    raise typer.Exit(0 if health.ok else 2)
+
+
+@app.command()
 def tasks(as_json: o.Json = False) -> None:
     """List the bundled tasks."""
     listed = [{"name": name, "goal": goal} for name, goal in rewardsmith.tasks().items()]

@@ -42,7 +42,7 @@ def settings(pairs: list[str] | None, **flags: Any) -> dict[str, Any]:
     for pair in pairs or []:
         key, equals, text = pair.partition("=")
         if not equals:
-            raise InputError("bad-flag", f"--set takes KEY=VALUE, such as train.gamma=0.98, not `{pair}`.")
+            raise InputError("bad-flag", f"`{pair}` should be KEY=VALUE, such as train.gamma=0.98.")
         try:
             given[key.strip()] = tomllib.loads(f"value = {text}")["value"]
         except tomllib.TOMLDecodeError:

@@ -10,6 +10,7 @@ from ..core.wording import measures, number
 from ..runs.summary import CandidateSummary, Confirmed, RunSummary, Spent
 
 if TYPE_CHECKING:
+    from ..api.doctor import Health
     from ..api.inspecting import CheckResult
     from ..api.running import TrainResult
     from ..search.estimate import Estimate
@@ -52,6 +53,10 @@ def estimate(result: "Estimate") -> str:
         cost = "unknown: set the prices in [llm]" if result.usd is None else f"about ${result.usd:.2f}"
         rows += [["Calls", f"{result.llm_calls}, {tokens}; more with repairs or long reasoning"], ["Cost", cost]]
     return table(rows)
+
+
+def health(result: "Health") -> str:
+    return table([[check.status, check.name, f"{check.detail}. {check.remedy}"] for check in result.checks])
 
 
 def env_check(result: "CheckResult") -> str:

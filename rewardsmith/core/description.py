@@ -34,6 +34,7 @@ class Description:
     fields: list[FieldRange]
     action_space: str
     discrete: bool
+    images: bool
     measures: dict[str, str | None]
     random: Result
     idle: Result

@@ -90,7 +90,7 @@ class SearchSettings:
 class CriticSettings:
     """How rewards are judged before training."""
 
-    explore_steps: int = 100_000
+    explore_steps: int | None = None
     screen: Literal["alignment", "preference", "off"] = "alignment"
     reviews: int = 0
 

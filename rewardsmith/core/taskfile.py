@@ -196,12 +196,12 @@ def _field_problems(task: Task) -> Iterator[str]:
     for name, spec in task.fields.items():
         if name != identifier(name):
             yield f"The field name `{name}` cannot follow `s.`; call it `{identifier(name)}`."
-        if (spec.expr is None) == (spec.source is None):
-            yield f"`fields.{name}` needs exactly one of `expr` and `from`."
+        if spec.expr is not None and spec.source is not None:
+            yield f"`fields.{name}` has both `expr` and `from`; keep one."
         elif spec.expr and is_reference(spec.expr):
             yield f"`fields.{name}.expr` names a function; use `from` for that."
-        elif spec.expr and (spec.initial is not None or spec.max_items is not None):
-            yield f"`fields.{name}` has `expr`, but `initial` and `max_items` go only with `from`."
+        elif not spec.source and (spec.initial is not None or spec.max_items is not None):
+            yield f"In `fields.{name}`, `initial` and `max_items` go only with `from`."
         elif spec.initial is not None and not _is_numeric(spec.initial):
             yield f"`fields.{name}.initial` is {spec.initial!r:.80} but should be a number, a flag or a list of them."
 

@@ -15,7 +15,7 @@ from .scripts import Script, actions_of, play_scripts
 # Each holds for the explored part of a bank, and again for its trained part.
 MOST_STEPS = 40_000
 MOST_BYTES = 48 * 2**20
-_EPISODES_FOR_A_START = 22
+_EPISODES_FOR_A_START = 26
 
 
 def starts_that_fit(horizon: int) -> int:
@@ -28,8 +28,7 @@ def record_exploration(world: World, found: Sequence[Found], beat: Callable[[], 
     for start in found:
         chosen = [start.bests[at] for at in np.unique(np.linspace(0, len(start.bests) - 1, 4).round().astype(int))]
         scripts += [Script("explored", start.seed, actions_of(episode)) for episode in reversed(chosen)]
-        if start.quickest_end:
-            scripts.append(Script("quick end", start.seed, actions_of(start.quickest_end)))
+        scripts += [Script(name, start.seed, actions_of(episode)) for name, episode in start.poor.items()]
     leads = [start.bests[-1] for start in found]
     return play_scripts(world, scripts, beat) + play_contrasts(world, leads, beat) if found else []
 

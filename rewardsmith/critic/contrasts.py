@@ -14,7 +14,7 @@ from .scripts import Improviser, Script, actions_of, play_scripts
 
 
 def play_contrasts(world: World, leads: Sequence[Episode], beat: Callable[[], None]) -> list[Episode]:
-    """For each lead: doing nothing, holding an action, stopping on the way, and going back and forth."""
+    """For each lead: doing nothing, holding an action, stopping or swerving on the way, and going back and forth."""
     rng = np.random.default_rng(0)
     played = play_scripts(world, [script for lead in leads for script in _alternatives(world, lead, rng)], beat)
     fallen = [e for e in played if e.source == "idle" and e.outcome.terminated and not e.outcome.success]
@@ -40,8 +40,14 @@ def _alternatives(world: World, lead: Episode, rng: np.random.Generator) -> Iter
         for share in (0.3, 0.6, 0.8, 0.99):
             yield branch("wandering", share, make.noise())
             yield branch("back and forth", share, repeated(make.held(), make.held()))
-        yield from (branch("waiting", share, tail) for share in (0.7, 0.99) for tail in (idle, make.held()))
+            yield from (branch("swerving", share, make.held()) for _ in range(3))
+        yield from (branch("waiting", share, idle) for share in (0.7, 0.99))
         return
+    yield from (branch("swerving", share, make.held()) for share in (0.4, 0.7))
+    # The actions of a gait cancel out, so reversing their mean would hardly move: rock on firm actions too.
+    for steps in (2, 5):
+        push = np.repeat(make.held(), steps, axis=0)
+        yield branch("back and forth", 0, repeated(push, 2 * idle - push))
     shares = (0.2, 0.35, 0.45, 0.55, 0.65, 0.8, 0.95) if lead.outcome.success else (1.0,)
     yield from (branch("waiting", share, idle) for share in {int(s * arrival): s for s in shares}.values())
     forth = actions[: max(arrival // 2, 1)].mean(axis=0, keepdims=True)

@@ -4,6 +4,7 @@ Three searches share each generation, since each suits other envs: hill-climbing
 returning to rarely seen states and going on from there (mazes), and hill-climbing on linear policies (balance).
 """
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -14,6 +15,8 @@ from ..envs.play import play
 from ..envs.world import World
 from .scripts import Improviser, Script, actions_of, stacked
 
+USUAL_STEPS = 100_000
+MOST_SECONDS = 25
 GENERATION = 26
 # Generations without a better success before the search moves to the next start.
 PATIENCE = 3
@@ -22,11 +25,22 @@ _MOST_LINEAR_INPUTS = 2000
 
 @dataclass
 class Found:
-    """From one start: each episode that was the best so far, in order, and the quickest bad ending."""
+    """From one start: each episode that was the best so far, in order, and the extremes of poor play by name."""
 
     seed: int
     bests: list[Episode] = field(default_factory=list)
-    quickest_end: Episode | None = None
+    poor: dict[str, Episode] = field(default_factory=dict)
+
+    def note_poor(self, episode: Episode) -> None:
+        """Keep the quickest bad ending, the one that got furthest in good time, and the lowest score without one."""
+        if not episode.outcome.terminated:
+            self._keep("retreating", episode, lambda each: (-each.outcome.merit[1],))
+            return
+        self._keep("quick end", episode, lambda each: (-len(each),))
+        self._keep("late end", episode, lambda e: (len(e) <= len(self.bests[-1]), e.scores.max(), len(e)))
+
+    def _keep(self, name: str, episode: Episode, key: Callable[[Episode], tuple[float, ...]]) -> None:
+        self.poor[name] = max(self.poor.get(name, episode), episode, key=key)
 
 
 @dataclass
@@ -48,8 +62,12 @@ def promise(episode: Episode, horizon: int) -> tuple[float, ...]:
 
 
 class Explorer:
-    def __init__(self, world: World, budget: int, beat: Callable[[], None]) -> None:
-        self._world, self._budget, self._beat = world, budget, beat
+    """Without a `budget` of steps it takes the usual one, or as many as a slow env gives in the time allowed."""
+
+    def __init__(self, world: World, budget: int | None, beat: Callable[[], None]) -> None:
+        self._world, self._budget, self._beat = world, budget or USUAL_STEPS, beat
+        self._deadline = np.inf if budget else time.process_time() + MOST_SECONDS
+        self.cut_short = False
         self._rng = np.random.default_rng(0)
         self._improviser = Improviser(world.actions, world.horizon, self._rng)
         self._choices = (world.actions.high - world.actions.low + 1).astype(int) if world.actions.discrete else None
@@ -71,10 +89,12 @@ class Explorer:
         self._best_path = np.empty(0, np.int64)
         self._nearest: Episode | None = None
         while self.spent < self._budget and stale < PATIENCE:
-            before = len(found.bests), found.quickest_end
+            before = len(found.bests), found.poor.get("quick end")
             self._generation(found)
+            if self.spent < self._budget and time.process_time() > self._deadline:
+                self._budget, self.cut_short = self.spent, True
             solved = found.bests[-1].outcome.success
-            stale = stale + 1 if solved and before == (len(found.bests), found.quickest_end) else 0
+            stale = stale + 1 if solved and before == (len(found.bests), found.poor.get("quick end")) else 0
         return found
 
     def _generation(self, found: Found) -> None:
@@ -94,9 +114,8 @@ class Explorer:
                 self._best_path = path
             if self._nearest is None or episode.scores.max() > self._nearest.scores.max():
                 self._nearest = episode
-            bad_end = episode.outcome.terminated and not episode.outcome.success
-            if bad_end and len(episode) < len(found.quickest_end or range(horizon + 1)):
-                found.quickest_end = episode
+            if not episode.outcome.success:
+                found.note_poor(episode)
 
     def _actions(self, found: Found, slot: int) -> np.ndarray:
         make = self._improviser
@@ -104,7 +123,8 @@ class Explorer:
             return make.held() if slot % 3 else make.wander()
         best = found.bests[-1]
         if slot < 3:
-            return make.vary(actions_of(found.quickest_end)) if found.quickest_end else make.held()
+            poor = found.poor.get("quick end" if slot else "retreating")
+            return make.vary(actions_of(poor)) if poor else make.held()
         if best.outcome.success:
             return self._shortcut(best) if slot == 3 else make.vary(actions_of(best))
         scored = self._world.task.measure.score and self._nearest

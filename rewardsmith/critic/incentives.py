@@ -46,7 +46,8 @@ def _idle(start: Start) -> tuple[Valued | None, bool]:
 
 def _early_end(start: Start) -> tuple[Valued | None, bool]:
     ended = [v for v in start.poor if v.episode.outcome.terminated]
-    other = min(ended, key=lambda valued: len(valued.episode), default=None)
+    soon = max(min((len(valued.episode) for valued in ended), default=0), len(start.goal.episode))
+    other = max((v for v in ended if len(v.episode) <= soon), key=lambda valued: valued.value, default=None)
     if other is None or not start.beats(other, 0.0):
         return other, False
     # If lasting pays as much, the fault is not in the ending.
@@ -64,8 +65,15 @@ def _farm(start: Start) -> tuple[Valued | None, bool]:
     return other, start.lives_off(other, "waiting", "idle")
 
 
+def _retreat(start: Start) -> tuple[Valued | None, bool]:
+    other = start.best("retreating") if start.solved else None
+    return other, start.lives_off(other, "idle", "standing", "waiting", "back and forth")
+
+
 @dataclass(frozen=True)
 class _Check:
+    """`lacking` says why it may have nothing to compare; it is empty where another check of that code says so."""
+
     judge: Callable[[Start], tuple[Valued | None, bool]]
     doing: str
     remedy: str
@@ -97,6 +105,7 @@ CHECKS = {
         "Charge the way back in `{term}` as much as the way there pays, or pay only for a new record.",
         "no stored episode goes back and forth",
     ),
+    "misranks": _Check(_retreat, "The lowest-scoring play", "Make `{term}` pay only for moving toward the goal.", ""),
 }
 
 
@@ -118,6 +127,8 @@ def check_incentives(starts: Sequence[Start], has_success: bool) -> Iterator[Fin
         if guilty and 2 * len(guilty) >= len(judged):
             guilty.sort(key=lambda pair: pair[1].value - pair[0].goal.hope)
             yield _finding(code, check, *guilty[len(guilty) // 2], f"{len(guilty)} of {len(judged)}")
+        elif not check.lacking:
+            continue
         elif has_success and not any(start.solved for start in starts):
             yield code, "No stored episode succeeds, so what finishing earns is not known."
         elif not starts:

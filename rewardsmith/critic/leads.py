@@ -13,7 +13,7 @@ from .scripts import Script, actions_of, play_scripts
 
 
 def save_leads(found: Sequence[Found], folder: Path) -> None:
-    ends = [replace(start.quickest_end, source="quick end") for start in found if start.quickest_end]
+    ends = [replace(episode, source=name) for start in found for name, episode in start.poor.items()]
     store.save([*(episode for start in found for episode in start.bests), *ends], folder / LEADS)
 
 
@@ -26,11 +26,11 @@ def load_leads(path: Path, world: World, beat: Callable[[], None]) -> list[Found
     found: dict[int, Found] = {}
     for episode in episodes:
         start = found.setdefault(episode.seed, Found(episode.seed))
-        if episode.source == "quick end":
-            start.quickest_end = episode
-        else:
+        if episode.source == "explored":
             start.bests.append(episode)
-    ends = [episode for start in found.values() for episode in (start.bests[-1], start.quickest_end) if episode]
+        else:
+            start.poor[episode.source] = episode
+    ends = [episode for start in found.values() for episode in (start.bests[-1], *start.poor.values())]
     if actions_of(ends[0]).shape[1] != len(world.actions.low):
         return None
     again = play_scripts(world, [Script("", episode.seed, actions_of(episode)) for episode in ends], beat)

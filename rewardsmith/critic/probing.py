@@ -39,7 +39,7 @@ def probe(args: dict[str, Any], context: Context) -> dict[str, Any]:
             random = _play_random(world, seeds[:stored], context) + _play_random(lean, seeds[stored:], context)
             still = np.tile(lean.actions.idle, (ENVS, 1))
             idle = play(lean, seeds[: min(selection_episodes(task), 2 * ENVS)], lambda *_: still, "idle", context.beat)
-            found, searched = _explore(lean, seeds, context)
+            found, searched, warnings = _explore(lean, seeds, context)
             explored = record_exploration(world, found, context.beat)
             bank = bounded([*explored, *random[:stored]])
             description = Description(
@@ -47,10 +47,11 @@ def probe(args: dict[str, Any], context: Context) -> dict[str, Any]:
                 fields=[field_range(field, bank) for field in world.fields],
                 action_space=str(world.sim.action_space)[:400],
                 discrete=world.actions.discrete,
+                images=bool(world.images),
                 measures=visible_measures(task),
                 random=summarise([episode.outcome for episode in random]),
                 idle=summarise([episode.outcome for episode in idle]),
-                warnings=seeding_warnings(lean, idle),
+                warnings=seeding_warnings(lean, idle) + warnings,
             )
     save_bank(bank, context.out)
     return {"description": asdict(description), "other_steps": searched + sum(map(len, random + idle + explored))}
@@ -81,12 +82,16 @@ def _play_random(world: World, seeds: list[int], context: Context) -> list[Episo
     return play(world, seeds, lambda *_: world.actions.sample(rng, ENVS), "random", context.beat) if seeds else []
 
 
-def _explore(world: World, seeds: list[int], context: Context) -> tuple[list[Found], int]:
-    """What exploration finds, and the steps that it took. A cached one is used if the env still plays it alike."""
-    if not (budget := world.task.critic.explore_steps):
-        return [], 0
+def _explore(world: World, seeds: list[int], context: Context) -> tuple[list[Found], int, list[str]]:
+    """What exploration finds, its steps and its warnings. A cached one is used if the env still plays it alike."""
+    if (budget := world.task.critic.explore_steps) == 0:
+        return [], 0, []
     found = load_leads(context.inputs["leads"], world, context.beat) if "leads" in context.inputs else None
     explorer = Explorer(world, budget if world.task.measure.defined else 1, context.beat)
     found = found or explorer.explore(seeds[: starts_that_fit(world.horizon)])
     save_leads(found, context.out)
-    return found, explorer.spent
+    slow = (
+        f"The env is slow, so the critic explored for only {explorer.spent:,} steps. "
+        "Set `critic.explore_steps` for verdicts that do not depend on the machine."
+    )
+    return found, explorer.spent, [slow] if explorer.cut_short else []

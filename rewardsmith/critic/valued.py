@@ -11,7 +11,7 @@ from ..core.reward import Terms, total
 from ..core.wording import number
 
 # Episodes that some policy really played by its own lights, as opposed to alternatives built to test a reward.
-_NATURAL = ("random", "idle", "held", "explored", "quick", "policy")
+_NATURAL = ("random", "idle", "held", "explored", "quick", "late", "retreating", "policy")
 
 
 @dataclass(frozen=True, eq=False)

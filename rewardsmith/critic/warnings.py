@@ -84,7 +84,9 @@ def _looped(
     gamma, starts = env.task.train.gamma, {v.episode.seed for v, _ in bank if v.episode.source == "idle"}
     chosen: dict[tuple[int, bool], tuple[float, Episode, Loop]] = {}
     for valued, loops in bank:
-        for worth, loop in best_loops(loops, valued.rewards, gamma) if valued.episode.seed in starts else ():
+        # In a loop that begins late, what was earned on the way there would pass for the loop's income.
+        early = [loop for loop in loops if 2 * loop.end <= valued.horizon and valued.episode.seed in starts]
+        for worth, loop in best_loops(early, valued.rewards, gamma):
             key = valued.episode.seed, loop.end - loop.start == 1
             if key not in chosen or worth > chosen[key][0]:
                 chosen[key] = worth, valued.episode, loop

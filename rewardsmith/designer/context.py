@@ -1,14 +1,18 @@
 """The task and the env, as the values that prompt templates use."""
 
+from dataclasses import replace
 from typing import Any
 
 from ..core.description import Description, FieldRange
+from ..core.errors import InputError
 from ..core.source import names_read
 from ..core.task import Task
 from ..core.wording import number
 
 # A field with more entries than this gets one range for all of them.
 MOST_RANGES = 32
+# With more fields than this, those that are alike share a line.
+MOST_LINES = 70
 
 
 def template_values(env: Description) -> dict[str, Any]:
@@ -19,12 +23,32 @@ def template_values(env: Description) -> dict[str, Any]:
     return {
         "task": task,
         "env": env,
-        "fields": [describe_field(entry, task) for entry in env.fields],
+        "fields": _field_lines(env),
         "measure_code": list(env.measures.values()),
         "success_rule": when[task.measure.success_when],
         "score_rule": folds[task.measure.score_by],
         "ends": _ends(env),
     }
+
+
+def _field_lines(env: Description) -> list[str]:
+    """A robot has hundreds of fields. Positions keep their ranges, as thresholds are set on them."""
+    alike: dict[object, list[FieldRange]] = {}
+    for entry in env.fields:
+        field = entry.field
+        owner, _, kind = field.name.rpartition("_")
+        shares = (
+            len(env.fields) > MOST_LINES and owner and not kind.endswith("pos") and field.name not in env.task.fields
+        )
+        alike.setdefault(replace(field, name=kind) if shares else field.name, []).append(entry)
+    lines = []
+    for first, *others in alike.values():
+        if len(others) < 3:
+            lines += [describe_field(entry, env.task) for entry in (first, *others)]
+        else:
+            names = ", ".join(f"`{entry.field.name}`" for entry in others)
+            lines.append(f"{describe_field(first, env.task)}. Likewise, with other ranges: {names}")
+    return lines
 
 
 def describe_field(entry: FieldRange, task: Task) -> str:
@@ -35,8 +59,12 @@ def describe_field(entry: FieldRange, task: Task) -> str:
     parts = [", ".join(filter(None, (field.about, field.unit)))]
     if spec and spec.expr and _is_visible(spec.expr, task):
         parts.append(f"equals `{' '.join(spec.expr.split())}`")
-    if field.labels and not field.shape:
+    of_entries = bool(field.shape) and len(field.labels) == field.shape[-1]
+    if field.labels and not of_entries and (field.dtype != "float64" or not field.shape):
         parts.append("values " + ", ".join(f"{value} = {label}" for value, label in enumerate(field.labels)))
+    elif field.labels and not of_entries:
+        counts = f"{len(field.labels)} labels for {field.shape[-1]} entries"
+        raise InputError("bad-task", f"`fields.{field.name}` has {counts}. Label each entry of its last axis.")
     return f"`{field.name}` {shape} {kind}: " + "; ".join(filter(None, [*parts, _ranges(entry)]))
 
 

@@ -9,12 +9,15 @@ import gymnasium as gym
 
 from ..core.errors import InputError, suggest
 from ..core.task import Task
+from .bundled import ENTRY_POINTS
 from .loading import blame
 from .sim import Sim
 
-ENTRY_POINTS = "rewardsmith.simulators"
 # Each of ours, and how the modules of the envs that it may know begin. Importing an adapter takes time.
-_OURS: dict[str, tuple[str, tuple[str, ...]]] = {"batch": (".batch", ("gymnasium.envs.mujoco.", "metaworld."))}
+_OURS: dict[str, tuple[str, tuple[str, ...]]] = {
+    "batch": (".batch", ("gymnasium.envs.mujoco.", "metaworld.")),
+    "jax": (".jax_batch", ("_task_survival",)),
+}
 
 
 class Adapter(Protocol):
@@ -32,7 +35,7 @@ def adapter_names() -> list[str]:
 
 def load_adapter(name: str) -> Adapter:
     if name in _OURS:
-        return importlib.import_module(_OURS[name][0], __package__)  # type: ignore[return-value]
+        return importlib.import_module(_OURS[name][0], __package__)
     for point in entry_points(group=ENTRY_POINTS, name=name):
         try:
             return point.load()

@@ -1,6 +1,15 @@
-"""The tasks that ship with the package."""
+"""The tasks that ship with the package, and the simulators that they and other packages add."""
 
 from pathlib import Path
+
+ENTRY_POINTS = "rewardsmith.simulators"
+# For each family of tasks, the module that it needs and the command that installs it.
+EXTRAS = {
+    "metaworld": ("metaworld", "pip install --no-deps metaworld==3.1.2"),
+    "highway": ("highway_env", "pip install highway-env"),
+    "craftax": ("craftax", "pip install craftax"),
+    "minigrid": ("minigrid", "pip install minigrid"),
+}
 
 
 def bundled_tasks() -> dict[str, Path]:

@@ -30,6 +30,7 @@ def blame(code: str, doing: str, error: BaseException, remedy: str = "") -> Base
     theirs = [f for f in frames if not f.filename.startswith((_OURS, "<"))]
     shown = [f for f in theirs if "site-packages" not in f.filename][-3:] or theirs[-1:]
     places = "".join(f"\n  {frame.filename}, line {frame.lineno}, in {frame.name}" for frame in shown)
+    places += f"\n    {shown[-1].line}" if shown and not str(error) else ""
     hint = f"\n{remedy}" if remedy else ""
     if isinstance(error, PermissionError):
         hint = "\nWorkers have no network and write only to TMPDIR; `[sandbox]` in the task file can allow more."
@@ -70,7 +71,9 @@ class Loader:
                 # A copy each, or envs that change a list that they are given would share it.
                 env = factory(**{**copy.deepcopy(task.env_kwargs), **extra})
             except Exception as error:
-                raise blame("env-error", f"Making the env `{task.env}`", error) from None
+                unknown = isinstance(error, gym.error.UnregisteredEnv) and ":" not in task.env
+                remedy = f"If a package registers it, name that too: `package:{task.env}`." if unknown else ""
+                raise blame("env-error", f"Making the env `{task.env}`", error, remedy) from None
             _require_gymnasium(env, task.env)
             return env
 

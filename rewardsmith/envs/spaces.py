@@ -1,5 +1,6 @@
 """Between an env's own spaces and the flat arrays that policies and simulators use."""
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ _ARRAYS = (Box, Discrete, MultiDiscrete, MultiBinary)
 # A range wider than this stands for "no bounds"; such an action is passed on unscaled, within _FREE_RANGE.
 _UNBOUNDED = 1e6
 _FREE_RANGE = 10.0
+_SHORTEST_IMAGE_SIDE = 16
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,12 @@ class Leaf:
     @property
     def size(self) -> int:
         return int(np.prod(self.space.shape))
+
+    @property
+    def image_axis(self) -> int | None:
+        """For an image, the axis of its height, which that of its width follows. The others are channels or frames."""
+        sides = [min(pair) for pair in itertools.pairwise(self.space.shape)] if isinstance(self.space, Box) else []
+        return int(np.argmax(sides)) if max(sides, default=0) >= _SHORTEST_IMAGE_SIDE else None
 
     @property
     def dtype(self) -> type | None:
@@ -80,11 +88,28 @@ def canonical(array: np.ndarray) -> np.ndarray:
     return array.astype({"b": bool, "i": np.int64, "u": np.int64}.get(array.dtype.kind, np.float64))
 
 
+class _Picture:
+    def __init__(self, leaf: Leaf, axis: int) -> None:
+        height, width = leaf.space.shape[axis : axis + 2]
+        self.shape, self._axis = (leaf.size // (height * width), height, width), axis
+        top = float(np.abs(leaf.bounds).max())
+        self._scale = np.float32(1 / top if 0 < top < _UNBOUNDED else 1)
+
+    def pixels(self, batch: np.ndarray) -> np.ndarray:
+        return np.moveaxis(batch, (self._axis + 1, self._axis + 2), (-2, -1)) * self._scale
+
+
 class Observations:
-    """Flattens observations into the policy's input; discrete parts become one-hot."""
+    """Flattens observations into the policy's input. Discrete parts become one-hot.
+
+    Images come first, scaled from 0 to 1. `images` gives the (channels, height, width) of each.
+    """
 
     def __init__(self, space: gym.Space) -> None:
         self.leaves = leaves(space)
+        axes = {name: leaf.image_axis for name, leaf in self.leaves.items()}
+        self._pictures = {name: _Picture(self.leaves[name], axis) for name, axis in axes.items() if axis is not None}
+        self.images = [picture.shape for picture in self._pictures.values()]
         self._hot: dict[str, tuple[np.ndarray, np.ndarray, np.ndarray, int]] = {}
         for name, leaf in self.leaves.items():
             if isinstance(leaf.space, Discrete | MultiDiscrete):
@@ -97,7 +122,9 @@ class Observations:
         return {name: np.array([leaf.pick(obs) for obs in observations]) for name, leaf in self.leaves.items()}
 
     def encode(self, parts: Mapping[str, np.ndarray]) -> np.ndarray:
-        return side_by_side([self._one_hot(name, parts[name]) for name in self.leaves])
+        pictures = [picture.pixels(parts[name]) for name, picture in self._pictures.items()]
+        others = [self._one_hot(name, parts[name]) for name in self.leaves if name not in self._pictures]
+        return side_by_side(pictures + others)
 
     def _one_hot(self, name: str, part: np.ndarray) -> np.ndarray:
         if name not in self._hot:

@@ -40,6 +40,7 @@ class World:
         assert task.horizon, "the horizon is settled when the env is probed"
         self.task, self.sim, self.horizon, self.num_envs = task, sim, task.horizon, sim.num_envs
         self.actions, self._observations = Actions(sim.action_space), Observations(sim.observation_space)
+        self.images = [] if task.train.observe else self._observations.images
         self._catalogue = Catalogue(task, sim, self.actions, self._observations)
         self._hidden = {name for name, field in self._catalogue.fields.items() if field.hidden}
         self._tally = Tally(task.measure, self.num_envs)

@@ -33,6 +33,6 @@ class Manual:
         )
         self._pause.message = (
             f"Waiting for replies. Paste each prompt into a new chat, and save the whole answer as its reply file:\n"
-            f"{files}\nThen resume the run with `rewardsmith resume`."
+            f"{files}\nThen resume the run, or give the same command again."
         )
         self._pause.args = (self._pause.code, self._pause.message)

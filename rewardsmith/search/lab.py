@@ -18,6 +18,7 @@ from ..core.records import Record
 from ..core.task import Task
 from ..runs.cache import keep_leads, leads_path
 from ..runs.layout import ANALYSIS, EPISODES, LATEST_EPISODES, LEADS, STAGE_FILES
+from ..trainer.plan import make_plan
 from ..workers.job import Job, JobFailed
 from ..workers.pool import Pool
 from .progress import Meter
@@ -89,10 +90,14 @@ class Lab:
         self.env, self._bank = replace(found, task=task.settled_as(found.task)), {"explored": folder}
         return self.env
 
+    def survey(self, task: Task) -> dict[str, Any]:
+        job = Job("rewardsmith.critic.survey:survey", {"task": task.to_dict()}, self._folder / "survey")
+        return self._needed(self._submit(job), "Looking at the env")
+
     def require_trainable(self) -> None:
         train = self.env.task.train
-        if train.algo == "sac" and self.env.discrete:
-            raise InputError("bad-task", "SAC needs continuous actions, and this env's are discrete. Use --algo ppo.")
+        if train.algo == "sac" and (self.env.discrete or self.env.images):
+            raise InputError("bad-task", "SAC needs continuous actions and no image observations. Use --algo ppo.")
         if train.device != "cpu":
             job = Job(
                 "rewardsmith.trainer.jobs:check_device", {"device": train.device}, self._folder / ".scratch/device"
@@ -152,7 +157,7 @@ class Lab:
         args = {
             "task": self.env.task.to_dict(),
             "fields": self.env.names,
-            "discrete": self.env.discrete,
+            "plan": asdict(make_plan(self.env.task, self.env.discrete, self.env.images)),
             "reward": training.reward,
             "seed": training.seed,
             "record": asdict(training.record),

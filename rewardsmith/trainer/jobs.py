@@ -23,7 +23,7 @@ from ..runs.layout import CHECKPOINT, EPISODES, LATEST_EPISODES, POLICY
 from ..workers.job import Context
 from .evaluation import evaluate, spread
 from .paying import Payer
-from .plan import CURVE_POINTS, EVALUATION_SHARE, Plan, make_plan
+from .plan import CURVE_POINTS, EVALUATION_SHARE, Plan
 from .protocol import Trainer
 from .sb3 import Sb3Trainer, require_device
 from .vecenv import RewardedEnv
@@ -44,7 +44,7 @@ def advance(args: dict[str, Any], context: Context) -> dict[str, Any]:
     stage = _Stage(task, args["seed"], before, context)
     try:
         with ExitStack() as stack, np.errstate(all="ignore"):
-            stage.train(args["reward"], args["fields"], make_plan(task, args["discrete"]), args["until"], stack)
+            stage.train(args["reward"], args["fields"], Plan(**args["plan"]), args["until"], stack)
             if args["holdout"]:
                 stage.hold_out(stack)
         outcome = {"record": asdict(stage.record)}

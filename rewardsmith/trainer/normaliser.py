@@ -1,11 +1,13 @@
 """SB3's normaliser of observations and returns, with its statistics brought up to date in batches."""
 
+import math
 from typing import Any
 
 import numpy as np
 from stable_baselines3.common.vec_env import VecNormalize
 
 MOST_HELD = 32
+PIXEL_SD = 0.25
 
 
 class Normaliser(VecNormalize):
@@ -14,7 +16,7 @@ class Normaliser(VecNormalize):
     def __init__(self, env: Any, gamma: float) -> None:
         super().__init__(env, gamma=gamma)
         self._held: list[tuple[np.ndarray, np.ndarray]] = []
-        self._due = 1
+        self._due, self._pixels = 1, sum(map(math.prod, env.images))
 
     def step_wait(self) -> Any:
         obs, rewards, dones, infos = self.venv.step_wait()
@@ -34,6 +36,8 @@ class Normaliser(VecNormalize):
         seen: Any = self.obs_rms
         for statistics, rows in zip((seen, self.ret_rms), zip(*self._held, strict=True), strict=True):
             statistics.update(np.concatenate(rows, dtype=float))
+        # A pixel that seldom changes must not be amplified.
+        seen.var[: self._pixels] = PIXEL_SD**2
         self._held, self._due = [], min(MOST_HELD, 1 + int(0.03 * seen.count / self.num_envs))
         self._mean, self._scale = seen.mean, 1 / np.sqrt(seen.var + self.epsilon)
         self._reward_scale = 1 / np.sqrt(self.ret_rms.var + self.epsilon)

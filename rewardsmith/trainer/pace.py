@@ -19,7 +19,7 @@ SECONDS = 2.5
 def time_training(args: dict[str, Any], context: Context) -> dict[str, Any]:
     """Wall seconds to set a stage up, to train on one step, and to evaluate for one."""
     env = Description.from_dict(args["env"])
-    task, plan = env.task, make_plan(env.task, env.discrete)
+    task, plan = env.task, make_plan(env.task, env.discrete, env.images)
     began = time.monotonic()
     with closing((world := open_world(task, plan.envs, ())).sim), closing((arena := open_world(task, plan.envs)).sim):
         rewarded = RewardedEnv(world, Payer("native", (), plan.envs), range(plan.envs), context.beat)

@@ -32,7 +32,7 @@ class Plan:
         return max(1, round(share * self.iterations))
 
 
-def make_plan(task: Task, discrete: bool) -> Plan:
+def make_plan(task: Task, discrete: bool, images: bool = False) -> Plan:
     train = task.train
     off_policy = train.algo == "sac"
     # About 150 updates of the policy, from rollouts large enough for a steady gradient.

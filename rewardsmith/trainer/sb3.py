@@ -11,9 +11,10 @@ from stable_baselines3 import SAC
 from stable_baselines3.common.logger import Logger
 
 from ..core.errors import InputError
-from ..core.policy import Network
+from ..core.policy import Eye, Network
 from ..core.task import TrainSettings
 from .normaliser import Normaliser
+from .pixels import Pixels
 from .plan import Plan
 from .ppo import BatchedPPO
 from .update import FlatAdam
@@ -38,7 +39,7 @@ class Sb3Trainer:
     def __init__(self, env: RewardedEnv, plan: Plan, settings: TrainSettings, seed: int) -> None:
         torch.set_num_threads(1)
         torch.distributions.Distribution.set_default_validate_args(False)
-        self._plan, self._done = plan, 0
+        self._plan, self._done, self._images = plan, 0, env.images
         self._env = Normaliser(env, settings.gamma)
         shared = {"env": self._env, "gamma": settings.gamma, "seed": seed, "device": settings.device}
         with warnings.catch_warnings(action="ignore"):
@@ -47,8 +48,10 @@ class Sb3Trainer:
 
     def _ppo(self, shared: dict[str, Any], seed: int) -> BatchedPPO:
         plan = self._plan
-        optimiser = FlatAdam if shared["device"] == "cpu" else torch.optim.Adam
-        layers = {"net_arch": plan.net, "log_std_init": plan.log_std}
+        optimiser = FlatAdam if shared["device"] == "cpu" and not self._images else torch.optim.Adam
+        layers: dict[str, Any] = {"net_arch": plan.net, "log_std_init": plan.log_std}
+        if self._images:
+            layers.update(features_extractor_class=Pixels, features_extractor_kwargs={"images": self._images})
         model = BatchedPPO(
             "MlpPolicy",
             n_steps=plan.rollout,
@@ -64,8 +67,6 @@ class Sb3Trainer:
 
     def _sac(self, shared: dict[str, Any]) -> SAC:
         plan = self._plan
-        if not isinstance(self._env.action_space, Box):
-            raise InputError("bad-task", "SAC needs continuous actions, and this env's are discrete. Use --algo ppo.")
         return SAC(
             "MlpPolicy",
             learning_rate=plan.learning_rate,
@@ -98,6 +99,13 @@ class Sb3Trainer:
         def array(tensor: torch.Tensor) -> np.ndarray:
             return tensor.detach().cpu().numpy().astype(dtype, order="C")
 
+        def eye(shape: tuple[int, ...], stack: Any) -> Eye:
+            return Eye(
+                np.array(shape),
+                [array(layer.weight) for layer in stack[::2]],
+                [array(layer.bias) for layer in stack[::2]],
+            )
+
         continuous = isinstance(space, Box)
         return Network(
             weights=[array(layer.weight.T) for layer in layers],
@@ -106,6 +114,7 @@ class Sb3Trainer:
             head="squashed" if squashed else "gaussian" if continuous else "categorical",
             obs_mean=normaliser.mean.copy(),
             obs_std=np.sqrt(normaliser.var + self._env.epsilon),
+            eyes=list(map(eye, self._images, policy.features_extractor.stacks)) if self._images else [],
             obs_clip=self._env.clip_obs,
             log_std=array(getattr(policy, "log_std", torch.zeros(0))),
             reach=getattr(space, "high", np.zeros(0)).astype(dtype),

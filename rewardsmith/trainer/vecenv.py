@@ -18,7 +18,7 @@ class RewardedEnv(VecEnv):
 
     def __init__(self, world: World, payer: Payer, seeds: Sequence[int], beat: Callable[[], None]) -> None:
         self._world, self._payer, self._beat = world, payer, beat
-        self.curves = Curves(world.num_envs)
+        self.curves, self.images = Curves(world.num_envs), world.images
         world.reset(seeds)
         observations = gym.spaces.Box(-np.inf, np.inf, world.obs.shape[1:], np.float32)
         super().__init__(world.num_envs, observations, world.actions.policy_space)

@@ -62,7 +62,7 @@ def test_the_files_that_a_task_names_are_listed(tmp_path):
         ("measure.success = 'await s.x'", "not a Python expression"),
         ("measure.success = ''", "is empty"),
         ("measure.success = 'measures.py'", "no function"),
-        ("fields.x = { about = 'x' }", "exactly one"),
+        ("fields.x = { expr = '1', from = '1' }", "both `expr` and `from`"),
         ("fields.my-x = 's.step'", "call it `my_x`"),
         ("fields.x = 'a.py:f'", "use `from`"),
         ("fields.x = { expr = 's.step', initial = 1 }", "only with `from`"),

@@ -1,0 +1,117 @@
+"""Checking the set-up, and saying how to mend each fault."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Literal
+
+from ..core.errors import RewardsmithError
+from ..core.task import SandboxSettings
+from ..envs.bundled import ENTRY_POINTS, EXTRAS
+from ..llm.endpoint import KEY_VARIABLES, find_endpoint, setting
+from ..workers.confine import barriers
+from ..workers.job import Job, JobFailed
+from ..workers.pool import Pool
+
+_RENDER = "import mujoco as m; r = m.Renderer(m.MjModel.from_xml_string('<mujoco/>'), 8, 8); r.render(); r.close()"
+_GL = "Install Mesa (apt-get install libegl1 libgl1-mesa-dri, or libosmesa6). Only rendering needs it."
+
+
+@dataclass(frozen=True)
+class Check:
+    """`absent` is something optional that is not there; `broken` stops a search."""
+
+    name: str
+    status: Literal["ok", "absent", "broken"]
+    detail: str
+    remedy: str = ""
+
+
+@dataclass(frozen=True)
+class Health:
+    ok: bool
+    checks: list[Check]
+
+
+def doctor() -> Health:
+    """Check the install, workers, GPU, keys, rendering and simulators. Nothing is sent anywhere."""
+    with ThreadPoolExecutor() as beside:
+        rendering = beside.submit(_rendering)
+        checks = [*_in_a_worker(), _barriers(), *_keys(), rendering.result(), *_simulators()]
+    return Health(all(check.status != "broken" for check in checks), checks)
+
+
+def _in_a_worker() -> Iterator[Check]:
+    with tempfile.TemporaryDirectory() as folder, Pool(None, SandboxSettings(), Path(folder)) as pool:
+        try:
+            found = pool.submit(Job("rewardsmith.trainer.health:report", {}, Path(folder, "health"))).result()
+        except (JobFailed, RewardsmithError) as error:
+            cause = error.message.strip().splitlines()[-1]
+            yield Check("install", "broken", f"a worker cannot train: {cause}", "In a clone, run: pip install .")
+            return
+    yield Check("install", "ok", ", ".join(f"{name} {version}" for name, version in found["versions"].items()))
+    yield Check("workers", "ok", f"{pool.size}, one for each usable core")
+    if found["batch"]:
+        yield Check("mujoco.batch", "ok", "the fast adapter is available")
+    else:
+        yield Check("mujoco.batch", "absent", "MuJoCo tasks train more slowly", 'pip install "mujoco>=3.17"')
+    if found["gpu"]:
+        yield Check("GPU", "ok", found["gpu"])
+    else:
+        yield Check(
+            "GPU", "absent", "torch sees none", "None is needed. For --device cuda, install a CUDA build of torch."
+        )
+
+
+def _barriers() -> Check:
+    held = barriers()
+    if lacking := [name for name, present in held.items() if not present]:
+        remedy = "A recent Linux with Landlock has them all. Otherwise run untrusted rewards in a container."
+        return Check("barriers", "absent", f"this system does not limit a worker's {', '.join(lacking)}", remedy)
+    return Check("barriers", "ok", ", ".join(held))
+
+
+def _keys() -> Iterator[Check]:
+    for provider, variable in KEY_VARIABLES.items():
+        if not setting(variable):
+            yield Check(
+                variable, "absent", "not set", f"Set it to use {provider}/NAME. `manual` and `builtin` need none."
+            )
+            continue
+        try:
+            yield Check(variable, "ok", f"set, for {find_endpoint(f'{provider}/any').address}; not tried")
+        except RewardsmithError as error:
+            yield Check(variable, "broken", "unusable", error.message)
+
+
+def _rendering() -> Check:
+    """Each backend gets a process of its own, since a failed one can take the process with it."""
+    chosen = os.environ.get("MUJOCO_GL", "")
+    for backend in dict.fromkeys([chosen, *(("egl", "osmesa") if sys.platform == "linux" else ())]):
+        try:
+            variables = {**os.environ, "MUJOCO_GL": backend}
+            subprocess.run(
+                [sys.executable, "-P", "-c", _RENDER], env=variables, capture_output=True, timeout=60, check=True
+            )
+        except subprocess.SubprocessError:
+            continue
+        remedy = "" if backend == chosen else f"Set MUJOCO_GL={backend} to render."
+        return Check("rendering", "ok", f"MuJoCo renders with {backend or 'its default backend'}", remedy)
+    return Check("rendering", "absent", "MuJoCo found no working OpenGL", _GL)
+
+
+def _simulators() -> Iterator[Check]:
+    for name, (module, command) in EXTRAS.items():
+        if importlib.util.find_spec(module):
+            yield Check(name, "ok", "installed")
+        else:
+            yield Check(name, "absent", f"needed for the {name}-* tasks", command)
+    for point in entry_points(group=ENTRY_POINTS):
+        yield Check(point.name, "ok", f"a simulator from {point.value}")

@@ -1,0 +1,120 @@
+"""Writing a commented task file from a survey of an env, and filling in a model's drafts."""
+
+import re
+import textwrap
+from collections.abc import Mapping
+from typing import Any
+
+import tomlkit
+
+from ..core.fields import identifier
+from ..core.wording import number
+
+MOST_SOURCES = 40
+NO_GOAL = "Say here, in a sentence or two, what the policy should do."
+_LABELS = {True: "what each of its entries is", False: "what each of its values means"}
+_REWARD_LIKE = re.compile(r"rew|cost|penalt|bonus|shaping|return", re.IGNORECASE)
+
+
+def scaffold(env: str, goal: str | None, found: Mapping[str, Any], env_kwargs: Mapping[str, Any]) -> str:
+    """A task file that works as it is. What might be the env's own reward is left for the user to switch on."""
+    fields = found["fields"]
+    observed = [f"{name} {_shape(shape)}" for name, shape in fields.items() if name not in found["mujoco"]]
+    limit = "the env's own time limit" if found["limited"] else "a guess, as the env has no time limit: set it"
+    lines = [
+        f"goal = {_quoted(goal or NO_GOAL)}",
+        f"env = {_quoted(env)}",
+        f"horizon = {found['horizon']}  # {limit}",
+        "",
+    ]
+    lines += [tomlkit.dumps({"env_kwargs": env_kwargs})] if env_kwargs else []
+    lines += _comment(f"Observations: {found['observation_space'][:400]}") + _comment(
+        f"Actions: {found['action_space']}"
+    )
+    lines += (
+        _comment("The policy sees the images. Rewards see only fields, so choose some below.")
+        if found["images"]
+        else []
+    )
+    lines += _comment(f"Rewards and measures can already read these as s.NAME, each for N envs: {', '.join(observed)}.")
+    lines += _comment(f"And from the MuJoCo model: {_mujoco(found['mujoco'])}.") if found["mujoco"] else []
+    lines += ["", "[fields]", *_comment("Name what the goal is about. A model knows a field by its name and `about`.")]
+    example, tests = _example(fields)
+    vague = [name for name in ("obs", "observation", "action") if name in fields]
+    lines += [f'# {name} = {{ labels = ["first", "second"] }}  # {_LABELS[bool(fields[name])]}' for name in vague]
+    lines += [example, *_sources(found, {*fields, "goal_distance"}), "", "[measure]"]
+    lines += _comment("What you want: success, score or both. With neither, `run` has a language model draft them.")
+    lines += [f"# {test}" for test in tests]
+    lines += ["", "[train]", f"steps = {50_000 if found['slow'] else 200_000:_}  # for each fully trained candidate"]
+    lines += ["", "[search]", "rounds = 3", "candidates = 4"]
+    lines += ["", "[critic]", "explore_steps = 5_000  # low, as this env is slow"] if found["slow"] else []
+    return "\n".join(lines) + "\n"
+
+
+def with_drafts(text: str, measure: Mapping[str, Any] | None, abouts: Mapping[str, Any]) -> str:
+    """The task file `text`, comments and all, with these measures and with descriptions where it has none."""
+    document: Any = tomlkit.parse(text)
+    for name, spec in document.get("fields", {}).items():
+        if isinstance(about := abouts.get(name), str) and isinstance(spec, Mapping) and not spec.get("about"):
+            document["fields"][name]["about"] = " ".join(about.split())[:300]
+    for key, value in (measure or {}).items():
+        document.setdefault("measure", tomlkit.table())[key] = value
+    return tomlkit.dumps(document)
+
+
+def _example(fields: Mapping[str, list[int]]) -> tuple[str, list[str]]:
+    """A line for [fields], and lines for [measure] that fit the env as far as can be told."""
+    if {"achieved_goal", "desired_goal"} <= fields.keys():
+        expr = "np.linalg.norm(s.achieved_goal - s.desired_goal, axis=-1)"
+        line = f'goal_distance = {{ expr = "{expr}", about = "from the achieved goal to the desired one" }}'
+        success, score = "s.goal_distance < 0.05", "-s.goal_distance"
+    else:
+        first = next((f"s.{name}[:, 0]" for name, shape in fields.items() if len(shape) == 1), "s.step")
+        line = f'# height = {{ expr = "{first}", about = "what it is, and its unit" }}'
+        success, score = "s.height > 1.0", "s.height"
+    return line, [
+        f'success = "{success}"  # true at a step where the goal is met',
+        'success_when = "any"  # or end, or always',
+        f'score = "{score}"  # graded; higher is better',
+        'score_by = "last"  # or sum, mean, max, min',
+    ]
+
+
+def _sources(found: Mapping[str, Any], taken: set[str]) -> list[str]:
+    sources = sorted(found["sources"].items(), key=lambda item: (item[0].startswith("env"), not item[1]["varies"]))
+    slower = " Any `from` field takes the slower generic adapter." if found["sim"] != "generic" else ""
+    lines = _comment(
+        f"Found in `info` and on the env. Switch on what a reward needs, but not the env's own reward.{slower}"
+    )
+    for source, seen in sources[:MOST_SOURCES]:
+        name = identifier(source.removeprefix("info").removeprefix("env"))
+        while name in taken or name == "success":
+            name = f"env_{name}"
+        taken.add(name)
+        span = number(seen["low"]) + ("" if seen["low"] == seen["high"] else f" to {number(seen['high'])}")
+        notes = [
+            f"{_shape(seen['shape'])}, {span}",
+            *(["may be the env's reward"] if _REWARD_LIKE.search(source) else []),
+        ]
+        lines.append(f'# {name} = {{ from = {_quoted(source)}, about = "" }}  # {"; ".join(notes)}')
+    return ["#", *lines] if sources else []
+
+
+def _mujoco(names: list[str]) -> str:
+    kinds = {"_qpos": "_qpos and _qvel of", "_quat": "_pos, _quat, _linvel and _angvel of", "_site_pos": "_site_pos of"}
+    kinds |= {"_sensor": "_sensor of", "_on_floor": "_on_floor of"}
+    groups = {title: [name.removesuffix(end) for name in names if name.endswith(end)] for end, title in kinds.items()}
+    return "; ".join(f"NAME{title} {', '.join(owners)}" for title, owners in groups.items() if owners)
+
+
+def _shape(shape: list[int]) -> str:
+    return f"({', '.join(map(str, ['N', *shape]))})" if shape else "(N,)"
+
+
+def _comment(text: str) -> list[str]:
+    printable = "".join(filter(str.isprintable, " ".join(text.split())))
+    return textwrap.wrap(printable[:3000], 116, initial_indent="# ", subsequent_indent="#   ")
+
+
+def _quoted(text: str) -> str:
+    return tomlkit.string(text).as_string()
