@@ -157,9 +157,10 @@ def why_not_env(make_env: Callable[[], gym.Env]) -> str | None:
 
 
 def _stand_in(env: gym.Env, num_envs: int) -> Sim:
-    if is_sawyer(env.unwrapped):
-        return MetaWorldSim(env, num_envs, _time_limit(env))
-    return BatchSim(lambda: env, num_envs)
+    if _class_name(env.unwrapped) in _RULES:
+        return BatchSim(lambda: env, num_envs)
+    # Not by `is_sawyer`: a resumed run keeps its own copy of the env file, which may be an earlier release's.
+    return MetaWorldSim(env, num_envs, _time_limit(env))
 
 
 def _time_limit(env: gym.Env) -> int | None:
