@@ -159,7 +159,7 @@ NOT_LYING = {
     "propped on its side": lambda t: ant(z=0.7, quat=ON_SIDE),
     "upside down in the air": lambda t: ant(z=0.6, quat=ON_BACK),
     "sliding on its back": lambda t: ant(x=0.5 * t, z=0.25, quat=ON_BACK),
-    "spinning on its back": lambda t: ant(z=0.25, quat=(0, np.cos(t), np.sin(t), 0)),
+    "spinning on its back": lambda t: ant(z=0.25, quat=(0, np.cos(1.5 * t), np.sin(1.5 * t), 0)),
     "lying down too late": lambda t: ant(z=0.25, quat=ON_BACK) if t > 4.3 else ant(),
     "getting up again": lambda t: ant(z=0.25, quat=ON_BACK) if t < 4 else ant(),
 }
