@@ -55,7 +55,8 @@ def main() -> None:
             "n_steps": plan["rollout"],
             "batch_size": plan["minibatch"],
             "n_epochs": plan["epochs"],
-            "learning_rate": lambda left: plan["learning_rate"] * (0.1 + 0.9 * left),
+            "learning_rate": lambda left: plan["final_rate"] + left * (plan["learning_rate"] - plan["final_rate"]),
+            "gae_lambda": plan["gae_lambda"],
             "ent_coef": plan["entropy"],
             "policy_kwargs": {"net_arch": plan["net"], "log_std_init": plan["log_std"]},
         }

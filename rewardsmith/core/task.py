@@ -79,11 +79,17 @@ class SearchSettings:
     max_usd: float | None = None
     stop_at: float | None = None
     repairs: int = 2
-    cuts: list[float] = field(default_factory=lambda: [0.25])
+    cuts: list[float] | None = None
     keep: float = 0.5
     confirm_seeds: int = 3
     prompts: str | None = None
     read_failures: bool = False
+
+    @property
+    def stage_ends(self) -> list[float]:
+        """The share of the budget at which each stage of a race ends. A large field is cut sooner and more often."""
+        usual = [0.25] if self.candidates <= 4 else [0.125, 0.25, 0.5]
+        return [*(usual if self.cuts is None else self.cuts), 1.0]
 
 
 @dataclass(frozen=True)

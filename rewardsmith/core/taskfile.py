@@ -188,7 +188,7 @@ def _number_problems(task: Task, data: Mapping[str, Any]) -> Iterator[str]:
             yield f"`{key}` is {value} but should be at most 1."
     if task.measure.success and (task.search.stop_at or 0) > 1:
         yield f"`search.stop_at` is {task.search.stop_at} but is a success rate, at most 1."
-    if task.search.cuts != sorted(set(task.search.cuts)) or any(cut >= 1 for cut in task.search.cuts):
+    if task.search.stage_ends != sorted(set(task.search.stage_ends)):
         yield f"`search.cuts` is {task.search.cuts} but should be rising shares of the budget, below 1."
 
 

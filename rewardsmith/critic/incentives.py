@@ -140,7 +140,7 @@ def check_incentives(starts: Sequence[Start], has_success: bool) -> Iterator[Fin
 def _finding(code: str, check: _Check, start: Start, other: Valued, count: str) -> Finding:
     term, gamma = culprit(other, start.goal), start.goal.gamma
     goal = "finishing" if start.solved else "the highest-scoring play found"
-    kept = "" if start.goal.hope == start.goal.value else " even if kept up"
+    kept = "" if start.goal.hope == start.goal.value else " even if prompt and kept up"
     income = (
         f" That is {number(other.rate)} at every step, without limit." if code in ("loiter-pays", "farmable") else ""
     )

@@ -13,6 +13,9 @@ from ..core.wording import number
 # Episodes that some policy really played by its own lights, as opposed to alternatives built to test a reward.
 _NATURAL = ("random", "idle", "held", "explored", "quick", "late", "retreating", "policy")
 
+# A success is taken to be within reach in this share of the 1 / (1 - gamma) steps that discounting looks ahead.
+PROMPT = 0.5
+
 
 @dataclass(frozen=True, eq=False)
 class Valued:
@@ -60,19 +63,22 @@ class Valued:
 
     @cached_property
     def hope(self) -> float:
-        """Its value, or that of keeping up what it achieved if that is more.
+        """Its value, or if that is more, the value of arriving promptly and keeping up what it achieved.
 
-        Explored play is clumsy: it reaches the goal and drifts off, or runs and then falls. A trained policy would not.
+        Explored play is clumsy: it arrives late and drifts off, or runs and then falls. A trained policy would not.
         """
         episode, rewards = self.episode, self.rewards
         if not episode.outcome.success:
             return max(self.value, float(rewards[: max(len(rewards) - 1, 1)].mean()) * self._flow(0))
         there = np.flatnonzero(episode.rows["success"][1:])
+        prompt = round(PROMPT / (1 - self.gamma)) if self.gamma < 1 else len(episode)
         if episode.outcome.terminated and there[-1] == len(episode) - 1 and len(there) < max(len(episode) // 2, 2):
-            return self.value
-        first = there[0] + 1
+            sooner = self.gamma ** min(there[-1], prompt) - self.gamma ** there[-1]
+            return self.value + max(float(rewards[-1]), 0.0) * sooner
+        arrival = min(there[0], prompt)
+        on_the_way = np.append(rewards[:arrival], rewards[there[0]]) @ self.gamma ** np.arange(arrival + 1)
         staying = float(np.percentile(rewards[there[1:] if len(there) > 1 else there], 75))
-        return max(self.value, float(rewards[:first] @ self.gamma ** np.arange(first)) + staying * self._flow(first))
+        return max(self.value, float(on_the_way) + staying * self._flow(arrival + 1))
 
     def _flow(self, start: int) -> float:
         """The worth of 1 at every step from `start` on. What a short episode shows is trusted for one more horizon."""

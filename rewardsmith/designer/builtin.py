@@ -20,11 +20,13 @@ _FAITHFUL = {"sum": "score_sum", "last": "score_gain", "max": "score_record"}
 
 
 class BuiltinDesigner:
-    """`endure` says that longer episodes are better ones."""
+    """`endure` says that longer episodes are better ones, and `risky` that an episode can end badly."""
 
-    def __init__(self, env: Description, signals: Sequence[Signal], endure: bool) -> None:
+    def __init__(self, env: Description, signals: Sequence[Signal], endure: bool, risky: bool) -> None:
         self._env, self._endure = env, endure
         self._library = term_library(env, signals, endure)
+        if not risky:
+            del self._library["ended"]
         self._fields = [signal.name for signal in signals if signal.kind == "field"]
         self._guides = [signal.name for signal in signals if signal.kind in ("score", "goal")] or self._fields[:1]
 

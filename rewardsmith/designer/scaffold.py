@@ -56,7 +56,7 @@ def with_drafts(text: str, measure: Mapping[str, Any] | None, abouts: Mapping[st
     document: Any = tomlkit.parse(text)
     for name, spec in document.get("fields", {}).items():
         if isinstance(about := abouts.get(name), str) and isinstance(spec, Mapping) and not spec.get("about"):
-            document["fields"][name]["about"] = " ".join(about.split())[:300]
+            document["fields"][name]["about"] = textwrap.shorten(about, 600)
     for key, value in (measure or {}).items():
         document.setdefault("measure", tomlkit.table())[key] = value
     return tomlkit.dumps(document)

@@ -36,10 +36,12 @@ class Signal:
 
 
 def find_signals(args: dict[str, Any], context: Context) -> dict[str, Any]:
-    """A worker's job. Also says whether longer episodes are the better ones."""
+    """A worker's job. Also says whether longer episodes are the better ones, and whether any ends badly."""
     env = Description.from_dict(args["env"])
     episodes = [episode for path in context.inputs.values() for episode in store.load(path / EPISODES)]
-    episodes = [episode for episode in episodes if episode.source in ("random", "explored", "held", "quick end")]
+    episodes = [
+        episode for episode in episodes if episode.source in ("random", "explored", "held", "quick end", "late end")
+    ]
     tape = Tape(episodes, env.names)
     steps = np.arange(0, len(tape.rows), 1 + len(tape.rows) // _MOST_STEPS)
     s, prev = tape.states(steps)
@@ -62,7 +64,8 @@ def find_signals(args: dict[str, Any], context: Context) -> dict[str, Any]:
     signals += [signal for _, signal in ranked[:MOST_FIELD_SIGNALS]]
     lengths = np.array([len(episode) for episode in episodes], float)
     endure = _correlation(lengths, _ranks(episodes)) > 0.3 and not any(_wins_by_ending(e) for e in episodes)
-    return {"signals": [asdict(signal) for signal in signals], "endure": bool(endure)}
+    risky = any(episode.outcome.terminated and not episode.outcome.success for episode in episodes)
+    return {"signals": [asdict(signal) for signal in signals], "endure": bool(endure), "risky": risky}
 
 
 def _wins_by_ending(episode: Episode) -> bool:

@@ -15,7 +15,7 @@ from .sim import Sim
 
 # Each of ours, and how the modules of the envs that it may know begin. Importing an adapter takes time.
 _OURS: dict[str, tuple[str, tuple[str, ...]]] = {
-    "batch": (".batch", ("gymnasium.envs.mujoco.", "metaworld.")),
+    "batch": (".batch", ("gymnasium.envs.mujoco.", "_task_sawyer")),
     "jax": (".jax_batch", ("_task_survival",)),
 }
 

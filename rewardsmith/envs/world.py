@@ -156,6 +156,11 @@ class World:
         done = values["terminated"] | values["truncated"]
         return Transition(self._visible(s, values), self._visible(prev, before), done, score, native)
 
+    def spare_native_reward(self, spare: bool) -> None:
+        """Let an adapter for which the env's own reward is costly give NaN in its place."""
+        if hasattr(self.sim, "wants_native"):
+            self.sim.wants_native = not spare
+
     def outcome(self, env: int) -> Outcome:
         """The episode that has just ended in `env`."""
         return self._tally.outcome(env, int(self._values["step"][env]), bool(self._values["terminated"][env]))

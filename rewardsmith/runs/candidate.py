@@ -26,6 +26,7 @@ class Candidate:
     findings: list[Finding] = field(default_factory=list)
     diagnoses: list[str] = field(default_factory=list)
     result: Result | None = None
+    success_in_training: float = 0.0
     stage: str | None = None
     feedback: str = ""
     env_steps: int = 0

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
@@ -13,6 +14,7 @@ from ..core.files import read_json, write_json, write_text
 from ..core.task import Task
 from . import snapshot
 from .candidate import Candidate, in_order
+from .layout import ANALYSIS
 
 FORMAT = 1
 _PACKAGES = ("rewardsmith", "numpy", "gymnasium", "mujoco", "stable-baselines3", "torch", "openai", "anthropic")
@@ -116,9 +118,14 @@ class RunFolder:
         return None if candidate.code is None else self.candidate_folder(candidate.id) / "reward.py"
 
     def save_candidate(self, candidate: Candidate) -> None:
+        folder = self.candidate_folder(candidate.id)
+        # Resumed with another model, an unfinished round can give a slot new code. The old training is not its own.
+        if (folder / "candidate.json").exists() and read_json(folder / "candidate.json")["code"] != candidate.code:
+            for stale in (*folder.glob("stage-*"), *folder.glob(ANALYSIS)):
+                shutil.rmtree(stale)
         if path := self.reward_path(candidate):
             write_text(path, candidate.code or "")
-        write_json(self.candidate_folder(candidate.id) / "candidate.json", asdict(candidate))
+        write_json(folder / "candidate.json", asdict(candidate))
 
     def candidates(self) -> list[Candidate]:
         return in_order(Candidate.from_dict(read_json(path)) for path in self.path.glob("candidates/*/candidate.json"))

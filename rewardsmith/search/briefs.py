@@ -16,6 +16,8 @@ MOST_HISTORY = 16
 def ranked(candidates: Sequence[Candidate]) -> list[Candidate]:
     """Those that have a result, best first. A fully trained one comes before any that lost a race."""
     by_id = {candidate.id: candidate for candidate in candidates}
+    # Of rewards that tie exactly, the one that learnt soonest is the least likely to owe it to its seed.
+    candidates = sorted(candidates, key=lambda candidate: -candidate.success_in_training)
     groups = (
         {c.id: c.result for c in candidates if c.result and c.status == status} for status in ("trained", "stopped")
     )

@@ -22,7 +22,7 @@ from .racing import stages
 CHARACTERS_PER_TOKEN = 3.0
 REPLY_TOKENS = 1500
 PARENT_TOKENS = 2000
-# A candidate's own code, its checks and its analysis, beside training on the env's reward.
+# A candidate's own code, its checks and its analysis, beside training on a trivial reward.
 _REWARD_OVERHEAD = 1.12
 
 

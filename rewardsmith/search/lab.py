@@ -74,7 +74,7 @@ class Lab:
     @property
     def shares(self) -> list[float]:
         """The share of the budget at which each stage ends."""
-        return [*self.env.task.search.cuts, 1.0]
+        return self.env.task.search.stage_ends
 
     def probe(self, task: Task, name: str = "probe", warm: bool = False) -> Description:
         """Describe the env, which later calls then work in. `warm` has idle workers get ready to train."""

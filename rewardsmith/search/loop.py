@@ -45,7 +45,9 @@ def _designer(bench: Bench, models: Models) -> Designer:
     if bench.task.search.model != "builtin":
         return LanguageDesigner(models.calls, bench.lab.env, models.templates)
     found = bench.lab.signals()
-    return BuiltinDesigner(bench.lab.env, [Signal(**signal) for signal in found["signals"]], found["endure"])
+    return BuiltinDesigner(
+        bench.lab.env, [Signal(**signal) for signal in found["signals"]], found["endure"], found["risky"]
+    )
 
 
 def _begin(bench: Bench, number: int, candidates: list[Candidate]) -> None:

@@ -23,8 +23,10 @@ def survivors(results: Mapping[str, Result], keep: float) -> list[str]:
 
 def stages(search: SearchSettings) -> list[tuple[int, float]]:
     """For each stage, how many train in it if nothing ties or is refused, and for what share of the budget."""
-    counts = itertools.accumulate(search.cuts, lambda left, _: math.ceil(left * search.keep), initial=search.candidates)
-    return list(zip(counts, (end - start for start, end in itertools.pairwise([0.0, *search.cuts, 1.0])), strict=True))
+    counts = itertools.accumulate(
+        search.stage_ends[:-1], lambda left, _: math.ceil(left * search.keep), initial=search.candidates
+    )
+    return list(zip(counts, (end - start for start, end in itertools.pairwise([0.0, *search.stage_ends])), strict=True))
 
 
 def race(bench: Bench, entrants: Iterable[Candidate]) -> list[Candidate]:
@@ -63,6 +65,8 @@ def _note(bench: Bench, candidate: Candidate, training: Training) -> Training:
         _fail(candidate, training.fault)
     elif training.record.best:
         candidate.result = training.record.best.result
+        rates = [point.result.success or 0.0 for point in training.record.curve if point.result]
+        candidate.success_in_training = sum(rates) / max(len(rates), 1)
         candidate.stage = training.latest.relative_to(bench.run.path).as_posix()
     bench.record(candidate)
     return training

@@ -70,7 +70,8 @@ class _Stage:
             self._beat()
 
         payer = Payer(reward, fields, plan.envs)
-        env = RewardedEnv(self._open(plan.envs, payer.reads, stack), payer, seeds, count_step)
+        env = RewardedEnv(world := self._open(plan.envs, payer.reads, stack), payer, seeds, count_step)
+        world.spare_native_reward(reward != "native")
         arena = self._open(min(selection_episodes(task), max(plan.envs, 8)), None, stack)
         trainer: Trainer = Sb3Trainer(env, plan, task.train, seeds[0])
         if first:

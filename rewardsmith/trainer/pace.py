@@ -14,6 +14,7 @@ from .sb3 import Sb3Trainer
 from .vecenv import RewardedEnv
 
 SECONDS = 2.5
+_REWARD = "def reward(s):\n    return 0.01 * s.step"
 
 
 def time_training(args: dict[str, Any], context: Context) -> dict[str, Any]:
@@ -22,7 +23,8 @@ def time_training(args: dict[str, Any], context: Context) -> dict[str, Any]:
     task, plan = env.task, make_plan(env.task, env.discrete, env.images)
     began = time.monotonic()
     with closing((world := open_world(task, plan.envs, ())).sim), closing((arena := open_world(task, plan.envs)).sim):
-        rewarded = RewardedEnv(world, Payer("native", (), plan.envs), range(plan.envs), context.beat)
+        rewarded = RewardedEnv(world, Payer(_REWARD, env.names, plan.envs), range(plan.envs), context.beat)
+        world.spare_native_reward(True)
         trainer = Sb3Trainer(rewarded, plan, task.train, 0)
         # The first iteration also loads code.
         trainer.advance(1)

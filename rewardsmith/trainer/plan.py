@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..core.task import Task
+from ..core.task import Task, TrainSettings
 
 CURVE_POINTS = 16
 # Between the ends of stages, checkpoints are evaluated only while that stays below this share of the steps.
@@ -11,7 +11,10 @@ EVALUATION_SHARE = 0.1
 
 @dataclass(frozen=True)
 class Plan:
-    """A training is `iterations` rollouts of `rollout` steps in each of `envs` envs, never more than the budget."""
+    """A training is `iterations` rollouts of `rollout` steps in each of `envs` envs, never more than the budget.
+
+    The learning rate falls in a line to `final_rate`.
+    """
 
     envs: int
     rollout: int
@@ -19,6 +22,8 @@ class Plan:
     minibatch: int
     epochs: int
     learning_rate: float
+    final_rate: float
+    gae_lambda: float
     entropy: float
     log_std: float
     net: list[int]
@@ -33,27 +38,55 @@ class Plan:
 
 
 def make_plan(task: Task, discrete: bool, images: bool = False) -> Plan:
-    train = task.train
-    off_policy = train.algo == "sac"
-    # About 150 updates of the policy, from rollouts large enough for a steady gradient.
-    wanted = 256 if off_policy else min(max(train.steps / 150, 512), 4096)
-    envs = max(1, min(train.envs or (4 if off_policy else 32 if wanted >= 4096 else 16), train.steps // 2))
-    if train.rollout:
-        rollout = max(2, min(train.rollout, train.steps // envs))
-        iterations = max(1, train.steps // (envs * rollout))
-    else:
-        iterations = max(1, min(round(train.steps / wanted), train.steps // (2 * envs)))
-        rollout = max(2, train.steps // (iterations * envs))
-    size = envs * rollout
-    minibatch = train.minibatch or (256 if off_policy else max(size // (8 if size > 1536 else 4), 2))
+    """The task's own `[train]` settings, and the usual ones for its kind where it has none."""
+    train, horizon = task.train, task.horizon or 1
+    if train.algo == "sac":
+        return _sac_plan(train)
+    # Some hundreds of updates, from rollouts long enough to show what an action led to.
+    size = train.steps / 150 if discrete else max(train.steps / 250, 16 * min(horizon / 3, 64))
+    size = min(max(size, 512), 1024 if images else 4096)
+    envs, rollout, iterations = _cut_up(train, size, 32 if size == 4096 else 16)
+    size, small = envs * rollout, envs * rollout <= 1536
+    rate = train.learning_rate or (5e-4 if images else 2e-3 if small else 1e-3)
     return Plan(
         envs=envs,
         rollout=rollout,
         iterations=iterations,
-        minibatch=minibatch if off_policy else max(2, min(minibatch, size)),
-        epochs=train.epochs or 5,
-        learning_rate=train.learning_rate or (3e-4 if off_policy else 1e-3 if size > 1536 else 2e-3),
-        entropy=train.entropy if train.entropy is not None else 0.01 if discrete else 0.0,
-        log_std=train.log_std or 0.0,
-        net=train.net or ([256, 256] if off_policy else [64, 64]),
+        minibatch=max(2, min(train.minibatch or size // (4 if small else 8), size)),
+        epochs=train.epochs or (7 if small and not (discrete or images) else 5),
+        learning_rate=rate,
+        final_rate=rate * (0.1 if discrete else 0.3),
+        gae_lambda=0.98 if horizon > 500 else 0.95,
+        entropy=_given(train.entropy, 0.01 if discrete else 0.003),
+        log_std=_given(train.log_std, -0.4),
+        net=train.net or [64, 64],
     )
+
+
+def _sac_plan(train: TrainSettings) -> Plan:
+    rate = train.learning_rate or 3e-4
+    return Plan(
+        *_cut_up(train, 256, 4),
+        minibatch=train.minibatch or 256,
+        epochs=1,
+        learning_rate=rate,
+        final_rate=rate,
+        gae_lambda=0.0,
+        entropy=0.0,
+        log_std=0.0,
+        net=train.net or [256, 256],
+    )
+
+
+def _cut_up(train: TrainSettings, size: float, envs: int) -> tuple[int, int, int]:
+    """The envs, rollout and iterations that fill the budget with rollouts of about `size` steps in all."""
+    envs = max(1, min(train.envs or envs, train.steps // 2))
+    rollout = max(2, min(train.rollout or round(size / envs), train.steps // envs))
+    # A rollout that nobody chose may stretch a little, to leave less of the budget over.
+    lengths = [rollout] if train.rollout else range(rollout, rollout + rollout // 8 + 1)
+    rollout = min(lengths, key=lambda length: train.steps % (envs * length))
+    return envs, rollout, max(1, train.steps // (envs * rollout))
+
+
+def _given(setting: float | None, usual: float) -> float:
+    return usual if setting is None else setting

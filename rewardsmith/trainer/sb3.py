@@ -22,8 +22,6 @@ from .vecenv import RewardedEnv
 
 _REPLAY_ARRAYS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
 _REPLAY_SIZE = 300_000
-# The learning rate falls in a line to this share of its start.
-_FINAL_RATE = 0.1
 
 
 def require_device(name: str) -> None:
@@ -57,7 +55,10 @@ class Sb3Trainer:
             n_steps=plan.rollout,
             batch_size=plan.minibatch,
             n_epochs=plan.epochs,
-            learning_rate=lambda _: plan.learning_rate * (1 - (1 - _FINAL_RATE) * self._done / plan.iterations),
+            learning_rate=lambda _: float(
+                np.interp(self._done, [0, plan.iterations], [plan.learning_rate, plan.final_rate])
+            ),
+            gae_lambda=plan.gae_lambda,
             ent_coef=plan.entropy,
             policy_kwargs={**layers, "optimizer_class": optimiser, "optimizer_kwargs": {"eps": 1e-5}},
             **shared,

@@ -103,3 +103,11 @@ def test_a_run_that_is_stopped_twice_ends_as_an_undisturbed_one(line, reply, rep
     assert [(c.status, c.score) for c in resumed.candidates] == [(c.status, c.score) for c in undisturbed.candidates]
     assert resumed.best.confirmed == undisturbed.best.confirmed
     assert (resumed.spent.llm_calls, resumed.spent.env_steps) == (2, undisturbed.spent.env_steps)
+
+
+def test_a_slot_that_gets_new_code_on_resuming_does_not_inherit_the_old_training(line, reply, replay):
+    settings = {"candidates": 1, "confirm_seeds": 1, "critic": {"screen": "off"}}
+    first = rewardsmith.run(line, model=replay(reply('{"left": prev.x - s.x}')), out="run", **settings)
+    state = Path("run/state.json")
+    state.write_text(json.dumps({**json.loads(state.read_text()), "rounds_done": 0}))
+    assert (first.candidates[0].success, rewardsmith.resume("run", model="builtin").candidates[0].success) == (0, 1)
