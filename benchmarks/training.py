@@ -16,7 +16,7 @@ from rewardsmith.workers.pool import usable_cores
 
 STEPS = 12_000 if QUICK else 300_000
 RUNGS = [STEPS // 2, STEPS] if QUICK else [STEPS * rung // 6 for rung in range(1, 7)]
-SEEDS = range(3)
+SEEDS = range(4)
 TASKS = {"Hopper-v5": "hopper-native.toml", "HalfCheetah-v5": "cheetah-native.toml"}
 
 Point = dict[str, float]
@@ -40,11 +40,15 @@ def compare(env: str, task: Path, runner: ThreadPoolExecutor) -> None:
         plan = json.dumps(asdict(make_plan(settle(resolved.task), discrete=False)))
     curves = {"SB3 defaults": runner.map(partial(stock, env, []), SEEDS)}
     curves["SB3, our settings"] = runner.map(partial(stock, env, [plan]), SEEDS)
-    ladder = {steps: runner.map(partial(ours, task, steps), SEEDS) for steps in reversed(RUNGS[:4] + RUNGS[4:][-1:])}
     # For each side, a list of rungs, each with a point for each seed.
     sides = {name: [list(rung) for rung in zip(*seeds, strict=True)] for name, seeds in curves.items()}
-    sides["rewardsmith"] = [list(ladder[steps]) for steps in sorted(ladder)]
     target = fmean(column(sides["SB3 defaults"][-1], "return"))
+    # Our schedules span the budget, so each rung is a training of its own. They stop at the first to reach the target.
+    ladder: list[list[Point]] = []
+    for steps in RUNGS:
+        if steps == STEPS or not any(fmean(column(rung, "return")) >= target for rung in ladder):
+            ladder.append(list(runner.map(partial(ours, task, steps), SEEDS)))
+    sides["rewardsmith"] = ladder
     reached = {
         name: next((r for r in rungs if fmean(column(r, "return")) >= target), None) for name, rungs in sides.items()
     }
