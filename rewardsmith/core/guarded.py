@@ -50,7 +50,8 @@ class GuardedReward(Reward):
 
     def terms(self, s: State, prev: State, mem: Memory) -> Terms:
         terms = self._guard(super().terms, s, prev, mem)
-        if not np.abs(list(terms.values())).max() < LARGEST:
+        values = np.concatenate(list(terms.values()))
+        if np.count_nonzero(np.abs(values) < LARGEST) < len(values):
             raise self._non_finite(terms, s, prev)
         return terms
 

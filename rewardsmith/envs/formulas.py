@@ -80,6 +80,8 @@ class Formula:
 
     def scalar(self, s: State, prev: State) -> np.ndarray:
         value = self(s, prev)
+        if value.ndim == 1:
+            return value
         if value.size != len(value):
             raise self._misshapen(value, len(value))
         return value.reshape(-1)

@@ -17,6 +17,12 @@ _ARRAYS = (Box, Discrete, MultiDiscrete, MultiBinary)
 # A range wider than this stands for "no bounds"; such an action is passed on unscaled, within _FREE_RANGE.
 _UNBOUNDED = 1e6
 _FREE_RANGE = 10.0
+_STATE_TYPES: dict[str, np.dtype] = {
+    "b": np.dtype(bool),
+    "i": np.dtype(np.int64),
+    "u": np.dtype(np.int64),
+    "f": np.dtype(float),
+}
 _SHORTEST_IMAGE_SIDE = 16
 
 
@@ -85,7 +91,7 @@ def leaves(space: gym.Space) -> dict[str, Leaf]:
 
 def canonical(array: np.ndarray) -> np.ndarray:
     """A copy in the type that the state uses: bool, int64 or float64."""
-    return array.astype({"b": bool, "i": np.int64, "u": np.int64}.get(array.dtype.kind, np.float64))
+    return array.astype(_STATE_TYPES.get(array.dtype.kind, _STATE_TYPES["f"]))
 
 
 class _Picture:
@@ -109,6 +115,7 @@ class Observations:
         self.leaves = leaves(space)
         axes = {name: leaf.image_axis for name, leaf in self.leaves.items()}
         self._pictures = {name: _Picture(self.leaves[name], axis) for name, axis in axes.items() if axis is not None}
+        self._flat = isinstance(space, Box) and len(space.shape) == 1
         self.images = [picture.shape for picture in self._pictures.values()]
         self._hot: dict[str, tuple[np.ndarray, np.ndarray, np.ndarray, int]] = {}
         for name, leaf in self.leaves.items():
@@ -122,6 +129,8 @@ class Observations:
         return {name: np.array([leaf.pick(obs) for obs in observations]) for name, leaf in self.leaves.items()}
 
     def encode(self, parts: Mapping[str, np.ndarray]) -> np.ndarray:
+        if self._flat:
+            return parts["obs"].astype(np.float32)
         pictures = [picture.pixels(parts[name]) for name, picture in self._pictures.items()]
         others = [self._one_hot(name, parts[name]) for name in self.leaves if name not in self._pictures]
         return side_by_side(pictures + others)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import reduce
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
@@ -131,7 +132,7 @@ class World:
         values = self._read(reading, actions)
         step = before["step"] + 1
         values.update(self._constants, step=step, truncated=truncated | (step >= self.horizon))
-        values["terminated"] = np.zeros_like(terminated) if rules.ignore_termination else terminated
+        values["terminated"] = np.zeros(self.num_envs, bool) if rules.ignore_termination else terminated
         s = State(values)
         for name, formula in self._early.items():
             _add(s, values, name, formula(s, prev))
@@ -146,8 +147,8 @@ class World:
             ended = [values["terminated"], *(formula.test(s, prev) for formula in self._ends)]
             ended += [self._tally.held] if "success" in rules.end_on else []
             ended += [fail] if fail is not None and "fail" in rules.end_on else []
-            _add(s, values, "terminated", np.logical_or.reduce(ended))
-        score = self._measures["score"].scalar(s, prev).astype(float) if "score" in self._measures else None
+            _add(s, values, "terminated", reduce(np.logical_or, ended))
+        score = self._measures["score"].scalar(s, prev).astype(float, copy=False) if "score" in self._measures else None
         self._tally.add_scores(score, native)
         self._state, self._values = s, values
         self.obs = self._finite(
@@ -177,7 +178,7 @@ class World:
         return side_by_side([values[name] for name in self.task.train.observe])
 
     def _finite(self, obs: np.ndarray) -> np.ndarray:
-        if np.isfinite(obs).all():
+        if np.count_nonzero(np.isfinite(obs)) == obs.size:
             return obs
         bad = [name for name in self.task.train.observe if not np.isfinite(self._values[name]).all()]
         what = f"The field `{bad[0]}` in `train.observe` holds" if bad else "The env gave an observation with"
@@ -188,7 +189,7 @@ class World:
 
 
 def _add(state: State, values: Arrays, name: str, value: np.ndarray) -> None:
-    value.setflags(write=False)
+    value.setflags(False)
     values[name] = vars(state)[name] = value
 
 
