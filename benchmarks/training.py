@@ -16,7 +16,7 @@ from rewardsmith.workers.pool import usable_cores
 
 STEPS = 12_000 if QUICK else 300_000
 RUNGS = [STEPS // 2, STEPS] if QUICK else [STEPS * rung // 6 for rung in range(1, 7)]
-SEEDS = range(4)
+SEEDS = range(3)
 TASKS = {"Hopper-v5": "hopper-native.toml", "HalfCheetah-v5": "cheetah-native.toml"}
 
 Point = dict[str, float]
@@ -40,15 +40,17 @@ def compare(env: str, task: Path, runner: ThreadPoolExecutor) -> None:
         plan = json.dumps(asdict(make_plan(settle(resolved.task), discrete=False)))
     curves = {"SB3 defaults": runner.map(partial(stock, env, []), SEEDS)}
     curves["SB3, our settings"] = runner.map(partial(stock, env, [plan]), SEEDS)
+    whole_budget = runner.map(partial(ours, task, STEPS), SEEDS)
     # For each side, a list of rungs, each with a point for each seed.
     sides = {name: [list(rung) for rung in zip(*seeds, strict=True)] for name, seeds in curves.items()}
     target = fmean(column(sides["SB3 defaults"][-1], "return"))
-    # Our schedules span the budget, so each rung is a training of its own. They stop at the first to reach the target.
+    # Our schedules span the budget, so each rung is a training of its own. They go in pairs until the target is met.
     ladder: list[list[Point]] = []
-    for steps in RUNGS:
-        if steps == STEPS or not any(fmean(column(rung, "return")) >= target for rung in ladder):
-            ladder.append(list(runner.map(partial(ours, task, steps), SEEDS)))
-    sides["rewardsmith"] = ladder
+    for at in range(0, len(RUNGS) - 1, 2):
+        if not any(fmean(column(rung, "return")) >= target for rung in ladder):
+            pair = [runner.map(partial(ours, task, steps), SEEDS) for steps in RUNGS[:-1][at : at + 2]]
+            ladder += map(list, pair)
+    sides["rewardsmith"] = [*ladder, list(whole_budget)]
     reached = {
         name: next((r for r in rungs if fmean(column(r, "return")) >= target), None) for name, rungs in sides.items()
     }

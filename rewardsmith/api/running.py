@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import json
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -178,7 +179,7 @@ def _adjust(folder: RunFolder, changes: Mapping[str, Any]) -> None:
 
 def _differences(folder: RunFolder, task: Task, order: Any) -> dict[str, Any]:
     """The settings in which `task` differs from the run's. A different meaning is refused here."""
-    old, new = folder.stored_task.to_dict(), task.to_dict()
+    old, new = folder.stored_task.to_dict(), json.loads(json.dumps(task.to_dict()))
     if folder.stored_task.measure.drafted and not task.measure.defined:
         new["measure"] = old["measure"]
     changed = [f"`{key}`" for key in _MEANING if old[key] != new[key]]

@@ -130,7 +130,7 @@ def check_incentives(starts: Sequence[Start], has_success: bool) -> Iterator[Fin
         elif not check.lacking:
             continue
         elif has_success and not any(start.solved for start in starts):
-            yield code, "No stored episode succeeds, so what finishing earns is not known."
+            yield code, "Exploration found no success, so what finishing earns is not known."
         elif not starts:
             yield code, "No stored episode is clearly better than doing nothing."
         elif not judged and (has_success or code != "loiter-pays"):

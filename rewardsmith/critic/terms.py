@@ -53,10 +53,10 @@ def dominant_term(bank: Sequence[Valued], whole: Contrast, flow: Flow) -> Iterat
     if len(random) < 2 or random[name] < _RANDOM_SHARE:
         return
     message = f"`{name}` is {random[name]:.1%} of the reward's size in random play"
-    if whole.good:
+    idle = [valued for valued in bank if valued.episode.source in ("idle", "standing")]
+    if whole.good and idle:
         good = direct(whole.good)
-        idle = [valued for valued in bank if valued.episode.source in ("idle", "standing")]
-        earned, passive = (max(valued.parts[name] for valued in side) for side in (good, idle or good))
+        earned, passive = (max(valued.parts[name] for valued in side) for side in (good, idle))
         if _shares(good)[name] < _GOOD_SHARE or earned > passive + 0.05 * abs(passive):
             return
         message += (

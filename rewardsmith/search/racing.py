@@ -4,12 +4,11 @@ import itertools
 import math
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
-from typing import Any
 
 from ..core.findings import Finding
 from ..core.results import Result, rank, standing
 from ..core.task import SearchSettings
-from ..runs.candidate import Candidate, Status
+from ..runs.candidate import Candidate
 from .bench import Bench
 from .lab import Training
 
@@ -37,26 +36,27 @@ def race(bench: Bench, entrants: Iterable[Candidate]) -> list[Candidate]:
     for candidate in entrants:
         candidates[candidate.id] = candidate
         if candidate.status == "pending" and candidate.code:
-            running[candidate.id] = lab.advance(
-                Training(candidate.code, search.seed, bench.run.candidate_folder(candidate.id))
-            )
-    finished: dict[str, tuple[Status, Future[dict[str, Any]]]] = {}
-    for share in lab.shares:
-        trainings = {id: _note(bench, candidates[id], stage.result()) for id, stage in running.items()}
-        results = {id: t.record.best.result for id, t in trainings.items() if t.record.best and not t.fault}
-        going = survivors(results, search.keep) if share < 1 else []
-        running = {id: lab.advance(trainings[id]) for id in going}
-        for id in results.keys() - running.keys():
-            finished[id] = "stopped" if share < 1 else "trained", lab.analyse(trainings[id])
-    for id in filter(finished.__contains__, candidates):
-        status, analysing = finished[id]
-        candidate, analysis = candidates[id], analysing.result()
-        if "finding" in analysis:
-            _fail(candidate, Finding(**analysis["finding"]))
+            folder = bench.run.candidate_folder(candidate.id)
+            running[candidate.id] = lab.advance(Training(candidate.code, search.seed, folder))
+    trainings: dict[str, Training] = {}
+    while running:
+        trainings |= {id: _note(bench, candidates[id], stage.result()) for id, stage in running.items()}
+        running = {id: lab.advance(trainings[id]) for id in _going_on(trainings, len(lab.shares), search.keep)}
+    for id, analysing in {id: lab.analyse(t) for id, t in trainings.items() if not t.fault}.items():
+        if "finding" in (analysis := analysing.result()):
+            _fail(candidates[id], Finding(**analysis["finding"]))
         else:
-            candidate.status = status
-        bench.record(candidate)
+            candidates[id].status = "trained" if trainings[id].stages == len(lab.shares) else "stopped"
+        bench.record(candidates[id])
     return list(candidates.values())
+
+
+def _going_on(trainings: Mapping[str, Training], last_stage: int, keep: float) -> list[str]:
+    """The better of those that have come furthest. If all the leaders break, the race falls back on the next."""
+    sound = {id: (t.stages, t.record.best.result) for id, t in trainings.items() if t.record.best and not t.fault}
+    furthest = max((stage for stage, _ in sound.values()), default=last_stage)
+    front = {id: result for id, (stage, result) in sound.items() if stage == furthest}
+    return survivors(front, keep) if furthest < last_stage else []
 
 
 def _note(bench: Bench, candidate: Candidate, training: Training) -> Training:

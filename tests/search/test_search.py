@@ -125,6 +125,16 @@ def test_a_reward_that_hangs_late_is_labelled_and_the_run_goes_on(line, reply, r
     assert result.best.id == "r1c2"
 
 
+def test_when_the_leader_breaks_late_the_runner_up_is_trained_after_all(line, reply, replay):
+    # Only training, which has 16 envs, reaches the division, and only once nearly all of them move well.
+    breaks = '{"right": s.x - prev.x, "late": 0 * s.x / (1.0 * (len(s.x) != 16 or s.action.mean() < 0.8))}'
+    model = replay(reply(breaks), reply('{"slow": s.x - prev.x, "effort": -0.04 * s.action[:, 0] ** 2}'))
+    result = rewardsmith.run(line, model=model, candidates=2, confirm_seeds=1, envs=16)
+    first, second = result.candidates
+    assert (first.status, first.findings[0].code, first.findings[0].term) == ("failed", "non-finite", "late")
+    assert 6144 / 4 < first.env_steps < second.env_steps == 6144
+
+
 def test_a_broken_env_stops_the_run_before_any_model_call(line, reply, replay):
     with pytest.raises(rewardsmith.InputError, match=r"(?s)the motor is on fire.*line\.py, line"):
         rewardsmith.run(line, model=replay(reply(RIGHT)), env_kwargs={"break_after": 0}, out="run")
