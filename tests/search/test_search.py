@@ -126,10 +126,10 @@ def test_a_reward_that_hangs_late_is_labelled_and_the_run_goes_on(line, reply, r
 
 
 def test_when_the_leader_breaks_late_the_runner_up_is_trained_after_all(line, reply, replay):
-    # Only training, which has 16 envs, reaches the division, and only once nearly all of them move well.
-    breaks = '{"right": s.x - prev.x, "late": 0 * s.x / (1.0 * (len(s.x) != 16 or s.action.mean() < 0.8))}'
-    model = replay(reply(breaks), reply('{"slow": s.x - prev.x, "effort": -0.04 * s.action[:, 0] ** 2}'))
-    result = rewardsmith.run(line, model=model, candidates=2, confirm_seeds=1, envs=16)
+    # Only training has 16 envs, and its first stage is over before call 150.
+    late = "calls = []\ndef late(s):\n    calls.append(len(s.x))\n    return np.nan if calls.count(16) > 150 else 0.0\n"
+    model = replay(reply('{"right": s.x - prev.x, "late": late(s)}', before=late), reply(LEFT))
+    result = rewardsmith.run(line, model=model, candidates=2, confirm_seeds=1, envs=16, **UNSCREENED)
     first, second = result.candidates
     assert (first.status, first.findings[0].code, first.findings[0].term) == ("failed", "non-finite", "late")
     assert 6144 / 4 < first.env_steps < second.env_steps == 6144
