@@ -10,7 +10,7 @@ from rewardsmith.workers.pool import usable_cores
 TASK = "metaworld-drawer-open"
 REWARD = ROOT / "examples/rewards/metaworld-drawer-open.py"
 # The rollouts of the task's full budget.
-ENVS, ROLLOUT = 16, 125
+ENVS, ROLLOUT = 16, 208
 SETTINGS = (f"train.envs={ENVS}", f"train.rollout={ROLLOUT}", "critic.explore_steps=0", "train.eval_episodes=4")
 # Taking a short run from a long one leaves out the start-up, which a full budget dwarfs.
 SHORT, LONG = ENVS * ROLLOUT, ENVS * ROLLOUT * (6 if QUICK else 12)

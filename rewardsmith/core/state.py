@@ -22,7 +22,7 @@ class State:
 
     def __init__(self, values: Mapping[str, np.ndarray]) -> None:
         for value in values.values():
-            value.setflags(False)  # write=False; by position it is three times as fast
+            value.setflags(write=False)
         self.__dict__.update(values)
 
     def __getattr__(self, name: str) -> Any:

@@ -189,7 +189,7 @@ class World:
 
 
 def _add(state: State, values: Arrays, name: str, value: np.ndarray) -> None:
-    value.setflags(False)
+    value.setflags(write=False)
     values[name] = vars(state)[name] = value
 
 
