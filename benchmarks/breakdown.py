@@ -34,7 +34,7 @@ PARTS = {
     "physics": [(mujoco.batch.Batch, "step")],
     "adapter": [(BatchSim, "step"), (BatchSim, "reset")],
     "measures": [(World, "step"), (World, "restart"), (World, "outcome")],
-    "reward": [(Payer, "terms"), (Payer, "restart")],
+    "reward": [(Payer, "pay"), (Payer, "restart")],
     "recording": [(Curves, "add_step"), (Curves, "add_episode")],
     "update": [(BatchedPPO, "train")],
     "acting": [(Sb3Trainer, "advance")],

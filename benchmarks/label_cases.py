@@ -9,8 +9,9 @@ import tempfile
 from pathlib import Path
 
 from rewardsmith.api.inputs import read_reward, resolve
-from rewardsmith.search.lab import Training, open_lab
+from rewardsmith.search.lab import open_lab
 from rewardsmith.search.progress import Meter, Silent
+from rewardsmith.search.trainings import Training, train_fully
 
 
 def summary(training: Training) -> str:
@@ -32,7 +33,7 @@ def label(task: Path, rewards: list[Path], seeds: int, workers: int) -> None:
         lab.probe(resolved.task)
         for path in rewards:
             source, folder = read_reward(path), Path(temporary, "rewards", path.stem)
-            trainings = [lab.train_fully(Training(source, seed, folder / str(seed))) for seed in range(seeds)]
+            trainings = [train_fully(lab, Training(source, seed, folder / str(seed))) for seed in range(seeds)]
             for seed, training in enumerate(trainings):
                 print(f"{path.stem:28} seed {seed}  {summary(training.result())}", flush=True)
 

@@ -8,7 +8,7 @@ from measuring import QUICK, ROOT, command, ratios, spread, table
 from rewardsmith.workers.pool import usable_cores
 
 TASK = "metaworld-drawer-open"
-REWARD = ROOT / "examples/rewards/metaworld-drawer-open.py"
+REWARD = ROOT / "rewardsmith/prompts/examples/metaworld-drawer-open.py"
 # The rollouts of the task's full budget.
 ENVS, ROLLOUT = 16, 208
 SETTINGS = (f"train.envs={ENVS}", f"train.rollout={ROLLOUT}", "critic.explore_steps=0", "train.eval_episodes=4")

@@ -16,8 +16,9 @@ from measuring import table
 from rewardsmith.core.results import rank, standing
 from rewardsmith.runs.candidate import Candidate
 from rewardsmith.runs.folder import RunFolder
-from rewardsmith.search.lab import Training, open_lab
+from rewardsmith.search.lab import open_lab
 from rewardsmith.search.progress import Meter, Silent
+from rewardsmith.search.trainings import Training, train_fully
 
 SCREENS = ("alignment", "preference")
 
@@ -35,7 +36,7 @@ def tally(run: RunFolder, counts: dict[str, Counter[str]]) -> None:
         lab.probe(task)
         dropped = [c for c in fit if c.id not in results and failed_screens(run, c)]
         trainings = {
-            c.id: lab.train_fully(Training(c.code or "", task.search.seed, Path(folder, c.id))) for c in dropped
+            c.id: train_fully(lab, Training(c.code or "", task.search.seed, Path(folder, c.id))) for c in dropped
         }
         results |= {id: best.result for id, training in trainings.items() if (best := training.result().record.best)}
     for _, members in groupby(fit, key=lambda candidate: candidate.round):

@@ -9,34 +9,42 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .api.doctor import doctor
     from .api.inspecting import check, estimate, prompt
-    from .api.reading import export, show, tasks
+    from .api.reading import export, methods, show, tasks
     from .api.running import resume, run, train
     from .api.starting import init
+    from .api.steering import add, feedback, prefer, require, withdraw
     from .core.errors import InputError, RewardError, RewardsmithError
 
 __all__ = [
     "InputError",
     "RewardError",
     "RewardsmithError",
+    "add",
     "check",
     "doctor",
     "estimate",
     "export",
+    "feedback",
     "init",
+    "methods",
+    "prefer",
     "prompt",
+    "require",
     "resume",
     "run",
     "show",
     "tasks",
     "train",
+    "withdraw",
 ]
 
 _HOMES = {
     "api.doctor": ("doctor",),
     "api.starting": ("init",),
     "api.inspecting": ("check", "estimate", "prompt"),
-    "api.reading": ("export", "show", "tasks"),
+    "api.reading": ("export", "methods", "show", "tasks"),
     "api.running": ("resume", "run", "train"),
+    "api.steering": ("add", "feedback", "prefer", "require", "withdraw"),
     "core.errors": ("InputError", "RewardError", "RewardsmithError"),
 }
 

@@ -1,6 +1,8 @@
 """One training as text that a model can act on. Its size does not grow with the horizon or the budget."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from statistics import fmean
 
 import numpy as np
 
@@ -8,9 +10,9 @@ from ..core.episodes import Episode
 from ..core.records import Point, Record
 from ..core.results import Result
 from ..core.reward import Terms, total
+from ..core.task import Parts
 from ..core.wording import measures, number
 
-CURVE_VALUES = 8
 MOST_TERMS = 12
 MOST_FIELDS = 10
 MOMENTS = 6
@@ -24,23 +26,38 @@ def describe_result(result: Result) -> str:
     return f"{measures(result)}{at_end}. Episodes last {number(result.length)} steps: {endings}."
 
 
-def describe_curves(record: Record) -> list[str]:
-    points = [record.curve[index] for index in _evenly(len(record.curve), CURVE_VALUES)]
-    lines = ["While training (with exploration noise), at step " + _row([point.step for point in points]) + ":"]
-    for name in ("success", "score", "length"):
-        values = [getattr(point.result, name, None) for point in points]
-        if any(value is not None for value in values):
-            lines.append(f"- episode {name}: {_row(values)}")
-    lines.append(f"- own return: {_row([point.own_return for point in points])}")
-    names = _largest_terms(record.curve)
+def describe_curves(record: Record, parts: Parts) -> list[str]:
+    """Those curves that the method's feedback includes."""
+    points = [record.curve[index] for index in _evenly(len(record.curve), parts.curve_values)]
+
+    def curve(title: str, value_at: Callable[[Point], float | None]) -> str:
+        known = [value for value in map(value_at, record.curve) if value is not None]
+        extremes = ""
+        if known and "extremes" in parts.feedback:
+            extremes = f"; min {number(min(known))}, mean {number(fmean(known))}, max {number(max(known))}"
+        return f"- {title}: {_row([value_at(point) for point in points])}{extremes}" if known else ""
+
+    lines = []
+    if "curves" in parts.feedback:
+        lines += [curve(f"episode {name}", partial(_figure, name)) for name in ("success", "score", "length")]
+        lines.append(curve("own return", lambda point: point.own_return))
+    names = _largest_terms(record.curve) if "terms" in parts.feedback else []
     for name in names[:MOST_TERMS]:
         seen = [point.terms[name] for point in record.curve if name in point.terms]
-        means = _row([point.terms[name].mean if name in point.terms else 0.0 for point in points])
         span = f"{number(min(t.low for t in seen))} to {number(max(t.high for t in seen))}"
-        lines.append(f"- term `{name}`, mean per step: {means} (single steps: {span})")
+        lines.append(curve(f"term `{name}`, mean per step", partial(_term_mean, name)) + f" (single steps: {span})")
     if len(names) > MOST_TERMS:
         lines.append(f"- and {len(names) - MOST_TERMS} smaller terms")
-    return lines
+    title = "While training (with exploration noise), at step " + _row([point.step for point in points]) + ":"
+    return [title, *filter(None, lines)] if lines else []
+
+
+def _figure(name: str, point: Point) -> float | None:
+    return getattr(point.result, name, None)
+
+
+def _term_mean(name: str, point: Point) -> float:
+    return point.terms[name].mean if name in point.terms else 0.0
 
 
 def describe_episode(

@@ -28,7 +28,7 @@ def analyse(args: dict[str, Any], context: Context) -> dict[str, Any]:
     episodes = store.load(context.inputs[EPISODES])
     with np.errstate(all="ignore"):
         try:
-            reward = GuardedReward(args["source"], env.names)
+            reward = GuardedReward(args["source"], env.names, combiner=env.task.parts.combiner)
             paid = store.rescore(reward, episodes, reward.reads, context.beat)
         except RewardFault as fault:
             return {"finding": fault.finding.to_dict()}
@@ -41,7 +41,7 @@ def analyse(args: dict[str, Any], context: Context) -> dict[str, Any]:
         return {
             "result": [f"{kept}: {describe_result(record.best.result)}"],
             "diagnoses": diagnose(Evidence(env, record, episodes)),
-            "curves": describe_curves(record),
+            "curves": describe_curves(record, env.task.parts),
             "best": describe_episode("Its best episode", episodes[0], paid[0], shown),
             "worst": describe_episode("Its worst episode", episodes[-1], paid[-1], shown),
             "endings": [describe_episode("An episode", episodes[at], paid[at], shown, LAST_STEPS) for at in failures],

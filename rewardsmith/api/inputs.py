@@ -15,6 +15,7 @@ from ..core.references import PICKLED
 from ..core.task import SECTIONS, Task
 from ..core.taskfile import overlay, parse_task, read_toml
 from ..envs.bundled import bundled_tasks
+from ..recipes.loading import bundled_recipes, check_recipe, load_recipe
 
 StrPath = str | PathLike[str]
 # A task file, the name of a bundled task, or a dict laid out like a task file.
@@ -39,18 +40,24 @@ def dotted(settings: Mapping[str, Any]) -> dict[str, Any]:
     full = {f"{_TABLE_OF[key]}.{key}" if key in _TABLE_OF else key: value for key, value in settings.items()}
     if full.get("search.prompts"):
         full["search.prompts"] = str(Path(full["search.prompts"]).resolve())
+    if method := full.get("search.method"):
+        is_file = str(method) not in bundled_recipes() and (Path(method).suffix or Path(method).is_file())
+        full["search.method"] = str(Path(method).expanduser().resolve() if is_file else method)
     return {key: value for key, value in full.items() if value is not None}
 
 
 @contextmanager
 def resolve(task: TaskLike | None, settings: Mapping[str, Any]) -> Iterator[Resolved]:
-    """`settings` beat the task's own. An env factory is pickled into a file that lasts as long as the context."""
+    """`settings` beat the task's own, which beat its method's.
+
+    An env factory is pickled into a file that lasts as long as the context.
+    """
     data, folder, name, file = _read(task)
     bundled = file is not None and file in bundled_tasks().values()
     given = dotted(settings)
     if isinstance(env := given.get("env"), str) and ".py:" in env and folder != Path.cwd():
         given["env"] = str(Path.cwd() / env)
-    data = overlay(data, given)
+    data = _with_recipe(overlay(data, given), folder)
     if task is None and not (data.get("env") and data.get("goal")):
         raise InputError("no-task", "Name a task, or give both --env and --goal. `rewardsmith tasks` lists ours.")
     with tempfile.TemporaryDirectory(prefix="rewardsmith-") as temporary:
@@ -81,6 +88,16 @@ def _read(task: TaskLike | None) -> tuple[Mapping[str, Any], Path, str, Path | N
         return read_toml(bundled[str(task)], "task file"), bundled[str(task)].parent, str(task), bundled[str(task)]
     path = path.resolve()
     return read_toml(path, "task file"), path.parent, path.parent.name if path.stem == "task" else path.stem, path
+
+
+def _with_recipe(data: dict[str, Any], folder: Path) -> dict[str, Any]:
+    search = data.get("search", {})
+    name = search.get("method", "default") if isinstance(search, Mapping) else None
+    if not isinstance(name, str):
+        return data  # The task's own checks say what is wrong.
+    recipe = load_recipe(name, folder)
+    check_recipe(recipe, name)
+    return overlay(recipe.under(data), {"search.method": recipe.name})
 
 
 def _pickle(factory: Callable[..., Any], folder: Path) -> str:

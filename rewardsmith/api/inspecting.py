@@ -8,6 +8,7 @@ from typing import Any
 from ..core.description import Description
 from ..core.errors import InputError, RewardError
 from ..core.findings import Finding
+from ..core.parts import asks_a_model
 from ..core.results import Result
 from ..critic.review import review as review_code
 from ..designer.context import describe_field, template_values
@@ -15,7 +16,7 @@ from ..designer.language import first_messages
 from ..designer.measures import measures_messages
 from ..llm.choose import check_model, default_model, split_model
 from ..llm.model import render
-from ..search.briefs import plan_round
+from ..search.briefs import first_brief
 from ..search.estimate import Estimate, estimate_search
 from ..search.lab import Lab, Verdict
 from ..search.models import open_models, templates_of
@@ -125,15 +126,17 @@ def _review(env: Description, model: str, source: str, findings: list[Finding]) 
 def prompt(task: TaskLike | None = None, **settings: Any) -> str:
     """Exactly what a model would be sent first."""
     with scratch_lab(task, settings) as (lab, _, resolved):
+        if not asks_a_model(resolved):
+            raise InputError("no-model", f"The method {resolved.search.method} asks no model, so it has no prompt.")
         templates, env = templates_of(resolved), lab.probe(resolved)
     if not env.task.measure.defined:
         return render(measures_messages(env, templates))
-    return render(first_messages(plan_round(1, 1, [])[0], env, templates))
+    return render(first_messages(first_brief(env.task), env, templates))
 
 
 def estimate(task: TaskLike | None = None, **settings: Any) -> Estimate:
     """The time, tokens and cost that `run` would take with the same arguments. It calls no model and keeps nothing."""
     with scratch_lab(task, settings) as (lab, _, resolved):
-        model = resolved.search.model or default_model()[0]
+        model = (resolved.search.model or default_model()[0]) if asks_a_model(resolved) else "builtin"
         split_model(model)
         return estimate_search(lab, replace(resolved, search=replace(resolved.search, model=model)))

@@ -1,13 +1,26 @@
 """Reading what is stored. Nothing here runs stored code, or imports anything slow."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..core.taskfile import read_toml
 from ..envs.bundled import bundled_tasks
 from ..exporter.package import write_export
+from ..recipes.loading import bundled_recipes, load_recipe
 from ..runs.folder import RunFolder
 from ..runs.summary import RunSummary, summarise_run
 from .inputs import StrPath
+
+
+@dataclass(frozen=True)
+class Method:
+    """`departs` says where ours differs from the paper, and `recipe` is its file."""
+
+    name: str
+    about: str
+    paper: str
+    departs: str
+    recipe: str
 
 
 def show(run: StrPath) -> RunSummary:
@@ -23,3 +36,9 @@ def export(run: StrPath, candidate: str | None = None, *, out: StrPath) -> Path:
 def tasks() -> dict[str, str]:
     """The goal of each bundled task, by name."""
     return {name: read_toml(path, "task file")["goal"].strip() for name, path in bundled_tasks().items()}
+
+
+def methods() -> list[Method]:
+    """The bundled recipes, ours first."""
+    recipes = {path: load_recipe(name, Path()) for name, path in bundled_recipes().items()}
+    return [Method(each.name, each.about, each.paper, each.departs, str(path)) for path, each in recipes.items()]

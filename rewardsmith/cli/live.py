@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from ..search.progress import Listener
@@ -50,9 +50,20 @@ class _Bar:
     def say(self, message: str) -> None:
         self._bar.console.print(printable(message), markup=False, highlight=False, emoji=False, soft_wrap=True)
 
+    @contextmanager
+    def hidden(self) -> Iterator[None]:
+        self._bar.stop()
+        yield
+        self._bar.start()
+
     def progress(self, doing: str, done: float, total: float) -> None:
         left = self._clock.left(done, total)
         self._bar.update(self._task, description=doing, completed=done, total=total or None, left=left)
+
+
+def aside(listener: Listener) -> AbstractContextManager[None]:
+    """Take the bar away while a person types."""
+    return listener.hidden() if isinstance(listener, _Bar) else nullcontext()
 
 
 @contextmanager

@@ -8,7 +8,8 @@ import typer
 import rewardsmith
 
 from . import options as o
-from . import text
+from . import steering, text
+from .interactive import at_the_terminal
 from .live import live
 from .output import emit, finish_run, main_with_faults
 
@@ -28,6 +29,10 @@ def run(
     goal: o.Goal = None,
     horizon: o.Horizon = None,
     model: o.Model = None,
+    method: o.Method = None,
+    start_from: o.From = None,
+    tune: o.Tune = None,
+    interactive: o.Interactive = False,
     rounds: o.Rounds = None,
     candidates: o.Candidates = None,
     steps: o.Steps = None,
@@ -48,12 +53,15 @@ def run(
     """Search for a reward, and confirm the best on fresh seeds."""
     given = o.settings(set_, env=env, goal=goal, horizon=horizon, model=model, rounds=rounds, candidates=candidates)
     given |= o.settings(None, steps=steps, workers=workers, seed=seed, max_usd=max_usd, stop_at=stop_at)
-    given |= o.settings(None, algo=algo, device=device, sim=sim, prompts=prompts)
+    given |= o.settings(None, algo=algo, device=device, sim=sim, prompts=prompts, method=method, tune=tune)
     if dry_run:
         emit(rewardsmith.estimate(task, **given), text.estimate, as_json)
         return
     with live() as listener:
-        summary = rewardsmith.run(task, out=out, yes=yes, listener=listener, **given)
+        person = at_the_terminal(listener) if interactive else None
+        summary = rewardsmith.run(
+            task, out=out, yes=yes, start_from=start_from, person=person, listener=listener, **given
+        )
     finish_run(summary, as_json)
 
 
@@ -65,14 +73,17 @@ def resume(
     workers: o.Workers = None,
     max_usd: o.MaxUsd = None,
     stop_at: o.StopAt = None,
+    tune: o.Tune = None,
+    interactive: o.Interactive = False,
     set_: o.Set = None,
     yes: o.Yes = False,
     as_json: o.Json = False,
 ) -> None:
     """Go on with a run after any stop, or give it more rounds."""
-    given = o.settings(set_, rounds=rounds, model=model, workers=workers, max_usd=max_usd, stop_at=stop_at)
+    given = o.settings(set_, rounds=rounds, model=model, workers=workers, max_usd=max_usd, stop_at=stop_at, tune=tune)
     with live() as listener:
-        summary = rewardsmith.resume(run, yes=yes, listener=listener, **given)
+        person = at_the_terminal(listener) if interactive else None
+        summary = rewardsmith.resume(run, yes=yes, person=person, listener=listener, **given)
     finish_run(summary, as_json)
 
 
@@ -88,12 +99,13 @@ def check(
     reward: Annotated[Path | None, typer.Argument(metavar="[REWARD.py]", show_default=False)] = None,
     against: Annotated[Path | None, typer.Option(metavar="OTHER.py", help="Compare with another reward.")] = None,
     review: Annotated[str | None, typer.Option(metavar="MODEL", help="Have a model read it against the goal.")] = None,
+    method: o.Method = None,
     sim: o.Sim = None,
     set_: o.Set = None,
     as_json: o.Json = False,
 ) -> None:
     """Describe and exercise the env; with a reward, criticise it. Needs no model."""
-    result = rewardsmith.check(task, reward, against=against, review=review, **o.settings(set_, sim=sim))
+    result = rewardsmith.check(task, reward, against=against, review=review, **o.settings(set_, sim=sim, method=method))
     emit(result, text.env_check if reward is None else text.reward_check, as_json)
     raise typer.Exit(0 if result.ok else 1)
 
@@ -105,13 +117,14 @@ def prompt(
     goal: o.Goal = None,
     horizon: o.Horizon = None,
     steps: o.Steps = None,
+    method: o.Method = None,
     prompts: o.Prompts = None,
     set_: o.Set = None,
     as_json: o.Json = False,
 ) -> None:
     """Print exactly what a model would be sent first."""
     sent = rewardsmith.prompt(
-        task, **o.settings(set_, env=env, goal=goal, horizon=horizon, steps=steps, prompts=prompts)
+        task, **o.settings(set_, env=env, goal=goal, horizon=horizon, steps=steps, prompts=prompts, method=method)
     )
     emit({"prompt": sent}, lambda _: sent.removesuffix("\n"), as_json)
 
@@ -122,6 +135,7 @@ def train(
     reward: Annotated[str, typer.Argument(metavar="REWARD.py|native|sparse", show_default=False)],
     steps: o.Steps = None,
     seeds: Annotated[int, typer.Option(metavar="COUNT", help="How many seeds, counting up from --seed.")] = 1,
+    method: o.Method = None,
     seed: o.Seed = None,
     workers: o.Workers = None,
     out: o.Out = None,
@@ -132,7 +146,7 @@ def train(
     as_json: o.Json = False,
 ) -> None:
     """Train and evaluate one reward, the env's own (native), or the bare measure (sparse)."""
-    given = o.settings(set_, steps=steps, seed=seed, workers=workers, algo=algo, device=device, sim=sim)
+    given = o.settings(set_, steps=steps, seed=seed, workers=workers, algo=algo, device=device, sim=sim, method=method)
     with live() as listener:
         result = rewardsmith.train(task, reward, seeds=seeds, out=out, listener=listener, **given)
     emit(result, text.training, as_json)
@@ -178,6 +192,17 @@ def tasks(as_json: o.Json = False) -> None:
     """List the bundled tasks."""
     listed = [{"name": name, "goal": goal} for name, goal in rewardsmith.tasks().items()]
     emit({"tasks": listed}, lambda _: text.table([[t["name"], t["goal"].splitlines()[0]] for t in listed]), as_json)
+
+
+@app.command()
+def methods(as_json: o.Json = False) -> None:
+    """List the bundled methods, each with its paper and where ours departs from it."""
+    listed = rewardsmith.methods()
+    emit({"methods": listed}, lambda _: text.methods(listed), as_json)
+
+
+for command in (steering.feedback, steering.require, steering.prefer, steering.add):
+    app.command()(command)
 
 
 def main() -> None:

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 from ..core.files import read_text
 from ..core.results import Result
 from ..core.wording import measures, number
-from ..runs.summary import CandidateSummary, Confirmed, RunSummary, Spent
+from ..runs.summary import CandidateSummary, Confirmed, RemarkSummary, RunSummary, Spent
 
 if TYPE_CHECKING:
     from ..api.doctor import Health
     from ..api.inspecting import CheckResult
+    from ..api.reading import Method
     from ..api.running import TrainResult
     from ..search.estimate import Estimate
 
@@ -23,19 +24,49 @@ def table(rows: Sequence[Sequence[str]]) -> str:
 
 def run_summary(run: RunSummary) -> str:
     facts = [["Run", run.run], ["Status", run.status], ["Model", run.model or "none"], ["Simulator", run.sim or "-"]]
+    facts += [["Method", run.method]] if run.method != "default" else []
+    facts += [["Warm-started", f"from the policy of {run.warm_start}"]] if run.warm_start else []
     parts = [table([*facts, ["Spent", _spent(run.spent)]]), run.message, *(f"Warning: {w}" for w in run.warnings)]
     if run.candidates:
-        head = ["id", "status", "steps", "success", "score", "parents", "notes"]
-        parts.append(table([head, *map(_candidate, run.candidates)]))
+        parts.append(candidates(run.candidates))
+    parts += [remark(each) for each in run.remarks if not each.withdrawn]
+    for judge in ("person", "model"):
+        if choices := [f"{each.better} > {each.worse}" for each in run.preferences if each.by == judge]:
+            parts.append(f"A {judge} preferred: {', '.join(choices)}")
     if best := run.best:
         if best.reward_path:
             parts.append(f"# {best.reward_path}\n{read_text(Path(best.reward_path), 'reward').strip()}")
+        measured = best.selected and (best.selected.success, best.selected.score) != (None, None)
         rows = [["Best", f"{best.id}, by {best.selected_by}"]]
-        rows += [["In the search", measures(best.selected)]] if best.selected and run.model else []
+        rows += [["In the search", measures(best.selected)]] if best.selected and run.model and measured else []
         rows += _baselines(run.baselines)
-        rows += _confirmed("Confirmed", best.confirmed) if best.confirmed else [["Confirmed", "not yet"]]
+        waiting = [["Confirmed", "not yet; `resume` does that" if measured else "nothing to confirm"]]
+        rows += _confirmed("From scratch," if best.warm else "Confirmed", best.confirmed) if best.confirmed else waiting
+        rows += _confirmed("Warm-started,", best.warm) if best.warm else []
+        rows += [["Confirmed rule", f"{number(value)}; {rule}"] for rule, value in best.rules.items()]
         parts.append(table(rows))
     return "\n\n".join(filter(None, parts))
+
+
+def candidates(shown: Sequence[CandidateSummary]) -> str:
+    return table([["id", "status", "steps", "success", "score", "parents", "notes"], *map(_candidate, shown)])
+
+
+def remark(said: RemarkSummary) -> str:
+    lines = [f"Remark {said.id}{' (withdrawn)' if said.withdrawn else ''}: {said.text}"]
+    if rule := said.rule:
+        lines.append(f"  {'Rule' if rule.approved else 'Draft, not approved'}: {rule.text}")
+        lines += [f"  In force meanwhile: {rule.in_force}"] if rule.in_force and not rule.approved else []
+        rows = [["", id, number(value), "" if rule.met[id] else "misses it"] for id, value in rule.values.items()]
+        lines += [table(rows)] if rows else []
+    return "\n".join(lines)
+
+
+def methods(listed: Sequence["Method"]) -> str:
+    rows = []
+    for method in listed:
+        rows += [[method.name, method.about], ["", f"Paper: {method.paper}. {method.departs}"]]
+    return table(rows)
 
 
 def training(result: "TrainResult") -> str:

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from . import sandboxed
+from .combiners import COMBINERS
 from .errors import InputError, suggest
 from .findings import Finding, RewardFault
 from .reward import Reward, Terms
@@ -29,7 +30,10 @@ class _Overran(BaseException):
 
 
 class GuardedReward(Reward):
-    """A reward loaded behind the allow-list. Every fault is a `RewardFault` with its line."""
+    """A reward loaded behind the allow-list. Every fault is a `RewardFault` with its line.
+
+    Its terms come as `combiner` shapes them.
+    """
 
     def __init__(
         self,
@@ -37,8 +41,9 @@ class GuardedReward(Reward):
         fields: Collection[str],
         transform: Callable[[ast.Module], ast.Module] | None = None,
         extra: Mapping[str, object] | None = None,
+        combiner: str = "sum",
     ) -> None:
-        self.source = source
+        self.source, self._shape = source, COMBINERS[combiner].shape
         self._fields = fields
         names = names_read(source)
         self.reads = [name for name in fields if names is None or name in names]
@@ -53,7 +58,7 @@ class GuardedReward(Reward):
         values = np.concatenate(list(terms.values()))
         if np.count_nonzero(np.abs(values) < LARGEST) < len(values):
             raise self._non_finite(terms, s, prev)
-        return terms
+        return self._shape(terms)
 
     def line_of(self, term: str | None) -> int | None:
         """The line that names a term; for a bare array, the last `return`."""

@@ -44,6 +44,14 @@ class Network:
     choices: np.ndarray
     eyes: list["Eye"] = field(default_factory=list)
 
+    @property
+    def layout(self) -> str:
+        """In words. One network can take over another's weights if theirs are the same."""
+        images = "".join(f", an image of {tuple(eye.shape.tolist())}" for eye in self.eyes)
+        choices = f", choosing among {self.choices.tolist()}" if len(self.choices) else ""
+        sizes = [len(bias) for bias in self.biases]
+        return f"a {self.head} network with {len(self.obs_mean)} inputs{images} and layers of {sizes}{choices}"
+
     def act(self, obs: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
         """The most likely action for each row, or with `rng` a sample."""
         chosen = self.choose(np.clip((obs - self.obs_mean) / self.obs_std, -self.obs_clip, self.obs_clip), rng)

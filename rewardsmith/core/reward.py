@@ -45,7 +45,7 @@ class Reward(Program):
 
 
 def total(terms: Terms) -> np.ndarray:
-    """The default combiner: the sum of the terms."""
+    """The sum of the terms."""
     first, *rest = terms.values()
     return sum(rest, first)
 

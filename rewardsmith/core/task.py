@@ -84,12 +84,38 @@ class SearchSettings:
     confirm_seeds: int = 3
     prompts: str | None = None
     read_failures: bool = False
+    method: str = "default"
+    tune: int = 0
+    tune_share: float = 0.25
 
     @property
     def stage_ends(self) -> list[float]:
         """The share of the budget at which each stage of a race ends. A large field is cut sooner and more often."""
         usual = [0.25] if self.candidates <= 4 else [0.125, 0.25, 0.5]
         return [*(usual if self.cuts is None else self.cuts), 1.0]
+
+
+Section = Literal["result", "diagnoses", "warnings", "changes", "curves", "terms", "extremes", "episodes"]
+_USUAL_FEEDBACK: list[Section] = ["result", "diagnoses", "warnings", "changes", "curves", "terms", "episodes"]
+
+
+@dataclass(frozen=True)
+class Parts:
+    """The choices that make up a method, besides its screen and its schedule. A recipe sets them."""
+
+    proposer: Literal["model", "two-step", "tuner", "ranking"] = "model"
+    signals: list[str] = field(default_factory=list)
+    prompts: Literal["guided", "plain", "class", "dense-sparse", "progress", "relations", "library"] = "guided"
+    examples: int = 0
+    parents: Literal["elite", "round-best", "best-and-worst", "islands", "none"] = "elite"
+    islands: int = 4
+    history: Literal["ledger", "exchange", "dialogue", "winners", "none"] = "ledger"
+    feedback: list[Section] = field(default_factory=_USUAL_FEEDBACK.copy)
+    curve_values: int = 8
+    show_measures: bool = True
+    combiner: Literal["sum", "clip", "sign", "counts", "hierarchy"] = "sum"
+    selection: Literal["measures", "best-and-worst", "pairs"] = "measures"
+    checkpoint: Literal["measures", "own-return", "last"] = "measures"
 
 
 @dataclass(frozen=True)
@@ -129,6 +155,7 @@ SECTIONS: dict[str, Any] = {
     "episode": EpisodeRules,
     "train": TrainSettings,
     "search": SearchSettings,
+    "parts": Parts,
     "critic": CriticSettings,
     "llm": LlmSettings,
     "sandbox": SandboxSettings,
@@ -152,6 +179,7 @@ class Task:
     llm: LlmSettings = LlmSettings()
     sandbox: SandboxSettings = SandboxSettings()
     folder: str = "."
+    parts: Parts = Parts()
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

@@ -13,6 +13,7 @@ from typing import Any
 from .errors import InputError, suggest
 from .fields import identifier
 from .files import read_text
+from .parts import combination_problems
 from .references import is_reference
 from .task import SECTIONS, FieldSpec, Task
 
@@ -22,6 +23,8 @@ _MAY_BE_ZERO = {
     "seed",
     "repairs",
     "reviews",
+    "tune",
+    "examples",
     "explore_steps",
     "retries",
     "max_usd",
@@ -104,6 +107,7 @@ def parse_task(data: Mapping[str, Any], folder: Path, origin: str) -> Task:
                 *_field_problems(task),
                 *_rule_problems(task),
                 *_code_problems(task),
+                *combination_problems(task),
             ]
         except ValidationError as error:
             problems = [_describe(problem) for problem in error.errors()]
@@ -124,12 +128,17 @@ def _keys(kind: Any) -> set[str]:
     return {{"source": "from"}.get(f.name, f.name) for f in dataclasses.fields(kind)} - {"folder"}
 
 
+def home_of(key: str) -> str | None:
+    """The table that has a setting of this name."""
+    return next((name for name, kind in SECTIONS.items() if key in _keys(kind)), None)
+
+
 def _unknown_keys(data: Mapping[str, Any]) -> Iterator[str]:
     fields = data.get("fields")
     tables = [("", data, Task), *((f"{name}.", data.get(name), kind) for name, kind in SECTIONS.items())]
     if isinstance(fields, Mapping):
         tables += [(f"fields.{name}.", spec, FieldSpec) for name, spec in fields.items()]
-    homes = {key: f"under [{name}]" for name, kind in SECTIONS.items() for key in _keys(kind)}
+    homes = {key: f"under [{home_of(key)}]" for kind in SECTIONS.values() for key in _keys(kind)}
     homes.update(dict.fromkeys(_TOP_KEYS, "at the top, before any [table]"))
     for name, spec in fields.items() if isinstance(fields, Mapping) else ():
         if name in homes and isinstance(spec, int | float):
@@ -150,7 +159,7 @@ def _normalised(data: Mapping[str, Any]) -> dict[str, Any]:
             name: {"source" if k == "from" else k: v for k, v in spec.items()} if isinstance(spec, Mapping) else spec
             for name, spec in specs.items()
         }
-    for table, key in (("episode", "end_on"), ("train", "observe"), ("sandbox", "writes")):
+    for table, key in (("episode", "end_on"), ("train", "observe"), ("sandbox", "writes"), ("parts", "feedback")):
         if isinstance(data.get(table), Mapping) and isinstance(data[table].get(key), str):
             full[table] = {**data[table], key: [data[table][key]]}
     return full
@@ -183,7 +192,9 @@ def _number_problems(task: Task, data: Mapping[str, Any]) -> Iterator[str]:
                 elif key not in _MAY_BE_NEGATIVE and (value < 0 or (value == 0 and key not in _MAY_BE_ZERO)):
                     wanted = "0 or more" if key in _MAY_BE_ZERO else "above 0"
                     yield f"`{prefix}{key}` is {value} but should be {wanted}."
-    for key, value in (("train.gamma", task.train.gamma), ("search.keep", task.search.keep)):
+    search = task.search
+    shares = {"train.gamma": task.train.gamma, "search.keep": search.keep, "search.tune_share": search.tune_share}
+    for key, value in shares.items():
         if value > 1:
             yield f"`{key}` is {value} but should be at most 1."
     if task.measure.success and (task.search.stop_at or 0) > 1:
@@ -236,6 +247,7 @@ def _code_problems(task: Task) -> Iterator[str]:
     code = {f"measure.{name}": getattr(task.measure, name) for name in ("success", "fail", "score")}
     code.update({f"fields.{name}": f.source if f.expr is None else f.expr for name, f in task.fields.items()})
     code.update({f"episode.end_on.{number}": rule for number, rule in enumerate(task.episode.end_on)})
+    code.update({f"parts.signals.{number}": signal for number, signal in enumerate(task.parts.signals)})
     for key, text in code.items():
         if text is None or is_reference(text):
             continue

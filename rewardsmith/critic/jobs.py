@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core.combiners import COMBINERS
 from ..core.description import Description
 from ..core.episodes import rescore
 from ..core.findings import RewardFault
@@ -22,17 +23,21 @@ from .warnings import judge
 def criticise(args: dict[str, Any], context: Context) -> dict[str, Any]:
     """The errors in `source`, or else its warnings."""
     source, env = args["source"], Description.from_dict(args["env"])
+    combiner = env.task.parts.combiner
     try:
         with np.errstate(all="ignore"):
-            reward = GuardedReward(source, env.names)
+            reward = GuardedReward(source, env.names, combiner=combiner)
             if findings := unknown_fields(ast.parse(source), env.names):
                 return {"findings": [finding.to_dict() for finding in findings]}
             episodes, loops = load_bank(context.inputs.values(), reward.reads)
             require_speed(reward, episodes)
             conditions = Conditions()
-            watched = GuardedReward(source, env.names, conditions.visit, conditions.hooks)
+            watched = GuardedReward(source, env.names, conditions.visit, conditions.hooks, combiner)
             paid = rescore(watched, episodes, reward.reads, context.beat)
             require_independence(reward, episodes, paid, context.beat)
+            if COMBINERS[combiner].stateful:
+                reason = f"What the combiner `{combiner}` pays depends on training, so no episode can be re-scored."
+                return {"findings": [], "not_checked": [{"code": "misranks", "reason": reason}]}
             return judge(reward, conditions, env, list(zip(episodes, paid, loops, strict=True)), context.beat)
     except RewardFault as fault:
         return {"findings": [fault.finding.to_dict()]}
@@ -43,7 +48,7 @@ def compare(args: dict[str, Any], context: Context) -> dict[str, Any]:
     env = Description.from_dict(args["env"])
     gamma, sides = env.task.train.gamma, []
     with np.errstate(all="ignore"):
-        rewards = [GuardedReward(source, env.names) for source in args["sources"]]
+        rewards = [GuardedReward(source, env.names, combiner=env.task.parts.combiner) for source in args["sources"]]
         episodes = load_bank(context.inputs.values(), [name for reward in rewards for name in reward.reads])[0]
         for reward in rewards:
             paid = rescore(reward, episodes, reward.reads, context.beat)

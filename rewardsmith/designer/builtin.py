@@ -11,12 +11,9 @@ from ..core.futures import ready
 from ..core.source import constants
 from .protocol import Brief, Draft
 from .signals import Signal
-from .terms import term_library, write_reward
+from .terms import faithful_term, term_library, write_reward
 
 Weights = dict[str, float]
-
-# The shape of term whose sum over an episode is the score itself.
-_FAITHFUL = {"sum": "score_sum", "last": "score_gain", "max": "score_record"}
 
 
 class BuiltinDesigner:
@@ -34,7 +31,8 @@ class BuiltinDesigner:
         drafts = []
         for brief in briefs:
             weights = self._design(brief, random.Random(f"{self._env.task.search.seed} {brief.id}"))
-            idea = f"A weighted sum of {', '.join(sorted(weights))}."
+            weights = dict(sorted(weights.items()))
+            idea = f"A weighted sum of {', '.join(weights)}."
             drafts.append(ready(Draft(write_reward(weights, self._library, self._env), idea, final=True)))
         return drafts
 
@@ -47,9 +45,11 @@ class BuiltinDesigner:
             if brief.round == 1 and brief.slot < len(plain := self._plain_designs()):
                 return plain[brief.slot]
             return _jitter(self._grow(self._grow(rng.choice(self._plain_designs()), rng), rng), rng)
-        if brief.move == "retune":
+        # A method that names no move leaves the choice to us.
+        move = brief.move if brief.move in ("retune", "cross", "restructure") else rng.choice(["retune", "restructure"])
+        if move == "retune":
             return _jitter(parents[0], rng)
-        if brief.move == "cross":
+        if move == "cross":
             names = sorted({name for parent in parents for name in parent})
             return _jitter({name: rng.choice([p[name] for p in parents if name in p]) for name in names}, rng, 0.3)
         kept = dict(parents[0])
@@ -63,7 +63,7 @@ class BuiltinDesigner:
         endings["alive" if self._endure else "fail"] = 0.5
         gains = {f"{name}_gain": 1.0 for name in self._guides}
         levels = {f"{name}_level": 1.0 for name in self._guides}
-        faithful = {_FAITHFUL.get(self._env.task.measure.score_by, "score_level"): 2.0}
+        faithful = {faithful_term(self._env): 2.0}
         goals = {name: weight for name, weight in gains.items() if not name.startswith("score")}
         designs = [
             {**endings, **goals, **faithful} if faithful.keys() & self._library.keys() else {**endings, **gains},

@@ -16,14 +16,16 @@ MOST_LINES = 70
 
 
 def template_values(env: Description) -> dict[str, Any]:
-    task = env.task
+    task, lines = env.task, _field_lines(env)
     held = f" for {task.measure.hold} steps in a row" if task.measure.hold > 1 else ""
     when = {"any": f"at some step{held}", "end": f"at its end{held}", "always": "at every step"}
     folds = {"sum": "sum", "mean": "mean", "last": "last", "max": "highest", "min": "lowest"}
     return {
         "task": task,
         "env": env,
-        "fields": _field_lines(env),
+        "parts": task.parts,
+        "fields": lines,
+        "attributes": [_attribute(line) for line in lines],
         "measure_code": list(env.measures.values()),
         "success_rule": when[task.measure.success_when],
         "score_rule": folds[task.measure.score_by],
@@ -49,6 +51,12 @@ def _field_lines(env: Description) -> list[str]:
             names = ", ".join(f"`{entry.field.name}`" for entry in others)
             lines.append(f"{describe_field(first, env.task)}. Likewise, with other ranges: {names}")
     return lines
+
+
+def _attribute(line: str) -> str:
+    """A field's line as an attribute of a class."""
+    name, _, rest = line[1:].partition("` ")
+    return f"{name}: np.ndarray  # {' '.join(rest.split())}"
 
 
 def describe_field(entry: FieldRange, task: Task) -> str:

@@ -11,7 +11,7 @@ from ..core.description import Description
 from ..core.errors import InputError
 from ..core.references import is_reference
 from ..llm.calls import Calls
-from ..llm.model import Message, Request
+from ..llm.model import Message, Reply, Request
 from ..prompts.templates import Templates
 from .context import template_values
 
@@ -28,11 +28,15 @@ def measures_messages(
 def ask_for_measures(
     calls: Calls, env: Description, templates: Templates, attempt: int, problem: str, blank: Sequence[str] = ()
 ) -> str:
-    """The reply's last code block that mentions a measure, or else all of it."""
     reply = calls.ask([Request(f"measures-a{attempt}", measures_messages(env, templates, problem, blank))])[0].result()
+    return last_block(reply, "success", "score")
+
+
+def last_block(reply: Reply | None, *words: str) -> str:
+    """The reply's last code block that has one of the words, or else all of it."""
     answer = reply.text.rpartition("</think>")[2] if reply and reply.complete else ""
     blocks = [token.content for token in MarkdownIt().parse(answer) if token.type == "fence"]
-    return next((block for block in reversed(blocks) if "success" in block or "score" in block), answer)
+    return next((block for block in reversed(blocks) if any(word in block for word in words)), answer)
 
 
 def read_measures(text: str, fields: list[str]) -> dict[str, Any]:

@@ -1,9 +1,9 @@
 """What the search asks of a designer, and what it gets back."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from ..core.findings import Finding
 from ..llm.model import Message
@@ -14,6 +14,7 @@ class Parent:
     id: str
     code: str
     feedback: str
+    idea: str = ""
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,10 @@ class Past:
 
 @dataclass(frozen=True)
 class Brief:
-    """The order for one candidate. `move` names the kind of design or change that is wanted."""
+    """The order for one candidate. `move` names the kind of design or change that is wanted.
+
+    `turns` are shown as the model's own earlier answers, oldest first, and `winners` as those of earlier rounds.
+    """
 
     id: str
     round: int
@@ -35,11 +39,21 @@ class Brief:
     move: str
     parents: tuple[Parent, ...] = ()
     history: tuple[Past, ...] = ()
+    turns: tuple[Parent, ...] = ()
+    winners: tuple[Parent, ...] = ()
+    remarks: tuple[str, ...] = ()
+    island: int | None = None
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "Brief":
+        shown = {name: tuple(Parent(**each) for each in data[name]) for name in ("parents", "turns", "winners")}
+        history = tuple(Past(**past) for past in data["history"])
+        return cls(**{**data, **shown, "history": history, "remarks": tuple(data["remarks"])})
 
 
 @dataclass(frozen=True)
 class Draft:
-    """One attempt at a brief. Without `code`, `problem` says why. A `final` one cannot be repaired."""
+    """One attempt at a brief. `problem` says why it cannot be used. A `final` one cannot be repaired."""
 
     code: str | None
     idea: str = ""
@@ -48,6 +62,7 @@ class Draft:
     dialogue: tuple[Message, ...] = ()
     warnings: tuple[str, ...] = ()
     final: bool = False
+    opening: int = 2
 
 
 class Designer(Protocol):

@@ -44,9 +44,17 @@ def term_library(env: Description, signals: Sequence[Signal], endure: bool) -> d
     return terms
 
 
-def write_reward(weights: Mapping[str, float], library: Mapping[str, Term], env: Description) -> str:
-    chosen = {name: library[name] for name in sorted(weights)}
-    head = [f"{name.upper()} = {float(f'{weights[name]:.2g}')}" for name in chosen]
+def faithful_term(env: Description) -> str:
+    """The term whose sum over an episode is the score itself, or comes nearest to it."""
+    shapes = {"sum": "score_sum", "last": "score_gain", "max": "score_record"}
+    return shapes.get(env.task.measure.score_by, "score_level")
+
+
+def write_reward(weights: Mapping[str, float | None], library: Mapping[str, Term], env: Description) -> str:
+    """The terms come in the order of `weights`. One whose weight is None gets no constant."""
+    chosen = {name: library[name] for name in weights}
+    head = [f"{name.upper()} = {float(f'{weight:.2g}')}" for name, weight in weights.items() if weight is not None]
+    weighted = {name: f"{name.upper()} * {_factor(t.expr)}" if weights[name] else t.expr for name, t in chosen.items()}
     if any("SPAN" in term.expr for term in chosen.values()):
         head.append(f"SPAN = {_span(env)}  # steps over which a running term adds up to its weight")
     if memory := [f'"{term.memory}": -np.inf' for term in chosen.values() if term.memory]:
@@ -55,10 +63,14 @@ def write_reward(weights: Mapping[str, float], library: Mapping[str, Term], env:
     body = [f"    {line}" for term in chosen.values() for line in term.lines]
     body += [
         "    return {",
-        *(f'        "{name}": {name.upper()} * {_factor(t.expr)},' for name, t in chosen.items()),
+        *(f'        "{name}": {expr},' for name, expr in weighted.items()),
         "    }",
     ]
-    blocks = ["import numpy as np\n\n" + "\n".join(head), *helpers, "\n".join(["def reward(s, prev, mem):", *body])]
+    blocks = [
+        "\n".join(["import numpy as np\n", *head]).strip(),
+        *helpers,
+        "\n".join(["def reward(s, prev, mem):", *body]),
+    ]
     return "\n\n\n".join(blocks) + "\n"
 
 

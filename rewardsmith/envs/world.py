@@ -29,6 +29,13 @@ class Transition(NamedTuple):
     score: np.ndarray | None
     native_reward: np.ndarray
 
+    @property
+    def sparse(self) -> np.ndarray:
+        """The bare measure: this step's success, or else its score, or else nothing."""
+        if "success" in vars(self.s):
+            return self.s.success
+        return np.zeros(len(self.done)) if self.score is None else self.score
+
 
 class World:
     """Steps a simulator under a task's rules. The caller restarts the envs that are done.

@@ -11,11 +11,15 @@ from ..core.task import Task
 from ..core.wording import measures
 from ..runs.candidate import Candidate
 from ..runs.folder import RunFolder
-from ..runs.layout import POLICY
+from ..runs.layout import COMBINER, POLICY
+from ..runs.standing import Standing
 
 FORMAT = 1
 RUNTIME = {
-    "core": ("errors", "fields", "findings", "outcomes", "policy", "references", "results", "reward", "state", "task"),
+    "core": (
+        *("combiners", "errors", "fields", "findings", "outcomes", "policy"),
+        *("references", "results", "reward", "state", "task"),
+    ),
     "envs": ("catalogue", "formulas", "generic", "loading", "mujoco_fields", "readers", "sim", "spaces", "world"),
 }
 _PACKAGE, _FILES = Path(__file__).parent.parent, Path(__file__).parent / "files"
@@ -30,6 +34,8 @@ def write_export(run: RunFolder, id: str | None, out: Path) -> Path:
     write_json(out / "export.json", {"format": FORMAT, "candidate": candidate.id, "task": task.to_dict()})
     write_text(out / "reward.py", standalone(candidate.code))
     shutil.copyfile(run.path / candidate.stage / POLICY, out / POLICY)
+    if (counted := run.path / candidate.stage / COMBINER).is_file():
+        shutil.copyfile(counted, out / COMBINER)
     if (run.path / "task").is_dir():
         shutil.copytree(run.path / "task", out / "task", dirs_exist_ok=True)
     for name in ("wrapper.py", "policy.py"):
@@ -41,14 +47,15 @@ def write_export(run: RunFolder, id: str | None, out: Path) -> Path:
     write_text(out / "_runtime" / "__init__.py", '"""Computes the state as it was computed in training."""\n')
     readme = (_FILES / "README.md.txt").read_text(encoding="utf-8")
     goal = "\n".join(f"    {line}" for line in task.goal.strip().splitlines())
-    write_text(out / "README.md", readme.format(goal=goal, id=candidate.id, result=_result(run, candidate)))
+    said = {"result": _result(run, candidate), "combiner": task.parts.combiner}
+    write_text(out / "README.md", readme.format(goal=goal, id=candidate.id, **said))
     return out
 
 
 def _choose(run: RunFolder, id: str | None) -> Candidate:
     candidates = {candidate.id: candidate for candidate in run.candidates()}
     usable = [name for name, candidate in candidates.items() if candidate.stage and candidate.code]
-    if not (id := id or run.state.best):
+    if not (id := id or Standing(run).best(list(candidates.values()))[0]):
         raise RewardError("no-best", f"This run has crowned no candidate. Name one to export. {suggest('', usable)}")
     if id not in candidates:
         raise InputError("no-candidate", f"This run has no candidate `{id}`. {suggest(id, usable)}")
@@ -70,6 +77,8 @@ def _settled(run: RunFolder) -> Task:
 def _result(run: RunFolder, candidate: Candidate) -> str:
     assert candidate.result
     text = f"The policy got {measures(candidate.result)} on {candidate.result.episodes} episodes in the run."
+    if source := run.header.get("warm_start"):
+        text += f"\nIt was warm-started from the policy of {source}."
     if confirmed := run.state.confirmations.get(candidate.id):
         figures = measures(replace(candidate.result, success=confirmed["success"], score=confirmed["score"]))
         return f"{text}\nTrained from scratch on {len(confirmed['per_seed'])} seeds, the reward got {figures}."

@@ -1,5 +1,6 @@
 """Filling in the prompt templates, or a user's own in their place."""
 
+import difflib
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,7 @@ class Templates:
         self._jinja = SandboxedEnvironment(
             loader=jinja2.DictLoader(sources), undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
         )
-        self._jinja.filters.update(number=number, measures=measures, fenced=fenced)
+        self._jinja.filters.update(number=number, measures=measures, fenced=fenced, diff=diff, quoted=quoted)
         for name in sources if overrides else ():
             self._template(name)
 
@@ -51,3 +52,12 @@ def fenced(code: str, language: str = "python") -> str:
     while fence in code:
         fence += "`"
     return f"{fence}{language}\n{code.strip()}\n{fence}"
+
+
+def diff(old: str, new: str) -> str:
+    return "\n".join(list(difflib.unified_diff(old.splitlines(), new.splitlines(), lineterm="", n=1))[2:])
+
+
+def quoted(text: str) -> str:
+    """A Markdown quotation, so that no line of `text` reads as a heading of ours."""
+    return "\n".join(f"> {line}".rstrip() for line in text.strip().splitlines())

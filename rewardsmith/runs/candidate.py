@@ -30,6 +30,12 @@ class Candidate:
     stage: str | None = None
     feedback: str = ""
     env_steps: int = 0
+    island: int | None = None
+
+    @property
+    def extra(self) -> bool:
+        """Whether it joined after its round: a person's own reward, or a tuned one."""
+        return self.move in ("given", "tuned")
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Candidate":
@@ -38,5 +44,7 @@ class Candidate:
 
 
 def in_order(candidates: Iterable[Candidate]) -> list[Candidate]:
-    """By round, then by slot."""
-    return sorted(candidates, key=lambda c: (c.round, [int(digits) for digits in re.findall(r"\d+", c.id)]))
+    """By round, then by slot, with the extra ones last."""
+    return sorted(
+        candidates, key=lambda c: (c.round, c.extra, c.move == "tuned", [*map(int, re.findall(r"\d+", c.id))])
+    )

@@ -3,7 +3,7 @@
 import os
 import platform
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -24,7 +24,11 @@ RunStatus = Literal["finished", "running", "interrupted", "waiting", "over-budge
 
 @dataclass
 class RunState:
-    """Where a run stands. `confirmations` holds the fresh-seed result of each candidate that has won."""
+    """Where a run stands. `confirmations` holds the fresh-seed result of each candidate that has won.
+
+    `extras_done` are the settled candidates that belong to no round. `entries_seen` counts the steering that `best`
+    takes into account, and `remarks_heard` are those that some round's prompts have held.
+    """
 
     status: RunStatus = "interrupted"
     message: str = ""
@@ -36,6 +40,13 @@ class RunState:
     confirmations: dict[str, Any] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     main_cpu_seconds: float = 0.0
+    warm_confirmations: dict[str, Any] = field(default_factory=dict)
+    rule_values: dict[str, Any] = field(default_factory=dict)
+    extras_done: list[str] = field(default_factory=list)
+    entries_seen: int = 0
+    remarks_heard: list[int] = field(default_factory=list)
+    rounds_shown: int = 0
+    probe: str | None = None
 
 
 class RunFolder:
@@ -54,12 +65,17 @@ class RunFolder:
         self.state = self._read_state()
 
     @classmethod
-    def create(cls, path: Path, task: Task, home: Path | None, **extra: Any) -> "RunFolder":
-        """`home` is the folder of the user's own files; without one, the run uses only its copies of them."""
+    def create(
+        cls, path: Path, task: Task, home: Path | None, files: Mapping[str, Path] | None = None, **extra: Any
+    ) -> "RunFolder":
+        """`home` is the folder of the user's own files; without one, the run uses only its copies of them.
+
+        `files` are copied to these places in the folder.
+        """
         from importlib.metadata import version
 
         path = path.resolve()
-        if path.exists() and (not path.is_dir() or {entry.name for entry in path.iterdir()} - {"task"}):
+        if path.exists() and (not path.is_dir() or {entry.name for entry in path.iterdir()} - {"task", "start"}):
             raise InputError("not-empty", f"{path} exists and is not a run folder. Choose another --out.")
         header = {
             "format": FORMAT,
@@ -71,6 +87,9 @@ class RunFolder:
             **extra,
         }
         snapshot.copy_files(task, path / "task")
+        for name, source in (files or {}).items():
+            (path / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, path / name)
         write_json(path / "run.json", header)
         return cls(path)
 

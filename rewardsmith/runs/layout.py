@@ -5,5 +5,9 @@ POLICY = "policy.npz"
 EPISODES = "episodes.npz"
 LATEST_EPISODES = "latest-episodes.npz"
 STAGE_FILES = (CHECKPOINT, POLICY, EPISODES, LATEST_EPISODES)
+# Only with a combiner that keeps state.
+COMBINER = "combiner.npz"
 LEADS = "leads.npz"
 ANALYSIS = "analysis"
+# What a run starts from, if anything.
+START_REWARD, START_POLICY = "start/reward.py", "start/policy.npz"

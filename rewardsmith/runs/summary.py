@@ -1,6 +1,6 @@
 """The state of a run as typed results. Reading it runs no stored code."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..core.files import read_json
@@ -9,6 +9,8 @@ from ..core.results import Result
 from ..llm.ledger import spent as llm_spent
 from .candidate import Candidate, Status
 from .folder import RunFolder, RunStatus
+from .standing import Standing
+from .steering import Preference, Remark
 
 _JOB_RESULTS = ("*/result.json", "*/*/result.json", "*/*/*/result.json", "*/*/*/*/result.json")
 
@@ -42,13 +44,18 @@ class Confirmed:
 
 @dataclass(frozen=True)
 class Best:
-    """`selected` is the figure that won the search, which flatters it; report `confirmed`."""
+    """`selected` is the figure that won the search, which flatters it; report `confirmed`.
+
+    `warm` is the same on fresh seeds from the run's warm start, and `rules` has each rule's value in confirmation.
+    """
 
     id: str
     reward_path: str | None
     selected_by: str | None
     selected: Result | None
     confirmed: Confirmed | None
+    warm: Confirmed | None = None
+    rules: dict[str, float | None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -65,6 +72,28 @@ class CandidateSummary:
     diagnoses: list[str]
     idea: str
     duplicate_of: str | None
+
+
+@dataclass(frozen=True)
+class RuleSummary:
+    """`values` and `met` are by candidate. `in_force` is the approved rule, which a newer draft has not replaced."""
+
+    text: str
+    approved: bool
+    values: dict[str, float]
+    met: dict[str, bool]
+    in_force: str | None
+
+
+@dataclass(frozen=True)
+class RemarkSummary:
+    """It is `heard` once a round's prompts have held it."""
+
+    id: int
+    text: str
+    withdrawn: bool
+    heard: bool
+    rule: RuleSummary | None
 
 
 @dataclass(frozen=True)
@@ -94,15 +123,18 @@ class RunSummary:
     candidates: list[CandidateSummary]
     spent: Spent
     warnings: list[str]
+    method: str = "default"
+    rounds: int = 0
+    warm_start: str | None = None
+    remarks: list[RemarkSummary] = field(default_factory=list)
+    preferences: list[Preference] = field(default_factory=list)
 
 
 def summarise_run(run: RunFolder) -> RunSummary:
     state, task, candidates = run.state, run.stored_task, run.candidates()
-    best = None
-    if winner := next((candidate for candidate in candidates if candidate.id == state.best), None):
-        stored = state.confirmations.get(winner.id)
-        confirmed = Confirmed.from_dict(stored) if stored else None
-        best = Best(winner.id, _reward_path(run, winner), state.selected_by, winner.result, confirmed)
+    standing = Standing(run)
+    best, known = _best(run, standing, candidates), {candidate.id for candidate in candidates}
+    candidates += [Candidate(id, state.rounds_done) for id in standing.steering.added if id not in known]
     return RunSummary(
         run=str(run.path),
         status="interrupted" if state.status == "running" and not run.is_held() else state.status,
@@ -116,7 +148,32 @@ def summarise_run(run: RunFolder) -> RunSummary:
         candidates=[_candidate(run, candidate) for candidate in candidates],
         spent=_spent(run),
         warnings=state.warnings,
+        method=task.search.method,
+        rounds=task.search.rounds,
+        warm_start=run.header.get("warm_start"),
+        remarks=[summarise_remark(run, remark, standing, candidates) for remark in standing.steering.remarks.values()],
+        preferences=standing.steering.preferences,
     )
+
+
+def summarise_remark(run: RunFolder, remark: Remark, standing: Standing, candidates: list[Candidate]) -> RemarkSummary:
+    rule = None
+    if draft := remark.draft:
+        values = {c.id: value for c in candidates if (value := standing.value(c.stage, draft)) is not None}
+        met = {id: not draft.shortfall(value) for id, value in values.items()}
+        rule = RuleSummary(str(draft), draft == remark.approved, values, met, str(remark.approved or "") or None)
+    return RemarkSummary(remark.id, remark.text, remark.withdrawn, remark.id in run.state.remarks_heard, rule)
+
+
+def _best(run: RunFolder, standing: Standing, candidates: list[Candidate]) -> Best | None:
+    id, reason = standing.best(candidates)
+    if not (winner := next((candidate for candidate in candidates if candidate.id == id), None)):
+        return None
+    stored = (each.get(winner.id) for each in (run.state.confirmations, run.state.warm_confirmations))
+    confirmed, warm = (Confirmed.from_dict(figures) if figures else None for figures in stored)
+    values = run.state.rule_values.get(winner.id, {})
+    rules = {str(rule): values[rule.key] for rule in standing.steering.rules if rule.key in values}
+    return Best(winner.id, _reward_path(run, winner), reason, winner.result, confirmed, warm, rules)
 
 
 def _reward_path(run: RunFolder, candidate: Candidate) -> str | None:

@@ -37,7 +37,7 @@ def admit(
 
     Attempts are taken in the order of asking, never of arrival, so timing cannot decide which is the duplicate.
     """
-    known = {fingerprint(c.code): c.id for c in earlier if c.code and c.status not in ("refused", "duplicate")}
+    known = known_code(earlier)
     drafts = zip(briefs, designer.propose(briefs), strict=True)
     waiting = deque(_examine(bench, brief, draft, 0, 0) for brief, draft in drafts)
     while waiting:
@@ -46,7 +46,8 @@ def admit(
         if following := _next_step(bench, models, designer, attempt):
             waiting.append(following)
         else:
-            candidate = _settle(attempt, known)
+            candidate = _candidate(attempt.brief, attempt.draft)
+            settle(candidate, attempt.verdict, known)
             bench.record(candidate)
             yield candidate
 
@@ -73,7 +74,7 @@ def _next_step(bench: Bench, models: Models, designer: Designer, attempt: _Attem
 def _examine(bench: Bench, brief: Brief, coming: Future[Draft], repairs: int, reviews: int) -> Future[_Attempt]:
     def criticise(done: Future[Draft]) -> Future[_Attempt]:
         draft = done.result()
-        if draft.code is None:
+        if draft.code is None or draft.problem:
             judging = ready(Verdict([draft.problem] if draft.problem else []))
         else:
             judging = bench.lab.criticise(draft.code, bench.run.candidate_folder(brief.id))
@@ -82,15 +83,22 @@ def _examine(bench: Bench, brief: Brief, coming: Future[Draft], repairs: int, re
     return after(coming, criticise)
 
 
-def _settle(attempt: _Attempt, known: dict[str, str]) -> Candidate:
-    brief, draft, verdict = attempt.brief, attempt.draft, attempt.verdict
-    parents = [parent.id for parent in brief.parents]
-    candidate = Candidate(brief.id, brief.round, parents, brief.move, idea=draft.idea, code=draft.code)
+def known_code(earlier: Sequence[Candidate]) -> dict[str, str]:
+    """The id of each sound reward so far, by its fingerprint."""
+    return {fingerprint(c.code): c.id for c in earlier if c.code and c.status not in ("refused", "duplicate")}
+
+
+def settle(candidate: Candidate, verdict: Verdict, known: dict[str, str]) -> None:
+    """Give it the verdict's findings, and its status if it is not to be trained."""
     candidate.findings = verdict.findings
     if verdict.errors:
         candidate.status = "refused"
-    elif (twin := known.setdefault(fingerprint(draft.code or ""), brief.id)) != brief.id:
+    elif (twin := known.setdefault(fingerprint(candidate.code or ""), candidate.id)) != candidate.id:
         candidate.status, candidate.duplicate_of = "duplicate", twin
     elif verdict.screened_out:
         candidate.status = "screened-out"
-    return candidate
+
+
+def _candidate(brief: Brief, draft: Draft) -> Candidate:
+    parents = [parent.id for parent in brief.parents]
+    return Candidate(brief.id, brief.round, parents, brief.move, idea=draft.idea, code=draft.code, island=brief.island)

@@ -15,7 +15,15 @@ from .models import Models
 DRAFT = "measures.toml"
 
 
-def settle_measures(bench: Bench, task: Task, models: Models, approved: bool) -> None:
+def settle_task(bench: Bench, task: Task, models: Models, approved: bool) -> None:
+    """Probe the env under the task's measures. A run that a person judges by eye may do without any."""
+    if task.measure.defined or bench.run.header.get("by_eye"):
+        bench.describe(task, probe_name(task.measure) if task.measure.drafted else "probe")
+    else:
+        _settle_measures(bench, task, models, approved)
+
+
+def _settle_measures(bench: Bench, task: Task, models: Models, approved: bool) -> None:
     """Leave the bench on the task with its approved measures, or pause for approval."""
     path = bench.run.path / DRAFT
     if not path.exists():

@@ -3,12 +3,14 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from ..core.errors import Paused, RewardsmithError
 from ..core.task import Task
 from ..core.wording import measures
 from ..runs.candidate import Candidate
 from ..runs.folder import RunFolder, RunStatus
+from ..runs.layout import START_POLICY
 from .lab import Lab, open_lab
 from .progress import Listener, Meter
 
@@ -25,6 +27,11 @@ class Bench:
     def task(self) -> Task:
         return self.lab.env.task
 
+    @property
+    def warm_start(self) -> Path | None:
+        """The policy that the search's trainings start from, if any."""
+        return self.run.path / START_POLICY if self.run.header.get("warm_start") else None
+
     def say(self, message: str) -> None:
         self.meter.say(message)
 
@@ -40,7 +47,7 @@ class Bench:
         env = self.lab.probe(task, name, warm=True)
         self.lab.require_trainable()
         baselines = {"random": env.random.to_dict(), "idle": env.idle.to_dict()}
-        self.run.save_state(sim=env.task.train.sim, baselines=baselines)
+        self.run.save_state(sim=env.task.train.sim, baselines=baselines, probe=name)
         self.warn(*env.warnings)
 
     def record(self, candidate: Candidate) -> None:

@@ -1,53 +1,79 @@
-"""Choosing parents, and deciding what each of a round's candidates should try."""
+"""What each of a round's candidates is shown: its parents, the history and a person's remarks."""
 
+import random
 from collections.abc import Sequence
+from dataclasses import replace
 
-from ..core.results import rank
-from ..core.wording import measures
+from ..core.task import Task
+from ..core.wording import measures, number
 from ..designer.protocol import Brief, Parent, Past
 from ..runs.candidate import Candidate
+from ..runs.standing import Standing
+from .parents import CHOOSERS, Field, first_move
 
-OPENINGS = ("direct", "staged", "progress", "dense")
-MOVES = ("restructure", "retune", "cross", "fresh")
 HISTORY_ROUNDS = 4
 MOST_HISTORY = 16
 
 
-def ranked(candidates: Sequence[Candidate]) -> list[Candidate]:
-    """Those that have a result, best first. A fully trained one comes before any that lost a race."""
-    by_id = {candidate.id: candidate for candidate in candidates}
-    # Of rewards that tie exactly, the one that learnt soonest is the least likely to owe it to its seed.
-    candidates = sorted(candidates, key=lambda candidate: -candidate.success_in_training)
-    groups = (
-        {c.id: c.result for c in candidates if c.result and c.status == status} for status in ("trained", "stopped")
-    )
-    return [by_id[id] for results in groups for id in rank(results)]
+def first_brief(task: Task) -> Brief:
+    return Brief("r1c1", 1, 0, first_move(task.parts, 0))
 
 
-def plan_round(number: int, count: int, earlier: Sequence[Candidate]) -> list[Brief]:
+def plan_round(number: int, task: Task, earlier: Sequence[Candidate], standing: Standing) -> list[Brief]:
     # While nothing has been trained, the screen's complaint is the best evidence to work from.
-    elite = ranked(earlier)[:3] or [c for c in reversed(earlier) if c.status == "screened-out"][:3]
-    history = tuple(_past(candidate) for candidate in _recent(earlier, number))
+    order = standing.ranked(earlier) + [c for c in reversed(earlier) if c.status == "screened-out"]
+    favoured = [candidate for candidate in order if standing.judge_of(candidate)]
+    field = Field(number, task.search.candidates, task.parts, order, favoured)
+    remarks = tuple(
+        remark.text + (f"\n\nPolicies are ranked by this rule: {remark.approved}." if remark.approved else "")
+        for remark in standing.steering.standing_remarks
+    )
     briefs = []
-    for slot in range(count):
-        # The turn goes on from round to round, so that small rounds also get to every move.
-        turn = slot + (max(number - 2, 0) * count if count < len(MOVES) else 0)
-        move, parents = _choose(turn, elite) if elite else (OPENINGS[slot % len(OPENINGS)], [])
-        shown = tuple(Parent(parent.id, parent.code or "", parent.feedback) for parent in parents)
-        briefs.append(Brief(f"r{number}c{slot + 1}", number, slot, move, shown, history))
+    for slot, choice in enumerate(CHOOSERS[task.parts.parents](field, random.Random(f"{task.search.seed} {number}"))):
+        parents = tuple(_shown(parent, standing) for parent in choice.parents)
+        brief = Brief(
+            f"r{number}c{slot + 1}", number, slot, choice.move, parents, remarks=remarks, island=choice.island
+        )
+        briefs.append(_with_history(brief, field, earlier, standing))
     return briefs
 
 
-def _choose(turn: int, elite: list[Candidate]) -> tuple[str, list[Candidate]]:
-    """Each pass through the moves works on the next best of the elite."""
-    move, first = MOVES[turn % len(MOVES)], turn // len(MOVES) % len(elite)
-    if move != "cross":
-        return move, [elite[first]]
-    return ("cross", [elite[0], elite[min(first + 1, len(elite) - 1)]]) if len(elite) > 1 else ("restructure", elite)
+def _with_history(brief: Brief, field: Field, earlier: Sequence[Candidate], standing: Standing) -> Brief:
+    match field.parts.history:
+        case "ledger":
+            recent = [c for c in earlier if c.round >= brief.round - HISTORY_ROUNDS and c.status != "duplicate"]
+            return replace(brief, history=tuple(map(_past, recent[-MOST_HISTORY:])))
+        case "exchange":
+            return replace(brief, turns=brief.parents)
+        case "dialogue" if brief.parents:
+            return replace(brief, turns=tuple(_shown(c, standing) for c in _lineage(brief.parents[0].id, earlier)))
+        case "winners" if brief.parents:
+            best_of = {c.round: c for c in reversed(field.order) if c.round < brief.round - 1}
+            winners = [best_of[round] for round in sorted(best_of) if best_of[round].id != brief.parents[0].id]
+            return replace(brief, winners=tuple(_shown(c, standing) for c in winners[-HISTORY_ROUNDS:]))
+    return brief
 
 
-def _recent(earlier: Sequence[Candidate], number: int) -> list[Candidate]:
-    return [c for c in earlier if c.round >= number - HISTORY_ROUNDS and c.status != "duplicate"][-MOST_HISTORY:]
+def _lineage(id: str, earlier: Sequence[Candidate]) -> list[Candidate]:
+    """The candidate and its first parents, oldest first."""
+    by_id = {candidate.id: candidate for candidate in earlier}
+    line = [by_id[id]]
+    while line[-1].parents:
+        line.append(by_id[line[-1].parents[0]])
+    return line[::-1]
+
+
+def _shown(candidate: Candidate, standing: Standing) -> Parent:
+    """With its feedback, and what people have made of it since that was written."""
+    notes = [
+        f"By the rule that {rule}, it has {number(value)}."
+        for rule, value in zip(standing.steering.rules, standing.values(candidate), strict=True)
+        if value is not None
+    ]
+    beaten = dict.fromkeys(worse for better, worse in standing.steering.pairs("person") if better == candidate.id)
+    notes += [f"A person who watched it preferred it to {', '.join(beaten)}."] if beaten else []
+    feedback = "\n\n".join(filter(None, [*notes, candidate.feedback]))
+    return Parent(candidate.id, candidate.code or "", feedback, candidate.idea)
 
 
 def _past(candidate: Candidate) -> Past:

@@ -8,7 +8,8 @@ from ..core.findings import Finding
 from ..core.intervals import success_interval, t_interval
 from ..core.results import Result, pool
 from ..runs.summary import Confirmed, SeedResult
-from .lab import ENV_FAULTS, Lab, Training
+from .lab import Lab
+from .trainings import ENV_FAULTS, Training, train_fully
 
 
 def fresh_seeds(seed: int, count: int) -> list[int]:
@@ -16,8 +17,8 @@ def fresh_seeds(seed: int, count: int) -> list[int]:
     return [1000 * (seed + 1) + index for index in range(count)]
 
 
-def train_seeds(lab: Lab, reward: str, seeds: Sequence[int], folder: Path) -> list[Training]:
-    running = [lab.train_fully(Training(reward, seed, folder / f"seed-{seed}")) for seed in seeds]
+def train_seeds(lab: Lab, reward: str, seeds: Sequence[int], folder: Path, start: Path | None = None) -> list[Training]:
+    running = [train_fully(lab, Training(reward, seed, folder / f"seed-{seed}", start)) for seed in seeds]
     return [training.result() for training in running]
 
 

@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from statistics import fmean
 
 from ..core.errors import InputError
 from ..core.results import shows_signal
 from ..core.wording import measures
 from ..runs.candidate import Candidate
+from ..runs.standing import Standing
+from ..runs.steering import read_steering
 from .bench import Bench, Ending
-from .briefs import ranked
 from .confirmation import confirmed_result, first_fault, fresh_seeds, train_seeds
-from .lab import ENV_FAULTS
+from .measuring import measure_rules
+from .trainings import ENV_FAULTS, Training
 
 
 def shared_fault(batch: Sequence[Candidate]) -> str | None:
@@ -26,56 +29,85 @@ def shared_fault(batch: Sequence[Candidate]) -> str | None:
     return None
 
 
-def contenders(bench: Bench, candidates: Sequence[Candidate]) -> list[Candidate]:
-    """The fully trained candidates that beat random play, best first."""
-    env = bench.lab.env
-    return [
-        c
-        for c in ranked(candidates)
-        if c.status == "trained" and c.result and shows_signal(c.result, env.random, env.idle)
-    ]
-
-
 def good_enough(bench: Bench, candidates: Sequence[Candidate]) -> bool:
-    """Whether the user's `stop_at` is reached: by success, or by score where the task has no success."""
-    target = bench.task.search.stop_at
-    results = [candidate.result for candidate in contenders(bench, candidates) if candidate.result]
+    """Whether the user's `stop_at` is reached: by success, or by score where the task has no success.
+
+    It is not while a remark has yet to reach the model, nor by a candidate that misses a requirement.
+    """
+    target, standing = bench.task.search.stop_at, Standing(bench.run)
+    if target is None or any(r.id not in bench.run.state.remarks_heard for r in standing.steering.standing_remarks):
+        return False
+    results = [c.result for c in standing.contenders(candidates) if c.result and standing.meets_requirements(c)]
     figures = [result.score if result.success is None else result.success for result in results]
-    return target is not None and any(figure is not None and figure >= target for figure in figures)
+    return any(figure is not None and figure >= target for figure in figures)
 
 
 def select(bench: Bench, candidates: Sequence[Candidate]) -> Candidate | None:
     """Name the best so far in the run's state."""
-    best = next(iter(contenders(bench, candidates)), None)
-    by = ", then ".join(name for name in ("success", "score") if getattr(bench.task.measure, name))
-    bench.run.save_state(best=best and best.id, selected_by=best and by)
+    run, standing = bench.run, Standing(bench.run)
+    measure_rules(bench.lab, standing.steering.rules, [run.path / c.stage for c in candidates if c.stage])
+    best = next(iter(standing.contenders(candidates)), None)
+    reason = best and standing.reason(best)
+    run.save_state(best=best and best.id, selected_by=reason, entries_seen=standing.steering.entries)
     return best
 
 
 def conclude(bench: Bench, candidates: Sequence[Candidate], fault: str | None) -> Ending:
     """Confirm the winner. If its reward breaks on a fresh seed, the next best takes its place."""
-    search, env, run = bench.task.search, bench.lab.env, bench.run
-    seeds = fresh_seeds(search.seed, search.confirm_seeds)
+    env = bench.lab.env
     while best := select(bench, candidates):
-        bench.say(f"Confirming {best.id} on {len(seeds)} fresh seeds")
-        bench.meter.plan(f"Confirming {best.id}", len(seeds) * bench.task.train.steps)
-        trainings = train_seeds(bench.lab, best.code or "", seeds, run.path / "confirm" / best.id)
-        if finding := first_fault(trainings):
-            best.status, best.findings = "failed", [finding, *best.findings]
-            bench.record(best)
-            continue
-        confirmed, whole = confirmed_result(trainings)
-        run.save_state(confirmations={**run.state.confirmations, best.id: asdict(confirmed)})
-        if shows_signal(whole, env.random, env.idle):
-            return "finished", fault or ""
-        run.save_state(best=None, selected_by=None)
-        return (
-            "no-signal",
-            f"On fresh seeds the best candidate, {best.id}, got {measures(whole)}: no better than chance.",
-        )
+        if not bench.task.measure.defined:
+            return "finished", fault or "The task has no measure, so there is no figure to confirm."
+        if ending := _confirm(bench, best):
+            return ending[0], " ".join(filter(None, [fault, ending[1], _unheard(bench)]))
     if not any(candidate.status in ("trained", "screened-out") for candidate in candidates):
         return "failed", fault or "No candidate could be trained."
+    if not bench.task.measure.defined:
+        return "waiting", "The task has no measure, and nothing has been preferred. Choose with `rewardsmith prefer`."
     return "no-signal", (
         f"No candidate did clearly better than random play ({measures(env.random)}) and doing nothing "
         f"({measures(env.idle)}). Try more --steps, a graded score, or fields that say more about the goal."
     )
+
+
+def _confirm(bench: Bench, best: Candidate) -> Ending | None:
+    """None if its reward broke. A warm-started run is confirmed both from its start and from scratch."""
+    search, env, run = bench.task.search, bench.lab.env, bench.run
+    seeds = fresh_seeds(search.seed, search.confirm_seeds)
+    starts = {"confirm": None, **({"confirm-warm": bench.warm_start} if bench.warm_start else {})}
+    bench.say(f"Confirming {best.id} on {len(seeds)} fresh seeds")
+    bench.meter.plan(f"Confirming {best.id}", len(starts) * len(seeds) * bench.task.train.steps)
+    trained = [train_seeds(bench.lab, best.code or "", seeds, run.path / f / best.id, s) for f, s in starts.items()]
+    if finding := first_fault([training for trainings in trained for training in trainings]):
+        best.status, best.findings = "failed", [finding, *best.findings]
+        bench.record(best)
+        return None
+    results = [confirmed_result(trainings) for trainings in trained]
+    for name, (confirmed, _) in zip(("confirmations", "warm_confirmations"), results, strict=False):
+        run.save_state(**{name: {**getattr(run.state, name), best.id: asdict(confirmed)}})
+    _confirm_rules(bench, best, trained[0])
+    learnt = [shows_signal(whole, env.random, env.idle) for _, whole in results]
+    chance = f"On fresh seeds the best candidate, {best.id}, got {measures(results[0][1])}: no better than chance."
+    if learnt[0]:
+        return "finished", ""
+    if any(learnt):
+        return "finished", f"{chance} It works only from the warm start."
+    if Standing(run).judge_of(best) == "person":
+        return "finished", f"{chance} It stands because a person preferred it."
+    run.save_state(best=None, selected_by=None)
+    return "no-signal", chance
+
+
+def _confirm_rules(bench: Bench, best: Candidate, trainings: Sequence[Training]) -> None:
+    rules, state = read_steering(bench.run.path).rules, bench.run.state
+    measured = measure_rules(bench.lab, rules, [training.latest for training in trainings])
+    by_rule = {rule.key: [own[at]["value"] for own in measured] for at, rule in enumerate(rules)}
+    means = {key: None if None in values else fmean(values) for key, values in by_rule.items()}
+    bench.run.save_state(rule_values={**state.rule_values, best.id: means})
+
+
+def _unheard(bench: Bench) -> str:
+    state = bench.run.state
+    if all(remark.id in state.remarks_heard for remark in read_steering(bench.run.path).standing_remarks):
+        return ""
+    return f"A remark is waiting for a round: resume with --rounds {state.rounds_done + 1}."

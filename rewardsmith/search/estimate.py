@@ -13,7 +13,7 @@ from ..llm.model import render
 from ..llm.prices import Prices
 from ..llm.provider import Usage
 from ..trainer.plan import EVALUATION_SHARE
-from .briefs import plan_round
+from .briefs import first_brief
 from .lab import Lab
 from .models import templates_of
 from .racing import stages
@@ -61,14 +61,19 @@ def estimate_search(lab: Lab, task: Task) -> Estimate:
     one_seed = sum(stage_seconds(share) for _, share in stages(search)) + holdout_episodes(task) * length * evaluation
     confirming = one_seed * (math.ceil(search.confirm_seeds / workers) + max(search.confirm_seeds / workers, 1)) / 2
     trainings = search.rounds * sum(count * share for count, share in stages(search)) + search.confirm_seeds
-    calls = 0 if search.model == "builtin" else search.rounds * search.candidates
-    first = render(first_messages(plan_round(1, 1, [])[0], env, templates_of(task)))
+    tuning = 0.0
+    if search.tune:
+        trainings += (search.tune + 1) * search.tune_share + 1
+        tuning = math.ceil((search.tune + 1) / workers) * stage_seconds(search.tune_share) + stage_seconds(1.0)
+    each = 1 + (task.parts.proposer == "two-step") + min(task.critic.reviews, 1) + search.read_failures
+    calls = 0 if search.model == "builtin" else search.rounds * search.candidates * each
+    first = render(first_messages(first_brief(task), env, templates_of(task)))
     sent = round(calls * len(first) / CHARACTERS_PER_TOKEN) + max(calls - search.candidates, 0) * PARENT_TOKENS
     estimate = Estimate(
         model=search.model,
         sim=task.train.sim,
         workers=workers,
-        wall_seconds=round(start_up + search.rounds * each_round + confirming, 1),
+        wall_seconds=round(start_up + search.rounds * each_round + tuning + confirming, 1),
         env_steps=round(trainings * task.train.steps),
         llm_calls=calls,
         input_tokens=sent,

@@ -27,16 +27,22 @@ def explain(bench: Bench, models: Models, batch: Sequence[Candidate], earlier: S
         if analysis := analyses.get(candidate.id):
             parent = next((parents[id] for id in candidate.parents if id in parents), None)
             candidate.diagnoses = list(dict.fromkeys(code for code, _ in analysis["diagnoses"]))
-            sections = [
-                analysis["result"],
-                _titled("Diagnoses:", [f"{code}: {text}" for code, text in analysis["diagnoses"]]),
-                _titled("A language model's reading of its failures:", [readings[candidate.id].result()]),
-                _warnings("The critic warned before training:", candidate),
-                describe_changes(_trained(parent, _analysis(bench, parent)), _trained(candidate, analysis))
-                if parent
-                else [],
-                *(analysis[part] for part in ("curves", "best", "worst")),
+            changes = parent and describe_changes(
+                _trained(parent, _analysis(bench, parent)), _trained(candidate, analysis)
+            )
+            diagnoses = [f"{code}: {text}" for code, text in analysis["diagnoses"]]
+            # The analyzer has already left out the curves that the method does not want.
+            every: list[tuple[str | None, Sequence[str]]] = [
+                ("result", analysis["result"]),
+                ("diagnoses", _titled("Diagnoses:", diagnoses)),
+                (None, _titled("A language model's reading of its failures:", [readings[candidate.id].result()])),
+                ("warnings", _warnings("The critic warned before training:", candidate)),
+                ("changes", changes or []),
+                (None, analysis["curves"]),
+                ("episodes", analysis["best"]),
+                ("episodes", analysis["worst"]),
             ]
+            sections = [lines for name, lines in every if name is None or name in bench.task.parts.feedback]
         elif candidate.status == "screened-out":
             sections = [_warnings("It was not trained, since it prefers the wrong episodes:", candidate)]
         else:

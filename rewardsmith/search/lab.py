@@ -1,11 +1,10 @@
-"""Everything that must run in a worker, as calls that return futures. Each result is stored in `folder`."""
+"""The workers, the env that they have probed and the critic's bank. Each job's result is stored in `folder`."""
 
 import hashlib
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +13,13 @@ from ..core.description import Description
 from ..core.errors import InputError
 from ..core.findings import Finding
 from ..core.futures import after, ready
-from ..core.records import Record
 from ..core.task import Task
 from ..runs.cache import keep_leads, leads_path
-from ..runs.layout import ANALYSIS, EPISODES, LATEST_EPISODES, LEADS, STAGE_FILES
-from ..trainer.plan import make_plan
+from ..runs.layout import EPISODES, LATEST_EPISODES, LEADS
 from ..workers.job import Job, JobFailed
 from ..workers.pool import Pool
 from .progress import Meter
 
-# Faults in training that no reward is to blame for.
-ENV_FAULTS = ("env-error", "diverged", "bad-field", "bad-task")
 _STOPPED = {"timeout": "timeout", "memory": "crash", "died": "crash"}
 
 
@@ -41,23 +36,6 @@ class Verdict:
         return [finding for finding in self.findings if finding.severity == "error"]
 
 
-@dataclass(frozen=True)
-class Training:
-    """A reward (source, or a baseline's name) on its way through the stages. A `fault` ends it."""
-
-    reward: str
-    seed: int
-    folder: Path
-    stages: int = 0
-    record: Record = field(default_factory=Record)
-    steps: int = 0
-    fault: Finding | None = None
-
-    @property
-    def latest(self) -> Path:
-        return self.folder / f"stage-{self.stages}"
-
-
 @contextmanager
 def open_lab(task: Task, folder: Path, meter: Meter) -> Iterator["Lab"]:
     with Pool(task.search.workers, task.sandbox, folder / ".scratch", [task.folder]) as pool:
@@ -68,7 +46,7 @@ class Lab:
     env: Description
 
     def __init__(self, pool: Pool, folder: Path, meter: Meter) -> None:
-        self.pool, self._folder, self._meter = pool, folder, meter
+        self.pool, self._folder, self.meter = pool, folder, meter
         self._bank: dict[str, Path] = {}
 
     @property
@@ -81,18 +59,22 @@ class Lab:
         folder = self._folder / name
         cached = leads_path(task)
         inputs = {"leads": cached} if cached.is_file() else {}
-        probing = self._submit(Job("rewardsmith.critic.probing:probe", {"task": task.to_dict()}, folder, inputs))
+        probing = self.submit(Job("rewardsmith.critic.probing:probe", {"task": task.to_dict()}, folder, inputs))
         if warm:
             self.pool.warm("rewardsmith.trainer.jobs")
-        found = Description.from_dict(self._needed(probing, "Probing the env")["description"])
+        found = Description.from_dict(self.needed(probing, "Probing the env")["description"])
         keep_leads(folder / LEADS, cached)
         # A stored probe knows what the env settled, but not what was changed on resuming.
         self.env, self._bank = replace(found, task=task.settled_as(found.task)), {"explored": folder}
         return self.env
 
+    def adopt(self, env: Description, probe: Path) -> None:
+        """Work in an env that a run has already probed, with the episodes that it explored."""
+        self.env, self._bank = env, {"explored": probe}
+
     def survey(self, task: Task) -> dict[str, Any]:
         job = Job("rewardsmith.critic.survey:survey", {"task": task.to_dict()}, self._folder / "survey")
-        return self._needed(self._submit(job), "Looking at the env")
+        return self.needed(self.submit(job), "Looking at the env")
 
     def require_trainable(self) -> None:
         train = self.env.task.train
@@ -102,7 +84,7 @@ class Lab:
             job = Job(
                 "rewardsmith.trainer.jobs:check_device", {"device": train.device}, self._folder / ".scratch/device"
             )
-            self._needed(self._submit(job), "Trying the device")
+            self.needed(self.submit(job), "Trying the device")
 
     def freeze_bank(self, number: int, stages: Mapping[str, Path]) -> None:
         """Fix the bank of round `number`: the last one, and the policies in `stages`, trained in the round before."""
@@ -115,7 +97,7 @@ class Lab:
         files = {f"{id}/{name}": stage / name for id, stage in stages.items() for name in (EPISODES, LATEST_EPISODES)}
         args = {"task": self.env.task.to_dict(), "policies": {key: key.partition("/")[0] for key in files}}
         job = Job("rewardsmith.critic.probing:extend_bank", args, banks / str(number), {**self._bank, **files})
-        self._needed(self._submit(job), "Replaying trained episodes")
+        self.needed(self.submit(job), "Replaying trained episodes")
         self._bank["trained"] = job.into
         for superseded in older.values():
             (superseded / EPISODES).unlink(missing_ok=True)
@@ -123,19 +105,19 @@ class Lab:
     def compare(self, first: str, second: str) -> dict[str, Any]:
         args = {"sources": [first, second], "env": asdict(self.env)}
         job = Job("rewardsmith.critic.jobs:compare", args, self._folder / "comparison", self._bank)
-        return self._needed(self._submit(job), "Comparing the rewards")
+        return self.needed(self.submit(job), "Comparing the rewards")
 
     def time_training(self) -> list[dict[str, Any]]:
         """The pace of each worker while all are busy."""
         folders = [self._folder / f"pace-{worker}" for worker in range(self.pool.size)]
         jobs = [Job("rewardsmith.trainer.pace:time_training", {"env": asdict(self.env)}, into) for into in folders]
-        return [self._needed(timing, "Timing the training") for timing in list(map(self._submit, jobs))]
+        return [self.needed(timing, "Timing the training") for timing in list(map(self.submit, jobs))]
 
     def signals(self) -> dict[str, Any]:
         job = Job(
             "rewardsmith.designer.signals:find_signals", {"env": asdict(self.env)}, self._folder / "signals", self._bank
         )
-        return self._needed(self._submit(job), "Rating the fields")
+        return self.needed(self.submit(job), "Rating the fields")
 
     def criticise(self, source: str, folder: Path) -> Future[Verdict]:
         if findings := vet(source, self.env.names):
@@ -143,68 +125,16 @@ class Lab:
 
         def read(done: Future[dict[str, Any]]) -> Future[Verdict]:
             if isinstance(error := done.exception(), JobFailed):
-                return ready(Verdict([_stopped(error)]))
+                return ready(Verdict([stopped(error)]))
             result = done.result()
             rest = {key: value for key, value in result.items() if key not in ("findings", "cpu_seconds")}
             return ready(Verdict([Finding(**finding) for finding in result["findings"]], **rest))
 
         into = folder / f"check-{hashlib.sha256(source.encode(errors='replace')).hexdigest()[:10]}"
         args = {"source": source, "env": asdict(self.env)}
-        return after(self._submit(Job("rewardsmith.critic.jobs:criticise", args, into, self._bank, urgent=True)), read)
+        return after(self.submit(Job("rewardsmith.critic.jobs:criticise", args, into, self._bank, urgent=True)), read)
 
-    def advance(self, training: Training, holdout: bool = False) -> Future[Training]:
-        """Train one more stage."""
-        args = {
-            "task": self.env.task.to_dict(),
-            "fields": self.env.names,
-            "plan": asdict(make_plan(self.env.task, self.env.discrete, self.env.images)),
-            "reward": training.reward,
-            "seed": training.seed,
-            "record": asdict(training.record),
-            "until": self.shares[training.stages],
-            "holdout": holdout,
-        }
-        inputs = {name: training.latest / name for name in STAGE_FILES if training.stages}
-        following = replace(training, stages=training.stages + 1)
-        reached = partial(self._meter.reached, str(training.folder))
-
-        def read(done: Future[dict[str, Any]]) -> Future[Training]:
-            error = done.exception()
-            if isinstance(error, JobFailed):
-                return ready(replace(training, fault=_stopped(error)))
-            if isinstance(error, InputError) and error.code in ENV_FAULTS:
-                return ready(replace(training, fault=Finding(error.code, error.message)))
-            result = done.result()
-            steps = training.steps + result["env_steps"]
-            reached(steps)
-            if "finding" in result:
-                return ready(replace(training, steps=steps, fault=Finding(**result["finding"])))
-            for superseded in inputs.values():
-                superseded.unlink(missing_ok=True)
-            return ready(replace(following, steps=steps, record=Record.from_dict(result["record"])))
-
-        job = Job("rewardsmith.trainer.jobs:advance", args, following.latest, inputs, on_progress=reached)
-        return after(self._submit(job), read)
-
-    def train_fully(self, training: Training) -> Future[Training]:
-        """All the stages left, and then an evaluation on episodes that chose nothing."""
-        if training.fault or training.stages == len(self.shares):
-            return ready(training)
-        stage = self.advance(training, holdout=training.stages + 1 == len(self.shares))
-        return after(stage, lambda done: self.train_fully(done.result()))
-
-    def analyse(self, training: Training) -> Future[dict[str, Any]]:
-        args = {"source": training.reward, "env": asdict(self.env), "record": asdict(training.record)}
-        inputs = {name: training.latest / name for name in STAGE_FILES}
-        analysing = self._submit(Job("rewardsmith.analyzer.jobs:analyse", args, training.folder / ANALYSIS, inputs))
-
-        def read(done: Future[dict[str, Any]]) -> Future[dict[str, Any]]:
-            error = done.exception()
-            return ready({"finding": _stopped(error).to_dict()}) if isinstance(error, JobFailed) else done
-
-        return after(analysing, read)
-
-    def _submit(self, job: Job) -> Future[dict[str, Any]]:
+    def submit(self, job: Job) -> Future[dict[str, Any]]:
         """A worker may be killed from outside, so a job that dies is tried once more."""
 
         def again(done: Future[dict[str, Any]]) -> Future[dict[str, Any]]:
@@ -213,12 +143,12 @@ class Lab:
 
         return after(self.pool.submit(job), again)
 
-    def _needed(self, future: Future[dict[str, Any]], doing: str) -> dict[str, Any]:
+    def needed(self, future: Future[dict[str, Any]], doing: str) -> dict[str, Any]:
         try:
             return future.result()
         except JobFailed as error:
             raise InputError("env-error", f"{doing} failed. {error.message}") from None
 
 
-def _stopped(error: JobFailed) -> Finding:
+def stopped(error: JobFailed) -> Finding:
     return Finding(_STOPPED[error.code], error.message)

@@ -1,61 +1,35 @@
 """The search. Resuming is running it again: finished rounds, calls and jobs are found in the run folder."""
 
 from ..core.task import Task
-from ..designer.builtin import BuiltinDesigner
-from ..designer.language import LanguageDesigner
-from ..designer.protocol import Designer
-from ..designer.signals import Signal
-from ..runs.candidate import Candidate, in_order
+from ..runs.candidate import in_order
 from .admission import admit
-from .approval import probe_name, settle_measures
+from .approval import settle_task
 from .bench import Bench, Ending
-from .briefs import plan_round
-from .ending import conclude, good_enough, select, shared_fault
+from .designers import make_designer
+from .ending import conclude, good_enough, shared_fault
 from .feedback import explain
-from .models import Models, open_models
-from .racing import race, stages
+from .heeding import Person, heed
+from .models import open_models
+from .racing import race
+from .rounds import begin_round, end_round, settled_candidates
+from .tuning import tune
 
 
-def search(bench: Bench, task: Task, approved: bool) -> Ending:
-    settings, run = task.search, bench.run
+def search(bench: Bench, task: Task, approved: bool, person: Person | None) -> Ending:
+    run = bench.run
     with open_models(task, run.path / "calls") as models:
-        if task.measure.defined:
-            bench.describe(task, probe_name(task.measure) if task.measure.drafted else "probe")
-        else:
-            settle_measures(bench, task, models, approved)
-        designer = _designer(bench, models)
-        candidates = [candidate for candidate in run.candidates() if candidate.round <= run.state.rounds_done]
+        settle_task(bench, task, models, approved)
+        designer = make_designer(bench, models)
         fault = None
-        for number in range(run.state.rounds_done + 1, settings.rounds + 1):
-            if fault or good_enough(bench, candidates):
+        while heed(bench, models, person) and not fault and run.state.rounds_done < task.search.rounds:
+            earlier = settled_candidates(run)
+            if good_enough(bench, earlier):
                 break
-            _begin(bench, number, candidates)
-            briefs = plan_round(number, settings.candidates, candidates)
-            admitted = admit(bench, models, designer, briefs, candidates)
-            batch = in_order(race(bench, admitted))
+            plan = begin_round(bench, earlier)
+            admitted = admit(bench, models, designer, plan.briefs, earlier)
+            batch = in_order(race(bench, admitted, plan.rules))
             fault = shared_fault(batch)
-            explain(bench, models, batch, candidates)
-            candidates += batch
-            select(bench, candidates)
-            run.save_state(rounds_done=number)
-    return conclude(bench, candidates, fault)
-
-
-def _designer(bench: Bench, models: Models) -> Designer:
-    if bench.task.search.model != "builtin":
-        return LanguageDesigner(models.calls, bench.lab.env, models.templates)
-    found = bench.lab.signals()
-    return BuiltinDesigner(
-        bench.lab.env, [Signal(**signal) for signal in found["signals"]], found["endure"], found["risky"]
-    )
-
-
-def _begin(bench: Bench, number: int, candidates: list[Candidate]) -> None:
-    settings = bench.task.search
-    each_round = sum(count * share for count, share in stages(settings))
-    trainings = (settings.rounds - number + 1) * each_round + settings.confirm_seeds
-    bench.say(f"Round {number} of {settings.rounds}")
-    bench.meter.plan(f"Round {number} of {settings.rounds}", trainings * bench.task.train.steps)
-    bench.lab.freeze_bank(
-        number, {c.id: bench.run.path / c.stage for c in candidates if c.stage and c.round == number - 1}
-    )
+            explain(bench, models, batch, earlier)
+            end_round(bench, plan)
+        tune(bench, models)
+    return conclude(bench, settled_candidates(run), fault)

@@ -2,20 +2,22 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future
 
 from ..core.findings import Finding
-from ..core.results import Result, rank, standing
+from ..core.results import Result, standing
+from ..core.rules import Rule, rank_by_rules
 from ..core.task import SearchSettings
 from ..runs.candidate import Candidate
 from .bench import Bench
-from .lab import Training
+from .lab import Lab
+from .measuring import measure_rules
+from .trainings import Training, advance, analyse
 
 
-def survivors(results: Mapping[str, Result], keep: float) -> list[str]:
-    """The better share `keep`, and any that cannot be told from the last of them."""
-    order = rank(results)
+def survivors(results: Mapping[str, Result], order: Sequence[str], keep: float) -> list[str]:
+    """The share `keep` that comes first in `order`, and any that cannot be told from the last of them."""
     kept = order[: math.ceil(len(order) * keep)]
     return [id for id in results if id in kept or standing(results[id]) == standing(results[kept[-1]])]
 
@@ -28,8 +30,8 @@ def stages(search: SearchSettings) -> list[tuple[int, float]]:
     return list(zip(counts, (end - start for start, end in itertools.pairwise([0.0, *search.stage_ends])), strict=True))
 
 
-def race(bench: Bench, entrants: Iterable[Candidate]) -> list[Candidate]:
-    """Train and analyse the pending ones among `entrants`, and return them all."""
+def race(bench: Bench, entrants: Iterable[Candidate], rules: Sequence[Rule], keep: float = 0.0) -> list[Candidate]:
+    """Train and analyse the pending ones among `entrants`, and return them all. `keep` replaces the task's."""
     lab, search = bench.lab, bench.task.search
     candidates: dict[str, Candidate] = {}
     running: dict[str, Future[Training]] = {}
@@ -37,12 +39,12 @@ def race(bench: Bench, entrants: Iterable[Candidate]) -> list[Candidate]:
         candidates[candidate.id] = candidate
         if candidate.status == "pending" and candidate.code:
             folder = bench.run.candidate_folder(candidate.id)
-            running[candidate.id] = lab.advance(Training(candidate.code, search.seed, folder))
+            running[candidate.id] = advance(lab, Training(candidate.code, search.seed, folder, bench.warm_start))
     trainings: dict[str, Training] = {}
     while running:
         trainings |= {id: _note(bench, candidates[id], stage.result()) for id, stage in running.items()}
-        running = {id: lab.advance(trainings[id]) for id in _going_on(trainings, len(lab.shares), search.keep)}
-    for id, analysing in {id: lab.analyse(t) for id, t in trainings.items() if not t.fault}.items():
+        running = {id: advance(lab, trainings[id]) for id in _going_on(lab, trainings, rules, keep or search.keep)}
+    for id, analysing in {id: analyse(lab, t) for id, t in trainings.items() if not t.fault}.items():
         if "finding" in (analysis := analysing.result()):
             _fail(candidates[id], Finding(**analysis["finding"]))
         else:
@@ -51,12 +53,16 @@ def race(bench: Bench, entrants: Iterable[Candidate]) -> list[Candidate]:
     return list(candidates.values())
 
 
-def _going_on(trainings: Mapping[str, Training], last_stage: int, keep: float) -> list[str]:
+def _going_on(lab: Lab, trainings: Mapping[str, Training], rules: Sequence[Rule], keep: float) -> list[str]:
     """The better of those that have come furthest. If all the leaders break, the race falls back on the next."""
     sound = {id: (t.stages, t.record.best.result) for id, t in trainings.items() if t.record.best and not t.fault}
-    furthest = max((stage for stage, _ in sound.values()), default=last_stage)
+    furthest = max((stage for stage, _ in sound.values()), default=len(lab.shares))
+    if furthest == len(lab.shares):
+        return []
     front = {id: result for id, (stage, result) in sound.items() if stage == furthest}
-    return survivors(front, keep) if furthest < last_stage else []
+    measured = measure_rules(lab, rules, [trainings[id].latest for id in front])
+    values = {id: [entry["value"] for entry in own] for id, own in zip(front, measured, strict=True)}
+    return survivors(front, rank_by_rules(front, rules, values, (lab.env.random, lab.env.idle)), keep)
 
 
 def _note(bench: Bench, candidate: Candidate, training: Training) -> Training:

@@ -19,7 +19,7 @@ from ..core.seeds import derive_seeds
 from ..core.task import Task
 from ..envs.opening import open_world, seed_globals
 from ..envs.world import World
-from ..runs.layout import CHECKPOINT, EPISODES, LATEST_EPISODES, POLICY
+from ..runs.layout import CHECKPOINT, COMBINER, EPISODES, LATEST_EPISODES, POLICY, START_POLICY
 from ..workers.job import Context
 from .evaluation import evaluate, spread
 from .paying import Payer
@@ -69,7 +69,7 @@ class _Stage:
             self.steps += plan.envs
             self._beat()
 
-        payer = Payer(reward, fields, plan.envs)
+        payer = Payer(reward, fields, plan.envs, task.parts.combiner)
         env = RewardedEnv(world := self._open(plan.envs, payer.reads, stack), payer, seeds, count_step)
         world.spare_native_reward(reward != "native")
         arena = self._open(min(selection_episodes(task), max(plan.envs, 8)), None, stack)
@@ -78,6 +78,10 @@ class _Stage:
             trainer.load(context.inputs[CHECKPOINT])
             for name in (POLICY, EPISODES, LATEST_EPISODES):
                 shutil.copyfile(context.inputs[name], context.out / name)
+            if payer.combiner.stateful:
+                payer.combiner.load(context.inputs[COMBINER])
+        elif START_POLICY in context.inputs:
+            trainer.imitate(Network.load(context.inputs[START_POLICY]))
         marks = {plan.iteration_at(point / CURVE_POINTS) for point in range(1, CURVE_POINTS + 1)} | {last}
         for mark in sorted(mark for mark in marks if first < mark <= last):
             trainer.advance(mark)
@@ -86,6 +90,8 @@ class _Stage:
             if mark == last or self._can_afford_evaluation():
                 self._judge(trainer.network(), arena)
         trainer.save(context.out / CHECKPOINT)
+        if payer.combiner.stateful:
+            payer.combiner.save(context.out / COMBINER)
 
     def hold_out(self, stack: ExitStack) -> None:
         seeds = derive_seeds(holdout_episodes(self._task), self._seed, "holdout")
@@ -94,17 +100,26 @@ class _Stage:
         self.record = replace(self.record, holdout=summarise([episode.outcome for episode in played]))
 
     def _judge(self, network: Network, arena: World) -> None:
-        """Evaluate a checkpoint, and keep it unless an earlier one is better by the measures."""
+        """Evaluate a checkpoint, and keep it unless an earlier one is better."""
         played = self._play(arena, network, derive_seeds(selection_episodes(self._task), self._seed, "select"))
         record, out = self.record, self._context.out
         latest = best = Evaluation(record.env_steps, summarise([episode.outcome for episode in played]))
-        if record.best and rank({"latest": latest.result, "earlier": record.best.result})[0] == "earlier":
+        if record.best and self._is_better(record.best, latest):
             best = record.best
         store.save(spread(played), out / LATEST_EPISODES)
         if best is latest:
             network.save(out / POLICY)
             shutil.copyfile(out / LATEST_EPISODES, out / EPISODES)
         self.record = replace(record, evaluations=[*record.evaluations, latest], best=best)
+
+    def _is_better(self, earlier: Evaluation, latest: Evaluation) -> bool:
+        match self._task.parts.checkpoint:
+            case "measures":
+                return rank({"latest": latest.result, "earlier": earlier.result})[0] == "earlier"
+            case "own-return":
+                returns = {point.step: point.own_return for point in self.record.curve if point.own_return is not None}
+                return returns.get(earlier.step, -np.inf) > returns.get(latest.step, np.inf)
+        return False
 
     def _can_afford_evaluation(self) -> bool:
         record, recent = self.record, self.record.curve[-1].result

@@ -1,33 +1,35 @@
-"""What pays the policy in training: a candidate's code or a baseline."""
+"""What pays the policy in training: a candidate's code through its combiner, or a baseline."""
 
 from collections.abc import Callable, Collection
 
 import numpy as np
 
+from ..core.combiners import COMBINERS
 from ..core.guarded import GuardedReward
 from ..core.reward import Terms
 from ..envs.world import Transition
 
 BASELINES: dict[str, Callable[[Transition], Terms]] = {
     "native": lambda moved: {"native": moved.native_reward},
-    "sparse": lambda moved: (
-        {"success": moved.s.success.astype(float)} if "success" in vars(moved.s) else {"score": np.asarray(moved.score)}
-    ),
+    "sparse": lambda moved: {"success" if "success" in vars(moved.s) else "score": moved.sparse.astype(float)},
 }
 
 
 class Payer:
     """`reward` is Python source or the name of a baseline. `reads` lists the fields that it needs."""
 
-    def __init__(self, reward: str, fields: Collection[str], num_envs: int) -> None:
+    def __init__(self, reward: str, fields: Collection[str], num_envs: int, combiner: str = "sum") -> None:
         self._baseline = BASELINES.get(reward)
+        self.combiner = COMBINERS["sum" if self._baseline else combiner]()
         self.reads: list[str] = []
         if not self._baseline:
-            self._code = GuardedReward(reward, fields)
+            self._code = GuardedReward(reward, fields, combiner=combiner)
             self._memory, self.reads = self._code.memory(num_envs), self._code.reads
 
-    def terms(self, moved: Transition) -> Terms:
-        return self._baseline(moved) if self._baseline else self._code.terms(moved.s, moved.prev, self._memory)
+    def pay(self, moved: Transition) -> tuple[Terms, np.ndarray]:
+        """This step's terms, and the reward that they make."""
+        terms = self._baseline(moved) if self._baseline else self._code.terms(moved.s, moved.prev, self._memory)
+        return terms, self.combiner.pay(terms, moved.sparse)
 
     def restart(self, ids: np.ndarray) -> None:
         if not self._baseline:

@@ -15,6 +15,9 @@ class Trainer(Protocol):
     def network(self) -> Network:
         """The current policy, to evaluate or to keep."""
 
+    def imitate(self, network: Network) -> None:
+        """Start from an earlier policy. Its value function was for another reward, and is not taken over."""
+
     def save(self, path: Path) -> None:
         """Write all that `load` needs to go on, as tensors and numbers only."""
 

@@ -89,13 +89,7 @@ class Sb3Trainer:
 
     def _network(self, dtype: type[np.floating]) -> Network:
         policy, space, normaliser = self._model.policy, self._env.action_space, self._normalisers()["obs"]
-        squashed = isinstance(self._model, SAC)
-        modules = (
-            [*policy.actor.latent_pi, policy.actor.mu]
-            if squashed
-            else [*policy.mlp_extractor.policy_net, policy.action_net]
-        )
-        layers = [module for module in modules if isinstance(module, torch.nn.Linear)]
+        squashed, layers = isinstance(self._model, SAC), self._actor_layers()
 
         def array(tensor: torch.Tensor) -> np.ndarray:
             return tensor.detach().cpu().numpy().astype(dtype, order="C")
@@ -121,6 +115,38 @@ class Sb3Trainer:
             reach=getattr(space, "high", np.zeros(0)).astype(dtype),
             choices=np.array([space.n]) if isinstance(space, Discrete) else getattr(space, "nvec", np.zeros(0, int)),
         )
+
+    def imitate(self, network: Network) -> None:
+        if (theirs := network.layout) != (ours := self.network().layout):
+            raise InputError(
+                "bad-start",
+                f"The earlier policy is {theirs}, and this task's is {ours}. Keep the observation, the actions, "
+                "`train.algo` and `train.net` the same, or give --from only the reward file.",
+            )
+        policy, seen = self._model.policy, self._normalisers()["obs"]
+        layers, weights = self._actor_layers(), [weight.T for weight in network.weights]
+        layers += [layer for stack in getattr(policy.features_extractor, "stacks", []) for layer in stack[::2]]
+        weights += [weight for eye in network.eyes for weight in eye.weights]
+        biases = [*network.biases, *(bias for eye in network.eyes for bias in eye.biases)]
+        with torch.no_grad():
+            for layer, weight, bias in zip(layers, weights, biases, strict=True):
+                layer.weight.copy_(torch.as_tensor(weight))
+                layer.bias.copy_(torch.as_tensor(bias))
+            if network.head == "gaussian":
+                # A trained policy's noise has shrunk, and a harder task needs some of it back.
+                policy.log_std.copy_(torch.as_tensor((network.log_std + self._plan.log_std) / 2))
+        # Counted as a whole training's worth, so that the first rollouts do not move the inputs under the policy.
+        seen.mean, seen.var = network.obs_mean.copy(), network.obs_std**2
+        seen.count = float(self._plan.size * self._plan.iterations)
+
+    def _actor_layers(self) -> list[Any]:
+        policy = self._model.policy
+        modules = (
+            [*policy.actor.latent_pi, policy.actor.mu]
+            if isinstance(self._model, SAC)
+            else [*policy.mlp_extractor.policy_net, policy.action_net]
+        )
+        return [module for module in modules if isinstance(module, torch.nn.Linear)]
 
     def save(self, path: Path) -> None:
         model = self._model

@@ -7,7 +7,6 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
-from ..core.reward import total
 from ..envs.world import World
 from .curves import Curves
 from .paying import Payer
@@ -32,8 +31,7 @@ class RewardedEnv(VecEnv):
     def step_wait(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[dict[str, Any]]]:
         world = self._world
         moved = world.step(world.actions.decode(self._actions))
-        terms = self._payer.terms(moved)
-        reward = total(terms)
+        terms, reward = self._payer.pay(moved)
         self.curves.add_step(terms, reward)
         infos: list[dict[str, Any]] = [{}] * self.num_envs
         if len(ended := moved.done.nonzero()[0]):

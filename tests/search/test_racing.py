@@ -1,6 +1,11 @@
-from rewardsmith.core.results import Result
+from rewardsmith.core.results import Result, rank
 from rewardsmith.core.task import SearchSettings
-from rewardsmith.search.racing import stages, survivors
+from rewardsmith.search import racing
+from rewardsmith.search.racing import stages
+
+
+def survivors(results, keep):
+    return racing.survivors(results, rank(results), keep)
 
 
 def scored(**scores):

@@ -1,0 +1,106 @@
+"""Proposing new values for a reward's constants with Optuna, and no language model."""
+
+import ast
+import math
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import replace
+
+from ..core.findings import Finding
+from ..core.futures import ready
+from ..core.results import Result
+from ..core.seeds import derive_seeds
+from ..core.source import constants, parse, with_constants
+from ..core.wording import number
+from .protocol import Brief, Draft
+
+# How many times larger or smaller a constant may become. A threshold has a meaning of its own, so it moves less.
+WEIGHT_REACH, THRESHOLD_REACH = 100.0, 2.0
+RANDOM_TRIALS = 4
+
+# Some code, and how it did. A reward that broke has no result.
+Trial = tuple[str, Result | None]
+
+
+def ranges(source: str) -> dict[str, tuple[float, float]]:
+    """The least and greatest size of each constant worth tuning. Signs stay, and so do zeros, counts and indices."""
+    tree = parse(source)
+    parent_of = {child: node for node in ast.walk(tree) for child in ast.iter_child_nodes(node)}
+    uses: dict[str, set[str]] = {}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+            uses.setdefault(node.id, set()).add(_role(node, parent_of))
+    found = {}
+    for name, value in constants(source).items():
+        if value and name in uses and "count" not in uses[name]:
+            reach = WEIGHT_REACH if uses[name] == {"weight"} else THRESHOLD_REACH
+            found[name] = abs(value) / reach, abs(value) * reach
+    return found
+
+
+def _role(node: ast.AST, parent_of: dict[ast.AST, ast.AST]) -> str:
+    match parent := parent_of[node]:
+        case ast.UnaryOp() | ast.Tuple():
+            return _role(parent, parent_of)
+        case ast.Subscript() | ast.Slice() | ast.BinOp(op=ast.Pow() | ast.Mod() | ast.FloorDiv()):
+            return "count"
+        case ast.Call(ast.Name("range") | ast.Attribute(attr="zeros" | "ones" | "full" | "arange" | "reshape")):
+            return "count"
+        case ast.BinOp(op=ast.Mult()) | ast.Dict() | ast.Call(ast.Attribute(attr="where")):
+            return "weight"
+    return "threshold"
+
+
+def suggest_constants(source: str, tried: Sequence[Trial], count: int, seed: int) -> list[str]:
+    """`count` variants of `source`. They depend only on the arguments, so a resumed run asks for the same ones."""
+    import optuna
+
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    spans, original = ranges(source), constants(source)
+    space: dict[str, optuna.distributions.BaseDistribution] = {
+        name: optuna.distributions.FloatDistribution(*span, log=True) for name, span in spans.items()
+    }
+    sampler = optuna.samplers.TPESampler(
+        n_startup_trials=RANDOM_TRIALS, constant_liar=True, seed=derive_seeds(1, seed, "tune", len(tried))[0]
+    )
+    study = optuna.create_study(direction="maximize", sampler=sampler)
+    for code, result in tried:
+        if (values := constants(code)).keys() == original.keys():
+            sizes = {name: min(max(abs(values[name]), low), high) for name, (low, high) in spans.items()}
+            study.add_trial(optuna.create_trial(params=sizes, distributions=space, value=worth(result)))
+    variants = []
+    for _ in range(count):
+        sizes = study.ask(space).params
+        values = {name: math.copysign(float(f"{size:.3g}"), original[name]) for name, size in sizes.items()}
+        variants.append(with_constants(source, values))
+    return variants
+
+
+def worth(result: Result | None) -> float:
+    """One number that orders results by success, and by score where success is within a few points."""
+    if result is None:
+        return -1.0
+    score = result.score or 0.0
+    return (result.success or 0.0) + 0.02 * math.atan(math.copysign(math.log1p(abs(score)), score))
+
+
+def describe_tuning(source: str, variant: str) -> str:
+    old, new = constants(source), constants(variant)
+    changes = [f"{name} {number(old[name])} to {number(new[name])}" for name in old if new[name] != old[name]]
+    return f"Tuned: {', '.join(changes)}." if changes else "The constants as they were."
+
+
+class TunerDesigner:
+    """Every candidate is a trial of the constants in `source`. `trials` gives those so far."""
+
+    def __init__(self, source: str, trials: Callable[[], list[Trial]], seed: int) -> None:
+        self._source, self._trials, self._seed = source, trials, seed
+
+    def propose(self, briefs: Sequence[Brief]) -> list[Future[Draft]]:
+        tried = self._trials()
+        untried = [] if any(code == self._source for code, _ in tried) else [self._source]
+        variants = untried + suggest_constants(self._source, tried, len(briefs) - len(untried), self._seed)
+        return [ready(Draft(code, describe_tuning(self._source, code), final=True)) for code in variants]
+
+    def repair(self, brief: Brief, draft: Draft, findings: Sequence[Finding]) -> Future[Draft]:
+        return ready(replace(draft, final=True))

@@ -1,0 +1,1 @@
+"""Methods as recipes: TOML files that choose among the loop's parts."""

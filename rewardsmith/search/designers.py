@@ -1,0 +1,47 @@
+"""Setting up the proposer that a method asks for."""
+
+from ..core.errors import InputError
+from ..core.files import read_text
+from ..designer.builtin import BuiltinDesigner
+from ..designer.language import LanguageDesigner
+from ..designer.protocol import Designer
+from ..designer.ranking import RankingDesigner
+from ..designer.signals import Signal
+from ..designer.tuner import Trial, TunerDesigner, ranges
+from ..runs.layout import START_REWARD
+from .bench import Bench
+from .briefs import first_brief
+from .models import Models
+from .rounds import settled_candidates
+
+
+def make_designer(bench: Bench, models: Models) -> Designer:
+    proposer = bench.task.parts.proposer
+    if proposer == "tuner":
+        return _tuner(bench)
+    if proposer == "ranking":
+        return RankingDesigner(bench.lab.env, *_signals(bench))
+    if bench.task.search.model == "builtin":
+        return BuiltinDesigner(bench.lab.env, *_signals(bench))
+    return LanguageDesigner(models.calls, bench.lab.env, models.templates)
+
+
+def _signals(bench: Bench) -> tuple[list[Signal], bool, bool]:
+    found = bench.lab.signals()
+    return [Signal(**signal) for signal in found["signals"]], found["endure"], found["risky"]
+
+
+def _tuner(bench: Bench) -> Designer:
+    if (given := bench.run.path / START_REWARD).is_file():
+        source = read_text(given, "reward")
+    else:
+        bench.say("No reward was given with --from, so the first one that `builtin` writes is tuned.")
+        [first] = BuiltinDesigner(bench.lab.env, *_signals(bench)).propose([first_brief(bench.task)])
+        source = first.result().code or ""
+    if not ranges(source):
+        raise InputError("no-constants", "The reward has nothing to tune. Name its weights at the top: `SPEED = 2.0`.")
+
+    def trials() -> list[Trial]:
+        return [(c.code, c.result) for c in settled_candidates(bench.run) if c.code and c.status != "duplicate"]
+
+    return TunerDesigner(source, trials, bench.task.search.seed)
