@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from statistics import fmean
 
+import gymnasium as gym
 from measuring import QUICK, ROOT, command, measure, ratios, spread, table
 
 from rewardsmith.api.inputs import resolve
@@ -36,8 +37,9 @@ def column(points: list[Point], key: str) -> list[float]:
 
 
 def compare(env: str, task: Path, runner: ThreadPoolExecutor) -> None:
+    actions = gym.make(env).action_space.shape[0]
     with resolve(task, {"steps": STEPS}) as resolved:
-        plan = json.dumps(asdict(make_plan(settle(resolved.task), discrete=False)))
+        plan = json.dumps(asdict(make_plan(settle(resolved.task), discrete=False, actions=actions)))
     curves = {"SB3 defaults": runner.map(partial(stock, env, []), SEEDS)}
     curves["SB3, our settings"] = runner.map(partial(stock, env, [plan]), SEEDS)
     whole_budget = runner.map(partial(ours, task, STEPS), SEEDS)

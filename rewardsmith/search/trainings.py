@@ -12,7 +12,7 @@ from ..core.findings import Finding
 from ..core.futures import after, ready
 from ..core.records import Record
 from ..runs.layout import ANALYSIS, COMBINER, STAGE_FILES, START_POLICY
-from ..trainer.plan import make_plan
+from ..trainer.plan import plan_for
 from ..workers.job import Job, JobFailed
 from .lab import Lab, stopped
 
@@ -47,7 +47,7 @@ def advance(lab: Lab, training: Training, holdout: bool = False, until: float | 
     args = {
         "task": env.task.to_dict(),
         "fields": env.names,
-        "plan": asdict(make_plan(env.task, env.discrete, env.images)),
+        "plan": asdict(plan_for(env)),
         "reward": training.reward,
         "seed": training.seed,
         "record": asdict(training.record),

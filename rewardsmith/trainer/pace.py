@@ -9,7 +9,7 @@ from ..envs.opening import open_world
 from ..workers.job import Context
 from .evaluation import evaluate
 from .paying import Payer
-from .plan import make_plan
+from .plan import plan_for
 from .sb3 import Sb3Trainer
 from .vecenv import RewardedEnv
 
@@ -20,7 +20,7 @@ _REWARD = "def reward(s):\n    return 0.01 * s.step"
 def time_training(args: dict[str, Any], context: Context) -> dict[str, Any]:
     """Wall seconds to set a stage up, to train on one step, and to evaluate for one."""
     env = Description.from_dict(args["env"])
-    task, plan = env.task, make_plan(env.task, env.discrete, env.images)
+    task, plan = env.task, plan_for(env)
     began = time.monotonic()
     with closing((world := open_world(task, plan.envs, ())).sim), closing((arena := open_world(task, plan.envs)).sim):
         rewarded = RewardedEnv(world, Payer(_REWARD, env.names, plan.envs), range(plan.envs), context.beat)

@@ -1,12 +1,15 @@
 """Training settings, which follow from the task's spaces, horizon and budget."""
 
+import math
 from dataclasses import dataclass
 
+from ..core.description import Description
 from ..core.task import Task, TrainSettings
 
 CURVE_POINTS = 16
 # Between the ends of stages, checkpoints are evaluated only while that stays below this share of the steps.
 EVALUATION_SHARE = 0.1
+LONG_HORIZON = 500
 
 
 @dataclass(frozen=True)
@@ -37,11 +40,18 @@ class Plan:
         return max(1, round(share * self.iterations))
 
 
-def make_plan(task: Task, discrete: bool, images: bool = False) -> Plan:
+def plan_for(env: Description) -> Plan:
+    shape = next(entry.field.shape for entry in env.fields if entry.field.name == "action")
+    return make_plan(env.task, env.discrete, env.images, math.prod(shape))
+
+
+def make_plan(task: Task, discrete: bool, images: bool = False, actions: int = 1) -> Plan:
     """The task's own `[train]` settings, and the usual ones for its kind where it has none."""
     train, horizon = task.train, task.horizon or 1
     if train.algo == "sac":
         return _sac_plan(train)
+    if horizon > LONG_HORIZON and not (discrete or images):
+        return _long_plan(train, actions)
     # Some hundreds of updates, from rollouts long enough to show what an action led to.
     size = train.steps / 150 if discrete else max(train.steps / 250, 16 * min(horizon / 3, 64))
     size = min(max(size, 512), 1024 if images else 4096)
@@ -56,9 +66,30 @@ def make_plan(task: Task, discrete: bool, images: bool = False) -> Plan:
         epochs=train.epochs or (7 if small and not (discrete or images) else 5),
         learning_rate=rate,
         final_rate=rate * (0.1 if discrete else 0.3),
-        gae_lambda=0.98 if horizon > 500 else 0.95,
+        gae_lambda=0.98 if horizon > LONG_HORIZON else 0.95,
         entropy=_given(train.entropy, 0.01 if discrete else 0.003),
         log_std=_given(train.log_std, -0.4),
+        net=train.net or [64, 64],
+    )
+
+
+def _long_plan(train: TrainSettings, actions: int) -> Plan:
+    """For control that must be kept up. Few, large updates lock in the first thing that pays, such as one dive."""
+    envs, rollout, iterations = _cut_up(train, min(max(train.steps / 100, 512), 2048), 16)
+    size = envs * rollout
+    rate = train.learning_rate or 7e-4 * math.sqrt(2048 / max(size, 512))
+    return Plan(
+        envs=envs,
+        rollout=rollout,
+        iterations=iterations,
+        minibatch=max(2, min(train.minibatch or math.ceil(size / max(size // 128, 1)), size)),
+        epochs=train.epochs or 10,
+        learning_rate=rate,
+        final_rate=rate * 0.3,
+        gae_lambda=0.98,
+        entropy=_given(train.entropy, 0.003),
+        # Beyond three actuators, the noise is shared out among them.
+        log_std=_given(train.log_std, -0.5 * math.log(max(actions / 3, 1))),
         net=train.net or [64, 64],
     )
 
