@@ -195,10 +195,12 @@ def tasks(as_json: o.Json = False) -> None:
 
 
 @app.command()
-def methods(as_json: o.Json = False) -> None:
+def methods(
+    markdown: Annotated[bool, typer.Option("--markdown", help="As a Markdown table.")] = False, as_json: o.Json = False
+) -> None:
     """List the bundled methods, each with its paper and where ours departs from it."""
     listed = rewardsmith.methods()
-    emit({"methods": listed}, lambda _: text.methods(listed), as_json)
+    emit({"methods": listed}, lambda _: text.methods(listed, markdown), as_json)
 
 
 for command in (steering.feedback, steering.require, steering.prefer, steering.add):

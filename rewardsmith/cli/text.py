@@ -62,7 +62,11 @@ def remark(said: RemarkSummary) -> str:
     return "\n".join(lines)
 
 
-def methods(listed: Sequence["Method"]) -> str:
+def methods(listed: Sequence["Method"], markdown: bool) -> str:
+    if markdown:
+        cells = [[f"`{method.name}`", method.about, method.paper, method.departs] for method in listed]
+        head = [["Method", "What it does", "Paper", "Where ours departs"], ["---"] * 4]
+        return "\n".join(f"| {' | '.join(row)} |" for row in head + cells)
     rows = []
     for method in listed:
         rows += [[method.name, method.about], ["", f"Paper: {method.paper}. {method.departs}"]]
