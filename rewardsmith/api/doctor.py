@@ -1,9 +1,6 @@
 """Checking the set-up, and saying how to mend each fault."""
 
 import importlib.util
-import os
-import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -15,13 +12,11 @@ from typing import Literal
 from ..core.errors import RewardsmithError
 from ..core.task import SandboxSettings
 from ..envs.bundled import ENTRY_POINTS, EXTRAS
+from ..envs.gl import INSTALL_GL, find_backend
 from ..llm.endpoint import KEY_VARIABLES, find_endpoint, setting
 from ..workers.confine import barriers
 from ..workers.job import Job, JobFailed
 from ..workers.pool import Pool
-
-_RENDER = "import mujoco as m; r = m.Renderer(m.MjModel.from_xml_string('<mujoco/>'), 8, 8); r.render(); r.close()"
-_GL = "Install Mesa (apt-get install libegl1 libgl1-mesa-dri, or libosmesa6). Only rendering needs it."
 
 
 @dataclass(frozen=True)
@@ -92,19 +87,9 @@ def _keys() -> Iterator[Check]:
 
 
 def _rendering() -> Check:
-    """Each backend gets a process of its own, since a failed one can take the process with it."""
-    chosen = os.environ.get("MUJOCO_GL", "")
-    for backend in dict.fromkeys([chosen, *(("egl", "osmesa") if sys.platform == "linux" else ())]):
-        try:
-            variables = {**os.environ, "MUJOCO_GL": backend}
-            subprocess.run(
-                [sys.executable, "-P", "-c", _RENDER], env=variables, capture_output=True, timeout=60, check=True
-            )
-        except subprocess.SubprocessError:
-            continue
-        remedy = "" if backend == chosen else f"Set MUJOCO_GL={backend} to render."
-        return Check("rendering", "ok", f"MuJoCo renders with {backend or 'its default backend'}", remedy)
-    return Check("rendering", "absent", "MuJoCo found no working OpenGL", _GL)
+    if backend := find_backend():
+        return Check("rendering", "ok", f"MuJoCo renders with {backend}")
+    return Check("rendering", "absent", "MuJoCo found no working OpenGL", f"{INSTALL_GL}. Only videos need it.")
 
 
 def _simulators() -> Iterator[Check]:

@@ -1,0 +1,44 @@
+"""The commands that film candidates, and that have a model look at them."""
+
+from typing import Annotated, Any
+
+import typer
+
+import rewardsmith
+
+from ..core.wording import number
+from ..runs.clips import Clip, Clips
+from . import options as o
+from . import text
+from .live import live
+from .output import emit
+
+Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="By default, all that were fully trained.")]
+
+
+def clips(run: o.Run, ids: Ids = None, as_json: o.Json = False) -> None:
+    """Film the best, a typical and the worst episode of candidates."""
+    with live() as listener:
+        found = rewardsmith.clips(run, *(ids or ()), listener=listener)
+    emit({"candidates": [_listed(id, made) for id, made in found.items()]}, lambda _: _clips_text(found), as_json)
+
+
+def _listed(id: str, made: Clips) -> dict[str, Any]:
+    """Without the series, and with whole paths."""
+
+    def listed(clip: Clip) -> dict[str, Any]:
+        files = {key: name and str(made.folder / name) for key, name in (("video", clip.video), ("sheet", clip.sheet))}
+        return {key: value for key, value in vars(clip).items() if key not in ("steps", "terms", "fields")} | files
+
+    return {"id": id, "folder": str(made.folder), "clips": [*map(listed, made.clips)], "why_no_video": made.why_no_video}
+
+
+def _clips_text(found: dict[str, Clips]) -> str:
+    rows = [
+        [id, clip.kind, clip.ending, str(clip.length), number(clip.score), str(made.folder / (clip.video or ""))]
+        for id, made in found.items()
+        for clip in made.clips
+    ]
+    reasons = dict.fromkeys(made.why_no_video for made in found.values() if made.why_no_video)
+    notes = [f"Only series were stored, which the report plots. {reason}" for reason in reasons]
+    return "\n".join([text.table([["id", "episode", "ending", "steps", "score", "where"], *rows]), *notes])
