@@ -39,8 +39,8 @@ class Camera:
     @property
     def pace(self) -> float:
         """Steps a second at which the env is meant to be watched."""
-        fps, dt = self.env.metadata.get("render_fps"), getattr(self.env.unwrapped, "dt", None)
-        return float(fps) if _positive(fps) else 1 / float(dt or 1) if _positive(dt) else _USUAL_PACE
+        dt = _positive(getattr(self.env.unwrapped, "dt", None))
+        return _positive(self.env.metadata.get("render_fps")) or (1 / dt if dt else _USUAL_PACE)
 
     def frame(self) -> np.ndarray:
         """The env as it is now: (height, width, 3) bytes."""
@@ -73,8 +73,8 @@ class Camera:
             self._view = MujocoView(renderer)
 
 
-def _positive(value: Any) -> bool:
-    return isinstance(value, int | float | np.number) and bool(0 < value < np.inf)
+def _positive(value: Any) -> float | None:
+    return float(value) if isinstance(value, int | float | np.number) and 0 < value < np.inf else None
 
 
 def _as_picture(drawn: Any) -> np.ndarray:

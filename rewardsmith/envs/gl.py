@@ -19,14 +19,27 @@ def find_backend() -> str | None:
     return next(filter(_renders, backends), None)
 
 
-def variables_for(backend: str | None) -> dict[str, str]:
+class BackendOnImport:
+    """An import hook that finds a backend just before MuJoCo is loaded, so that other envs do not wait for that."""
+
+    def __init__(self) -> None:
+        self.asked = self.failed = False
+
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == "mujoco" and not self.asked:
+            backend = find_backend()
+            self.asked, self.failed = True, backend is None
+            os.environ.update(_variables(backend))
+
+
+def _variables(backend: str | None) -> dict[str, str]:
     """What must be set before MuJoCo is imported. It refuses a PYOPENGL_PLATFORM that names another backend."""
     return {"MUJOCO_GL": backend or "disable", "PYOPENGL_PLATFORM": backend if backend in ("egl", "osmesa") else ""}
 
 
 def _renders(backend: str) -> bool:
     """Each backend gets a process of its own, since a failed one can take the process with it."""
-    variables = {**os.environ, **variables_for(backend)}
+    variables = {**os.environ, **_variables(backend)}
     try:
         command = [sys.executable, "-P", "-c", _RENDER]
         subprocess.run(command, env=variables, capture_output=True, timeout=_SECONDS, check=True)

@@ -6,6 +6,7 @@ import mujoco
 import numpy as np
 
 WIDTH, HEIGHT = 384, 288
+_SLATE = (40, 55, 75)
 
 
 class MujocoView:
@@ -51,6 +52,8 @@ def _simplify(model: Any) -> None:
     quality.numslices, quality.numstacks = min(quality.numslices, 16), min(quality.numstacks, 8)
     model.light_castshadow[:] = 0
     model.mat_reflectance[:] = 0
+    # A light from straight above leaves an upright robot dark.
+    model.vis.headlight.ambient[:] = np.maximum(model.vis.headlight.ambient, 0.3)
 
 
 def _roaming_body(model: Any) -> int | None:
@@ -69,4 +72,15 @@ def _extend_floors(model: Any) -> None:
         if (material := model.geom_matid[geom]) >= 0 and not model.mat_texuniform[material]:
             model.mat_texrepeat[material] /= model.geom_size[geom, :2]
             model.mat_texuniform[material] = 1
+            _fade(model, material)
         model.geom_size[geom] = 0, 0, model.stat.extent * 4
+
+
+def _fade(model: Any, material: int) -> None:
+    """A black and white floor hides a thin robot, flickers in the distance and takes most of a video's bytes."""
+    for texture in {int(texture) for texture in np.ravel(model.mat_texid[material]) if texture >= 0}:
+        start, count = model.tex_adr[texture], model.tex_width[texture] * model.tex_height[texture]
+        if hasattr(model, "tex_data") and model.tex_nchannel[texture] == 3:
+            pixels = model.tex_data[start : start + 3 * count].reshape(-1, 3)
+            pixels[:] = 0.15 * pixels + _SLATE
+            model.vis.rgba.haze[:3] = pixels.mean(axis=0) / 255

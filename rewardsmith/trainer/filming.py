@@ -16,7 +16,7 @@ from ..core.policy import Network
 from ..core.task import Task
 from ..envs.camera import CANNOT_RENDER, Camera
 from ..envs.generic import GenericSim
-from ..envs.gl import INSTALL_GL, find_backend, variables_for
+from ..envs.gl import INSTALL_GL, BackendOnImport
 from ..envs.loading import Loader
 from ..envs.opening import seed_globals
 from ..envs.play import play
@@ -56,12 +56,11 @@ def film(args: dict[str, Any], context: Context) -> dict[str, Any]:
     takes = [_Take(episode) for episode in stored]
     with np.errstate(all="ignore"):
         if fault is None:
-            has_gl = _go_headless()
-            context.beat()
+            gl = _go_headless()
             try:
                 takes = _shoot(task, stored, context)
             except InputError as error:
-                fault, retry = _explain(error, has_gl), error.code != CANNOT_RENDER
+                fault, retry = _explain(error, gl), error.code != CANNOT_RENDER
         # Episodes that were played afresh have outcomes of their own, and so an order of their own.
         takes.sort(key=lambda take: take.episode.outcome.merit, reverse=True)
         clips = [
@@ -80,21 +79,20 @@ def _kinds(count: int) -> Sequence[Kind]:
 
 
 @cache
-def _go_headless() -> bool:
-    """Set this process up to draw without a display, before it loads any env. Returns whether MuJoCo can."""
+def _go_headless() -> BackendOnImport:
+    """Set this process up to draw without a display, before it loads any env."""
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     # Not `dummy`, under which highway-env draws nothing.
     os.environ["SDL_VIDEODRIVER"] = "offscreen"
     os.environ["MPLBACKEND"] = "agg"
     # Mesa would start a thread for each core, in each worker.
     os.environ.setdefault("LP_NUM_THREADS", "0")
-    backend = find_backend()
-    os.environ.update(variables_for(backend))
-    return backend is not None
+    sys.meta_path.insert(0, hook := BackendOnImport())
+    return hook
 
 
-def _explain(error: InputError, has_gl: bool) -> str:
-    if error.code != CANNOT_RENDER and not has_gl and "mujoco" in sys.modules:
+def _explain(error: InputError, gl: BackendOnImport) -> str:
+    if error.code != CANNOT_RENDER and gl.failed:
         return f"MuJoCo found no working OpenGL, or MUJOCO_GL turns it off. {INSTALL_GL}."
     return " ".join(error.message.split())
 
