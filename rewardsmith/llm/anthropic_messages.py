@@ -2,33 +2,23 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import anthropic
 
 from ..core.task import LlmSettings
+from . import provider
 from .endpoint import Endpoint
-from .model import Message
-from .provider import (
-    CONNECT_SECONDS,
-    REJECTED,
-    TEMPERATURE_DROPPED,
-    Completion,
-    Usage,
-    connection_fault,
-    count,
-    not_an_api,
-    outage,
-    status_fault,
-)
+from .model import Message, Picture
+from .provider import Completion, Provider, Usage, count
 
 FLAWS = {
     "end_turn": "",
     "stop_sequence": "",
-    "max_tokens": "it reached the output limit",
-    "model_context_window_exceeded": "it filled the model's context",
-    "refusal": "the model refused",
+    "max_tokens": provider.CUT,
+    "model_context_window_exceeded": provider.CONTEXT_FULL,
+    "refusal": provider.REFUSED,
     None: "the connection broke",
 }
 INPUT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
@@ -65,26 +55,19 @@ class _Heard:
         text = "".join(filter(None, self.pieces))
         fresh, read, written = (self.inputs.get(name, 0) for name in INPUT_COUNTS)
         usage = Usage(count(fresh + read + written), self.output, read, written)
-        flaw = FLAWS.get(self.stop_reason, "the model stopped early") or ("" if text.strip() else "it is empty")
+        flaw = FLAWS.get(self.stop_reason, "the model stopped early") or ("" if text.strip() else provider.EMPTY)
         return Completion(text, usage, flaw, warnings)
 
     def _count_inputs(self, usage: object) -> None:
         self.inputs |= {name: tokens for name in INPUT_COUNTS if (tokens := count(getattr(usage, name, None)))}
 
 
-class AnthropicMessages:
+class AnthropicMessages(Provider):
     """Keeps the text of a reply and leaves out its thinking."""
 
     def __init__(self, endpoint: Endpoint, settings: LlmSettings) -> None:
-        self._endpoint = endpoint
-        self._settings = settings
-        self._temperature = settings.temperature
-        self._client = anthropic.Anthropic(
-            api_key=endpoint.key,
-            base_url=endpoint.url,
-            timeout=anthropic.Timeout(settings.timeout, connect=min(settings.timeout, CONNECT_SECONDS)),
-            max_retries=settings.retries,
-        )
+        super().__init__(endpoint, settings)
+        self._client = anthropic.Anthropic(api_key=endpoint.key, **self._client_options(anthropic.Timeout))
         self._messages = self._client.messages
 
     def complete(self, messages: Sequence[Message], max_tokens: int) -> Completion:
@@ -96,17 +79,17 @@ class AnthropicMessages:
             time.sleep(min(0.5 * 2**attempt, 8.0))
             heard = self._listen(self._open(messages, max_tokens))
         if not heard.began:
-            raise outage(self._endpoint, heard.fault)
-        return heard.completion(() if self._temperature == self._settings.temperature else (TEMPERATURE_DROPPED,))
+            raise provider.outage(self._endpoint, heard.fault)
+        return heard.completion(self._warnings())
 
-    def close(self) -> None:
-        self._client.close()
+    def _image(self, picture: Picture) -> dict[str, Any]:
+        return {"type": "image", "source": {"type": "base64", "media_type": "image/jpeg", "data": picture.base64}}
 
     def _open(self, messages: Sequence[Message], max_tokens: int) -> anthropic.Stream[Any]:
         system = "\n\n".join(message.text for message in messages if message.role == "system")
         # The API rejects a blank turn, which is what an empty reply becomes when it is sent back for repair.
-        turns: list[Any] = [
-            {"role": message.role, "content": message.text if message.text.strip() else "(empty)"}
+        turns = [
+            self._turn(message if message.text.strip() else replace(message, text="(empty)"))
             for message in messages
             if message.role != "system"
         ]
@@ -122,19 +105,18 @@ class AnthropicMessages:
                 extra_body=None if temperature is None else {"temperature": temperature},
             )
         except anthropic.APIStatusError as error:
-            if error.status_code in REJECTED and temperature is not None and "temperature" in error.message.lower():
-                self._temperature = None
+            if self._gives_up_temperature(temperature, error.status_code, error.message):
                 return self._open(messages, max_tokens)
-            raise status_fault(self._endpoint, error.status_code, _said(error)) from None
+            raise provider.status_fault(self._endpoint, error.status_code, _said(error)) from None
         except anthropic.APIError as error:
-            raise connection_fault(self._endpoint, error) from None
+            raise provider.connection_fault(self._endpoint, error) from None
 
     def _listen(self, stream: anthropic.Stream[Any]) -> _Heard:
         heard = _Heard()
         with stream:
             kind = stream.response.headers.get("content-type", "text/event-stream")
             if "event-stream" not in kind:
-                raise not_an_api(self._endpoint, f"its type is {kind}")
+                raise provider.not_an_api(self._endpoint, f"its type is {kind}")
             try:
                 for event in stream:
                     heard.add(event)

@@ -1,5 +1,7 @@
 """A person carries each prompt to a chat window and saves the reply."""
 
+from pathlib import Path
+
 from ..core.errors import Paused
 from ..core.files import read_text
 from .model import Reply, Request
@@ -11,7 +13,7 @@ class Manual:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._awaited: list[str] = []
+        self._awaited: dict[str, list[Path]] = {}
         # One error for every unanswered call, so that whichever is raised lists them all, later ones included.
         self._pause = Paused("waiting", "", status="waiting")
 
@@ -20,19 +22,22 @@ class Manual:
         self._store.save_prompt(request)
         path = self._store.reply_path(request.key)
         text = read_text(path, "reply") if path.exists() else ""
-        self._note(request.key, awaited=not text.strip())
+        self._note(request, awaited=not text.strip())
         if not text.strip():
             raise self._pause.with_traceback(None)
         self._store.save_record(request.key, "manual", Reply(text, usd=0.0))
 
-    def _note(self, key: str, awaited: bool) -> None:
-        self._awaited = [other for other in self._awaited if other != key] + ([key] if awaited else [])
-        files = "".join(
-            f"\n  prompt: {self._store.prompt_path(other)}\n  reply:  {self._store.reply_path(other)}\n"
-            for other in self._awaited
-        )
+    def _note(self, request: Request, awaited: bool) -> None:
+        self._awaited.pop(request.key, None)
+        if awaited:
+            self._awaited[request.key] = self._store.image_paths(request)
+        files = "".join(map(self._files, self._awaited))
         self._pause.message = (
             f"Waiting for replies. Paste each prompt into a new chat, and save the whole answer as its reply file:\n"
             f"{files}\nThen resume the run, or give the same command again."
         )
         self._pause.args = (self._pause.code, self._pause.message)
+
+    def _files(self, key: str) -> str:
+        images = "".join(f"  attach: {path}\n" for path in self._awaited[key])
+        return f"\n  prompt: {self._store.prompt_path(key)}\n{images}  reply:  {self._store.reply_path(key)}\n"

@@ -9,26 +9,16 @@ from typing import Any
 import openai
 
 from ..core.task import LlmSettings
+from . import provider
 from .endpoint import Endpoint, setting
-from .model import Message
-from .provider import (
-    CONNECT_SECONDS,
-    REJECTED,
-    TEMPERATURE_DROPPED,
-    Completion,
-    Usage,
-    connection_fault,
-    count,
-    not_an_api,
-    outage,
-    status_fault,
-)
+from .model import Message, Picture
+from .provider import Completion, Provider, Usage, count
 
 # Compatible servers have their own words for a natural end, so it is the bad ends that are listed.
 FLAWS = {
-    "length": "it reached the output limit",
-    "max_tokens": "it reached the output limit",
-    "model_length": "it filled the model's context",
+    "length": provider.CUT,
+    "max_tokens": provider.CUT,
+    "model_length": provider.CONTEXT_FULL,
     "content_filter": "the provider's filter stopped it",
     "error": "the server failed while writing it",
     "abort": "the server failed while writing it",
@@ -36,40 +26,34 @@ FLAWS = {
 LIMIT_TOO_HIGH = re.compile(r"too (large|high|long)|at most|maximum|less than|exceed", re.IGNORECASE)
 
 
-class OpenAIChat:
+class OpenAIChat(Provider):
     """Asks for one choice at a time, and remembers which parameters this server turns down."""
 
     def __init__(self, endpoint: Endpoint, settings: LlmSettings) -> None:
-        self._endpoint = endpoint
-        self._settings = settings
-        self._temperature = settings.temperature
+        super().__init__(endpoint, settings)
         # Ollama ignores the newer name without a word.
         self._limit_name = "max_tokens" if endpoint.provider == "ollama" else "max_completion_tokens"
         self._client = openai.OpenAI(
             api_key=endpoint.key or "none",  # Left empty, the SDK would fail or take OPENAI_API_KEY.
-            base_url=endpoint.url,
-            timeout=openai.Timeout(settings.timeout, connect=min(settings.timeout, CONNECT_SECONDS)),
-            max_retries=settings.retries,
             default_headers=_without_openai_account() if endpoint.provider == "ollama" else None,
+            **self._client_options(openai.Timeout),
         )
         # Raw, because the SDK does not validate a body and compatible servers bend the format.
         self._create = self._client.chat.completions.with_raw_response.create
 
     def complete(self, messages: Sequence[Message], max_tokens: int) -> Completion:
         completion = self._read(self._post(messages, max_tokens))
-        warnings = []
-        if self._temperature != self._settings.temperature:
-            warnings.append(TEMPERATURE_DROPPED)
+        warnings = list(self._warnings())
         if (completion.usage.output or 0) > max_tokens:
             self._limit_name = "max_tokens"
             warnings.append(f"The server ignored the output limit of {max_tokens:,} tokens.")
         return replace(completion, warnings=tuple(warnings))
 
-    def close(self) -> None:
-        self._client.close()
+    def _image(self, picture: Picture) -> dict[str, Any]:
+        return {"type": "image_url", "image_url": {"url": f"data:image/jpeg;base64,{picture.base64}"}}
 
     def _post(self, messages: Sequence[Message], max_tokens: int) -> str:
-        turns: list[Any] = [{"role": message.role, "content": message.text} for message in messages]
+        turns = list(map(self._turn, messages))
         while True:
             options: dict[str, Any] = {self._limit_name: max_tokens}
             if (temperature := self._temperature) is not None:
@@ -77,18 +61,17 @@ class OpenAIChat:
             try:
                 return self._create(model=self._endpoint.name, messages=turns, **options).http_response.text
             except openai.APIStatusError as error:
-                if error.status_code not in REJECTED or not self._give_way(options, error.message):
+                if not self._give_way(options, error.status_code, error.message):
                     said = _mapping(error.body).get("message") or error.body or error.message
-                    raise status_fault(self._endpoint, error.status_code, str(said)) from None
+                    raise provider.status_fault(self._endpoint, error.status_code, str(said)) from None
             except openai.APIError as error:
-                raise connection_fault(self._endpoint, error) from None
+                raise provider.connection_fault(self._endpoint, error) from None
 
-    def _give_way(self, sent: dict[str, Any], complaint: str) -> bool:
+    def _give_way(self, sent: dict[str, Any], status: int, complaint: str) -> bool:
         """Stop sending the parameter that was turned down. Each can go only once, which ends the loop."""
-        if "temperature" in sent and "temperature" in complaint.lower():
-            self._temperature = None
+        if self._gives_up_temperature(sent.get("temperature"), status, complaint):
             return True
-        names_limit = "max_completion_tokens" in complaint or "max_tokens" in complaint
+        names_limit = status in provider.REJECTED and re.search("max_(completion_)?tokens", complaint)
         if "max_completion_tokens" in sent and names_limit and not LIMIT_TOO_HIGH.search(complaint):
             self._limit_name = "max_tokens"
             return True
@@ -103,22 +86,26 @@ class OpenAIChat:
         if not choices and (error := body.get("error")):
             # Gateways that have already sent their 200 report a later fault in the body.
             code, said = _mapping(error).get("code"), str(_mapping(error).get("message") or error)
-            raise status_fault(self._endpoint, code, said) if isinstance(code, int) else outage(self._endpoint, said)
+            raise (
+                provider.status_fault(self._endpoint, code, said)
+                if isinstance(code, int)
+                else provider.outage(self._endpoint, said)
+            )
         if "choices" not in body or not isinstance(choices, list | None):
-            raise not_an_api(self._endpoint, text)
+            raise provider.not_an_api(self._endpoint, text)
         usage = _usage(_mapping(body.get("usage")))
-        return _first_choice(_mapping(choices[0]), usage) if choices else Completion("", usage, "it is empty")
+        return _first_choice(_mapping(choices[0]), usage) if choices else Completion("", usage, provider.EMPTY)
 
 
 def _first_choice(choice: dict[str, Any], usage: Usage) -> Completion:
     message = _mapping(choice.get("message"))
     if refusal := message.get("refusal"):
-        return Completion(str(refusal), usage, "the model refused")
+        return Completion(str(refusal), usage, provider.REFUSED)
     content = message.get("content")
     if isinstance(content, list):
         content = "".join(str(part.get("text", "")) for part in map(_mapping, content) if part.get("type") == "text")
     text = content if isinstance(content, str) else ""
-    return Completion(text, usage, FLAWS.get(str(choice.get("finish_reason")), "" if text.strip() else "it is empty"))
+    return Completion(text, usage, FLAWS.get(str(choice.get("finish_reason")), "" if text.strip() else provider.EMPTY))
 
 
 def _usage(usage: dict[str, Any]) -> Usage:

@@ -1,16 +1,21 @@
 """What the clients of model servers share: their result, and the reading of HTTP faults."""
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any
 
 from ..core.errors import InputError, Paused, RewardsmithError
+from ..core.task import LlmSettings
 from .endpoint import KEY_VARIABLES, URL_VARIABLES, Endpoint
-from .model import Message
+from .model import Message, Picture
 
 CONNECT_SECONDS = 10.0
 REJECTED = (400, 422)
 TEMPERATURE_DROPPED = "The server rejected `temperature`, so its default was used."
+# Why a reply is not whole.
+CUT, CONTEXT_FULL = "it reached the output limit", "it filled the model's context"
+REFUSED, EMPTY = "the model refused", "it is empty"
 
 
 @dataclass(frozen=True)
@@ -33,12 +38,49 @@ class Completion:
     warnings: tuple[str, ...] = ()
 
 
-class Provider(Protocol):
+class Provider(ABC):
     """A client of one server. Several threads call it at once."""
 
+    _client: Any
+
+    def __init__(self, endpoint: Endpoint, settings: LlmSettings) -> None:
+        self._endpoint = endpoint
+        self._settings = settings
+        self._temperature = settings.temperature
+
+    @abstractmethod
     def complete(self, messages: Sequence[Message], max_tokens: int) -> Completion: ...
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        self._client.close()
+
+    @abstractmethod
+    def _image(self, picture: Picture) -> dict[str, Any]:
+        """A picture as a part of a turn."""
+
+    def _turn(self, message: Message) -> Any:
+        """Plain text where it can be, since many compatible servers take nothing else."""
+        parts = [part for image in message.images for part in (_text(image.caption), self._image(image))]
+        return {"role": message.role, "content": [*parts, _text(message.text)] if parts else message.text}
+
+    def _client_options(self, timeout: Callable[..., Any]) -> dict[str, Any]:
+        """What both SDKs' clients take. `timeout` is the SDK's own class."""
+        seconds = self._settings.timeout
+        patience = timeout(seconds, connect=min(seconds, CONNECT_SECONDS))
+        return {"base_url": self._endpoint.url, "timeout": patience, "max_retries": self._settings.retries}
+
+    def _gives_up_temperature(self, sent: float | None, status: int, complaint: str) -> bool:
+        """Stop sending `temperature` if that is what the server turned down."""
+        if turned_down := status in REJECTED and sent is not None and "temperature" in complaint.lower():
+            self._temperature = None
+        return turned_down
+
+    def _warnings(self) -> tuple[str, ...]:
+        return () if self._temperature == self._settings.temperature else (TEMPERATURE_DROPPED,)
+
+
+def _text(text: str) -> dict[str, Any]:
+    return {"type": "text", "text": text}
 
 
 def count(value: object) -> int | None:

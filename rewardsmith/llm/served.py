@@ -8,7 +8,7 @@ from ..core.task import LlmSettings
 from .budget import Budget
 from .endpoint import Endpoint, find_endpoint
 from .ledger import charged
-from .model import Message, Reply, Request
+from .model import PICTURE_TOKENS, Message, Reply, Request
 from .prices import Prices
 from .provider import Completion, Provider
 from .store import Store
@@ -84,7 +84,8 @@ class Served:
     def _worst_case(self, request: Request, max_tokens: int) -> float | None:
         """No tokeniser makes more than one token of a byte, so bytes bound the prompt for any model."""
         sizes = (len(message.text.encode(errors="replace")) + FRAMING_TOKENS_A_MESSAGE for message in request.messages)
-        return self._prices.at_most(sum(sizes), max_tokens)
+        pictures = sum(len(message.images) for message in request.messages)
+        return self._prices.at_most(sum(sizes) + pictures * PICTURE_TOKENS, max_tokens)
 
     def _warnings(self, request: Request, completion: Completion, max_tokens: int) -> tuple[str, ...]:
         warnings = [*completion.warnings, _context_warning(request.messages, completion.usage.input)]

@@ -1,4 +1,7 @@
-"""The files of each call: `<key>.prompt.md`, `<key>.reply.md`, and `<key>.json`, which marks it as done."""
+"""The files of each call: `<key>.prompt.md`, `<key>.reply.md`, and `<key>.json`, which marks it as done.
+
+A prompt's pictures are `<key>.image-1.jpg` and so on.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +30,10 @@ class Store:
     def record_path(self, key: str) -> Path:
         return self.folder / f"{key}.json"
 
+    def image_paths(self, request: Request) -> list[Path]:
+        count = sum(len(message.images) for message in request.messages)
+        return [self.folder / f"{request.key}.image-{number + 1}.jpg" for number in range(count)]
+
     def has(self, key: str) -> bool:
         return self.record_path(key).exists()
 
@@ -50,7 +57,10 @@ class Store:
         return [record for record in records if not record.get("unanswered")]
 
     def save_prompt(self, request: Request) -> None:
-        write_text(self.prompt_path(request.key), render(request.messages))
+        paths = self.image_paths(request)
+        write_text(self.prompt_path(request.key), render(request.messages, [path.name for path in paths]))
+        for path, image in zip(paths, (image for turn in request.messages for image in turn.images), strict=True):
+            path.write_bytes(image.jpeg)
 
     def save_reply(self, key: str, model: str, reply: Reply, **notes: Any) -> None:
         write_text(self.reply_path(key), reply.text)
