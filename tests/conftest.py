@@ -74,3 +74,29 @@ def cli():
         return done
 
     return call
+
+
+@pytest.fixture(scope="session")
+def _drawn_search(tmp_path_factory, reply, replay):
+    import rewardsmith
+
+    task = {
+        "goal": "Move {{ right }}.",
+        "env": f"{TESTS / 'toys' / 'drawn.py'}:make",
+        "horizon": 20,
+        "fields": {"both": {"expr": "np.stack([s.x, -s.x], axis=-1)"}},
+        "measure": {"score": "s.x", "score_by": "last"},
+        "train": {"steps": 4096, "eval_episodes": 8},
+        "critic": {"explore_steps": 0, "screen": "off"},
+    }
+    model = replay(reply('{"gain": s.x - prev.x, "<b>a/b</b>": 0.001}'), reply('{"place": s.x}'))
+    out = tmp_path_factory.mktemp("drawn") / "run"
+    search = {"rounds": 1, "candidates": 2, "keep": 1.0, "confirm_seeds": 1, "workers": 1}
+    rewardsmith.run(task, out=out, model=model, **search)
+    return out
+
+
+@pytest.fixture
+def drawn_run(_drawn_search, tmp_path):
+    """A finished search with two trained candidates on an env that renders, without clips or curves."""
+    return shutil.copytree(_drawn_search, tmp_path / "a run", ignore=shutil.ignore_patterns("clips", "tensorboard"))
