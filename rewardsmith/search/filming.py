@@ -1,7 +1,6 @@
 """Making candidates' clips. Filming has workers of its own, so that GL never enters one that trains."""
 
 import hashlib
-import shlex
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
@@ -54,8 +53,8 @@ def make_clips(run_path: Path, task: Task, candidates: Sequence[Candidate], say:
                 faults.append(f"{id} could not be filmed. {_gist(error)}")
                 continue
             if result["retry"]:
-                later = f"To try again: rewardsmith clips {shlex.quote(str(run_path))}"
-                faults.append(f"There are no videos. {result['why_no_video']} {later}")
+                why = result["why_no_video"].rstrip(".")
+                faults.append(f"Videos could not be made. {why}. `rewardsmith clips RUN` tries again.")
     return list(dict.fromkeys(faults))
 
 

@@ -2,6 +2,7 @@
 
 import math
 import subprocess
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -86,7 +87,11 @@ def write_video(frames: list[Image.Image], seconds: float, path: Path) -> None:
     target = "-c:v libx264 -preset veryfast -crf 28 -g 40 -pix_fmt yuv420p -threads 1 -movflags +faststart"
     command = [_ffmpeg(), "-y", "-loglevel", "error", *source.split(), *target.split(), str(path)]
     try:
-        subprocess.run(command, input=b"".join(frame.tobytes() for frame in frames), capture_output=True, check=True)
+        # A file, since `subprocess` feeds a pipe a few kilobytes at a time.
+        with tempfile.TemporaryFile() as raw:
+            raw.writelines(frame.tobytes() for frame in frames)
+            raw.seek(0)
+            subprocess.run(command, stdin=raw, capture_output=True, check=True)
     except (subprocess.CalledProcessError, OSError) as error:
         said = getattr(error, "stderr", b"").decode(errors="replace").strip()[-300:]
         raise InputError(RENDER_FAILED, f"ffmpeg failed: {said or error}") from None
