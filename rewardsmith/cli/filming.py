@@ -1,6 +1,6 @@
 """The commands that film candidates, and that have a model look at them."""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -13,7 +13,11 @@ from . import text
 from .live import live
 from .output import emit
 
+if TYPE_CHECKING:
+    from ..api.judging import Judgement
+
 Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="By default, all that were fully trained.")]
+Finalists = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="By default, the best few.")]
 
 
 def clips(run: o.Run, ids: Ids = None, as_json: o.Json = False) -> None:
@@ -30,7 +34,12 @@ def _listed(id: str, made: Clips) -> dict[str, Any]:
         files = {key: name and str(made.folder / name) for key, name in (("video", clip.video), ("sheet", clip.sheet))}
         return {key: value for key, value in vars(clip).items() if key not in ("steps", "terms", "fields")} | files
 
-    return {"id": id, "folder": str(made.folder), "clips": [*map(listed, made.clips)], "why_no_video": made.why_no_video}
+    return {
+        "id": id,
+        "folder": str(made.folder),
+        "clips": [*map(listed, made.clips)],
+        "why_no_video": made.why_no_video,
+    }
 
 
 def _clips_text(found: dict[str, Clips]) -> str:
@@ -42,3 +51,25 @@ def _clips_text(found: dict[str, Clips]) -> str:
     reasons = dict.fromkeys(made.why_no_video for made in found.values() if made.why_no_video)
     notes = [f"Only series were stored, which the report plots. {reason}" for reason in reasons]
     return "\n".join([text.table([["id", "episode", "ending", "steps", "score", "where"], *rows]), *notes])
+
+
+def judge(
+    run: o.Run,
+    model: Annotated[str, typer.Option(help="A model that sees images, or manual.", show_default=False)],
+    ids: Finalists = None,
+    max_usd: o.MaxUsd = None,
+    set_: o.Set = None,
+    as_json: o.Json = False,
+) -> None:
+    """Have a vision model rank candidates by their frames. Its verdict counts as a model's preferences."""
+    with live() as listener:
+        given = o.settings(set_, model=model, max_usd=max_usd)
+        judgement = rewardsmith.judge(run, *(ids or ()), listener=listener, **given)
+    emit(judgement, _judgement_text, as_json)
+
+
+def _judgement_text(judgement: "Judgement") -> str:
+    labels = ", ".join(f"{label} is {id}" for label, id in judgement.labels.items())
+    order = " > ".join(" = ".join(tier) for tier in judgement.ranking)
+    effect = "It is stored as a model's preferences, which a person's own beat. `rewardsmith resume` acts on it."
+    return f"{judgement.reasons}\n\n{labels}.\nRanking by {judgement.model}: {order}\n{effect}"

@@ -75,7 +75,7 @@ def extract_code(reply: str, entry: str = "reward") -> str | None:
     Faulty code is returned too, so that it can be repaired. None means there is no code, or that the reply
     was cut off before its answer was whole.
     """
-    text = _without_thinking(reply)
+    text = without_thinking(reply)
     if text is None:
         return None
     blocks = [block for block in _blocks(text) if block.is_python]
@@ -90,7 +90,7 @@ def extract_code(reply: str, entry: str = "reward") -> str | None:
 
 def extract_idea(reply: str) -> str:
     """The first paragraph of prose outside thinking and code, as one short line."""
-    text = _without_thinking(reply) or ""
+    text = without_thinking(reply) or ""
     lines = text.split("\n")
     for block in _blocks(text):
         lines[block.start : block.end] = [""] * (block.end - block.start)
@@ -111,7 +111,7 @@ def extract_idea(reply: str) -> str:
 # Thinking
 
 
-def _without_thinking(reply: str) -> str | None:
+def without_thinking(reply: str) -> str | None:
     """The reply, tidied and without its thinking. None if it ends while still thinking."""
     text = _tidy(reply)
     kept: list[str] = []
