@@ -55,7 +55,9 @@ class Camera:
         return _as_picture(drawn)
 
     def close(self) -> None:
-        """Free what is not the env's own."""
+        """Call this before closing the env."""
+        if self._view:
+            self._view.close()
         if self._renderer:
             self._renderer.close()
 

@@ -17,15 +17,26 @@ class MujocoView:
         renderer.width, renderer.height = WIDTH, HEIGHT
         model.vis.global_.offwidth, model.vis.global_.offheight = WIDTH, HEIGHT
         _simplify(model)
+        self._height: float | None = None
         self._robot = _roaming_body(model)
         if self._robot is not None:
             _extend_floors(model)
 
     def aim(self) -> None:
-        """Keep a free camera on the robot. Its height stays, so that a jump looks like one."""
+        """Keep a free camera on the robot. It rises only when it must, so that a jump looks like one."""
+        viewer = self._renderer._get_viewer("rgb_array")
+        viewer.make_context_current()
         if self._robot is not None and self._renderer.camera_id == -1:
-            camera = self._renderer._get_viewer("rgb_array").cam
-            camera.lookat[:2] = self._renderer.data.subtree_com[self._robot, :2]
+            camera, (x, y, z) = viewer.cam, self._renderer.data.subtree_com[self._robot]
+            if self._height is None:
+                self._height = float(camera.lookat[2])
+            camera.lookat[:] = x, y, np.clip(self._height, z - 0.1 * camera.distance, z + 0.25 * camera.distance)
+
+    def close(self) -> None:
+        """Left to the garbage collector, these buffers are freed in the next env's context, which then draws black."""
+        if viewer := self._renderer.viewer:
+            viewer.make_context_current()
+            viewer.con.free()
 
 
 def renderer_of(env: Any) -> Any:

@@ -1,5 +1,6 @@
 """The worker's side of clips: a candidate's stored episodes, played again in the real env."""
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -98,6 +99,8 @@ def _explain(error: InputError, gl: BackendOnImport) -> str:
 
 
 def _shoot(task: Task, stored: Sequence[Episode], context: Context) -> list[_Take]:
+    # An earlier env's GL objects must not be collected while this one's context is current.
+    gc.collect()
     loader = Loader(task)
     reel = Reel(Camera(loader.env_factory()))
     takes = []

@@ -1,5 +1,6 @@
 import json
 from contextlib import closing
+from dataclasses import replace
 
 import gymnasium as gym
 import imageio_ffmpeg
@@ -17,7 +18,9 @@ from rewardsmith.envs.play import play
 from rewardsmith.runs.candidate import Candidate
 from rewardsmith.runs.clips import read_clips
 from rewardsmith.runs.folder import RunFolder
-from rewardsmith.search.filming import make_clips
+from rewardsmith.search.bench import work_on
+from rewardsmith.search.filming import film, make_clips
+from rewardsmith.search.progress import Silent
 from rewardsmith.trainer.reel import LONGEST, MOST_FRAMES, Reel
 from rewardsmith.trainer.series import MOST_SAMPLES, series_of
 
@@ -75,9 +78,17 @@ def test_an_env_that_ignores_its_seed_is_labelled_with_what_was_filmed(drawn_run
 
 def test_a_crash_while_rendering_leaves_the_series_and_is_tried_again(drawn_run, monkeypatch):
     monkeypatch.setenv("DRAWN_FAULT", "crashes")
-    found = clips(drawn_run, listener=(heard := Heard()))
-    assert all(clip.video is None and clip.terms for made in found.values() for clip in made.clips)
-    assert len(heard) == 2 and "SIGABRT" in heard[1] and "\n" not in heard[1]
+    run = RunFolder(drawn_run)
+
+    def work(bench, task):
+        bench.describe(task)
+        film(bench, run.candidates())
+        return "finished", ""
+
+    work_on(run, run.task(), Silent(), work)
+    [warning] = [warning for warning in run.state.warnings if "SIGABRT" in warning]
+    assert run.state.status == "finished" and "\n" not in warning
+    assert all(not clip.video and clip.terms for id in ("r1c1", "r1c2") for clip in read_clips(drawn_run, id).clips)
     monkeypatch.delenv("DRAWN_FAULT")
     made = clips(drawn_run, "r1c1")["r1c1"]
     assert made.why_no_video is None and all(clip.video for clip in made.clips)
@@ -195,7 +206,10 @@ def test_without_gl_one_line_says_what_to_install_and_later_the_camera_follows(r
     assert read_clips(tmp_path, "ball").clips[0].fields["rail_qpos"][-1] > 19
     if find_backend() is None:
         pytest.skip("The rest needs OpenGL.")
-    assert make_clips(tmp_path, task, [candidate], print) == []
-    last = watch(tmp_path / "clips" / "ball" / "best.mp4")[1][-1]
-    red, green, _ = last[len(last) // 2, last.shape[1] // 2]
-    assert red > 100 and green < 0.7 * red
+    # One worker films both, so the second must not suffer from what the first left in GL.
+    task = replace(task, search=replace(task.search, workers=1))
+    assert make_clips(tmp_path, task, [candidate, replace(candidate, id="next")], print) == []
+    for id in ("ball", "next"):
+        for frame in watch(tmp_path / "clips" / id / "best.mp4")[1]:
+            red, green, _ = frame[len(frame) // 2, frame.shape[1] // 2]
+            assert red > 100 and green < 0.7 * red
