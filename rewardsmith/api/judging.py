@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import InputError
+from ..core.errors import InputError, Paused
 from ..core.files import write_json
 from ..core.results import rank
 from ..core.task import LlmSettings, Task
@@ -58,8 +58,12 @@ def judge(
     remarks = [remark.text for remark in read_steering(folder.path).standing_remarks]
     question = pose(task.goal, remarks, sheets, templates_of(task))
     key = question.key(model)
-    with Calls(model, folder.path / "calls", llm, limit) as calls:
-        ranking, reasons = ask_for_ranking(calls, key, question, task.search.repairs)
+    try:
+        with Calls(model, folder.path / "calls", llm, limit) as calls:
+            ranking, reasons = ask_for_ranking(calls, key, question, task.search.repairs)
+    except Paused as pause:
+        again = "To go on with judging, repeat `rewardsmith judge`; `resume` does not."
+        raise Paused(pause.code, f"{pause.message}\n{again}", pause.status) from None
     judgement = Judgement(model, ranking, question.ids, reasons)
     _record(folder.path, key, judgement)
     return judgement

@@ -16,8 +16,11 @@ from .output import emit
 if TYPE_CHECKING:
     from ..api.judging import Judgement
 
-Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="By default, all that were fully trained.")]
-Finalists = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="By default, the best few.")]
+Ids = Annotated[list[str] | None, typer.Argument(metavar="ID", help="By default, all that were fully trained.")]
+Finalists = Annotated[list[str] | None, typer.Argument(metavar="ID", help="By default, the best few.")]
+LlmSet = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting under [llm]: llm.input_price=3.")
+]
 
 
 def clips(run: o.Run, ids: Ids = None, as_json: o.Json = False) -> None:
@@ -58,7 +61,7 @@ def judge(
     model: Annotated[str, typer.Option(help="A model that sees images, or manual.", show_default=False)],
     ids: Finalists = None,
     max_usd: o.MaxUsd = None,
-    set_: o.Set = None,
+    set_: LlmSet = None,
     as_json: o.Json = False,
 ) -> None:
     """Have a vision model rank candidates by their frames. Its verdict counts as a model's preferences."""
