@@ -1,0 +1,81 @@
+"""Filling in a page. Every page extends `frame.html.j2`, and carries its styles and scripts within it."""
+
+import base64
+import hashlib
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from ..core.wording import measures, number
+from .charts import compact
+from .listing import pieces
+
+UNKNOWN = "\N{EN DASH}"
+_HERE = Path(__file__).parent
+
+
+@dataclass(frozen=True)
+class Assets:
+    """A page's own CSS and JavaScript, which are all that its content security policy allows."""
+
+    style: str
+    script: str
+
+    @classmethod
+    def named(cls, *names: str) -> "Assets":
+        """The common assets, and then the files `names` in `assets/`."""
+
+        def joined(suffix: str) -> str:
+            chosen = [name for name in ("page.css", "page.js", *names) if name.endswith(suffix)]
+            return "\n".join((_HERE / "assets" / name).read_text(encoding="utf-8") for name in chosen)
+
+        return cls(joined(".css"), joined(".js"))
+
+    def policy(self, served: bool = False) -> str:
+        """An offline page may load nothing at all, and a `served` one only from its own server."""
+        sources = "media-src 'self'; connect-src 'self'; frame-ancestors 'none'" if served else "media-src data:"
+        ours = f"style-src {_digest(self.style)}; script-src {_digest(self.script)}"
+        return f"default-src 'none'; {ours}; img-src data:; {sources}; base-uri 'none'; form-action 'none'"
+
+
+def render(template: str, **values: Any) -> str:
+    return _encodable(_jinja().get_template(template).render(values))
+
+
+def render_macro(template: str, macro: str, *arguments: Any) -> str:
+    """A part of a page."""
+    return _encodable(str(getattr(_jinja().get_template(template).module, macro)(*arguments)))
+
+
+@cache
+def _jinja() -> jinja2.Environment:
+    jinja = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_HERE / "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    jinja.filters.update(figure=_figure, whole=_whole, compact=compact, measures=measures, pieces=pieces)
+    return jinja
+
+
+def _figure(value: float | None, measure: str = "score") -> str:
+    return UNKNOWN if value is None else f"{value:.2f}" if measure == "success" else number(value)
+
+
+def _whole(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{value:,.0f}"
+
+
+def _encodable(text: str) -> str:
+    """JSON can hold half a surrogate pair, which UTF-8 cannot."""
+    return text.encode(errors="replace").decode()
+
+
+def _digest(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"

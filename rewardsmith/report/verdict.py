@@ -1,0 +1,55 @@
+"""What a run has shown, said no more strongly than its evidence allows."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ..runs.summary import RunSummary
+from .charts import DotPlot, Row, dot_plot
+from .curves import RANGES
+
+BASELINES = {"random": "Random play", "idle": "Doing nothing"}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    tone: Literal["good", "warn", "bad"]
+    title: str
+    detail: str
+
+
+def verdict(run: RunSummary, searched: bool) -> Verdict:
+    """`searched` is false for a `train` run, whose reward was given."""
+    best = run.best
+    if run.status == "no-signal":
+        return Verdict("bad", "No signal", "Nothing here has been shown to beat chance.")
+    if best is None:
+        if run.status == "failed":
+            return Verdict("bad", "Failed", "The run ended with no usable reward.")
+        return Verdict("warn", "No result yet", "No candidate has been chosen so far.")
+    if best.confirmed is None:
+        detail = "leads, but has not been trained again on fresh seeds. A figure that won a search flatters it."
+        return Verdict("warn", "Not confirmed", f"{best.id} {detail}")
+    count = len(best.confirmed.per_seed)
+    seeds = f"{count} {'fresh ' * searched}seed{'s' * (count != 1)}"
+    trained = f"was trained from scratch on {seeds}"
+    if best.confirmed.success is None and best.confirmed.score is None:
+        return Verdict("warn", "Not measured", f"{best.id} {trained}, but the task has no measure to judge it by.")
+    detail = f"{best.id if searched else 'The reward'} {trained}, and judged on episodes that chose nothing."
+    return Verdict("good", "Confirmed" if searched else "Trained", detail)
+
+
+def comparisons(run: RunSummary, searched: bool) -> dict[str, DotPlot]:
+    """For each measure, the winner beside the baselines."""
+    plots = {measure: _rows(run, measure, searched) for measure in RANGES}
+    return {measure: dot_plot(rows, RANGES[measure]) for measure, rows in plots.items() if rows}
+
+
+def _rows(run: RunSummary, measure: str, searched: bool) -> list[Row]:
+    rows, confirmed = [], run.best.confirmed if run.best else None
+    if confirmed and (mean := getattr(confirmed, measure)) is not None:
+        interval = confirmed.interval if measure == "success" else confirmed.score_interval
+        values = [value for seed in confirmed.per_seed if (value := getattr(seed, measure)) is not None]
+        rows.append(Row("Fresh seeds" if searched else "Trained", mean, interval, values, leading=True))
+    results = {"In the search": run.best.selected} if run.best and searched else {}
+    results |= {BASELINES.get(name, name): result for name, result in run.baselines.items()}
+    return rows + [Row(name, value) for name, r in results.items() if (value := getattr(r, measure, None)) is not None]
