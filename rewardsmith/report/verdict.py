@@ -35,7 +35,10 @@ def verdict(run: RunSummary, searched: bool) -> Verdict:
     if best.confirmed.success is None and best.confirmed.score is None:
         return Verdict("warn", "Not measured", f"{best.id} {trained}, but the task has no measure to judge it by.")
     detail = f"{best.id if searched else 'The reward'} {trained}, and judged on episodes that chose nothing."
-    return Verdict("good", "Confirmed" if searched else "Trained", detail)
+    title = "Confirmed" if searched else "Trained"
+    if best.confirmed.success == 0:
+        return Verdict("warn", f"{title}, but it never succeeded", detail)
+    return Verdict("good", title, detail)
 
 
 def comparisons(run: RunSummary, searched: bool) -> dict[str, DotPlot]:
