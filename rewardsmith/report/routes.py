@@ -25,7 +25,7 @@ def review_app(desk: Desk, token: str) -> FastAPI:
         # After SIGTERM, the server ends the process before its caller can tidy up.
         desk.close()
 
-    def explain(_: Request, error: Exception) -> PlainTextResponse:
+    async def explain(_: Request, error: Exception) -> PlainTextResponse:
         return PlainTextResponse(str(error).encode(errors="replace"), 400)
 
     assets = Assets.named("review.css", "review.js")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from ..runs.summary import RunSummary
+from ..runs.summary import Confirmed, RunSummary
 from .charts import DotPlot, Row, dot_plot
 from .curves import RANGES
 
@@ -48,11 +48,18 @@ def comparisons(run: RunSummary, searched: bool) -> dict[str, DotPlot]:
 
 
 def _rows(run: RunSummary, measure: str, searched: bool) -> list[Row]:
-    rows, confirmed = [], run.best.confirmed if run.best else None
-    if confirmed and (mean := getattr(confirmed, measure)) is not None:
-        interval = confirmed.interval if measure == "success" else confirmed.score_interval
-        values = [value for seed in confirmed.per_seed if (value := getattr(seed, measure)) is not None]
-        rows.append(Row("Fresh seeds" if searched else "Trained", mean, interval, values, leading=True))
+    rows = []
+    if run.best:
+        rows += _over_seeds("Fresh seeds" if searched else "Trained", run.best.confirmed, measure, leading=True)
+        rows += _over_seeds("Warm-started", run.best.warm, measure, leading=False)
     results = {"In the search": run.best.selected} if run.best and searched else {}
     results |= {BASELINES.get(name, name): result for name, result in run.baselines.items()}
     return rows + [Row(name, value) for name, r in results.items() if (value := getattr(r, measure, None)) is not None]
+
+
+def _over_seeds(name: str, trainings: Confirmed | None, measure: str, leading: bool) -> list[Row]:
+    if trainings is None or (mean := getattr(trainings, measure)) is None:
+        return []
+    interval = trainings.interval if measure == "success" else trainings.score_interval
+    values = [value for seed in trainings.per_seed if (value := getattr(seed, measure)) is not None]
+    return [Row(name, mean, interval, values, leading)]

@@ -1,3 +1,4 @@
+import json
 import time
 
 import pytest
@@ -62,6 +63,21 @@ def test_a_person_watches_chooses_and_remarks_and_the_next_round_uses_both(run, 
     assert REMARK in prompt and "terminal" not in prompt and f"# Reward {chosen}" in prompt
     assert [c.parents[0] for c in rewardsmith.show(run).candidates if c.round == 2] == [chosen, chosen]
     assert page.locator("#right option").count() == 4
+
+
+def test_a_drafted_rule_shows_its_values_and_counts_only_once_approved(run, serve, page, edit, replay):
+    task = json.loads((run / "run.json").read_text())["task"]
+    task["search"]["model"] = replay('```toml\n[rule]\nvalue = "s.x"\nby = "last"\nat_most = -5\n```')
+    edit(run / "run.json", task=task)
+    rewardsmith.feedback(run, "Stay far to the left.")
+    page.goto(serve(run).link)
+    page.get_by_role("button", name="Draft a rule").click()
+    page.get_by_role("button", name="Approve").wait_for(timeout=120_000)
+    rule = rewardsmith.show(run).remarks[0].rule
+    assert not rule.approved and f"r1c2 {rule.values['r1c2']:.3g} misses" in page.locator(".values").inner_text()
+    page.get_by_role("button", name="Approve").click()
+    page.get_by_text("approved rule").wait_for(timeout=120_000)
+    assert rewardsmith.show(run).remarks[0].rule.approved
 
 
 def test_markup_stays_text_on_the_review_page(run, serve, page, markup):
