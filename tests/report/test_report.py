@@ -68,11 +68,11 @@ def test_a_train_run_is_not_called_a_search(line):
 
 
 def test_a_warm_start_is_announced_and_its_figures_are_kept_apart(run, edit):
-    edit(run / "run.json", warm_start="the policy of r3c1 in an earlier run")
+    edit(run / "run.json", warm_start="earlier/r3c1")
     [(id, cold)] = json.loads((run / "state.json").read_text())["confirmations"].items()
     edit(run / "state.json", warm_confirmations={id: cold | {"success": 0.37}})
     lead = words(written(run), "result")
-    assert re.search(f"Warm-started.*r3c1 in an earlier run.*Confirmed {cold['success']:.2f}.*Warm-started 0.37", lead)
+    assert re.search(f"Warm-started.*earlier/r3c1.*Confirmed {cold['success']:.2f}.*Warm-started 0.37", lead)
 
 
 def test_a_childs_changes_are_shown_against_its_parent(run, edit):
