@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ..core.errors import InputError
 from ..core.files import write_text
-from ..report.offline import report_page
+from ..pages.offline import report_page
 from .inputs import StrPath
 
 

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from ..core.errors import InputError
-from ..report.desk import Actions, Desk
+from ..pages.desk import Actions, Desk
 from . import steering
 from .filming import clips
 from .inputs import StrPath
@@ -21,7 +21,7 @@ def review(run: StrPath, *, port: int = 0, on_ready: Callable[[str], object] | N
     if missing := [name for name in ("fastapi", "uvicorn") if find_spec(name) is None]:
         message = f"The review page needs {' and '.join(missing)}. Run: pip install 'rewardsmith[review]'"
         raise InputError("missing-extra", message)
-    from ..report.server import serve
+    from ..pages.server import serve
 
     desk = Desk(Path(run), Actions(steering.feedback, steering.withdraw, steering.prefer, steering.require, clips))
     # Ctrl-C is the ordinary way to end it.

@@ -9,7 +9,7 @@ import pytest
 from rewardsmith.runs.steering import record_preference
 
 import rewardsmith
-from rewardsmith.report import offline
+from rewardsmith.pages import offline
 
 
 def written(run):

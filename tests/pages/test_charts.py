@@ -2,8 +2,8 @@ import math
 
 import pytest
 
-from rewardsmith.report.charts import axis, line_chart
-from rewardsmith.report.listing import pieces
+from rewardsmith.pages.charts import axis, line_chart
+from rewardsmith.pages.listing import pieces
 
 
 @pytest.mark.parametrize(
