@@ -57,7 +57,7 @@ def test_a_person_watches_chooses_and_remarks_and_the_next_round_uses_both(run, 
     page.get_by_text("withdrawn", exact=True).wait_for()
 
     page.get_by_role("button", name="Next round").click()
-    page.locator("#log", has_text="Round 2 of 2").wait_for(timeout=120_000)
+    page.locator("#log", has_text="Round 2 of 2").wait_for(timeout=60_000)
     page.locator("#ending", has_text="Done.").wait_for(timeout=300_000)
     prompt = (run / "calls/r2c1-a0.prompt.md").read_text()
     assert REMARK in prompt and "terminal" not in prompt and f"# Reward {chosen}" in prompt
@@ -67,16 +67,17 @@ def test_a_person_watches_chooses_and_remarks_and_the_next_round_uses_both(run, 
 
 def test_a_drafted_rule_shows_its_values_and_counts_only_once_approved(run, serve, page, edit, replay):
     task = json.loads((run / "run.json").read_text())["task"]
-    task["search"]["model"] = replay('```toml\n[rule]\nvalue = "s.x"\nby = "last"\nat_most = -5\n```')
+    # The run has used the first two replies' names.
+    task["search"]["model"] = replay("", "", '```toml\n[rule]\nvalue = "s.x"\nby = "last"\nat_most = -5\n```')
     edit(run / "run.json", task=task)
     rewardsmith.feedback(run, "Stay far to the left.")
     page.goto(serve(run).link)
     page.get_by_role("button", name="Draft a rule").click()
-    page.get_by_role("button", name="Approve").wait_for(timeout=120_000)
+    page.get_by_role("button", name="Approve").wait_for(timeout=60_000)
     rule = rewardsmith.show(run).remarks[0].rule
     assert not rule.approved and f"r1c2 {rule.values['r1c2']:.3g} misses" in page.locator(".values").inner_text()
     page.get_by_role("button", name="Approve").click()
-    page.get_by_text("approved rule").wait_for(timeout=120_000)
+    page.get_by_text("approved rule").wait_for(timeout=60_000)
     assert rewardsmith.show(run).remarks[0].rule.approved
 
 

@@ -6,10 +6,10 @@ import shutil
 import time
 
 import pytest
-from rewardsmith.runs.steering import record_preference
 
 import rewardsmith
 from rewardsmith.pages import offline
+from rewardsmith.runs.steering import record_preference
 
 
 def written(run):

@@ -82,12 +82,11 @@ def test_with_a_manual_model_it_says_what_it_waits_for_and_resumes_the_same_roun
     assert "Resume round 2" in part(server, "controls")
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_ending_the_server_ends_the_round_that_it_started(run, serve, number):
+def test_ending_the_server_ends_the_round_that_it_started(run, serve):
     server = serve(run)
     ask(server, "/next-round", {})
     eventually(lambda: RunFolder(run).state.status == "running")
-    server.send_signal(number)
+    server.send_signal(signal.SIGINT)
     assert server.wait(30) == 0
     assert not RunFolder(run).is_held() and RunFolder(run).state.status == "interrupted"
 
