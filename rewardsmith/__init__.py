@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from .api.doctor import doctor
     from .api.inspecting import check, estimate, prompt
     from .api.reading import export, methods, show, tasks
+    from .api.reporting import report
+    from .api.reviewing import review
     from .api.running import resume, run, train
     from .api.starting import init
     from .api.steering import add, feedback, prefer, require, withdraw
@@ -29,8 +31,10 @@ __all__ = [
     "methods",
     "prefer",
     "prompt",
+    "report",
     "require",
     "resume",
+    "review",
     "run",
     "show",
     "tasks",
@@ -43,6 +47,8 @@ _HOMES = {
     "api.starting": ("init",),
     "api.inspecting": ("check", "estimate", "prompt"),
     "api.reading": ("export", "methods", "show", "tasks"),
+    "api.reporting": ("report",),
+    "api.reviewing": ("review",),
     "api.running": ("resume", "run", "train"),
     "api.steering": ("add", "feedback", "prefer", "require", "withdraw"),
     "core.errors": ("InputError", "RewardError", "RewardsmithError"),

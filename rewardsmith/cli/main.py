@@ -8,7 +8,7 @@ import typer
 import rewardsmith
 
 from . import options as o
-from . import steering, text
+from . import pages, steering, text
 from .interactive import at_the_terminal
 from .live import live
 from .output import emit, finish_run, main_with_faults
@@ -201,7 +201,7 @@ def methods(as_json: o.Json = False) -> None:
     emit({"methods": listed}, lambda _: text.methods(listed), as_json)
 
 
-for command in (steering.feedback, steering.require, steering.prefer, steering.add):
+for command in (steering.feedback, steering.require, steering.prefer, steering.add, pages.review, pages.report):
     app.command()(command)
 
 
