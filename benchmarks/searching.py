@@ -15,6 +15,7 @@ EUREKA = ["--set", "search.cuts=[]", "--set", "critic.screen=off"]
 
 def search(name: str, seed: int, out: Path, flags: list[str]) -> tuple[Measured, float]:
     """The whole run, and the CPU time of all but its confirmation."""
+    flags = [*flags, "--set", "search.clips=0"]
     flags = [*flags, "--model", f"replay/{ROOT}/benchmarks/replies/{name}", "--seed", str(seed), "--out", str(out)]
     done = command(
         "run", TASKS[name], "--rounds", 1, "--candidates", 8, *flags, *(["--steps", 12_000] if QUICK else [])

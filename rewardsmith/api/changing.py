@@ -18,7 +18,15 @@ from .designing import require_optuna
 # What a task means. If any of it changes, old results no longer compare with new ones.
 _MEANING = ("goal", "env", "horizon", "env_kwargs", "fields", "measure", "episode")
 _ADJUSTABLE_TABLES = ("llm", "sandbox")
-_ADJUSTABLE = ("search.rounds", "search.model", "search.workers", "search.max_usd", "search.stop_at", "search.tune")
+_ADJUSTABLE = (
+    "search.rounds",
+    "search.model",
+    "search.workers",
+    "search.max_usd",
+    "search.stop_at",
+    "search.tune",
+    "search.clips",
+)
 
 
 def adjust(folder: RunFolder, changes: Mapping[str, Any]) -> None:
@@ -48,6 +56,7 @@ def differences(folder: RunFolder, task: Task, order: Any) -> dict[str, Any]:
     old, new = folder.stored_task.to_dict(), json.loads(json.dumps(task.to_dict()))
     if folder.stored_task.measure.drafted and not task.measure.defined:
         new["measure"] = old["measure"]
+    new["train"]["defaults"] = min(old["train"]["defaults"], new["train"]["defaults"])
     changed = [f"`{key}`" for key in _MEANING if old[key] != new[key]]
     changed += [file for file, digest in snapshot.digests(task).items() if folder.header["files"].get(file) != digest]
     changed += ["the reward to train"] if order != folder.header.get("train") else []

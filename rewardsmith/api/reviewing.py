@@ -19,7 +19,7 @@ def review(run: StrPath, *, port: int = 0, on_ready: Callable[[str], object] | N
     `on_ready` gets the page's link, which is otherwise printed. Filming and further rounds run the run's code.
     """
     if missing := [name for name in ("fastapi", "uvicorn") if find_spec(name) is None]:
-        message = f"The review page needs {' and '.join(missing)}. Run: pip install 'rewardsmith[review]'"
+        message = f"The review page needs {' and '.join(missing)}. Run: pip install fastapi uvicorn"
         raise InputError("missing-extra", message)
     from ..pages.server import serve
 

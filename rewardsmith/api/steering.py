@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ..core.errors import InputError, suggest
+from ..core.errors import InputError, Paused, suggest
 from ..core.findings import Finding
 from ..runs import steering
 from ..runs.folder import RunFolder
@@ -42,7 +42,11 @@ def require(run: StrPath, remark: int, *, yes: bool = False, model: str | None =
         raise InputError("bad-remark", f"Remark {remark} has been withdrawn.")
     model = check_model(model, task.llm, task.search.max_usd) if model else task.search.model
     with lab_beside(folder) as (lab, _):
-        rule = draft_rule(folder, lab, said, model or "builtin")
+        try:
+            rule = draft_rule(folder, lab, said, model or "builtin")
+        except Paused as pause:
+            message = f"{pause.message}\nOnly `require` goes on with this draft; the run does not wait for it."
+            raise Paused(pause.code, message, pause.status) from None
     steering.record_rule(folder.path, said.id, rule, approved=yes)
     return _summary(folder, remark)
 

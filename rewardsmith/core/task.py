@@ -47,7 +47,7 @@ class EpisodeRules:
 
 @dataclass(frozen=True)
 class TrainSettings:
-    """How one policy is trained. A setting left at None follows from the task."""
+    """How one policy is trained. A setting left at None follows from the task, by the edition `defaults`."""
 
     steps: int = 200_000
     algo: Literal["ppo", "sac"] = "ppo"
@@ -65,6 +65,7 @@ class TrainSettings:
     net: list[int] | None = None
     eval_episodes: int | None = None
     sample_actions: bool = False
+    defaults: Literal[1, 2] = 2
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,7 @@ class SearchSettings:
     method: str = "default"
     tune: int = 0
     tune_share: float = 0.25
+    clips: int = 3
 
     @property
     def stage_ends(self) -> list[float]:

@@ -24,6 +24,7 @@ _MAY_BE_ZERO = {
     "repairs",
     "reviews",
     "tune",
+    "clips",
     "examples",
     "explore_steps",
     "retries",

@@ -18,7 +18,7 @@ class Replay:
         self._source = Store(reply_folder(Path(model.partition("/")[2])))
         self._by_key = any(self._source.folder.glob("*.reply.md"))
         # Each record names its file, so a resumed run goes on where it stopped.
-        self._used = {record.get("source") for record in store.records()}
+        self._used = {record.get("source") for record in store.records() if record.get("model") == model}
 
     def answer(self, request: Request) -> None:
         """Store the reply to `request`, or the fact that an optional one has none."""

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from pathlib import PureWindowsPath
 from typing import Any, Literal
 
+from ..core.errors import InputError
 from ..core.findings import Finding
 from ..core.results import Result
 
@@ -39,6 +41,11 @@ class Candidate:
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Candidate":
+        stage = PureWindowsPath(data["stage"] or "")
+        if stage.anchor or ".." in stage.parts or not re.fullmatch(r"[\w-]+", data["id"]):
+            raise InputError(
+                "corrupt", f"The record of the candidate {data['id']!r:.40} points outside its run folder."
+            )
         findings = [Finding(**finding) for finding in data["findings"]]
         return cls(**{**data, "findings": findings, "result": data["result"] and Result(**data["result"])})
 

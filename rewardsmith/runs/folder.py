@@ -16,7 +16,7 @@ from . import snapshot
 from .candidate import Candidate, in_order
 from .layout import ANALYSIS
 
-FORMAT = 1
+FORMAT = 2
 _PACKAGES = ("rewardsmith", "numpy", "gymnasium", "mujoco", "stable-baselines3", "torch", "openai", "anthropic")
 
 RunStatus = Literal["finished", "running", "interrupted", "waiting", "over-budget", "no-signal", "failed"]
@@ -62,6 +62,11 @@ class RunFolder:
         if self.header["format"] > FORMAT:
             versions = f"has format {self.header['format']}, and this rewardsmith reads up to {FORMAT}"
             raise InputError("newer-format", f"{self.path} {versions}. Upgrade rewardsmith.")
+        self._migrated = self.header["format"] < FORMAT
+        if self.header["format"] == 1:
+            # Its checkpoints can only go on under the trainer's defaults of that time.
+            self.header["task"]["train"]["defaults"] = 1
+        self.header["format"] = FORMAT
         self.state = self._read_state()
 
     @classmethod
@@ -162,6 +167,8 @@ class RunFolder:
             raise InputError("run-busy", f"Another process is working on {self.path}. Stop it first.") from None
         try:
             self.state = self._read_state()
+            if self._migrated:
+                self.save_settings()
             yield
         finally:
             lock.release()

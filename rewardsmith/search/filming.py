@@ -14,6 +14,7 @@ from ..core.task import Task
 from ..runs.candidate import Candidate
 from ..runs.clips import clips_folder, read_clips
 from ..runs.layout import EPISODES, POLICY
+from ..runs.standing import Standing
 from ..workers.job import Job, JobFailed
 from ..workers.pool import Pool
 from ..workers.scratch import Scratch
@@ -24,6 +25,10 @@ from .bench import Bench
 def film(bench: Bench, candidates: Sequence[Candidate]) -> None:
     """Film those that have no clips yet. Whatever goes wrong is a warning, as the results stand without clips."""
     bench.warn(*make_clips(bench.run.path, bench.task, candidates, bench.say))
+
+
+def film_finalists(bench: Bench, candidates: Sequence[Candidate]) -> None:
+    film(bench, Standing(bench.run).ranked(candidates)[: bench.task.search.clips])
 
 
 def make_clips(run_path: Path, task: Task, candidates: Sequence[Candidate], say: Callable[[str], None]) -> list[str]:

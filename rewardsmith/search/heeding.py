@@ -12,6 +12,7 @@ from .bench import Bench
 from .confirmation import refusal
 from .ending import select
 from .extras import take_in
+from .filming import film
 from .models import Models
 from .rounds import settled_candidates
 
@@ -42,6 +43,7 @@ def heed(bench: Bench, models: Models, person: Person | None) -> bool:
         return True
     latest = [c for c in order if c.round == number and c.status == "trained"]
     choices = latest + [c for c in order if c.round < number][:1]
+    film(bench, choices if bench.task.search.clips else [])
     run.save_state(rounds_shown=number)
     ids, task = [candidate.id for candidate in choices], bench.task
     going_on = person(Pause(str(run.path), number, ids, task.parts.selection, task.measure.defined))

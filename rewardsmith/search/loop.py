@@ -5,9 +5,11 @@ from ..runs.candidate import in_order
 from .admission import admit
 from .approval import settle_task
 from .bench import Bench, Ending
+from .boards import write_curves
 from .designers import make_designer
 from .ending import conclude, good_enough, shared_fault
 from .feedback import explain
+from .filming import film_finalists
 from .heeding import Person, heed
 from .models import open_models
 from .racing import race
@@ -32,4 +34,7 @@ def search(bench: Bench, task: Task, approved: bool, person: Person | None) -> E
             explain(bench, models, batch, earlier)
             end_round(bench, plan)
         tune(bench, models)
-    return conclude(bench, settled_candidates(run), fault)
+    ending = conclude(bench, settled_candidates(run), fault)
+    write_curves(run)
+    film_finalists(bench, settled_candidates(run))
+    return ending

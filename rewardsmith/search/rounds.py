@@ -10,6 +10,7 @@ from ..runs.candidate import Candidate
 from ..runs.folder import RunFolder
 from ..runs.standing import Standing
 from .bench import Bench
+from .boards import write_curves
 from .briefs import plan_round
 from .racing import stages
 
@@ -52,6 +53,7 @@ def end_round(bench: Bench, plan: Plan) -> None:
     state = bench.run.state
     heard = sorted({*state.remarks_heard, *plan.remarks})
     bench.run.save_state(rounds_done=state.rounds_done + 1, remarks_heard=heard)
+    write_curves(bench.run)
 
 
 def refresh_bank(bench: Bench, earlier: Sequence[Candidate]) -> None:

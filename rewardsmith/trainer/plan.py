@@ -50,7 +50,7 @@ def make_plan(task: Task, discrete: bool, images: bool = False, actions: int = 1
     train, horizon = task.train, task.horizon or 1
     if train.algo == "sac":
         return _sac_plan(train)
-    if horizon > LONG_HORIZON and not (discrete or images):
+    if train.defaults > 1 and horizon > LONG_HORIZON and not (discrete or images):
         return _long_plan(train, actions)
     # Some hundreds of updates, from rollouts long enough to show what an action led to.
     size = train.steps / 150 if discrete else max(train.steps / 250, 16 * min(horizon / 3, 64))

@@ -135,9 +135,9 @@ class Sb3Trainer:
             if network.head == "gaussian":
                 # A trained policy's noise has shrunk, and a harder task needs some of it back.
                 policy.log_std.copy_(torch.as_tensor((network.log_std + self._plan.log_std) / 2))
-        # Counted as a whole training's worth, so that the first rollouts do not move the inputs under the policy.
+        # Counted as a usual training's worth, so that the first rollouts do not move the inputs under the policy.
         seen.mean, seen.var = network.obs_mean.copy(), network.obs_std**2
-        seen.count = float(self._plan.size * self._plan.iterations)
+        seen.count = float(TrainSettings.steps)
 
     def _actor_layers(self) -> list[Any]:
         policy = self._model.policy

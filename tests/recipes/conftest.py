@@ -11,7 +11,7 @@ def on_the_puck(cases, tmp_path):
 
     def run(method, model="builtin", **settings):
         small = {
-            "steps": 8192,
+            "steps": 8160,
             "eval_episodes": 16,
             "confirm_seeds": 1,
             "workers": 1,

@@ -7,7 +7,7 @@ import numpy as np
 
 from rewardsmith.core.source import constants
 
-STEPS = 8192
+STEPS = 8160
 
 
 def toward(weight=5.0):
@@ -91,7 +91,7 @@ def test_text2reward_asks_once_from_a_class_with_an_example(on_the_puck, reply, 
 
 def test_progress_counts_pays_for_rare_progress_and_not_the_progress_itself(on_the_puck, reply, replay):
     model = replay(reply('{"nearer": np.clip(1 - s.distance, 0, 1)}'))
-    run, prompt = on_the_puck("progress-counts", model, candidates=1, steps=4 * STEPS)
+    run, prompt = on_the_puck("progress-counts", model, candidates=1, steps=60_000)
     assert "one term for each" in prompt("r1c1-a0")
     point, folder = last_point(run, "r1c1"), Path(run.run, stored(run, "r1c1")["stage"])
     assert point["own_return"] < 1.5 < point["terms"]["nearer"]["mean"] * point["result"]["length"]
@@ -100,8 +100,8 @@ def test_progress_counts_pays_for_rare_progress_and_not_the_progress_itself(on_t
 
 
 def test_language_to_rewards_describes_the_motion_and_then_keeps_to_the_library(on_the_puck, reply, replay):
-    chosen = '{"close": near(s.distance, 0.0, 1.0, 0.1), "in": whenever(s.success, 5.0), '
-    chosen += '"out": whenever(s.terminated & ~s.success, -10.0)}'
+    chosen = '{"close": near(s.distance - prev.distance, -0.1, 0.1, 0.3), "in": whenever(s.success, 5.0), '
+    chosen += '"out": whenever(s.terminated & ~s.success, -5.0)}'
     cheat = "def near(value, target, width, weight):\n    return 12345.0\n"
     model = replay("distance should be close to 0.", reply(toward()), reply(chosen, before=cheat))
     run, prompt = on_the_puck("language-to-rewards", model, steps=2 * STEPS)
@@ -135,7 +135,7 @@ def test_heron_fits_a_reward_to_the_users_ranking(on_the_puck):
 
 def test_revolve_mutates_and_crosses_on_islands(on_the_puck, reply, replay):
     model = replay(*(reply(toward(weight)) for weight in np.linspace(1, 8, 8)))
-    run, prompt = on_the_puck("revolve", model, rounds=2, candidates=4, parts={"islands": 2}, steps=STEPS // 2)
+    run, prompt = on_the_puck("revolve", model, rounds=2, candidates=4, parts={"islands": 2}, seed=1, steps=STEPS // 2)
     first, second = ([stored(run, c.id) for c in run.candidates if c.round == number] for number in (1, 2))
     islands = {c["id"]: c["island"] for c in first}
     assert list(islands.values()) == [0, 1, 0, 1]

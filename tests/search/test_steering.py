@@ -8,12 +8,14 @@ import pytest
 
 import rewardsmith
 
-FAST = '{"right": s.x - prev.x}'
+FAST = '{"haste": s.action[:, 0]}'
 GENTLE = '{"pace": -np.abs(s.action[:, 0] - 0.6)}'
 LEFT = '{"left": prev.x - s.x}'
 SLOWLY = 'Here:\n```toml\n[rule]\nvalue = "np.abs(s.action[:, 0])"\nat_most = 0.8\n```'
 # The score favours haste, so that the measures alone would never choose the gentle policy.
-HASTY = {"measure": {"score": "s.x - 0.1 * s.step"}, "critic": {"screen": "off"}, "confirm_seeds": 1}
+HASTY = {"measure": {"score": "s.action[:, 0]", "score_by": "mean"}, "critic": {"screen": "off"}, "confirm_seeds": 1}
+# Short-sighted policies do just what each step pays for.
+HASTY["gamma"] = 0.1
 
 
 @pytest.fixture(scope="module")
