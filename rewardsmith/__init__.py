@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .api.doctor import doctor
+    from .api.filming import clips
     from .api.inspecting import check, estimate, prompt
+    from .api.judging import judge
     from .api.reading import export, methods, show, tasks
     from .api.reporting import report
     from .api.reviewing import review
@@ -23,11 +25,13 @@ __all__ = [
     "RewardsmithError",
     "add",
     "check",
+    "clips",
     "doctor",
     "estimate",
     "export",
     "feedback",
     "init",
+    "judge",
     "methods",
     "prefer",
     "prompt",
@@ -44,6 +48,8 @@ __all__ = [
 
 _HOMES = {
     "api.doctor": ("doctor",),
+    "api.filming": ("clips",),
+    "api.judging": ("judge",),
     "api.starting": ("init",),
     "api.inspecting": ("check", "estimate", "prompt"),
     "api.reading": ("export", "methods", "show", "tasks"),

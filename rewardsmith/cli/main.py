@@ -7,8 +7,8 @@ import typer
 
 import rewardsmith
 
+from . import filming, pages, steering, text
 from . import options as o
-from . import pages, steering, text
 from .interactive import at_the_terminal
 from .live import live
 from .output import emit, finish_run, main_with_faults
@@ -162,6 +162,10 @@ def export(
     """Write a reward, a Gymnasium wrapper and the policy, which work without rewardsmith."""
     path = rewardsmith.export(run, candidate, out=out)
     emit({"out": str(path)}, lambda _: f"Exported to {path}. Its README.md shows how to use it.", as_json)
+
+
+app.command()(filming.clips)
+app.command()(filming.judge)
 
 
 @app.command()

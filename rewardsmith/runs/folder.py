@@ -145,7 +145,7 @@ class RunFolder:
         folder = self.candidate_folder(candidate.id)
         # Resumed with another model, an unfinished round can give a slot new code. The old training is not its own.
         if (folder / "candidate.json").exists() and read_json(folder / "candidate.json")["code"] != candidate.code:
-            for stale in (*folder.glob("stage-*"), *folder.glob(ANALYSIS)):
+            for stale in (*folder.glob("stage-*"), *folder.glob(ANALYSIS), *self.path.glob(f"clips/{candidate.id}")):
                 shutil.rmtree(stale)
         if path := self.reward_path(candidate):
             write_text(path, candidate.code or "")
