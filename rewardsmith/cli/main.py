@@ -164,10 +164,6 @@ def export(
     emit({"out": str(path)}, lambda _: f"Exported to {path}. Its README.md shows how to use it.", as_json)
 
 
-app.command()(filming.clips)
-app.command()(filming.judge)
-
-
 @app.command()
 def init(
     env: Annotated[str, typer.Argument(metavar="ENV", help="An env as for --env; with --model, also a task file.")],
@@ -207,7 +203,10 @@ def methods(
     emit({"methods": listed}, lambda _: text.methods(listed, markdown), as_json)
 
 
-for command in (steering.feedback, steering.require, steering.prefer, steering.add, pages.review, pages.report):
+for command in (
+    *(steering.feedback, steering.require, steering.prefer, steering.add),
+    *(filming.clips, filming.judge, pages.review, pages.report),
+):
     app.command()(command)
 
 

@@ -47,8 +47,18 @@ def _role(node: ast.AST, parent_of: dict[ast.AST, ast.AST]) -> str:
         case ast.Call(ast.Name("range") | ast.Attribute(attr="zeros" | "ones" | "full" | "arange" | "reshape")):
             return "count"
         case ast.BinOp(op=ast.Mult()) | ast.Dict() | ast.Call(ast.Attribute(attr="where")):
-            return "weight"
+            return "threshold" if _is_inside_a_function(parent, parent_of) else "weight"
     return "threshold"
+
+
+def _is_inside_a_function(node: ast.AST, parent_of: dict[ast.AST, ast.AST]) -> bool:
+    """As in `d < 2 * RADIUS` or `np.exp(-RATE * d)`, where a factor sets a scale and not a weight."""
+    match parent := parent_of.get(node):
+        case None:
+            return False
+        case ast.Compare() | ast.Call(ast.Attribute(attr="exp" | "tanh" | "clip" | "minimum" | "maximum")):
+            return True
+    return _is_inside_a_function(parent, parent_of)
 
 
 def suggest_constants(source: str, tried: Sequence[Trial], count: int, seed: int) -> list[str]:

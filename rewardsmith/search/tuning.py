@@ -19,7 +19,10 @@ def tune(bench: Bench, models: Models) -> None:
     """The trials count in the steps spent. Only the best joins the candidates, and then trains in full."""
     run, search = bench.run, bench.task.search
     id = f"r{run.state.rounds_done}tuned"
-    if not search.tune or id in run.state.extras_done:
+    if not search.tune:
+        return
+    if id in run.state.extras_done:
+        bench.say(f"The constants have been tuned since the last round, into {id}.")
         return
     best = next(iter(Standing(run).ranked(settled_candidates(run))), None)
     if not (best and best.code and ranges(best.code)):

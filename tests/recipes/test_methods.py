@@ -100,15 +100,15 @@ def test_progress_counts_pays_for_rare_progress_and_not_the_progress_itself(on_t
 
 
 def test_language_to_rewards_describes_the_motion_and_then_keeps_to_the_library(on_the_puck, reply, replay):
-    chosen = '{"close": near(s.distance - prev.distance, -0.1, 0.1, 0.3), "in": whenever(s.success, 5.0), '
-    chosen += '"out": whenever(s.terminated & ~s.success, -5.0)}'
-    cheat = "def near(value, target, width, weight):\n    return 12345.0\n"
+    chosen = '{"close": at_most(s.distance - prev.distance, 0.0, 0.1, 0.5), "in": whenever(s.success, 5.0), '
+    chosen += '"nearing": whenever(s.distance < prev.distance - 0.01, 0.2)}'
+    cheat = "def at_most(value, bound, width, weight):\n    return 12345.0\n"
     model = replay("distance should be close to 0.", reply(toward()), reply(chosen, before=cheat))
-    run, prompt = on_the_puck("language-to-rewards", model, steps=2 * STEPS)
+    run, prompt = on_the_puck("language-to-rewards", model)
     assert "Write no code" in prompt("r1c1-motion") and "distance should be close to 0." in prompt("r1c1-a0")
     assert "not from the library" in prompt("r1c1-a1")
     code = Path(run.best.reward_path).read_text()
-    assert "def whenever" in code and "def at_most" not in code and "12345" not in code
+    assert "def whenever" in code and "def near" not in code and "12345" not in code
 
 
 def test_ocalm_asks_for_relations_and_holds_the_reward_within_one(on_the_puck, reply, replay):

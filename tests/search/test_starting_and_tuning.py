@@ -23,7 +23,9 @@ def written(name, source):
 
 
 def test_weights_range_widely_thresholds_narrowly_and_counts_not_at_all():
-    source = "W = -2.0\nNEAR = 0.5\nAXIS = 1\nOFF = 0.0\ndef reward(s):\n    return -W * (s.p[:, AXIS] < NEAR) + OFF"
+    source = (
+        "W = -2.0\nNEAR = 0.5\nAXIS = 1\nOFF = 0.0\ndef reward(s):\n    return -W * (s.p[:, AXIS] < 2 * NEAR) + OFF"
+    )
     assert ranges(source) == {"W": (0.02, 200.0), "NEAR": (0.25, 1.0)}
 
 

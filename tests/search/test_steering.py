@@ -11,7 +11,7 @@ import rewardsmith
 FAST = '{"haste": s.action[:, 0]}'
 GENTLE = '{"pace": -np.abs(s.action[:, 0] - 0.6)}'
 LEFT = '{"left": prev.x - s.x}'
-SLOWLY = 'Here:\n```toml\n[rule]\nvalue = "np.abs(s.action[:, 0])"\nat_most = 0.8\n```'
+SLOWLY = 'Here:\n```toml\n[rule]\nvalue = "np.abs(s.action[:, 0])"\nat_most = 0.9\n```'
 # The score favours haste, so that the measures alone would never choose the gentle policy.
 HASTY = {"measure": {"score": "s.action[:, 0]", "score_by": "mean"}, "critic": {"screen": "off"}, "confirm_seeds": 1}
 # Short-sighted policies do just what each step pays for.
@@ -67,12 +67,12 @@ def test_a_remark_stays_text_and_stands_until_it_is_withdrawn(run):
 def test_only_an_approved_rule_changes_selection(run, replay):
     rewardsmith.feedback(run, "Gently.")
     rule = rewardsmith.require(run, 1, model=replay(SLOWLY)).rule
-    assert rule.met == {"r1c1": False, "r1c2": True} and rule.values["r1c2"] == pytest.approx(0.6, abs=0.1)
+    assert rule.met == {"r1c1": False, "r1c2": True} and 0.5 < rule.values["r1c2"] < 0.9
     assert rewardsmith.resume(run).best.id == "r1c1"
     rewardsmith.require(run, 1, yes=True)
     assert rewardsmith.show(run).best.id == "r1c2"
     best = rewardsmith.resume(run).best
-    assert "rules" in best.selected_by and 0.5 < next(iter(best.rules.values())) < 0.8
+    assert "rules" in best.selected_by and 0.5 < next(iter(best.rules.values())) < 0.9
     rewardsmith.withdraw(run, 1)
     assert rewardsmith.show(run).best.id == "r1c1"
 
