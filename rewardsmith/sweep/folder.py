@@ -1,0 +1,99 @@
+"""A sweep's folder: the list of its cells, each of which is a run folder. Reading it runs no stored code."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from ..core.errors import InputError
+from ..core.files import read_json, read_text, write_json, write_text
+
+FORMAT = 1
+INDEX = "sweep.json"
+_PLAIN_NAME = re.compile(r"\w[\w.=+-]*")
+_KINDS: dict[str, Any] = {
+    "name": str,
+    "task": str,
+    "arm": str,
+    "method": str | None,
+    "model": str | None,
+    "baseline": str | None,
+    "varied": dict,
+    "repeat": int,
+}
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One run of a sweep. `arm` labels everything but its task and its repeat, which counts from 0.
+
+    A baseline has no method, and a method that asks no model has no model. `varied` holds the settings of `[vary]`
+    that apply to it: for a baseline, only those that affect training.
+    """
+
+    name: str
+    task: str
+    arm: str
+    method: str | None
+    model: str | None
+    baseline: str | None
+    varied: dict[str, Any]
+    repeat: int
+
+
+def read_cells(dir: Path) -> list[Cell]:
+    """The cells of the grid that was last run in `dir`, begun or not."""
+    path = dir / INDEX
+    if not path.is_file():
+        raise InputError("not-a-sweep", f"{dir} is not a sweep's folder: it has no {INDEX}.")
+    index = read_json(path)
+    if not isinstance(index, dict) or not isinstance(index.get("format"), int):
+        raise InputError("not-a-sweep", f"{dir} is not a sweep's folder: its {INDEX} is not one of ours.")
+    if index["format"] > FORMAT:
+        versions = f"has format {index['format']}, and this rewardsmith reads up to {FORMAT}"
+        raise InputError("newer-format", f"{dir} {versions}. Upgrade rewardsmith.")
+    entries = index.get("cells")
+    if not isinstance(entries, list) or not all(map(_is_cell, entries)):
+        raise InputError("corrupt", f"{path} is damaged. Delete it, and run the sweep again to list the cells anew.")
+    cells = [Cell(**{key: entry[key] for key in _KINDS}) for entry in entries]
+    for cell in cells:
+        if not _PLAIN_NAME.fullmatch(cell.name) or _is_linked(dir, cell):
+            raise InputError("corrupt", f"The cell `{cell.name}` of {path} leads out of {dir}.")
+    return cells
+
+
+def write_cells(dir: Path, cells: Sequence[Cell]) -> None:
+    write_json(dir / INDEX, {"format": FORMAT, "cells": [asdict(cell) for cell in cells]})
+
+
+def cell_folder(dir: Path, cell: Cell) -> Path:
+    return dir / "cells" / cell.name
+
+
+def cell_error(dir: Path, cell: Cell) -> str | None:
+    """Why the cell last failed, if it did so before it had a run folder to say it in."""
+    path = _error_path(dir, cell)
+    return read_text(path, "error").strip() if path.is_file() else None
+
+
+def record_error(dir: Path, cell: Cell, message: str | None) -> None:
+    """None clears it."""
+    if message is None:
+        _error_path(dir, cell).unlink(missing_ok=True)
+    else:
+        write_text(_error_path(dir, cell), message + "\n")
+
+
+def _error_path(dir: Path, cell: Cell) -> Path:
+    return dir / "errors" / f"{cell.name}.txt"
+
+
+def _is_cell(entry: Any) -> bool:
+    return isinstance(entry, dict) and all(isinstance(entry.get(key, ...), kind) for key, kind in _KINDS.items())
+
+
+def _is_linked(dir: Path, cell: Cell) -> bool:
+    paths = (cell_folder(dir, cell), _error_path(dir, cell))
+    links = (link for path in paths for link in (path, path.parent) if link.is_symlink())
+    return any(not link.resolve().is_relative_to(dir.resolve()) for link in links)
