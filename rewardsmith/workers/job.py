@@ -7,12 +7,23 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from ..core.task import SandboxSettings
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What a job's worker may do, and the folders that it imports from. Relative `writes` start from the first."""
+
+    sandbox: SandboxSettings
+    paths: tuple[str, ...]
+
 
 @dataclass(frozen=True)
 class Job:
     """A call of `"package.module:function"` as `function(args, context) -> dict`, with JSON in and out.
 
-    The result and the files that the function returns end up in the folder `into`.
+    The result and the files that the function returns end up in the folder `into`. With no `profile`, it runs under
+    the pool's own.
     """
 
     call: str
@@ -21,6 +32,7 @@ class Job:
     inputs: dict[str, Path] = field(default_factory=dict)
     urgent: bool = False
     on_progress: Callable[[float], None] | None = None
+    profile: Profile | None = None
 
 
 @dataclass
