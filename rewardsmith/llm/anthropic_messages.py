@@ -9,6 +9,7 @@ import anthropic
 
 from ..core.task import LlmSettings
 from . import provider
+from .commons import Gate
 from .endpoint import Endpoint
 from .model import Message, Picture
 from .provider import Completion, Provider, Usage, count
@@ -65,9 +66,13 @@ class _Heard:
 class AnthropicMessages(Provider):
     """Keeps the text of a reply and leaves out its thinking."""
 
-    def __init__(self, endpoint: Endpoint, settings: LlmSettings) -> None:
+    def __init__(self, endpoint: Endpoint, settings: LlmSettings, gate: Gate | None = None) -> None:
         super().__init__(endpoint, settings)
-        self._client = anthropic.Anthropic(api_key=endpoint.key, **self._client_options(anthropic.Timeout))
+        self._client = anthropic.Anthropic(
+            api_key=endpoint.key,
+            http_client=anthropic.DefaultHttpxClient(event_hooks=gate.hooks) if gate else None,
+            **self._client_options(anthropic.Timeout),
+        )
         self._messages = self._client.messages
 
     def complete(self, messages: Sequence[Message], max_tokens: int) -> Completion:

@@ -2,7 +2,8 @@
 
 import threading
 from collections.abc import Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from types import TracebackType
@@ -11,6 +12,7 @@ from typing import Self
 from ..core.errors import InputError, Paused
 from ..core.task import LlmSettings
 from .choose import split_model
+from .commons import Commons
 from .manual import Manual
 from .model import Reply, Request
 from .pool import Pool, fulfil
@@ -23,10 +25,16 @@ GRACE_SECONDS = 1.0
 
 
 class Calls:
-    """The calls of one run, stored in `folder`. `model` is a name that `check_model` returned."""
+    """The calls of one run, stored in `folder`. `model` is a name that `check_model` returned.
 
-    def __init__(self, model: str, folder: Path, settings: LlmSettings, max_usd: float | None) -> None:
+    With `commons`, the calls also keep to the budget and the gates that they share with other runs.
+    """
+
+    def __init__(
+        self, model: str, folder: Path, settings: LlmSettings, max_usd: float | None, commons: Commons | None = None
+    ) -> None:
         self._model = model
+        self._commons = commons
         self._store = Store(folder.absolute())
         self._settings = settings
         self._max_usd = max_usd
@@ -34,9 +42,11 @@ class Calls:
         self._pool: Pool[Reply | None] = Pool(settings.parallel)
         self._in_flight: dict[str, Future[Reply | None]] = {}
         self._lock = threading.RLock()
-        self._closed = False
+        self._closed = self._abandoned = False
 
     def __enter__(self) -> Self:
+        if self._commons:
+            self._commons.join(self._abandon)
         return self
 
     def __exit__(
@@ -45,10 +55,14 @@ class Calls:
         """Finish what was asked; after an error, only what is in flight; after Ctrl-C, hardly anything."""
         try:
             if error is None:
-                self._pool.wait()
+                self._wait()
         finally:
             self._stop()
-        idle = self._pool.wait() if isinstance(error, Exception) else self._pool.wait(GRACE_SECONDS)
+        if isinstance(error, Exception):
+            self._wait()
+        idle = self._pool.wait(GRACE_SECONDS)
+        if self._commons:
+            self._commons.leave(self._abandon)
         if idle and isinstance(self._source, Served):
             self._source.close()
 
@@ -103,7 +117,19 @@ class Calls:
             return Manual(self._store)
         if provider == "replay":
             return Replay(self._model, self._store)
-        return Served(self._model, self._store, self._settings, self._max_usd)
+        return Served(self._model, self._store, self._settings, self._max_usd, self._commons)
+
+    def _wait(self) -> None:
+        while not (self._abandoned or self._pool.wait(0.1)):
+            pass
+
+    def _abandon(self) -> None:
+        """Wake whoever waits for a reply. One that still arrives is stored."""
+        self._abandoned = True
+        self._stop()
+        for future in list(self._in_flight.values()):
+            with suppress(InvalidStateError):
+                future.set_exception(not_sent())
 
     def _stop(self) -> None:
         with self._lock:

@@ -10,6 +10,7 @@ import openai
 
 from ..core.task import LlmSettings
 from . import provider
+from .commons import Gate
 from .endpoint import Endpoint, setting
 from .model import Message, Picture
 from .provider import Completion, Provider, Usage, count
@@ -29,13 +30,14 @@ LIMIT_TOO_HIGH = re.compile(r"too (large|high|long)|at most|maximum|less than|ex
 class OpenAIChat(Provider):
     """Asks for one choice at a time, and remembers which parameters this server turns down."""
 
-    def __init__(self, endpoint: Endpoint, settings: LlmSettings) -> None:
+    def __init__(self, endpoint: Endpoint, settings: LlmSettings, gate: Gate | None = None) -> None:
         super().__init__(endpoint, settings)
         # Ollama ignores the newer name without a word.
         self._limit_name = "max_tokens" if endpoint.provider == "ollama" else "max_completion_tokens"
         self._client = openai.OpenAI(
             api_key=endpoint.key or "none",  # Left empty, the SDK would fail or take OPENAI_API_KEY.
             default_headers=_without_openai_account() if endpoint.provider == "ollama" else None,
+            http_client=openai.DefaultHttpxClient(event_hooks=gate.hooks) if gate else None,
             **self._client_options(openai.Timeout),
         )
         # Raw, because the SDK does not validate a body and compatible servers bend the format.

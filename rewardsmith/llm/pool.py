@@ -8,7 +8,8 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -18,10 +19,11 @@ def fulfil(future: Future[T], work: Callable[[], T]) -> None:
     """Do `work` now and put its outcome in `future`, unless that was cancelled."""
     if not future.set_running_or_notify_cancel():
         return
-    try:
-        future.set_result(work())
-    except Exception as error:
-        future.set_exception(error)
+    with suppress(InvalidStateError):  # Whoever waited has given up.
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
 
 
 class Pool(Generic[T]):

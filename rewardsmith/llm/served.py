@@ -2,10 +2,12 @@
 
 import threading
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 from ..core.errors import Paused
 from ..core.task import LlmSettings
-from .budget import Budget
+from .budget import Budget, Reservation
+from .commons import Commons, Gate
 from .endpoint import Endpoint, find_endpoint
 from .ledger import charged
 from .model import PICTURE_TOKENS, Message, Reply, Request
@@ -22,32 +24,27 @@ FRAMING_TOKENS_A_MESSAGE = 32
 class Served:
     """A model behind an API. Several threads call `answer` at once."""
 
-    def __init__(self, model: str, store: Store, settings: LlmSettings, max_usd: float | None) -> None:
+    def __init__(
+        self, model: str, store: Store, settings: LlmSettings, max_usd: float | None, commons: Commons | None = None
+    ) -> None:
         self._model = model
         self._store = store
         self._settings = settings
         self._endpoint = find_endpoint(model)
         self._prices = Prices(self._endpoint, settings)
-        self._budget = None if max_usd is None else Budget(max_usd, charged(store.folder))
+        self._budgets = [] if max_usd is None else [Budget(max_usd, charged(store.folder))]
+        self._budgets += [commons.budget] if commons and commons.budget else []
+        self._gate = commons.gates[self._endpoint.provider] if commons else None
         self._provider: Provider | None = None
         self._connecting = threading.Lock()
         self._stopped = threading.Event()
 
     def answer(self, request: Request) -> None:
         """Store the reply to `request`."""
-        if self._budget is None:
-            self._buy(request, self._settings.max_output_tokens)
-            return
-        self._prices.require()
-        reservation = self._budget.reserve(
-            lambda tokens: self._worst_case(request, tokens) or 0.0, self._settings.max_output_tokens
-        )
-        paid = 0.0
-        try:
-            reply = self._buy(request, reservation.max_tokens)
-            paid = reservation.usd if reply.usd is None else reply.usd
-        finally:
-            self._budget.settle(reservation, paid)
+        if self._budgets:
+            self._prices.require()
+        with self._gate.places if self._gate else nullcontext():
+            self._buy_within_budgets(request)
 
     def stop(self) -> None:
         """Send nothing more, not even the calls that are waiting for the budget."""
@@ -56,6 +53,19 @@ class Served:
     def close(self) -> None:
         if self._provider is not None:
             self._provider.close()
+
+    def _buy_within_budgets(self, request: Request) -> None:
+        held: list[Reservation] = []
+        max_tokens, paid = self._settings.max_output_tokens, 0.0
+        try:
+            for budget in self._budgets:
+                held.append(budget.reserve(lambda tokens: self._worst_case(request, tokens) or 0.0, max_tokens))
+                max_tokens = held[-1].max_tokens
+            reply = self._buy(request, max_tokens)
+            paid = held[-1].usd if held and reply.usd is None else reply.usd or 0.0
+        finally:
+            for budget, reservation in zip(self._budgets, held, strict=False):
+                budget.settle(reservation, paid)
 
     def _buy(self, request: Request, max_tokens: int) -> Reply:
         provider = self._connect()
@@ -78,7 +88,7 @@ class Served:
     def _connect(self) -> Provider:
         with self._connecting:
             if self._provider is None:
-                self._provider = _provider(self._endpoint, self._settings)
+                self._provider = _provider(self._endpoint, self._settings, self._gate)
             return self._provider
 
     def _worst_case(self, request: Request, max_tokens: int) -> float | None:
@@ -100,15 +110,15 @@ def not_sent() -> Paused:
     return Paused("not-sent", "The run stopped before this model call was sent. Resume it.", status="interrupted")
 
 
-def _provider(endpoint: Endpoint, settings: LlmSettings) -> Provider:
+def _provider(endpoint: Endpoint, settings: LlmSettings, gate: Gate | None) -> Provider:
     # Each SDK takes about a second to import.
     if endpoint.provider == "anthropic":
         from .anthropic_messages import AnthropicMessages
 
-        return AnthropicMessages(endpoint, settings)
+        return AnthropicMessages(endpoint, settings, gate)
     from .openai_chat import OpenAIChat
 
-    return OpenAIChat(endpoint, settings)
+    return OpenAIChat(endpoint, settings, gate)
 
 
 def _context_warning(messages: Sequence[Message], tokens: int | None) -> str:

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import threading
 from contextlib import suppress
 from pathlib import Path
 
@@ -27,7 +28,7 @@ def leads_path(task: Task) -> Path:
 def keep_leads(found: Path, path: Path) -> None:
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(found, partial := path.with_suffix(f".{os.getpid()}.partial"))
+        shutil.copyfile(found, partial := path.with_suffix(f".{os.getpid()}-{threading.get_ident()}.partial"))
         partial.replace(path)
         for old in sorted(path.parent.glob("leads-*"), key=lambda file: file.stat().st_mtime)[:-MOST_FILES]:
             old.unlink()

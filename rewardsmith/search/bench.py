@@ -2,15 +2,18 @@
 
 import time
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..core.errors import Paused, RewardsmithError
 from ..core.task import Task
 from ..core.wording import measures
+from ..llm.commons import Commons
 from ..runs.candidate import Candidate
 from ..runs.folder import RunFolder, RunStatus
 from ..runs.layout import START_POLICY
+from ..workers.share import Workers
 from .lab import Lab, open_lab
 from .progress import Listener, Meter
 
@@ -18,10 +21,19 @@ Ending = tuple[RunStatus, str]
 
 
 @dataclass(frozen=True)
+class Shared:
+    """What runs that go on side by side, each in a thread, have in common."""
+
+    workers: Workers
+    commons: Commons
+
+
+@dataclass(frozen=True)
 class Bench:
     run: RunFolder
     lab: Lab
     meter: Meter
+    commons: Commons | None = None
 
     @property
     def task(self) -> Task:
@@ -60,19 +72,24 @@ class Bench:
             self.say(f"{candidate.id} {candidate.status}: {candidate.findings[0] if candidate.findings else ''}")
 
 
-def work_on(run: RunFolder, task: Task, listener: Listener, work: Callable[[Bench, Task], Ending]) -> None:
+def work_on(
+    run: RunFolder, task: Task, listener: Listener, work: Callable[[Bench, Task], Ending], shared: Shared | None = None
+) -> None:
     """Do `work` with workers at hand, and leave the run's status true however that ends. The caller holds the lock."""
-    meter, began = Meter(listener), time.process_time()
+    clock = time.thread_time if shared else time.process_time
+    meter, began = Meter(listener), clock()
     ending: Ending = "interrupted", "It was interrupted."
     run.save_state(status="running", message="")
     try:
-        with open_lab(task, run.path, meter) as lab:
-            ending = work(Bench(run, lab, meter), task)
+        with open_lab(task, run.path, meter, shared.workers if shared else None) as lab:
+            ending = work(Bench(run, lab, meter, shared.commons if shared else None), task)
     except Paused as pause:
         ending = pause.status, pause.message
+    except CancelledError:
+        raise  # The workers were closed under it, which is an interruption.
     except Exception as error:
         ending = "failed", error.message if isinstance(error, RewardsmithError) else f"{type(error).__name__}: {error}"
         raise
     finally:
-        spent = run.state.main_cpu_seconds + time.process_time() - began
+        spent = run.state.main_cpu_seconds + clock() - began
         run.save_state(status=ending[0], message=ending[1], main_cpu_seconds=spent)

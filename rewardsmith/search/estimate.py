@@ -5,13 +5,14 @@ import time
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from ..core.description import holdout_episodes, selection_episodes
+from ..core.description import Description, holdout_episodes, selection_episodes
 from ..core.task import Task
 from ..designer.language import first_messages
 from ..llm.endpoint import DEFAULT_URLS, Endpoint
 from ..llm.model import render
 from ..llm.prices import Prices
 from ..llm.provider import Usage
+from ..prompts.templates import Templates
 from ..trainer.plan import EVALUATION_SHARE
 from .briefs import first_brief
 from .lab import Lab
@@ -41,40 +42,75 @@ class Estimate:
     usd: float | None
 
 
-def estimate_search(lab: Lab, task: Task) -> Estimate:
+@dataclass(frozen=True)
+class Pace:
+    """Measured wall seconds: to start and probe, to set a stage up, and to train and evaluate for one step."""
+
+    env: Description
+    start_up: float
+    setup: float
+    training: float
+    evaluation: float
+
+    def stage_seconds(self, task: Task, share: float) -> float:
+        steps = share * task.train.steps
+        evaluated = max(EVALUATION_SHARE * steps, selection_episodes(task) * self._length)
+        return (self.setup + steps * self.training + evaluated * self.evaluation) * _REWARD_OVERHEAD
+
+    def confirming_seconds(self, task: Task, workers: int) -> float:
+        seeds, holdout = task.search.confirm_seeds, holdout_episodes(task) * self._length * self.evaluation
+        one_seed = sum(self.stage_seconds(task, share) for _, share in stages(task.search)) + holdout
+        return one_seed * (math.ceil(seeds / workers) + max(seeds / workers, 1)) / 2
+
+    def search_seconds(self, task: Task, workers: int) -> float:
+        search = task.search
+        each_round = sum(
+            math.ceil(count / workers) * self.stage_seconds(task, share) for count, share in stages(search)
+        )
+        tuning = math.ceil((search.tune + 1) / workers) * self.stage_seconds(task, search.tune_share)
+        tuning = tuning + self.stage_seconds(task, 1.0) if search.tune else 0.0
+        return search.rounds * each_round + tuning + self.confirming_seconds(task, workers)
+
+    @property
+    def _length(self) -> float:
+        # Trained episodes may be far shorter or far longer than random ones.
+        return math.sqrt(self.env.random.length * (self.env.task.horizon or 1))
+
+
+def measure_pace(lab: Lab, task: Task) -> Pace:
     began = time.monotonic()
     env = lab.probe(task, warm=True)
     lab.require_trainable()
     paces = lab.time_training()
     start_up = time.monotonic() - began - max(pace["seconds"] for pace in paces)
-    setup, training, evaluation = (fmean(pace[key] for pace in paces) for key in ("setup", "training", "evaluation"))
-    task, search, workers = env.task, task.search, lab.pool.size
-    # Trained episodes may be far shorter or far longer than random ones.
-    length = math.sqrt(env.random.length * (task.horizon or 1))
+    return Pace(env, start_up, *(fmean(pace[key] for pace in paces) for key in ("setup", "training", "evaluation")))
 
-    def stage_seconds(share: float) -> float:
-        steps = share * task.train.steps
-        evaluated = max(EVALUATION_SHARE * steps, selection_episodes(task) * length)
-        return (setup + steps * training + evaluated * evaluation) * _REWARD_OVERHEAD
 
-    each_round = sum(math.ceil(count / workers) * stage_seconds(share) for count, share in stages(search))
-    one_seed = sum(stage_seconds(share) for _, share in stages(search)) + holdout_episodes(task) * length * evaluation
-    confirming = one_seed * (math.ceil(search.confirm_seeds / workers) + max(search.confirm_seeds / workers, 1)) / 2
+def search_steps(task: Task) -> int:
+    search = task.search
     trainings = search.rounds * sum(count * share for count, share in stages(search)) + search.confirm_seeds
-    tuning = 0.0
-    if search.tune:
-        trainings += (search.tune + 1) * search.tune_share + 1
-        tuning = math.ceil((search.tune + 1) / workers) * stage_seconds(search.tune_share) + stage_seconds(1.0)
+    trainings += (search.tune + 1) * search.tune_share + 1 if search.tune else 0
+    return round(trainings * task.train.steps)
+
+
+def estimate_search(lab: Lab, task: Task) -> Estimate:
+    pace = measure_pace(lab, task)
+    return estimate_at(pace, lab.pool.size, templates_of(task))
+
+
+def estimate_at(pace: Pace, workers: int, templates: Templates) -> Estimate:
+    """For the task of `pace.env`."""
+    env, task, search = pace.env, pace.env.task, pace.env.task.search
     each = 1 + (task.parts.proposer == "two-step") + min(task.critic.reviews, 1) + search.read_failures
     calls = 0 if search.model == "builtin" else search.rounds * search.candidates * each
-    first = render(first_messages(first_brief(task), env, templates_of(task)))
+    first = render(first_messages(first_brief(task), env, templates))
     sent = round(calls * len(first) / CHARACTERS_PER_TOKEN) + max(calls - search.candidates, 0) * PARENT_TOKENS
     estimate = Estimate(
         model=search.model,
         sim=task.train.sim,
         workers=workers,
-        wall_seconds=round(start_up + search.rounds * each_round + tuning + confirming, 1),
-        env_steps=round(trainings * task.train.steps),
+        wall_seconds=round(pace.start_up + pace.search_seconds(task, workers), 1),
+        env_steps=search_steps(task),
         llm_calls=calls,
         input_tokens=sent,
         output_tokens=calls * REPLY_TOKENS,

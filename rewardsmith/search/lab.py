@@ -16,8 +16,9 @@ from ..core.futures import after, ready
 from ..core.task import Task
 from ..runs.cache import keep_leads, leads_path
 from ..runs.layout import EPISODES, LATEST_EPISODES, LEADS
-from ..workers.job import Job, JobFailed
+from ..workers.job import Job, JobFailed, Profile
 from ..workers.pool import Pool
+from ..workers.share import Share, Workers
 from .progress import Meter
 
 _STOPPED = {"timeout": "timeout", "memory": "crash", "died": "crash"}
@@ -37,15 +38,20 @@ class Verdict:
 
 
 @contextmanager
-def open_lab(task: Task, folder: Path, meter: Meter) -> Iterator["Lab"]:
-    with Pool(task.search.workers, task.sandbox, folder / ".scratch", [task.folder]) as pool:
+def open_lab(task: Task, folder: Path, meter: Meter, workers: Workers | None = None) -> Iterator["Lab"]:
+    """On `workers`, which stay open, or else on a pool of its own."""
+    with (
+        Share(workers, Profile(task.sandbox, (task.folder,)))
+        if workers
+        else Pool(task.search.workers, task.sandbox, folder / ".scratch", [task.folder])
+    ) as pool:
         yield Lab(pool, folder, meter)
 
 
 class Lab:
     env: Description
 
-    def __init__(self, pool: Pool, folder: Path, meter: Meter) -> None:
+    def __init__(self, pool: Workers, folder: Path, meter: Meter) -> None:
         self.pool, self._folder, self.meter = pool, folder, meter
         self._bank: dict[str, Path] = {}
 

@@ -19,7 +19,7 @@ from .tuning import tune
 
 def search(bench: Bench, task: Task, approved: bool, person: Person | None) -> Ending:
     run = bench.run
-    with open_models(task, run.path / "calls") as models:
+    with open_models(task, run.path / "calls", bench.commons) as models:
         settle_task(bench, task, models, approved)
         designer = make_designer(bench, models)
         fault = None

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ..core.task import Task
 from ..llm.calls import Calls
+from ..llm.commons import Commons
 from ..prompts.templates import Templates
 
 
@@ -17,9 +18,9 @@ class Models:
 
 
 @contextmanager
-def open_models(task: Task, folder: Path) -> Iterator[Models]:
+def open_models(task: Task, folder: Path, commons: Commons | None = None) -> Iterator[Models]:
     """Calls are stored in `folder`."""
-    with Calls(task.search.model or "builtin", folder, task.llm, task.search.max_usd) as calls:
+    with Calls(task.search.model or "builtin", folder, task.llm, task.search.max_usd, commons) as calls:
         yield Models(calls, templates_of(task))
 
 

@@ -12,7 +12,7 @@ from ..core.errors import InputError
 from ..core.task import SandboxSettings
 from . import wire
 from .cores import usable_cores
-from .job import Job, JobFailed
+from .job import Job, JobFailed, Profile
 from .process import Worker
 from .scratch import Scratch
 from .store import store, stored, writing_to
@@ -20,6 +20,7 @@ from .store import store, stored, writing_to
 __all__ = ["Pool", "usable_cores"]
 
 Result = dict[str, Any]
+_Queue = deque[tuple[Job, Future[Result]]]
 
 
 class Pool:
@@ -28,23 +29,27 @@ class Pool:
     Workers keep their files under `scratch`, and can import from the folders `paths`. A relative
     entry of `sandbox.writes` starts from the first of those. Each worker has a thread here, which
     also runs the callbacks of its jobs: they may submit jobs, but must not wait for one.
+
+    A process serves one profile for life, since its confinement cannot be lifted and it keeps what it has imported.
+    So a job with a profile of its own goes to a worker that has it where one is free, and else replaces a worker.
     """
 
     def __init__(self, size: int | None, sandbox: SandboxSettings, scratch: Path, paths: Sequence[str] = ()) -> None:
         if size is not None and size < 1:
             raise InputError("workers", f"The number of workers must be at least 1, not {size}.")
         self.size = size or usable_cores()
-        self._paths = [str(Path(path).absolute()) for path in paths]
-        home = Path(self._paths[0]) if paths else Path.cwd()
-        self._sandbox = replace(sandbox, writes=[str(home / Path(path).expanduser()) for path in sandbox.writes])
+        self._own = _absolute(Profile(sandbox, tuple(paths)))
         self._scratch = scratch.absolute()
         self._folder: Scratch | None = None
         # This guards everything below.
         self._changed = threading.Condition()
-        self._urgent: deque[tuple[Job, Future[Result]]] = deque()
-        self._ordinary: deque[tuple[Job, Future[Result]]] = deque()
+        self._urgent: _Queue = deque()
+        self._ordinary: _Queue = deque()
         self._threads: list[threading.Thread] = []
         self._workers: dict[int, Worker] = {}
+        self._profiles: dict[int, Profile] = {}
+        self._latest = self._own
+        self._free: set[int] = set()
         self._modules: list[str] = []
         self._busy = 0
         self._closed = False
@@ -67,10 +72,12 @@ class Pool:
         if result is not None:
             future.set_result(result)
             return future
+        profile = _absolute(job.profile) if job.profile else self._own
         with self._changed:
             if self._closed:
                 _cancel(future)
             else:
+                job, self._latest = replace(job, profile=profile), profile
                 (self._urgent if job.urgent else self._ordinary).append((job, future))
                 self._grow(self._busy + len(self._urgent) + len(self._ordinary))
         return future
@@ -79,7 +86,7 @@ class Pool:
         """Start every worker now, and have each import `module` when it has nothing else to do."""
         with self._changed:
             if not self._closed:
-                self._modules.append(module)
+                self._modules += [] if module in self._modules else [module]
                 self._grow(self.size)
 
     def close(self) -> None:
@@ -122,14 +129,33 @@ class Pool:
         """Wait for a job, or else a module to import. None once the pool is closed."""
         with self._changed:
             while not self._closed:
-                if waiting := self._urgent or self._ordinary:
+                if taken := self._take(slot):
                     self._busy += 1
-                    return waiting.popleft()
+                    self._changed.notify_all()  # Others may have been leaving a job to this one.
+                    return taken
                 worker = self._workers.get(slot)
                 done = failed | (worker.imported if worker and worker.alive else set())
                 if module := next((module for module in self._modules if module not in done), None):
+                    self._profiles.setdefault(slot, self._latest)
+                    self._free.discard(slot)
+                    self._changed.notify_all()
                     return module
+                self._free.add(slot)
                 self._changed.wait()
+        return None
+
+    def _take(self, slot: int) -> tuple[Job, Future[Result]] | None:
+        """The first job of this worker's profile, or else the first that no free worker is fit for."""
+        own = self._profiles.get(slot)
+        others = [self._profiles.get(other) for other in self._free - {slot}]
+        for fits in (lambda profile: profile == own, lambda profile: profile not in others):
+            for queue in (self._urgent, self._ordinary):
+                for at, (job, future) in enumerate(queue):
+                    if fits(job.profile):
+                        del queue[at]
+                        self._free.discard(slot)
+                        self._profiles[slot] = job.profile or self._own
+                        return job, future
         return None
 
     def _warm(self, slot: int, module: str, failed: set[str]) -> None:
@@ -164,14 +190,14 @@ class Pool:
 
     def _worker(self, slot: int) -> Worker:
         """The live worker in `slot`, started if need be."""
-        worker = self._workers.get(slot)
-        if worker is not None and worker.alive:
+        worker, profile = self._workers.get(slot), self._profiles[slot]
+        if worker is not None and worker.alive and worker.profile == profile:
             return worker
         self._retire(slot)
         with self._changed:
             if self._closed:
                 raise CancelledError
-            worker = self._workers[slot] = Worker(self._prepare_folders(), self._sandbox, self._paths)
+            worker = self._workers[slot] = Worker(self._prepare_folders(profile), profile.sandbox, profile.paths)
         worker.wait_until_ready()
         return worker
 
@@ -181,15 +207,22 @@ class Pool:
         if worker is not None:
             worker.close()
 
-    def _prepare_folders(self) -> Path:
+    def _prepare_folders(self, profile: Profile) -> Path:
         # A right can only be granted on a path that exists.
-        for path in map(Path, self._sandbox.writes):
+        for path in map(Path, profile.sandbox.writes):
             with writing_to(path):
                 if not path.exists():
                     path.mkdir(parents=True, exist_ok=True)
         if self._folder is None:
             self._folder = Scratch(self._scratch)
         return self._folder.path
+
+
+def _absolute(profile: Profile) -> Profile:
+    paths = tuple(str(Path(path).absolute()) for path in profile.paths)
+    home = Path(paths[0]) if paths else Path.cwd()
+    writes = [str(home / Path(path).expanduser()) for path in profile.sandbox.writes]
+    return Profile(replace(profile.sandbox, writes=writes), paths)
 
 
 def _cancel(future: Future[Result]) -> None:

@@ -18,7 +18,7 @@ from typing import Any
 from ..core.errors import InputError
 from ..core.task import SandboxSettings
 from . import environment, wire
-from .job import Job, JobFailed
+from .job import Job, JobFailed, Profile
 from .store import writing_to
 
 # Starting and importing give no beats, and take long on a cold or busy disk.
@@ -32,6 +32,7 @@ class Worker:
 
     def __init__(self, scratch: Path, sandbox: SandboxSettings, paths: Sequence[str]) -> None:
         self._sandbox = sandbox
+        self.profile = Profile(sandbox, tuple(paths))
         with writing_to(scratch):
             self._folder = Path(tempfile.mkdtemp(prefix="w", dir=scratch))
             (self._folder / "tmp").mkdir()
