@@ -1,0 +1,103 @@
+"""Laying a plan over what earlier runs of the sweep have left."""
+
+import json
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ..core.errors import InputError
+from ..runs.folder import RunFolder
+from .file import flattened
+from .plan import Planned, results_depend_on
+
+RESULTS = ("finished", "no-signal")
+_WORK = ("calls/*.reply.md", "candidates/*/stage-*", "candidates/*/seed-*")
+_MOST_NAMED = 10
+
+
+@dataclass(frozen=True)
+class Matched:
+    """`stale` cells failed under other settings before they did any work, and can start again."""
+
+    planned: list[Planned]
+    runs: dict[str, RunFolder]
+    stale: set[str]
+
+    def has_result(self, each: Planned) -> bool:
+        return each.cell.name in self.runs and self.runs[each.cell.name].state.status in RESULTS
+
+
+def stamp(each: Planned) -> dict[str, Any]:
+    """What a cell's run.json records of it, besides its task."""
+    cell = each.cell
+    place = {"task": cell.task, "method": cell.method, "model": cell.model, "baseline": cell.baseline}
+    return {"cell": {**place, "repeat": cell.repeat}, "prompts": None if cell.baseline else each.source.prompts}
+
+
+def match(planned: list[Planned], dir: Path) -> Matched:
+    """Give each cell the folder that already holds it, and refuse to go on with one that has changed."""
+    runs, kept = _read_runs(dir)
+    by_place = defaultdict(list)
+    for name, run in runs.items():
+        by_place[repr(run.header.get("cell"))].append(name)
+    wanted = [_wanted(each) for each in planned]
+    # A setting that moved into [vary] can change the name that a cell would be given, so its folder is looked for.
+    found = [
+        next((name for name in (each.cell.name, *by_place[repr(stamp(each)["cell"])]) if kept.get(name) == own), None)
+        for each, own in zip(planned, wanted, strict=True)
+    ]
+    taken, named, changed = set(found), [], {}
+    for each, own, held in zip(planned, wanted, found, strict=True):
+        name = held or (each.full_name if each.cell.name in taken else each.cell.name)
+        named.append(replace(each, cell=replace(each.cell, name=name)))
+        if name in kept and kept[name] != own:
+            changed[name] = sorted(key for key in {*own, *kept[name]} if own.get(key) != kept[name].get(key))
+    stale = {name for name in changed if _is_blank(runs[name])}
+    if refused := {name: keys for name, keys in changed.items() if name not in stale}:
+        raise _changed(dir, refused)
+    return Matched(named, runs, stale)
+
+
+def _read_runs(dir: Path) -> tuple[dict[str, RunFolder], dict[str, dict[str, Any]]]:
+    """Each cell's run and its fingerprint, by name."""
+    runs, kept = {}, {}
+    for path in sorted(dir.glob("cells/*/run.json")):
+        try:
+            run = RunFolder(path.parent)
+            kept[path.parent.name] = _stored(run)
+        except (InputError, KeyError, TypeError, AttributeError):
+            continue  # A damaged cell fails when its turn comes, and the rest go on.
+        runs[path.parent.name] = run
+    return runs, kept
+
+
+def _stored(run: RunFolder) -> dict[str, Any]:
+    marks = {key: run.header.get(key) for key in ("cell", "prompts")}
+    return _fingerprint(run.stored_task.to_dict(), run.header["files"], marks)
+
+
+def _wanted(each: Planned) -> dict[str, Any]:
+    return _fingerprint(json.loads(json.dumps(each.task.to_dict())), each.source.files, stamp(each))
+
+
+def _fingerprint(task: dict[str, Any], files: dict[str, str], marks: dict[str, Any]) -> dict[str, Any]:
+    """All that a cell's result depends on. A baseline reads no goal and asks no model."""
+    unread = ("goal", "llm.", "critic.") if (marks["cell"] or {}).get("baseline") else ()
+    settings = {key: v for key, v in flattened(task) if results_depend_on(key) and not key.startswith(unread)}
+    return {**settings, **files, **marks}
+
+
+def _is_blank(run: RunFolder) -> bool:
+    return run.state.status == "failed" and not any(any(run.path.glob(pattern)) for pattern in _WORK)
+
+
+def _changed(dir: Path, cells: dict[str, list[str]]) -> InputError:
+    lines = [f"\n  {name}: {', '.join(keys)}" for name, keys in list(cells.items())[:_MOST_NAMED]]
+    more = f"\n  and {len(cells) - _MOST_NAMED:,} more" if len(cells) > _MOST_NAMED else ""
+    return InputError(
+        "changed-task",
+        f"These cells of {dir} began with other settings or files, so their results would not compare with new ones:"
+        f"{''.join(lines)}{more}\nUndo the change, list both values under [vary], choose another --out, or delete "
+        f"their folders from {dir / 'cells'}.",
+    )
