@@ -13,6 +13,7 @@ from ..core.fields import identifier
 from ..runs import snapshot
 from ..runs.folder import RunFolder
 from ..runs.summary import Confirmed, RunSummary, summarise_run
+from ..search.ablation import Ablated, read_ablation, require_ablatable
 from ..search.bench import work_on
 from ..search.heeding import Person
 from ..search.loop import search
@@ -33,6 +34,7 @@ class TrainResult(Confirmed):
     env_steps: int
     cpu_seconds: float
     baselines: dict[str, Any]
+    ablation: list[Ablated] | None = None
 
 
 def run(
@@ -83,11 +85,19 @@ def train(
     reward: StrPath,
     *,
     seeds: int = 1,
+    ablate: bool = False,
     out: StrPath | None = None,
     listener: Listener | None = None,
     **settings: Any,
 ) -> TrainResult:
-    """Train a reward file, or the baseline `native` or `sparse`, on `seeds` seeds counting up from `seed`."""
+    """Train a reward file, or the baseline `native` or `sparse`, on `seeds` seeds counting up from `seed`.
+
+    `ablate` also trains it without each of its terms, on the same seeds. It may be added to a run that is done.
+    """
+    if ablate and reward in BASELINES:
+        raise InputError(
+            "bad-flag", f"The baseline `{reward}` has no terms to leave out. --ablate needs a reward file."
+        )
     if seeds < 1:
         raise InputError("bad-task", f"--seeds is a count of at least 1, not {seeds}.")
     listener = listener or Silent()
@@ -95,12 +105,14 @@ def train(
     with resolve(task, settings) as resolved:
         if reward == "sparse" and not resolved.task.measure.defined:
             raise InputError("no-measure", "The `sparse` baseline pays the task's measure, and this task has none.")
+        if ablate:
+            require_ablatable(resolved.task)
         if out is not None and Path(out, "run.json").exists():
             folder = RunFolder(Path(out))
             changes = differences(folder, resolved.task, order)
         else:
             folder, changes = _create(resolved, out, listener, train=order), {}
-    summary = _go_on(folder, changes, False, listener)
+    summary = _go_on(folder, changes, False, listener, ablate=ablate)
     assert summary.best and summary.best.confirmed
     spent = summary.spent
     return TrainResult(
@@ -110,6 +122,7 @@ def train(
         env_steps=spent.env_steps,
         cpu_seconds=spent.cpu_seconds,
         baselines=summary.baselines,
+        ablation=read_ablation(folder.path) if ablate else None,
     )
 
 
@@ -136,15 +149,25 @@ def _new_folder(name: str) -> Path:
 
 
 def _go_on(
-    folder: RunFolder, changes: Mapping[str, Any], yes: bool, listener: Listener, person: Person | None = None
+    folder: RunFolder,
+    changes: Mapping[str, Any],
+    yes: bool,
+    listener: Listener,
+    person: Person | None = None,
+    ablate: bool | None = None,
 ) -> RunSummary:
+    """`ablate` left at None does as the run was last asked to."""
     with folder.locked():
         if changes:
             adjust(folder, changes)
+        if ablate is not None and ablate != folder.header.get("ablate", False):
+            folder.header["ablate"] = ablate
+            folder.save_settings()
         task = folder.task()
         if order := folder.header.get("train"):
             seeds = [task.search.seed + index for index in range(order["seeds"])]
-            work_on(folder, task, listener, partial(train_one, reward=order["reward"], seeds=seeds))
+            work = partial(train_one, reward=order["reward"], seeds=seeds, ablating=folder.header.get("ablate", False))
+            work_on(folder, task, listener, work)
         else:
             work_on(folder, task, listener, partial(search, approved=yes, person=person))
     return summarise_run(folder)

@@ -43,6 +43,14 @@ def criticise(args: dict[str, Any], context: Context) -> dict[str, Any]:
         return {"findings": [fault.finding.to_dict()]}
 
 
+def list_terms(args: dict[str, Any], context: Context) -> dict[str, Any]:
+    """The names of the terms that `source`, which is free of errors, returns anywhere in the bank."""
+    with np.errstate(all="ignore"):
+        reward = GuardedReward(args["source"], args["fields"])
+        episodes = load_bank(context.inputs.values(), reward.reads)[0]
+        return {"terms": list(rescore(reward, episodes, reward.reads, context.beat)[0])}
+
+
 def compare(args: dict[str, Any], context: Context) -> dict[str, Any]:
     """How two `sources`, both free of errors, differ on the bank."""
     env = Description.from_dict(args["env"])

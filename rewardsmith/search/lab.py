@@ -113,6 +113,11 @@ class Lab:
         job = Job("rewardsmith.critic.jobs:compare", args, self._folder / "comparison", self._bank)
         return self.needed(self.submit(job), "Comparing the rewards")
 
+    def terms_of(self, source: str, folder: Path) -> list[str]:
+        args = {"source": source, "fields": self.env.names}
+        job = Job("rewardsmith.critic.jobs:list_terms", args, folder / "terms", self._bank)
+        return self.needed(self.submit(job), "Listing the reward's terms")["terms"]
+
     def time_training(self) -> list[dict[str, Any]]:
         """The pace of each worker while all are busy."""
         folders = [self._folder / f"pace-{worker}" for worker in range(self.pool.size)]

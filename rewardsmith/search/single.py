@@ -4,13 +4,14 @@ from dataclasses import asdict, replace
 
 from ..core.task import Task
 from ..runs.candidate import Candidate
+from .ablation import ablate, terms_to_drop
 from .bench import Bench, Ending
 from .confirmation import confirmed_result, first_fault, refusal, train_seeds
 
 BASELINES = ("native", "sparse")
 
 
-def train_one(bench: Bench, task: Task, reward: str, seeds: list[int]) -> Ending:
+def train_one(bench: Bench, task: Task, reward: str, seeds: list[int], ablating: bool = False) -> Ending:
     """`reward` is source code or one of `BASELINES`. The run keeps the first seed's policy for export."""
     run, baseline = bench.run, reward in BASELINES
     # A baseline is not criticised, so there is nothing to explore for.
@@ -26,7 +27,8 @@ def train_one(bench: Bench, task: Task, reward: str, seeds: list[int]) -> Ending
             raise refusal(verdict.errors)
         bench.warn(*map(str, verdict.findings))
     run.save_candidate(candidate)
-    bench.meter.plan("Training", len(seeds) * task.train.steps)
+    terms = terms_to_drop(bench, reward, folder) if ablating else []
+    bench.meter.plan("Training", (1 + len(terms)) * len(seeds) * task.train.steps)
     trainings = train_seeds(bench.lab, reward, seeds, folder)
     candidate.env_steps = sum(training.steps for training in trainings)
     if fault := first_fault(trainings):
@@ -38,4 +40,6 @@ def train_one(bench: Bench, task: Task, reward: str, seeds: list[int]) -> Ending
     run.save_candidate(candidate)
     confirmations = {candidate.id: asdict(confirmed_result(trainings)[0])}
     run.save_state(best=candidate.id, selected_by="the user", rounds_done=1, confirmations=confirmations)
+    if ablating:
+        ablate(bench, trainings, terms)
     return "finished", ""

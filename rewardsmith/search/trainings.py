@@ -24,7 +24,7 @@ ENV_FAULTS = ("env-error", "diverged", "bad-field", "bad-task")
 class Training:
     """A reward (source, or a baseline's name) on its way through the stages. A `fault` ends it.
 
-    `start` is the file of a policy to start from, in place of a random one.
+    `start` is the file of a policy to start from, in place of a random one. `without` is a term to leave out.
     """
 
     reward: str
@@ -35,6 +35,7 @@ class Training:
     record: Record = field(default_factory=Record)
     steps: int = 0
     fault: Finding | None = None
+    without: str | None = None
 
     @property
     def latest(self) -> Path:
@@ -49,6 +50,7 @@ def advance(lab: Lab, training: Training, holdout: bool = False, until: float | 
         "fields": env.names,
         "plan": asdict(plan_for(env)),
         "reward": training.reward,
+        "without": training.without,
         "seed": training.seed,
         "record": asdict(training.record),
         "until": until or lab.shares[training.stages],

@@ -44,7 +44,7 @@ def advance(args: dict[str, Any], context: Context) -> dict[str, Any]:
     stage = _Stage(task, args["seed"], before, context)
     try:
         with ExitStack() as stack, np.errstate(all="ignore"):
-            stage.train(args["reward"], args["fields"], Plan(**args["plan"]), args["until"], stack)
+            stage.train(args["reward"], args["fields"], Plan(**args["plan"]), args["until"], stack, args.get("without"))
             if args["holdout"]:
                 stage.hold_out(stack)
         outcome = {"record": asdict(stage.record)}
@@ -59,7 +59,9 @@ class _Stage:
         self._first_step = record.env_steps
         self.record, self.steps = record, 0
 
-    def train(self, reward: str, fields: list[str], plan: Plan, until: float, stack: ExitStack) -> None:
+    def train(
+        self, reward: str, fields: list[str], plan: Plan, until: float, stack: ExitStack, without: str | None
+    ) -> None:
         task, context = self._task, self._context
         first, last = self._first_step // plan.size, plan.iteration_at(until)
         seeds = derive_seeds(plan.envs, self._seed, "train", first)
@@ -69,7 +71,7 @@ class _Stage:
             self.steps += plan.envs
             self._beat()
 
-        payer = Payer(reward, fields, plan.envs, task.parts.combiner)
+        payer = Payer(reward, fields, plan.envs, task.parts.combiner, without)
         env = RewardedEnv(world := self._open(plan.envs, payer.reads, stack), payer, seeds, count_step)
         world.spare_native_reward(reward != "native")
         arena = self._open(min(selection_episodes(task), max(plan.envs, 8)), None, stack)

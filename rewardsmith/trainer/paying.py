@@ -16,19 +16,28 @@ BASELINES: dict[str, Callable[[Transition], Terms]] = {
 
 
 class Payer:
-    """`reward` is Python source or the name of a baseline. `reads` lists the fields that it needs."""
+    """`reward` is Python source or the name of a baseline. `reads` lists the fields that it needs.
 
-    def __init__(self, reward: str, fields: Collection[str], num_envs: int, combiner: str = "sum") -> None:
-        self._baseline = BASELINES.get(reward)
+    The term `without` is still computed, since it may feed the memory of others, but counts as zero.
+    """
+
+    def __init__(
+        self, reward: str, fields: Collection[str], num_envs: int, combiner: str = "sum", without: str | None = None
+    ) -> None:
+        self._baseline, self._without = BASELINES.get(reward), without
         self.combiner = COMBINERS["sum" if self._baseline else combiner]()
         self.reads: list[str] = []
         if not self._baseline:
-            self._code = GuardedReward(reward, fields, combiner=combiner)
+            self._code = GuardedReward(reward, fields, combiner=combiner if without is None else "sum")
             self._memory, self.reads = self._code.memory(num_envs), self._code.reads
 
     def pay(self, moved: Transition) -> tuple[Terms, np.ndarray]:
         """This step's terms, and the reward that they make."""
         terms = self._baseline(moved) if self._baseline else self._code.terms(moved.s, moved.prev, self._memory)
+        if self._without is not None:
+            # Shaped only now, so that a clipped sum is the sum of what is left.
+            kept = {name: np.zeros_like(values) if name == self._without else values for name, values in terms.items()}
+            terms = self.combiner.shape(kept)
         return terms, self.combiner.pay(terms, moved.sparse)
 
     def restart(self, ids: np.ndarray) -> None:
