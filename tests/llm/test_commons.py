@@ -1,0 +1,73 @@
+"""Calls of several runs under one budget and one gate."""
+
+import threading
+import time
+from contextlib import ExitStack
+
+import pytest
+
+from rewardsmith.core.errors import Paused
+from rewardsmith.core.task import LlmSettings
+from rewardsmith.llm.budget import Budget
+from rewardsmith.llm.calls import Calls
+from rewardsmith.llm.commons import Commons
+
+
+@pytest.fixture
+def runs(tmp_path):
+    with ExitStack() as stack:
+
+        def open_two(model, parallel=8, budget=None, **settings):
+            commons = Commons(budget, {model.partition("/")[0]: parallel})
+            each = (Calls(model, tmp_path / name, LlmSettings(**settings), None, commons) for name in "ab")
+            return commons, *map(stack.enter_context, each)
+
+        yield open_two
+
+
+def test_runs_share_the_limit_on_calls_in_flight(server, runs, requests):
+    lock, flying = threading.Lock(), [0]
+
+    def slowly(seen):
+        for change, pause in ((1, 0.1), (-1, 0)):
+            with lock:
+                flying.append(flying[-1] + change)
+            time.sleep(pause)
+        return seen.answer()
+
+    server.respond = slowly
+    _, *both = runs("openai/stand-in", parallel=2)
+    assert all(future.result(60) for future in [f for calls in both for f in calls.ask(requests("a", "b", "c"))])
+    assert max(flying) == 2
+
+
+def test_a_429_in_one_run_holds_back_the_other(server, runs, requests, model):
+    arrivals = []
+
+    def limited(seen):
+        arrivals.append(time.monotonic())
+        return (429, {"retry-after": "0.7"}, "{}") if len(arrivals) == 1 else seen.answer()
+
+    server.respond = limited
+    _, first, second = runs(model, retries=0)
+    assert isinstance(first.ask(requests("a"))[0].exception(60), Paused)
+    assert second.ask(requests("a"))[0].result(60)
+    assert arrivals[1] - arrivals[0] >= 0.7
+
+
+def test_runs_share_one_budget_that_counts_earlier_spending(server, runs, requests):
+    server.respond = lambda seen: seen.answer(tokens=(20, seen.limit))
+    prices = {"input_price": 0, "output_price": 1000, "max_output_tokens": 1000}
+    _, *both = runs("openai/stand-in", budget=Budget(4.5, spent=1.0), **prices)
+    errors = [f.exception(60) for f in [future for calls in both for future in calls.ask(requests("a", "b", "c"))]]
+    assert len(server.seen) == 3 and [error.status for error in errors if error] == ["over-budget"] * 3
+
+
+def test_stopping_wakes_a_run_that_waits_for_a_reply(server, runs, requests):
+    server.respond = server.hold
+    commons, calls, _ = runs("openai/stand-in")
+    [future] = calls.ask(requests("a"))
+    assert server.arrived.acquire(timeout=60)
+    commons.stop()
+    assert future.exception(0).status == "interrupted"
+    server.released.set()
