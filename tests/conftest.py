@@ -1,5 +1,6 @@
 import json
 import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -100,3 +101,23 @@ def _drawn_search(tmp_path_factory, reply, replay):
 def drawn_run(_drawn_search, tmp_path):
     """A finished search with two trained candidates on an env that renders, without clips or curves."""
     return shutil.copytree(_drawn_search, tmp_path / "a run", ignore=shutil.ignore_patterns("clips", "tensorboard"))
+
+
+@pytest.fixture(scope="session")
+def loopback_cluster():
+    """The class, for a test that ruins its cluster and so needs one of its own."""
+    pytest.importorskip("ray")
+    return runpy.run_path(str(TESTS / "workers/ray_cluster.py"))["LoopbackCluster"]
+
+
+@pytest.fixture(scope="session")
+def _shared_ray_cluster(loopback_cluster):
+    with loopback_cluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def ray_cluster(_shared_ray_cluster):
+    """Two live Ray nodes of one CPU each, at `address`. `second.kill()` takes one away."""
+    assert _shared_ray_cluster.second.alive
+    return _shared_ray_cluster

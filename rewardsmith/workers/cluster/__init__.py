@@ -1,0 +1,6 @@
+"""Running jobs on a Ray cluster. Only the bridge process imports Ray."""
+
+from .pool import ClusterPool
+from .settings import Cluster
+
+__all__ = ["Cluster", "ClusterPool"]

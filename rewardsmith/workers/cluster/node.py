@@ -1,0 +1,105 @@
+"""A place for one job at a time on a node: a copy of the user's files, and a confined worker that stays warm."""
+
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import wait
+from pathlib import Path
+from typing import Any
+
+from ...core.errors import InputError
+from ...core.references import is_reference, split_reference
+from ...core.task import SandboxSettings
+from ..job import Job
+from ..pool import Pool
+from ..scratch import Scratch
+from ..store import RESULT, writing_to
+from ..wire import Message
+from .faults import describe
+from .luggage import Luggage, mirrored
+from .parcels import Parcel, pack, unpack
+from .settings import task_in
+
+# Each beat costs the driver time, and only moves a progress bar.
+BEAT_SECONDS = 5.0
+
+
+class Berth:
+    def __init__(self) -> None:
+        self._scratch = Scratch(_own_folder())
+        self._copy = self._scratch.path.resolve() / "copy"
+        self._folder = self._scratch.path / "job"
+        self._pool: Pool | None = None
+
+    def run(self, order: Message, inputs: dict[str, Parcel], luggage: Luggage | None) -> Iterator[Message]:
+        """Beats, and then the outcome. `luggage` comes only when the job needs another worker than the last did."""
+        try:
+            if luggage is not None:
+                self._settle(luggage, SandboxSettings(**order["sandbox"]))
+            yield from self._run(order, inputs)
+        except Exception as error:
+            yield {"error": self._as_on_driver(describe(error))}
+        finally:
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+    def close(self) -> None:
+        if self._pool is not None:
+            self._pool.close()
+        self._scratch.remove()
+
+    def _settle(self, luggage: Luggage, sandbox: SandboxSettings) -> None:
+        if self._pool is not None:
+            self._pool.close()
+        shutil.rmtree(self._copy, ignore_errors=True)
+        unpack(luggage.files, self._copy)
+        self._pool = Pool(1, sandbox, self._scratch.path / "workers", [self._here(path) for path in luggage.paths])
+
+    def _run(self, order: Message, inputs: dict[str, Parcel]) -> Iterator[Message]:
+        assert self._pool is not None
+        shutil.rmtree(self._folder, ignore_errors=True)
+        places = {name: self._folder / place for name, place in order["places"].items()}
+        for name, parcel in inputs.items():
+            unpack(parcel, places[name])
+        if task := task_in(order["args"]):
+            task.update(self._pointed_here(task, order["named"]), folder=self._here(order["folder"]))
+        beat: Message = {}
+        into = self._folder / "out"
+        job = Job(order["call"], order["args"], into, places, on_progress=lambda done: beat.update(beat=done))
+        running, pause = self._pool.submit(job), BEAT_SECONDS / 5
+        while not wait([running], pause).done:
+            if beat:
+                pause = BEAT_SECONDS
+                yield dict(beat)
+        result = self._as_on_driver(running.result())
+        (into / RESULT).unlink()
+        yield {"result": result, "files": pack(into)}
+
+    def _here(self, path: str) -> str:
+        return str(self._copy / mirrored(path))
+
+    def _pointed_here(self, value: Any, named: dict[str, str]) -> Any:
+        """A part of a task, with the files that it names by absolute paths replaced by their copies."""
+        if isinstance(value, dict):
+            return {key: self._pointed_here(inner, named) for key, inner in value.items()}
+        if isinstance(value, list):
+            return [self._pointed_here(inner, named) for inner in value]
+        if isinstance(value, str) and is_reference(value):
+            file, name = split_reference(value)
+            return f"{self._here(named[file])}:{name}" if file in named else value
+        return self._here(named[value]) if isinstance(value, str) and value in named else value
+
+    def _as_on_driver(self, message: Message) -> Message:
+        return json.loads(json.dumps(message).replace(json.dumps(str(self._copy))[1:-1], ""))
+
+
+def _own_folder() -> Path:
+    """One folder for all of a user's berths, so that each sweeps up after those that were killed."""
+    folder = Path(tempfile.gettempdir(), f"rewardsmith-node-{os.getuid()}")
+    with writing_to(folder):
+        folder.mkdir(mode=0o700, exist_ok=True)
+        if folder.lstat().st_uid != os.getuid():
+            raise InputError("unwritable", f"{folder} on a node is somebody else's. Start Ray with another TMPDIR.")
+        (folder / "keep").touch()  # A berth that leaves must not remove the folder under one that arrives.
+    return folder
