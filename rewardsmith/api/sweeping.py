@@ -24,6 +24,7 @@ from ..sweep.plan import Planned, Source, plan
 from ..sweep.replies import with_replies
 from ..sweep.runner import Runner
 from ..sweep.shards import Shard
+from ..workers.cluster import Cluster, ClusterPool
 from ..workers.pool import Pool
 from ..workers.share import Workers
 from .changing import meaning_of
@@ -60,13 +61,17 @@ def sweep(
     workers: int | None = None,
     max_usd: float | None = None,
     shard: str | None = None,
+    ray: str | None = None,
+    ray_cpus: float | None = None,
+    ray_gpus: float | None = None,
     listener: Listener | None = None,
 ) -> SweepResult:
     """Run the cells of a sweep file that have no result in `out` yet. A cell that fails does not stop the rest.
 
-    `max_usd` is for all cells together, and counts what was spent in `out` before. `shard` is `I/N`.
+    `max_usd` is for all cells together, and counts what was spent in `out` before. `shard` is `I/N`. `ray` is the
+    address of a cluster to train on, where each job holds `ray_cpus` and `ray_gpus`.
     """
-    listener, part = listener or Silent(), Shard.parse(shard)
+    listener, part, cluster = listener or Silent(), Shard.parse(shard), _cluster(ray, ray_cpus, ray_gpus)
     grid, dir, matched = _prepare(file, out, workers, max_usd, listener)
     mine = part.of(matched.planned)
     todo = [each for each in mine if not matched.has_result(each)]
@@ -76,7 +81,7 @@ def sweep(
         listener.say(f"Sweep folder: {dir}\n{len(todo):,} of {len(mine):,} cells to do")
         if todo:
             budget = None if grid.max_usd is None else part.budget(grid.max_usd, matched.planned, dir)
-            with closing(_open_workers(grid, todo, dir / ".scratch")) as pool:
+            with closing(_open_workers(grid, cluster, todo, dir / ".scratch")) as pool:
                 Runner(todo, matched.stale, dir, Shared(pool, Commons(budget, _parallel(todo))), listener).run()
     cells = _results(mine, matched, dir)
     costs = [cell.usd for cell in cells]
@@ -97,25 +102,35 @@ def estimate_sweep(
     workers: int | None = None,
     max_usd: float | None = None,
     shard: str | None = None,
+    ray: str | None = None,
+    ray_cpus: float | None = None,
+    ray_gpus: float | None = None,
     listener: Listener | None = None,
 ) -> SweepEstimate:
     """The cells, time and cost of `sweep` with the same arguments. It calls no model and keeps nothing."""
-    listener, part = listener or Silent(), Shard.parse(shard)
+    listener, part, cluster = listener or Silent(), Shard.parse(shard), _cluster(ray, ray_cpus, ray_gpus)
     grid, dir, matched = _prepare(file, out, workers, max_usd, listener)
     mine = part.of(matched.planned)
     todo = [each for each in mine if not matched.has_result(each)]
     _require_models([each for each in todo if each.provider == "replay"], None)
     with (
         tempfile.TemporaryDirectory(prefix="rewardsmith-") as scratch,
-        closing(_open_workers(grid, todo or matched.planned, Path(scratch, ".scratch"))) as pool,
+        closing(_open_workers(grid, cluster, todo or matched.planned, Path(scratch, ".scratch"))) as pool,
     ):
         ahead = forecast(todo, pool, Path(scratch), listener)
     cells = _results(mine, matched, dir)
     return SweepEstimate(**vars(ahead), sweep=str(dir), to_do=len(todo), warnings=_warnings(mine), cells=cells)
 
 
-def _open_workers(grid: Grid, todo: Sequence[Planned], scratch: Path) -> Workers:
-    return Pool(grid.workers, todo[0].task.sandbox, scratch, [todo[0].task.folder])
+def _cluster(address: str | None, cpus: float | None, gpus: float | None) -> Cluster | None:
+    if address is None and (cpus, gpus) != (None, None):
+        raise InputError("bad-flag", "--ray-cpus and --ray-gpus go with --ray ADDRESS.")
+    return None if address is None else Cluster(address, 1.0 if cpus is None else cpus, gpus)
+
+
+def _open_workers(grid: Grid, cluster: Cluster | None, todo: Sequence[Planned], scratch: Path) -> Workers:
+    local = grid.workers, todo[0].task.sandbox, scratch, [todo[0].task.folder]
+    return ClusterPool(cluster, *local) if cluster else Pool(*local)
 
 
 def _prepare(

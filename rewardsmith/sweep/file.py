@@ -23,7 +23,7 @@ _TABLES = (*SECTIONS, "env_kwargs", "fields")
 _KEYS = (*_LISTS, "repeats", "vary", "horizon", *_TABLES)
 _HAS_A_LIST = {"search.method": "methods", "search.model": "models", "env": "tasks"}
 # How the work is done, which changes no result. So these may differ from one run of a sweep to the next.
-_LOGISTICS = ("search.workers", "search.max_usd", "llm.parallel", "llm.timeout", "llm.retries")
+_LOGISTICS = ("search.workers", "search.max_usd", "search.clips", "llm.parallel", "llm.timeout", "llm.retries")
 _PRICES = ("llm.input_price", "llm.output_price")
 
 
@@ -154,6 +154,8 @@ def _settings(data: Mapping[str, Any], file: Path) -> dict[str, Any]:
     settings = dict(flattened({key: data[key] for key in ("horizon", *SECTIONS) if key in data}))
     for key in settings.keys() & _HAS_A_LIST.keys():
         raise _Wrong(f"In place of `{key}`, write `{_HAS_A_LIST[key]} = [...]` at the top, before any [table].")
+    if settings.get("search.clips"):
+        raise _Wrong("A sweep films nothing. Leave out `search.clips`, and use `rewardsmith clips` on a cell.")
     # The keys inside these two are the user's own, and may hold dots.
     return {key: data[key] for key in ("env_kwargs", "fields") if key in data} | settings
 

@@ -174,7 +174,8 @@ def _task_of(cell: Cell, task: Task) -> Task:
         # A `train` run on the very seeds that confirm this repeat's searches, with nothing of any method's in it.
         search = SearchSettings(seed=fresh_seeds(seed, count)[0], confirm_seeds=count)
         return replace(task, search=search, parts=Parts(checkpoint=task.parts.checkpoint))
-    return replace(task, search=replace(task.search, seed=seed, model=cell.model or "builtin"))
+    # Filming needs workers of its own, which would crowd out the shared ones.
+    return replace(task, search=replace(task.search, seed=seed, model=cell.model or "builtin", clips=0))
 
 
 def _require_distinct(planned: list[Planned]) -> None:
