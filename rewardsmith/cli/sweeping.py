@@ -46,7 +46,11 @@ def sweep(
         emit(ahead, _estimate, as_json)
         return
     with live() as listener:
-        result = api.sweep(file, listener=listener, **given)
+        try:
+            result = api.sweep(file, listener=listener, **given)
+        except KeyboardInterrupt:
+            listener.say("To go on with the sweep, give the same command again.")
+            raise
     emit(result, _summary, as_json)
     if not result.complete:
         print(printable(_unfinished(result.cells)), file=sys.stderr)

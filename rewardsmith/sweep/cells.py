@@ -57,7 +57,9 @@ def result_of(cell: Cell, dir: Path, run: RunFolder | None = None) -> CellResult
         run = run or RunFolder(path)
         state, usd = run.state, spent(path / "calls")["usd"]
     except (RewardsmithError, TypeError) as damage:
-        return result(status="failed", message=f"Its folder cannot be read. {damage}", usd=None)
+        return result(
+            status="failed", message=f"Its folder cannot be read; delete that to redo the cell. {damage}", usd=None
+        )
     if state.status in ("finished", "no-signal"):
         confirmed = state.confirmations.get(state.best or "", {})
         figures = {name: confirmed.get(name) for name in ("success", "score")}

@@ -72,7 +72,7 @@ def cell_folder(dir: Path, cell: Cell) -> Path:
 
 
 def cell_error(dir: Path, cell: Cell) -> str | None:
-    """Why the cell last failed, if it did so before it had a run folder to say it in."""
+    """The fault that stopped the sweep's last try at the cell, which may have left no run folder to say it in."""
     path = _error_path(dir, cell)
     return read_text(path, "error").strip() if path.is_file() else None
 

@@ -1,6 +1,7 @@
 """A queue of jobs served by warm, confined worker processes."""
 
 import threading
+import time
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import CancelledError, Future
@@ -21,6 +22,8 @@ __all__ = ["Pool", "usable_cores"]
 
 Result = dict[str, Any]
 _Queue = deque[tuple[Job, Future[Result]]]
+# A run's next job mostly follows its last within a moment, and a new worker takes seconds to import the trainer.
+_LINGER_SECONDS = 0.5
 
 
 class Pool:
@@ -127,9 +130,11 @@ class Pool:
 
     def _next(self, slot: int, failed: set[str]) -> tuple[Job, Future[Result]] | str | None:
         """Wait for a job, or else a module to import. None once the pool is closed."""
+        loyal_until = time.monotonic() + (_LINGER_SECONDS if slot in self._workers else 0.0)
         with self._changed:
             while not self._closed:
-                if taken := self._take(slot):
+                lingering = time.monotonic() < loyal_until
+                if taken := self._take(slot, lingering):
                     self._busy += 1
                     self._changed.notify_all()  # Others may have been leaving a job to this one.
                     return taken
@@ -141,14 +146,14 @@ class Pool:
                     self._changed.notify_all()
                     return module
                 self._free.add(slot)
-                self._changed.wait()
+                self._changed.wait(_LINGER_SECONDS / 5 if lingering else None)
         return None
 
-    def _take(self, slot: int) -> tuple[Job, Future[Result]] | None:
+    def _take(self, slot: int, only_own: bool) -> tuple[Job, Future[Result]] | None:
         """The first job of this worker's profile, or else the first that no free worker is fit for."""
         own = self._profiles.get(slot)
         others = [self._profiles.get(other) for other in self._free - {slot}]
-        for fits in (lambda profile: profile == own, lambda profile: profile not in others):
+        for fits in (lambda profile: profile == own, lambda profile: not only_own and profile not in others):
             for queue in (self._urgent, self._ordinary):
                 for at, (job, future) in enumerate(queue):
                     if fits(job.profile):

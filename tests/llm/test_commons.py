@@ -6,6 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from rewardsmith.api.sweeping import sweep
 from rewardsmith.core.errors import Paused
 from rewardsmith.core.task import LlmSettings
 from rewardsmith.llm.budget import Budget
@@ -71,3 +72,14 @@ def test_stopping_wakes_a_run_that_waits_for_a_reply(server, runs, requests):
     commons.stop()
     assert future.exception(0).status == "interrupted"
     server.released.set()
+
+
+def test_a_sweep_keeps_one_limit_over_its_cells_and_its_runs(server, line):
+    server.respond = lambda seen: seen.answer("No code.", tokens=(5000, 1000))
+    line.with_name("sweep.toml").write_text(
+        "tasks = ['line.toml']\nmodels = ['openai/stand-in']\nrepeats = 3\n[critic]\nexplore_steps = 0\n"
+        "[search]\ncandidates = 1\nrepairs = 0\n[llm]\ninput_price = 0\noutput_price = 1000\nmax_output_tokens = 1000"
+    )
+    for limit, calls in ((1.5, 1), (2.5, 2)):
+        result = sweep("sweep.toml", workers=1, max_usd=limit)
+        assert (len(server.seen), result.usd, result.counts["over-budget"]) == (calls, calls, 3 - calls)

@@ -48,7 +48,8 @@ def test_a_sweep_that_loses_a_node_gives_the_results_of_a_local_one(line, ray_cl
     def kill_in_mid_job():
         while not over.wait(0.2):
             if any(doomed.folder.rglob("stalled")):
-                return doomed.kill()
+                doomed.kill()
+                return
 
     killer = threading.Thread(target=kill_in_mid_job)
     killer.start()

@@ -28,3 +28,10 @@ def test_closing_a_share_drops_only_its_own_jobs(make_pool, job, tmp_path):
     leaving.close()
     (tmp_path / "go").touch()
     assert dropped.cancelled() and leaving.submit(job("echo")).cancelled() and waiting.result(60)
+
+
+def test_a_worker_is_not_replaced_between_two_jobs_of_one_run(make_pool, job):
+    pool = make_pool(1)
+    first, second = (Share(pool, Profile(SandboxSettings(memory_gb=size), PATHS)) for size in (2, 3))
+    one, other = first.submit(job("echo")), second.submit(job("echo"))
+    assert one.result(60)["pid"] == first.submit(job("echo")).result(60)["pid"] != other.result(60)["pid"]
