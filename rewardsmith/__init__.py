@@ -4,6 +4,8 @@ The names in `__all__` are the public API. They load on first use, which keeps t
 """
 
 import importlib
+import sys
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from .api.running import resume, run, train
     from .api.starting import init
     from .api.steering import add, feedback, prefer, require, withdraw
+    from .api.sweeping import estimate_sweep, sweep
     from .core.errors import InputError, RewardError, RewardsmithError
 
 __all__ = [
@@ -28,6 +31,7 @@ __all__ = [
     "clips",
     "doctor",
     "estimate",
+    "estimate_sweep",
     "export",
     "feedback",
     "init",
@@ -41,6 +45,7 @@ __all__ = [
     "review",
     "run",
     "show",
+    "sweep",
     "tasks",
     "train",
     "withdraw",
@@ -57,6 +62,7 @@ _HOMES = {
     "api.reviewing": ("review",),
     "api.running": ("resume", "run", "train"),
     "api.steering": ("add", "feedback", "prefer", "require", "withdraw"),
+    "api.sweeping": ("estimate_sweep", "sweep"),
     "core.errors": ("InputError", "RewardError", "RewardsmithError"),
 }
 
@@ -70,3 +76,14 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+class _Package(ModuleType):
+    """Importing a subpackage binds its name here, which must not hide the function of the same name."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not (name in __all__ and isinstance(value, ModuleType)):
+            super().__setattr__(name, value)
+
+
+sys.modules[__name__].__class__ = _Package

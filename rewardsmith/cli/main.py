@@ -7,7 +7,7 @@ import typer
 
 import rewardsmith
 
-from . import filming, pages, steering, text
+from . import filming, pages, steering, sweeping, text
 from . import options as o
 from .interactive import at_the_terminal
 from .live import live
@@ -135,6 +135,7 @@ def train(
     reward: Annotated[str, typer.Argument(metavar="REWARD.py|native|sparse", show_default=False)],
     steps: o.Steps = None,
     seeds: Annotated[int, typer.Option(metavar="COUNT", help="How many seeds, counting up from --seed.")] = 1,
+    ablate: Annotated[bool, typer.Option("--ablate", help="Also train it without each of its terms.")] = False,
     method: o.Method = None,
     seed: o.Seed = None,
     workers: o.Workers = None,
@@ -148,8 +149,8 @@ def train(
     """Train and evaluate one reward, the env's own (native), or the bare measure (sparse)."""
     given = o.settings(set_, steps=steps, seed=seed, workers=workers, algo=algo, device=device, sim=sim, method=method)
     with live() as listener:
-        result = rewardsmith.train(task, reward, seeds=seeds, out=out, listener=listener, **given)
-    emit(result, text.training, as_json)
+        result = rewardsmith.train(task, reward, seeds=seeds, ablate=ablate, out=out, listener=listener, **given)
+    emit(result, sweeping.ablated_training if ablate else text.training, as_json)
 
 
 @app.command()
@@ -206,6 +207,7 @@ def methods(
 for command in (
     *(steering.feedback, steering.require, steering.prefer, steering.add),
     *(filming.clips, filming.judge, pages.review, pages.report),
+    sweeping.sweep,
 ):
     app.command()(command)
 
