@@ -16,8 +16,9 @@ from ..core.futures import after, ready
 from ..core.task import Task
 from ..runs.cache import keep_leads, leads_path
 from ..runs.layout import EPISODES, LATEST_EPISODES, LEADS
-from ..workers.job import Job, JobFailed
+from ..workers.job import Job, JobFailed, Profile
 from ..workers.pool import Pool
+from ..workers.share import Share, Workers
 from .progress import Meter
 
 _STOPPED = {"timeout": "timeout", "memory": "crash", "died": "crash"}
@@ -37,15 +38,20 @@ class Verdict:
 
 
 @contextmanager
-def open_lab(task: Task, folder: Path, meter: Meter) -> Iterator["Lab"]:
-    with Pool(task.search.workers, task.sandbox, folder / ".scratch", [task.folder]) as pool:
+def open_lab(task: Task, folder: Path, meter: Meter, workers: Workers | None = None) -> Iterator["Lab"]:
+    """On `workers`, which stay open, or else on a pool of its own."""
+    with (
+        Share(workers, Profile(task.sandbox, (task.folder,)))
+        if workers
+        else Pool(task.search.workers, task.sandbox, folder / ".scratch", [task.folder])
+    ) as pool:
         yield Lab(pool, folder, meter)
 
 
 class Lab:
     env: Description
 
-    def __init__(self, pool: Pool, folder: Path, meter: Meter) -> None:
+    def __init__(self, pool: Workers, folder: Path, meter: Meter) -> None:
         self.pool, self._folder, self.meter = pool, folder, meter
         self._bank: dict[str, Path] = {}
 
@@ -106,6 +112,11 @@ class Lab:
         args = {"sources": [first, second], "env": asdict(self.env)}
         job = Job("rewardsmith.critic.jobs:compare", args, self._folder / "comparison", self._bank)
         return self.needed(self.submit(job), "Comparing the rewards")
+
+    def terms_of(self, source: str, folder: Path) -> list[str]:
+        args = {"source": source, "fields": self.env.names}
+        job = Job("rewardsmith.critic.jobs:list_terms", args, folder / "terms", self._bank)
+        return self.needed(self.submit(job), "Listing the reward's terms")["terms"]
 
     def time_training(self) -> list[dict[str, Any]]:
         """The pace of each worker while all are busy."""
