@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ..core.errors import InputError, RewardError
 from ..core.findings import Finding
-from ..core.intervals import success_interval, t_interval
+from ..core.intervals import score_interval, success_interval
 from ..core.results import Result, pool
 from ..runs.summary import Confirmed, SeedResult
 from .lab import Lab
@@ -22,11 +22,11 @@ def train_seeds(lab: Lab, reward: str, seeds: Sequence[int], folder: Path, start
     return [training.result() for training in running]
 
 
-def confirmed_result(trainings: Sequence[Training]) -> tuple[Confirmed, Result]:
-    """The figures to report, and all their episodes as one result."""
+def confirmed_result(trainings: Sequence[Training], floor: float | None = None) -> tuple[Confirmed, Result]:
+    """The figures to report, and all their episodes as one result. `floor` is the score of learning nothing."""
     results = [training.record.holdout for training in trainings if training.record.holdout]
     whole = pool(results)
-    scores = None if whole.score is None else t_interval([result.score or 0.0 for result in results])
+    scores = None if whole.score is None else score_interval([result.score or 0.0 for result in results], floor)
     rates = [result.success or 0.0 for result in results]
     per_seed = [
         SeedResult(training.seed, r.success, r.success_at_end, r.score, r.native_return, r.episodes)

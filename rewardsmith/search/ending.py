@@ -82,7 +82,7 @@ def _confirm(bench: Bench, best: Candidate) -> Ending | None:
         best.status, best.findings = "failed", [finding, *best.findings]
         bench.record(best)
         return None
-    results = [confirmed_result(trainings) for trainings in trained]
+    results = [confirmed_result(trainings, env.random.score) for trainings in trained]
     for name, (confirmed, _) in zip(("confirmations", "warm_confirmations"), results, strict=False):
         run.save_state(**{name: {**getattr(run.state, name), best.id: asdict(confirmed)}})
     _confirm_rules(bench, best, trained[0])

@@ -38,7 +38,7 @@ def train_one(bench: Bench, task: Task, reward: str, seeds: list[int], ablating:
     candidate.status, candidate.result = "trained", trainings[0].record.holdout
     candidate.stage = trainings[0].latest.relative_to(run.path).as_posix()
     run.save_candidate(candidate)
-    confirmations = {candidate.id: asdict(confirmed_result(trainings)[0])}
+    confirmations = {candidate.id: asdict(confirmed_result(trainings, bench.lab.env.random.score)[0])}
     run.save_state(best=candidate.id, selected_by="the user", rounds_done=1, confirmations=confirmations)
     if ablating:
         ablate(bench, trainings, terms)

@@ -3,7 +3,7 @@ from itertools import permutations
 
 import pytest
 
-from rewardsmith.core.intervals import success_interval, t_interval, wilson_interval
+from rewardsmith.core.intervals import score_interval, success_interval, t_interval, wilson_interval
 from rewardsmith.core.outcomes import Outcome, summarise
 from rewardsmith.core.results import Result, pool, rank, score_lead, shows_signal, success_lead
 
@@ -68,7 +68,16 @@ def test_intervals_match_the_tables():
     assert wilson_interval(0.0, 10) == pytest.approx([0, 0.2775], abs=1e-4)
 
 
-def test_a_success_interval_covers_both_kinds_of_noise():
-    assert success_interval([1.0, 1.0, 1.0], 150) == pytest.approx([150 / 153.8415, 1], abs=1e-4)
-    assert success_interval([0.0, 1.0, 1.0], 150) == [0, 1]
+def test_a_success_interval_allows_for_seeds_that_were_not_seen():
+    # A reward that works on the share 0.3684 of seeds gives three successes one time in 20.
+    assert success_interval([1.0, 1.0, 1.0], 150) == pytest.approx([0.3684, 1], abs=1e-4)
+    assert success_interval([0.0, 0.0, 0.0], 150) == pytest.approx([0, 0.6316], abs=1e-4)
+    # 3 p^2 - 2 p^3 = 0.05 at the lower end, and p^3 = 0.95 at the upper.
+    assert success_interval([0.0, 1.0, 1.0], 150) == pytest.approx([0.1354, 0.9830], abs=1e-4)
+    assert success_interval([1.0] * 30, 1500) == pytest.approx([30 / 33.8415, 1], abs=1e-4)
     assert success_interval([0.9], 50) is None
+
+
+def test_a_score_interval_allows_for_seeds_that_learn_nothing():
+    assert score_interval([110, 110, 110], floor=10) == pytest.approx([46.84, 110], abs=0.01)
+    assert score_interval([1, 2, 3], floor=5) == score_interval([1, 2, 3]) == t_interval([1, 2, 3])
