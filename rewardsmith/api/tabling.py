@@ -1,0 +1,17 @@
+"""The results of a sweep. Nothing here runs stored code."""
+
+from pathlib import Path
+
+from ..sweep.formats import writer
+from ..sweep.table import Table, tabulate
+from .inputs import StrPath
+
+
+def table(sweep: StrPath) -> Table:
+    """The figures of a sweep, finished or not. The same folder always gives the same figures."""
+    return tabulate(Path(sweep))
+
+
+def format_table(table: Table, format: str = "text") -> str:
+    """A table as `text`, `markdown`, `csv`, `latex` or `json`."""
+    return writer(format)(table)

@@ -1,0 +1,65 @@
+"""Result against budget: the geometry of one chart for each task, for `sweep.html.j2`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from ..pages.charts import Axis, axis, trace
+from .groups import Group, by_task, mean_of
+from .statistics import Estimate
+from .table import Table
+
+
+@dataclass(frozen=True)
+class Series:
+    """`style` numbers the arm alike in every chart. A baseline has only its `end`, and no `steps`."""
+
+    arm: str
+    style: int
+    points: list[tuple[float, float]]
+    steps: float | None
+    end: Estimate
+
+
+@dataclass(frozen=True)
+class BudgetChart:
+    task: str
+    measure: str
+    x: Axis
+    y: Axis
+    series: list[Series]
+
+    def path(self, series: Series) -> str:
+        return trace(series.points, self.x, self.y)
+
+
+def budget_charts(table: Table) -> list[BudgetChart]:
+    styles = {each.arm: index for index, each in enumerate(table.overall)}
+    ends = {(row.task, row.arm): end for row in table.rows if row.measure and (end := getattr(row, row.measure))}
+    charts = (_chart(groups, ends, styles) for groups in by_task(table.cells).values())
+    return [chart for chart in charts if chart]
+
+
+def mean_progress(runs: Sequence[Sequence[tuple[int, float]]]) -> list[tuple[float, float]]:
+    """The means of steps and of the best so far, round by round. A run that ended early stays where it was."""
+    begun = [run for run in runs if run]
+    rounds = ([run[min(at, len(run) - 1)] for run in begun] for at in range(max(map(len, begun), default=0)))
+    return [(fmean(steps for steps, _ in points), fmean(best for _, best in points)) for points in rounds]
+
+
+def _chart(
+    groups: Sequence[Group], ends: Mapping[tuple[str, str], Estimate], styles: Mapping[str, int]
+) -> BudgetChart | None:
+    series = [_series(g, styles[g.arm], ends[g.task, g.arm]) for g in groups if (g.task, g.arm) in ends]
+    if not series:
+        return None
+    measure = groups[0].measure or ""
+    heights = [best for each in series for _, best in each.points] + [each.end.value for each in series]
+    heights += [end for each in series if each.steps is not None for end in each.end.interval or ()]
+    across = axis([0, 1, *(each.steps or 0 for each in series)])
+    return BudgetChart(groups[0].task, measure, across, axis((0, 1) if measure == "success" else heights), series)
+
+
+def _series(group: Group, style: int, end: Estimate) -> Series:
+    steps = None if group.baseline else mean_of(each.spent.env_steps for each in group.results if each.spent)
+    return Series(group.arm, style, mean_progress([each.progress for each in group.results]), steps, end)

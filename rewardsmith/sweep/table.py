@@ -1,0 +1,173 @@
+"""A sweep's results as typed figures: by task and arm, over all tasks, and between arms."""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+
+from ..core.intervals import score_interval, success_interval
+from .caveats import Caveat, caveats
+from .folder import read_cells
+from .groups import Group, baselines_of, by_task, mean_of
+from .outcomes import Measure, Outcome, read_outcome
+from .statistics import Estimate, Runs, improvement, iqm_estimate, normalised
+
+# Beyond this many arms, nobody could read every pair.
+MOST_ARMS = 16
+
+Arms = Mapping[str, Mapping[str, Group]]
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Totals over cells, with or without a result. A total is None if any cell's share of it is unknown."""
+
+    env_steps: int | None
+    cpu_seconds: float | None
+    input_tokens: int | None
+    output_tokens: int | None
+    usd: float | None
+
+
+@dataclass(frozen=True)
+class Row:
+    """One arm on one task: means over the `runs` of its `cells` that have a result. `normalised` is of `measure`."""
+
+    task: str
+    arm: str
+    baseline: str | None
+    measure: Measure | None
+    cells: int
+    runs: int
+    statuses: dict[str, int]
+    success: Estimate | None
+    score: Estimate | None
+    normalised: float | None
+    spent: Cost
+
+
+@dataclass(frozen=True)
+class Overall:
+    """One arm's interquartile means, each with the tasks that it is over."""
+
+    arm: str
+    success: Estimate | None
+    success_tasks: list[str]
+    normalised: Estimate | None
+    normalised_tasks: list[str]
+    spent: Cost
+
+
+@dataclass(frozen=True)
+class Improvement:
+    """The chance that a run of `arm` beats a run of `over`, on the tasks where both have results."""
+
+    arm: str
+    over: str
+    probability: Estimate
+    tasks: list[str]
+
+
+@dataclass(frozen=True)
+class Table:
+    sweep: str
+    rows: list[Row]
+    overall: list[Overall]
+    improvements: list[Improvement]
+    caveats: list[Caveat]
+    cells: list[Outcome]
+
+
+def tabulate(dir: Path) -> Table:
+    outcomes = [read_outcome(dir, cell) for cell in read_cells(dir)]
+    tasks = by_task(outcomes)
+    arms: dict[str, dict[str, Group]] = defaultdict(dict)
+    for group in itertools.chain(*tasks.values()):
+        arms[group.arm][group.task] = group
+    warnings = caveats(tasks)
+    if len(arms) > MOST_ARMS:
+        only = "so each is compared only with the first arm and with the first baseline of each kind."
+        warnings.append(Caveat("many-arms", f"There are {len(arms)} arms, {only}"))
+    return Table(
+        sweep=str(dir.resolve()),
+        rows=[_row(group, groups) for groups in tasks.values() for group in groups],
+        overall=[_overall(arm, list(own.values()), tasks) for arm, own in arms.items()],
+        improvements=[found for pair in _pairs(arms) if (found := _improvement(arms, *pair))],
+        caveats=warnings,
+        cells=outcomes,
+    )
+
+
+def _row(group: Group, same_task: Sequence[Group]) -> Row:
+    rates, scores = group.figures("success"), group.figures("score")
+    episodes = sum(outcome.episodes for outcome in group.results)
+    return Row(
+        group.task,
+        group.arm,
+        group.baseline,
+        group.measure,
+        cells=len(group.outcomes),
+        runs=len(group.results),
+        statuses=dict(Counter(outcome.status for outcome in group.outcomes)),
+        success=Estimate(fmean(rates), success_interval(rates, episodes)) if rates else None,
+        score=Estimate(fmean(scores), score_interval(scores, group.random_score)) if scores else None,
+        normalised=_normalised(group, same_task),
+        spent=_cost(group.outcomes),
+    )
+
+
+def _normalised(group: Group, same_task: Sequence[Group]) -> float | None:
+    native, sparse = baselines_of(group, same_task)
+    return normalised(fmean(group.values), mean_of(native), mean_of(sparse)) if group.values else None
+
+
+def _overall(arm: str, own: Sequence[Group], tasks: Mapping[str, Sequence[Group]]) -> Overall:
+    rated = [group for group in own if group.measure == "success" and group.values]
+    # A baseline's normalised score is 0 or 1 by definition.
+    scaled = [group for group in own if not group.baseline and _normalised(group, tasks[group.task]) is not None]
+    return Overall(
+        arm,
+        _as_rate(iqm_estimate([_runs(group) for group in rated])) if rated else None,
+        [group.task for group in rated],
+        iqm_estimate([_runs(group, *baselines_of(group, tasks[group.task])) for group in scaled]) if scaled else None,
+        [group.task for group in scaled],
+        _cost(outcome for group in own for outcome in group.outcomes),
+    )
+
+
+def _runs(group: Group, native: Sequence[float] = (), sparse: Sequence[float] = ()) -> Runs:
+    floor, ceiling = (0.0, 1.0) if group.measure == "success" else (group.random_score, None)
+    return Runs(group.values, floor, ceiling, native, sparse)
+
+
+def _as_rate(estimate: Estimate) -> Estimate:
+    ends = estimate.interval
+    return Estimate(min(1.0, estimate.value), [max(0.0, ends[0]), min(1.0, ends[1])] if ends else None)
+
+
+def _pairs(arms: Arms) -> list[tuple[str, str]]:
+    """Each pair once, with any baseline second."""
+    kinds = {arm: next(iter(own.values())).baseline for arm, own in arms.items()}
+    order = sorted(arms, key=lambda arm: kinds[arm] is not None)
+    firsts = set({kinds[arm]: arm for arm in reversed(order)}.values())
+    return [pair for pair in itertools.combinations(order, 2) if len(arms) <= MOST_ARMS or firsts & set(pair)]
+
+
+def _improvement(arms: Arms, arm: str, over: str) -> Improvement | None:
+    first, second = arms[arm], arms[over]
+    shared = [task for task in first if task in second and first[task].values and second[task].values]
+    if not shared:
+        return None
+    return Improvement(arm, over, improvement([(first[task].values, second[task].values) for task in shared]), shared)
+
+
+def _cost(outcomes: Iterable[Outcome]) -> Cost:
+    """A cell that never had a run folder spent nothing, but what a damaged one spent is unknown."""
+    spent = [outcome.spent for outcome in outcomes if outcome.spent or outcome.status == "damaged"]
+    totals = {}
+    for name in Cost.__dataclass_fields__:
+        shares: list = [getattr(each, name, None) for each in spent]
+        totals[name] = None if None in shares or not shares else round(sum(shares), 10)
+    return Cost(**totals)
