@@ -29,7 +29,7 @@ lint: install-all
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-BENCHMARKS := training breakdown searching busy builtin critic scaling sweeping
+BENCHMARKS := training breakdown searching busy builtin critic scaling sweeping coverage tabling
 
 bench: install-all
 	set -e; for name in $(BENCHMARKS) metaworld_speed bundled; do $(BIN)/python benchmarks/$$name.py; done

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from .api.starting import init
     from .api.steering import add, feedback, prefer, require, withdraw
     from .api.sweeping import estimate_sweep, sweep
+    from .api.tabling import format_table, table
     from .core.errors import InputError, RewardError, RewardsmithError
 
 __all__ = [
@@ -34,6 +35,7 @@ __all__ = [
     "estimate_sweep",
     "export",
     "feedback",
+    "format_table",
     "init",
     "judge",
     "methods",
@@ -46,6 +48,7 @@ __all__ = [
     "run",
     "show",
     "sweep",
+    "table",
     "tasks",
     "train",
     "withdraw",
@@ -63,6 +66,7 @@ _HOMES = {
     "api.running": ("resume", "run", "train"),
     "api.steering": ("add", "feedback", "prefer", "require", "withdraw"),
     "api.sweeping": ("estimate_sweep", "sweep"),
+    "api.tabling": ("format_table", "table"),
     "core.errors": ("InputError", "RewardError", "RewardsmithError"),
 }
 

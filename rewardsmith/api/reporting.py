@@ -1,20 +1,34 @@
-"""Writing a run's report. It runs no stored code, and reads nothing outside the run."""
+"""Writing the report of a run or a sweep. It runs no stored code."""
 
 from pathlib import Path
 
 from ..core.errors import InputError
 from ..core.files import write_text
 from ..pages.offline import report_page
+from ..sweep.folder import INDEX
 from .inputs import StrPath
 
 
 def report(run: StrPath, *, out: StrPath) -> Path:
-    """Write one offline HTML page about a run, finished or not, to the file `out`."""
-    page, path = report_page(Path(run)), Path(out).resolve()
+    """Write one offline HTML page about a run or a sweep, finished or not, to the file `out`.
+
+    The pages of a sweep's runs go in a folder beside it.
+    """
+    path = Path(out).resolve()
     if path.is_dir():
         raise InputError("unwritable", f"{path} is a folder. Name a file, such as {path / 'report.html'}.")
+    if Path(run, INDEX).is_file():
+        from ..sweep.page import sweep_pages
+
+        for file, page in sweep_pages(Path(run), path):
+            _write(file, page)
+    else:
+        _write(path, report_page(Path(run)))
+    return path
+
+
+def _write(path: Path, page: str) -> None:
     try:
         write_text(path, page)
     except OSError as error:
         raise InputError("unwritable", f"Cannot write {path}: {error.strerror}. Choose another --out.") from None
-    return path

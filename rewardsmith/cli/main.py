@@ -7,7 +7,7 @@ import typer
 
 import rewardsmith
 
-from . import filming, pages, steering, sweeping, text
+from . import filming, pages, steering, sweeping, tabling, text
 from . import options as o
 from .interactive import at_the_terminal
 from .live import live
@@ -207,7 +207,7 @@ def methods(
 for command in (
     *(steering.feedback, steering.require, steering.prefer, steering.add),
     *(filming.clips, filming.judge, pages.review, pages.report),
-    sweeping.sweep,
+    *(sweeping.sweep, tabling.table),
 ):
     app.command()(command)
 

@@ -16,7 +16,7 @@ def report(
     out: Annotated[Path, typer.Option(metavar="FILE", help="The HTML file to write.", show_default=False)],
     as_json: o.Json = False,
 ) -> None:
-    """Write one offline page with a run's result, clips, rewards, curves and prompts."""
+    """Write one offline page with a run's result, clips, rewards, curves and prompts; or about a sweep."""
     path = rewardsmith.report(run, out=out)
     emit({"out": str(path)}, lambda _: f"Wrote {path}.", as_json)
 
