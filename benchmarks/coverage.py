@@ -10,7 +10,7 @@ import numpy as np
 from scipy.stats import trim_mean
 
 from rewardsmith.core.intervals import score_interval, success_interval, t_interval, wilson_interval
-from rewardsmith.sweep.statistics import Runs, improvement, iqm_estimate
+from rewardsmith.sweeps.statistics import Runs, improvement, iqm_estimate
 
 REPEATS = SEEDS = 3
 TASKS = (1, 3, 10)

@@ -11,8 +11,8 @@ from measuring import QUICK, ROOT, command, table
 
 from rewardsmith.api.sweeping import _prepare
 from rewardsmith.search.progress import Silent
-from rewardsmith.sweep.cells import _folder
-from rewardsmith.sweep.folder import write_cells
+from rewardsmith.sweeps.cells import _folder
+from rewardsmith.sweeps.folder import write_cells
 
 HEAD = f"tasks = ['{ROOT / 'tests/toys/line.toml'}']\nmethods = ['default', 'eureka', 'best-of-n']\n"
 HEAD += "models = ['builtin']\nbaselines = ['native', 'sparse']\n"

@@ -5,7 +5,7 @@ from pathlib import Path
 from ..core.errors import InputError
 from ..core.files import write_text
 from ..pages.offline import report_page
-from ..sweep.folder import INDEX
+from ..sweeps.folder import INDEX
 from .inputs import StrPath
 
 
@@ -18,7 +18,7 @@ def report(run: StrPath, *, out: StrPath) -> Path:
     if path.is_dir():
         raise InputError("unwritable", f"{path} is a folder. Name a file, such as {path / 'report.html'}.")
     if Path(run, INDEX).is_file():
-        from ..sweep.page import sweep_pages
+        from ..sweeps.page import sweep_pages
 
         for file, page in sweep_pages(Path(run), path):
             _write(file, page)

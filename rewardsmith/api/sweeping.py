@@ -15,15 +15,15 @@ from ..llm.commons import Commons
 from ..search.bench import Shared
 from ..search.models import templates_of
 from ..search.progress import Listener, Silent
-from ..sweep.cells import CellResult, result_of
-from ..sweep.earlier import RESULTS, Matched, match
-from ..sweep.file import Grid, read_grid
-from ..sweep.folder import INDEX, read_cells, write_cells
-from ..sweep.forecast import Forecast, forecast
-from ..sweep.plan import Planned, Source, plan
-from ..sweep.replies import with_replies
-from ..sweep.runner import Runner
-from ..sweep.shards import Shard
+from ..sweeps.cells import CellResult, result_of
+from ..sweeps.earlier import RESULTS, Matched, match
+from ..sweeps.file import Grid, read_grid
+from ..sweeps.folder import INDEX, read_cells, write_cells
+from ..sweeps.forecast import Forecast, forecast
+from ..sweeps.plan import Planned, Source, plan
+from ..sweeps.replies import with_replies
+from ..sweeps.runner import Runner
+from ..sweeps.shards import Shard
 from ..workers.cluster import Cluster, ClusterPool
 from ..workers.pool import Pool
 from ..workers.share import Workers

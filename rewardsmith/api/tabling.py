@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from ..sweep.formats import writer
-from ..sweep.table import Table, tabulate
+from ..sweeps.formats import writer
+from ..sweeps.table import Table, tabulate
 from .inputs import StrPath
 
 

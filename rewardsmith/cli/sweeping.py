@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from ..api.running import TrainResult
     from ..api.sweeping import SweepEstimate, SweepResult
     from ..search.ablation import Change
-    from ..sweep.cells import CellResult
+    from ..sweeps.cells import CellResult
 
 _MOST_NAMED = 5
 

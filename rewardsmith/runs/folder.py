@@ -27,7 +27,8 @@ class RunState:
     """Where a run stands. `confirmations` holds the fresh-seed result of each candidate that has won.
 
     `extras_done` are the settled candidates that belong to no round. `entries_seen` counts the steering that `best`
-    takes into account, and `remarks_heard` are those that some round's prompts have held.
+    takes into account, and `remarks_heard` are those that some round's prompts have held. `job_totals` spares
+    the readers of a run that has ended from adding up its jobs.
     """
 
     status: RunStatus = "interrupted"
@@ -47,6 +48,7 @@ class RunState:
     remarks_heard: list[int] = field(default_factory=list)
     rounds_shown: int = 0
     probe: str | None = None
+    job_totals: dict[str, Any] | None = None
 
 
 class RunFolder:

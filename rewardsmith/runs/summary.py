@@ -199,13 +199,15 @@ def _candidate(run: RunFolder, c: Candidate) -> CandidateSummary:
     )
 
 
-def _spent(run: RunFolder) -> Spent:
+def job_totals(run: RunFolder) -> dict[str, Any]:
+    """The steps and CPU time of all the stored jobs."""
     paths = [path for pattern in _JOB_RESULTS for path in run.path.glob(pattern)]
     # Hidden folders hold work in progress.
     results = [read_json(path) for path in paths if not any(p[0] == "." for p in path.relative_to(run.path).parts)]
-    return Spent(
-        **llm_spent(run.path / "calls"),
-        env_steps=sum(result.get("env_steps", 0) for result in results),
-        other_steps=sum(result.get("other_steps", 0) for result in results),
-        cpu_seconds=round(run.state.main_cpu_seconds + sum(result["cpu_seconds"] for result in results), 2),
-    )
+    return {key: sum(result.get(key, 0) for result in results) for key in ("env_steps", "other_steps", "cpu_seconds")}
+
+
+def _spent(run: RunFolder) -> Spent:
+    jobs = run.state.job_totals or job_totals(run)
+    cpu_seconds = round(run.state.main_cpu_seconds + jobs["cpu_seconds"], 2)
+    return Spent(**llm_spent(run.path / "calls"), **{**jobs, "cpu_seconds": cpu_seconds})

@@ -13,6 +13,7 @@ from ..llm.commons import Commons
 from ..runs.candidate import Candidate
 from ..runs.folder import RunFolder, RunStatus
 from ..runs.layout import START_POLICY
+from ..runs.summary import job_totals
 from ..workers.share import Workers
 from .lab import Lab, open_lab
 from .progress import Listener, Meter
@@ -79,10 +80,11 @@ def work_on(
     clock = time.thread_time if shared else time.process_time
     meter, began = Meter(listener), clock()
     ending: Ending = "interrupted", "It was interrupted."
-    run.save_state(status="running", message="")
+    run.save_state(status="running", message="", job_totals=None)
     try:
         with open_lab(task, run.path, meter, shared.workers if shared else None) as lab:
             ending = work(Bench(run, lab, meter, shared.commons if shared else None), task)
+        run.save_state(job_totals=job_totals(run))
     except Paused as pause:
         ending = pause.status, pause.message
     except CancelledError:

@@ -8,7 +8,7 @@ from rewardsmith.core.task import Measure, SearchSettings, Task, TrainSettings
 from rewardsmith.runs.candidate import Candidate
 from rewardsmith.runs.folder import FORMAT, RunState
 from rewardsmith.runs.summary import Confirmed, SeedResult
-from rewardsmith.sweep.folder import Cell, cell_folder, write_cells
+from rewardsmith.sweeps.folder import Cell, cell_folder, write_cells
 
 
 class Sweep:

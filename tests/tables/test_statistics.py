@@ -7,7 +7,7 @@ import pytest
 from scipy.stats import binom, mannwhitneyu, trim_mean
 
 from rewardsmith.core.intervals import success_interval
-from rewardsmith.sweep.statistics import Runs, improvement, interquartile_mean, iqm_estimate, normalised
+from rewardsmith.sweeps.statistics import Runs, improvement, interquartile_mean, iqm_estimate, normalised
 
 
 @pytest.fixture(scope="module")

@@ -10,10 +10,10 @@ from rewardsmith.core.errors import InputError
 from rewardsmith.core.files import write_json, write_text
 from rewardsmith.search.confirmation import fresh_seeds
 from rewardsmith.search.progress import Silent
-from rewardsmith.sweep.cells import _folder
-from rewardsmith.sweep.folder import read_cells, write_cells
-from rewardsmith.sweep.names import cell_name
-from rewardsmith.sweep.shards import Shard
+from rewardsmith.sweeps.cells import _folder
+from rewardsmith.sweeps.folder import read_cells, write_cells
+from rewardsmith.sweeps.names import cell_name
+from rewardsmith.sweeps.shards import Shard
 
 LINE = 'tasks = ["line.toml"]\n'
 

@@ -12,7 +12,7 @@ import pytest
 
 import rewardsmith
 from rewardsmith.api.sweeping import estimate_sweep, sweep
-from rewardsmith.sweep.folder import cell_error, read_cells
+from rewardsmith.sweeps.folder import cell_error, read_cells
 
 QUICK = "[train]\nsteps = 1024\n[critic]\nexplore_steps = 0\n[search]\ncandidates = 1\nconfirm_seeds = 1\ncuts = []\n"
 
