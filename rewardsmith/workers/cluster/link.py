@@ -101,6 +101,14 @@ class Link:
         self._messages.put(None)
 
 
+def cluster_at(ray: str | Cluster | None) -> Cluster | None:
+    """What a caller gave as `ray`, checked before any folder is made for the work."""
+    cluster = Cluster(ray) if isinstance(ray, str) else ray
+    if cluster is not None:
+        require_reachable(cluster)
+    return cluster
+
+
 def require_reachable(cluster: Cluster) -> None:
     """Ray itself goes on trying a dead address for minutes."""
     if importlib.util.find_spec("ray") is None:

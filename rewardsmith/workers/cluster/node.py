@@ -22,9 +22,6 @@ from .luggage import Luggage, mirrored
 from .parcels import Parcel, pack, unpack
 from .settings import task_in
 
-# Each beat costs the driver time, and only moves a progress bar.
-BEAT_SECONDS = 5.0
-
 
 class Berth:
     def __init__(self) -> None:
@@ -67,10 +64,10 @@ class Berth:
         beat: Message = {}
         into = self._folder / "out"
         job = Job(order["call"], order["args"], into, places, on_progress=lambda done: beat.update(beat=done))
-        running, pause = self._pool.submit(job), BEAT_SECONDS / 5
+        running, pause = self._pool.submit(job), order["beat_seconds"] / 5
         while not wait([running], pause).done:
             if beat:
-                pause = BEAT_SECONDS
+                pause = order["beat_seconds"]
                 yield dict(beat)
         result = self._as_on_driver(running.result())
         (into / RESULT).unlink()

@@ -37,7 +37,7 @@ class Order:
 
 def read_order(message: Message, others: tuple[str, ...]) -> Order:
     """`others` are the folders on the driver's import path that hold no installed packages."""
-    body = {key: message[key] for key in ("call", "args", "sandbox")}
+    body = {key: message[key] for key in ("call", "args", "sandbox", "beat_seconds")}
     body["places"] = {name: f"in/{mirrored(path)}" for name, path in message["inputs"].items()}
     paths, modules, files = message["paths"], [message["call"].partition(":")[0]], {}
     if data := task_in(message["args"]):

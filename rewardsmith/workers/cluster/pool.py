@@ -116,6 +116,7 @@ class ClusterPool:
             "call": job.call,
             "args": job.args,
             "inputs": {name: str(Path(path).absolute()) for name, path in job.inputs.items()},
+            "beat_seconds": self._cluster.beat_seconds,
             "urgent": job.urgent,
             "sandbox": asdict(profile.sandbox),
             "paths": [str(Path(path).absolute()) for path in profile.paths],

@@ -29,13 +29,15 @@ class Cluster:
     """`address` is the head node's `HOST:PORT`, or `auto` for the cluster that this machine belongs to.
 
     `cpus` and `gpus` are for each job. By default a job has a GPU if it trains on one. After `patience` seconds with
-    no answer from the cluster, or with no node that can take a job, the work is paused.
+    no answer from the cluster, or with no node that can take a job, the work is paused. A job
+    reports its progress every `beat_seconds`, which costs the driver time and only moves a progress bar.
     """
 
     address: str
     cpus: float = 1.0
     gpus: float | None = None
     patience: float = 60.0
+    beat_seconds: float = 5.0
 
     def __post_init__(self) -> None:
         _require_amount("--ray-cpus", self.cpus, 0.001)
