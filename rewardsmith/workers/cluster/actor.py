@@ -38,7 +38,8 @@ class Actor:
         luggage = None if order.kind == self.kind else order.luggage
         replies = self._handle.run.remote(order.body, order.parcels(), luggage)
         self.kind = order.kind
-        for reply in map(ray.get, replies):
+        for reference in replies:
+            reply: Any = ray.get(reference)
             if "error" in reply and luggage:
                 self.kind = None  # The fault may have come before the luggage was unpacked.
             yield reply
@@ -73,4 +74,5 @@ def _remote_class() -> Any:
             self.berth.close()
 
     # The second thread lets `close` end a job that is running.
-    return ray.remote(max_concurrency=2)(RewardsmithBerth)
+    options: dict[str, Any] = {"max_concurrency": 2}
+    return ray.remote(**options)(RewardsmithBerth)

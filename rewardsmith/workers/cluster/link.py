@@ -101,11 +101,13 @@ class Link:
         self._messages.put(None)
 
 
-def cluster_at(ray: str | Cluster | None) -> Cluster | None:
-    """What a caller gave as `ray`, checked before any folder is made for the work."""
-    cluster = Cluster(ray) if isinstance(ray, str) else ray
-    if cluster is not None:
-        require_reachable(cluster)
+def cluster_at(address: str | None, cpus: float | None, gpus: float | None) -> Cluster | None:
+    """The cluster that a caller asks for, checked before any folder is made for the work."""
+    if address is None:
+        if cpus is not None or gpus is not None:
+            raise InputError("bad-flag", "--ray-cpus and --ray-gpus go with --ray ADDRESS.")
+        return None
+    require_reachable(cluster := Cluster(address, 1.0 if cpus is None else cpus, gpus))
     return cluster
 
 
