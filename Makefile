@@ -13,7 +13,7 @@ install: .venv/.installed
 install-all: .venv/.installed-all
 
 .venv/.installed-all: .venv/.installed
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[craftax,highway,minigrid,review,tune]"
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[craftax,highway,minigrid,ray,review,tune]"
 	$(BIN)/python -m pip install --quiet --no-deps -c constraints.txt metaworld
 	touch $@
 
@@ -32,7 +32,7 @@ lint: install-all
 BENCHMARKS := training breakdown searching busy builtin critic scaling sweeping coverage tabling
 
 bench: install-all
-	set -e; for name in $(BENCHMARKS) metaworld_speed bundled; do $(BIN)/python benchmarks/$$name.py; done
+	set -e; for name in $(BENCHMARKS) metaworld_speed bundled cluster; do $(BIN)/python benchmarks/$$name.py; done
 	$(BIN)/python benchmarks/screen.py runs/benchmarks/*
 
 bench-quick: install

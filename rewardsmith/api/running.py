@@ -20,6 +20,7 @@ from ..search.loop import search
 from ..search.models import templates_of
 from ..search.progress import Listener, Silent
 from ..search.single import BASELINES, train_one
+from ..workers.cluster import Cluster, cluster_at
 from .changing import adjust, differences, meaning_of, require_same_task_file
 from .designing import starting_point, with_model
 from .inputs import Resolved, StrPath, TaskLike, dotted, read_reward, resolve
@@ -44,6 +45,9 @@ def run(
     yes: bool = False,
     start_from: StrPath | None = None,
     person: Person | None = None,
+    ray: str | None = None,
+    ray_cpus: float | None = None,
+    ray_gpus: float | None = None,
     listener: Listener | None = None,
     **settings: Any,
 ) -> RunSummary:
@@ -55,29 +59,39 @@ def run(
 
     `start_from` is a reward file, or a run whose best reward and policy are taken over. `person` is called after each
     round, and returns whether to go on; with one, a task with no measure is searched on preferences alone.
+
+    `ray` is the address of a cluster to train on, where each job holds `ray_cpus` and `ray_gpus`. It is not stored.
     """
-    listener = listener or Silent()
+    listener, cluster = listener or Silent(), cluster_at(ray, ray_cpus, ray_gpus)
     start = starting_point(start_from)
     with resolve(task, settings) as resolved:
         if out is not None and Path(out, "run.json").exists():
             folder = RunFolder(Path(out))
             start.require_same(folder)
-            return _go_on(folder, differences(folder, resolved.task, None), yes, listener, person)
+            return _go_on(folder, differences(folder, resolved.task, None), yes, listener, person, ray=cluster)
         by_eye = person is not None and not (resolved.task.measure.defined or yes)
         resolved = replace(resolved, task=with_model(resolved.task, by_eye, listener))
         templates_of(resolved.task)
         folder = _create(resolved, out, listener, files=start.files, warm_start=start.warm, by_eye=by_eye)
-    return _go_on(folder, {}, yes, listener, person)
+    return _go_on(folder, {}, yes, listener, person, ray=cluster)
 
 
 def resume(
-    run: StrPath, *, yes: bool = False, person: Person | None = None, listener: Listener | None = None, **settings: Any
+    run: StrPath,
+    *,
+    yes: bool = False,
+    person: Person | None = None,
+    ray: str | None = None,
+    ray_cpus: float | None = None,
+    ray_gpus: float | None = None,
+    listener: Listener | None = None,
+    **settings: Any,
 ) -> RunSummary:
     """Go on with a run after any stop. `rounds` (the total), `model`, `workers`, `max_usd`, `stop_at`, `tune`
     and the tables `llm` and `sandbox` may change."""
     folder = RunFolder(Path(run))
     require_same_task_file(folder)
-    return _go_on(folder, dotted(settings), yes, listener or Silent(), person)
+    return _go_on(folder, dotted(settings), yes, listener or Silent(), person, ray=cluster_at(ray, ray_cpus, ray_gpus))
 
 
 def train(
@@ -87,6 +101,9 @@ def train(
     seeds: int = 1,
     ablate: bool = False,
     out: StrPath | None = None,
+    ray: str | None = None,
+    ray_cpus: float | None = None,
+    ray_gpus: float | None = None,
     listener: Listener | None = None,
     **settings: Any,
 ) -> TrainResult:
@@ -100,7 +117,7 @@ def train(
         )
     if seeds < 1:
         raise InputError("bad-task", f"--seeds is a count of at least 1, not {seeds}.")
-    listener = listener or Silent()
+    listener, cluster = listener or Silent(), cluster_at(ray, ray_cpus, ray_gpus)
     order = {"reward": str(reward) if reward in BASELINES else read_reward(reward), "seeds": seeds}
     with resolve(task, settings) as resolved:
         if reward == "sparse" and not resolved.task.measure.defined:
@@ -112,7 +129,7 @@ def train(
             changes = differences(folder, resolved.task, order)
         else:
             folder, changes = _create(resolved, out, listener, train=order), {}
-    summary = _go_on(folder, changes, False, listener, ablate=ablate)
+    summary = _go_on(folder, changes, False, listener, ablate=ablate, ray=cluster)
     assert summary.best and summary.best.confirmed
     spent = summary.spent
     return TrainResult(
@@ -155,6 +172,7 @@ def _go_on(
     listener: Listener,
     person: Person | None = None,
     ablate: bool | None = None,
+    ray: Cluster | None = None,
 ) -> RunSummary:
     """`ablate` left at None does as the run was last asked to."""
     with folder.locked():
@@ -167,7 +185,7 @@ def _go_on(
         if order := folder.header.get("train"):
             seeds = [task.search.seed + index for index in range(order["seeds"])]
             work = partial(train_one, reward=order["reward"], seeds=seeds, ablating=folder.header.get("ablate", False))
-            work_on(folder, task, listener, work)
+            work_on(folder, task, listener, work, ray=ray)
         else:
-            work_on(folder, task, listener, partial(search, approved=yes, person=person))
+            work_on(folder, task, listener, partial(search, approved=yes, person=person), ray=ray)
     return summarise_run(folder)

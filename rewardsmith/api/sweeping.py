@@ -24,7 +24,7 @@ from ..sweeps.plan import Planned, Source, plan
 from ..sweeps.replies import with_replies
 from ..sweeps.runner import Runner
 from ..sweeps.shards import Shard
-from ..workers.cluster import Cluster, ClusterPool
+from ..workers.cluster import Cluster, ClusterPool, cluster_at
 from ..workers.pool import Pool
 from ..workers.share import Workers
 from .changing import meaning_of
@@ -71,7 +71,7 @@ def sweep(
     `max_usd` is for all cells together, and counts what was spent in `out` before. `shard` is `I/N`. `ray` is the
     address of a cluster to train on, where each job holds `ray_cpus` and `ray_gpus`.
     """
-    listener, part, cluster = listener or Silent(), Shard.parse(shard), _cluster(ray, ray_cpus, ray_gpus)
+    listener, part, cluster = listener or Silent(), Shard.parse(shard), cluster_at(ray, ray_cpus, ray_gpus)
     grid, dir, matched = _prepare(file, out, workers, max_usd, listener)
     mine = part.of(matched.planned)
     todo = [each for each in mine if not matched.has_result(each)]
@@ -108,7 +108,7 @@ def estimate_sweep(
     listener: Listener | None = None,
 ) -> SweepEstimate:
     """The cells, time and cost of `sweep` with the same arguments. It calls no model and keeps nothing."""
-    listener, part, cluster = listener or Silent(), Shard.parse(shard), _cluster(ray, ray_cpus, ray_gpus)
+    listener, part, cluster = listener or Silent(), Shard.parse(shard), cluster_at(ray, ray_cpus, ray_gpus)
     grid, dir, matched = _prepare(file, out, workers, max_usd, listener)
     mine = part.of(matched.planned)
     todo = [each for each in mine if not matched.has_result(each)]
@@ -120,12 +120,6 @@ def estimate_sweep(
         ahead = forecast(todo, pool, Path(scratch), listener)
     cells = _results(mine, matched, dir)
     return SweepEstimate(**vars(ahead), sweep=str(dir), to_do=len(todo), warnings=_warnings(mine), cells=cells)
-
-
-def _cluster(address: str | None, cpus: float | None, gpus: float | None) -> Cluster | None:
-    if address is None and (cpus, gpus) != (None, None):
-        raise InputError("bad-flag", "--ray-cpus and --ray-gpus go with --ray ADDRESS.")
-    return None if address is None else Cluster(address, 1.0 if cpus is None else cpus, gpus)
 
 
 def _open_workers(grid: Grid, cluster: Cluster | None, todo: Sequence[Planned], scratch: Path) -> Workers:

@@ -7,6 +7,7 @@ import typer
 
 import rewardsmith
 
+from ..core.errors import InputError
 from . import filming, pages, steering, sweeping, tabling, text
 from . import options as o
 from .interactive import at_the_terminal
@@ -37,6 +38,9 @@ def run(
     candidates: o.Candidates = None,
     steps: o.Steps = None,
     workers: o.Workers = None,
+    ray: o.Ray = None,
+    ray_cpus: o.RayCpus = None,
+    ray_gpus: o.RayGpus = None,
     seed: o.Seed = None,
     out: o.Out = None,
     max_usd: o.MaxUsd = None,
@@ -54,9 +58,12 @@ def run(
     given = o.settings(set_, env=env, goal=goal, horizon=horizon, model=model, rounds=rounds, candidates=candidates)
     given |= o.settings(None, steps=steps, workers=workers, seed=seed, max_usd=max_usd, stop_at=stop_at)
     given |= o.settings(None, algo=algo, device=device, sim=sim, prompts=prompts, method=method, tune=tune)
+    if dry_run and ray:
+        raise InputError("bad-flag", "--dry-run times this machine, not a cluster. Leave out --ray.")
     if dry_run:
         emit(rewardsmith.estimate(task, **given), text.estimate, as_json)
         return
+    given |= o.settings(None, ray=ray, ray_cpus=ray_cpus, ray_gpus=ray_gpus)
     with live() as listener:
         person = at_the_terminal(listener) if interactive else None
         summary = rewardsmith.run(
@@ -71,6 +78,9 @@ def resume(
     rounds: o.Rounds = None,
     model: o.Model = None,
     workers: o.Workers = None,
+    ray: o.Ray = None,
+    ray_cpus: o.RayCpus = None,
+    ray_gpus: o.RayGpus = None,
     max_usd: o.MaxUsd = None,
     stop_at: o.StopAt = None,
     tune: o.Tune = None,
@@ -81,6 +91,7 @@ def resume(
 ) -> None:
     """Go on with a run after any stop, or give it more rounds."""
     given = o.settings(set_, rounds=rounds, model=model, workers=workers, max_usd=max_usd, stop_at=stop_at, tune=tune)
+    given |= o.settings(None, ray=ray, ray_cpus=ray_cpus, ray_gpus=ray_gpus)
     with live() as listener:
         person = at_the_terminal(listener) if interactive else None
         summary = rewardsmith.resume(run, yes=yes, person=person, listener=listener, **given)
@@ -139,6 +150,9 @@ def train(
     method: o.Method = None,
     seed: o.Seed = None,
     workers: o.Workers = None,
+    ray: o.Ray = None,
+    ray_cpus: o.RayCpus = None,
+    ray_gpus: o.RayGpus = None,
     out: o.Out = None,
     algo: o.Algo = None,
     device: o.Device = None,
@@ -148,6 +162,7 @@ def train(
 ) -> None:
     """Train and evaluate one reward, the env's own (native), or the bare measure (sparse)."""
     given = o.settings(set_, steps=steps, seed=seed, workers=workers, algo=algo, device=device, sim=sim, method=method)
+    given |= o.settings(None, ray=ray, ray_cpus=ray_cpus, ray_gpus=ray_gpus)
     with live() as listener:
         result = rewardsmith.train(task, reward, seeds=seeds, ablate=ablate, out=out, listener=listener, **given)
     emit(result, sweeping.ablated_training if ablate else text.training, as_json)

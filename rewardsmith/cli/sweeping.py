@@ -29,9 +29,9 @@ def sweep(
     workers: o.Workers = None,
     max_usd: o.MaxUsd = None,
     shard: Annotated[str | None, typer.Option(metavar="I/N", help="Only every Nth cell, for a job array.")] = None,
-    ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Train on this Ray cluster.")] = None,
-    ray_cpus: Annotated[float | None, typer.Option(help="CPUs for each job on the cluster. By default 1.")] = None,
-    ray_gpus: Annotated[float | None, typer.Option(help="GPUs for each job. By default 1 if it trains on one.")] = None,
+    ray: o.Ray = None,
+    ray_cpus: o.RayCpus = None,
+    ray_gpus: o.RayGpus = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the cells, with time and cost.")] = False,
     as_json: o.Json = False,
 ) -> None:

@@ -14,6 +14,7 @@ from ..runs.candidate import Candidate
 from ..runs.folder import RunFolder, RunStatus
 from ..runs.layout import START_POLICY
 from ..runs.summary import job_totals
+from ..workers.cluster import Cluster, ClusterPool
 from ..workers.share import Workers
 from .lab import Lab, open_lab
 from .progress import Listener, Meter
@@ -74,15 +75,22 @@ class Bench:
 
 
 def work_on(
-    run: RunFolder, task: Task, listener: Listener, work: Callable[[Bench, Task], Ending], shared: Shared | None = None
+    run: RunFolder,
+    task: Task,
+    listener: Listener,
+    work: Callable[[Bench, Task], Ending],
+    shared: Shared | None = None,
+    ray: Cluster | None = None,
 ) -> None:
     """Do `work` with workers at hand, and leave the run's status true however that ends. The caller holds the lock."""
     clock = time.thread_time if shared else time.process_time
     meter, began = Meter(listener), clock()
     ending: Ending = "interrupted", "It was interrupted."
+    # First, so that a cluster that cannot be joined leaves the status as it was.
+    own = ClusterPool(ray, task.search.workers, task.sandbox, run.path / ".scratch", [task.folder]) if ray else None
     run.save_state(status="running", message="", job_totals=None)
     try:
-        with open_lab(task, run.path, meter, shared.workers if shared else None) as lab:
+        with open_lab(task, run.path, meter, shared.workers if shared else None, own) as lab:
             ending = work(Bench(run, lab, meter, shared.commons if shared else None), task)
         run.save_state(job_totals=job_totals(run))
     except Paused as pause:

@@ -16,6 +16,7 @@ from ..core.futures import after, ready
 from ..core.task import Task
 from ..runs.cache import keep_leads, leads_path
 from ..runs.layout import EPISODES, LATEST_EPISODES, LEADS
+from ..workers.cluster import ClusterPool
 from ..workers.job import Job, JobFailed, Profile
 from ..workers.pool import Pool
 from ..workers.share import Share, Workers
@@ -38,12 +39,14 @@ class Verdict:
 
 
 @contextmanager
-def open_lab(task: Task, folder: Path, meter: Meter, workers: Workers | None = None) -> Iterator["Lab"]:
-    """On `workers`, which stay open, or else on a pool of its own."""
+def open_lab(
+    task: Task, folder: Path, meter: Meter, workers: Workers | None = None, own: ClusterPool | None = None
+) -> Iterator["Lab"]:
+    """On `workers`, which stay open, or else on a pool of its own, which is `own` where that is given."""
     with (
         Share(workers, Profile(task.sandbox, (task.folder,)))
         if workers
-        else Pool(task.search.workers, task.sandbox, folder / ".scratch", [task.folder])
+        else own or Pool(task.search.workers, task.sandbox, folder / ".scratch", [task.folder])
     ) as pool:
         yield Lab(pool, folder, meter)
 
