@@ -114,7 +114,7 @@ def cluster_at(address: str | None, cpus: float | None, gpus: float | None) -> C
 def require_reachable(cluster: Cluster) -> None:
     """Ray itself goes on trying a dead address for minutes."""
     if importlib.util.find_spec("ray") is None:
-        raise InputError("missing-extra", "--ray needs Ray. Install it with: pip install 'rewardsmith[ray]'")
+        raise InputError("missing-extra", "--ray needs Ray. Install it with: pip install ray")
     if cluster.endpoint:
         try:
             socket.create_connection(cluster.endpoint, _REACH_SECONDS).close()
