@@ -46,7 +46,9 @@ def main_with_faults(app: typer.Typer) -> NoReturn:
     """Run a command, turning each kind of fault into one message and its exit status."""
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A shell starts a background job with SIGINT ignored, and `kill -INT` should still stop it.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
     try:
         status = app(prog_name="rewardsmith", standalone_mode=False) or 0
     except RewardsmithError as error:

@@ -1,10 +1,17 @@
-"""The `file.py:function` references in a task."""
+"""The `file.py:function` and `SUITE:ID` references in a task."""
 
 import re
 
 from .task import Task
 
 PICKLED = ".pickle"
+SUITES = ("isaaclab", "mjlab", "maniskill", "isaacgym")
+
+
+def suite_of(task: Task) -> str | None:
+    """The simulator that an env such as `mjlab:ID` names."""
+    name, colon, _ = task.env.strip().partition(":")
+    return name if colon and name in SUITES else None
 
 
 def is_reference(text: str) -> bool:

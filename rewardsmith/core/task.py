@@ -66,6 +66,7 @@ class TrainSettings:
     eval_episodes: int | None = None
     sample_actions: bool = False
     defaults: Literal[1, 2] = 2
+    trainer: Literal["auto", "sb3", "population"] = "auto"
 
 
 @dataclass(frozen=True)
@@ -144,12 +145,16 @@ class LlmSettings:
 
 @dataclass(frozen=True)
 class SandboxSettings:
-    """What a worker may do. `writes` lists more folders that the env must write to."""
+    """What a worker may do. `writes` lists more folders that the env must write to.
+
+    `python` is the interpreter that workers run under, for a simulator that cannot be installed beside us.
+    """
 
     network: bool = False
     writes: list[str] = field(default_factory=list)
     memory_gb: float = 4.0
     stall_seconds: float = 120.0
+    python: str | None = None
 
 
 SECTIONS: dict[str, Any] = {

@@ -11,6 +11,7 @@ import gymnasium as gym
 import numpy as np
 
 from ..core.errors import InputError, suggest
+from ..core.references import suite_of
 from ..core.task import Task
 from .adapters import choose_adapter, load_adapter
 from .generic import GenericSim
@@ -18,6 +19,7 @@ from .loading import Loader
 from .readers import Reader, as_numbers, readers_of
 from .sim import Sim
 from .spaces import Actions
+from .suites import open_suite
 from .world import World
 
 # Random steps that are always played to see the types of `from` fields, and the most to find a key or time limit.
@@ -50,6 +52,12 @@ def seed_globals(seed: int) -> None:
 def open_world(task: Task, num_envs: int, reads: Collection[str] | None = None) -> World:
     """N envs of a task that `settle` has completed."""
     loader = Loader(task)
+    return World(task, open_sim(task, loader, num_envs), loader, reads)
+
+
+def open_sim(task: Task, loader: Loader, num_envs: int) -> Sim:
+    if suite_of(task):
+        return open_suite(task, num_envs)
     make = loader.env_factory()
     sim: Sim
     if task.train.sim == "generic":
@@ -60,11 +68,15 @@ def open_world(task: Task, num_envs: int, reads: Collection[str] | None = None) 
         from .mujoco_fields import silence_warnings
 
         silence_warnings()
-    return World(task, sim, loader, reads)
+    return sim
 
 
 def settle(task: Task, beat: Callable[[], None] = lambda: None) -> Task:
     """The task with its adapter, its horizon and the starting value of each `from` field filled in."""
+    if suite := suite_of(task):
+        with closing(open_suite(task, 1)) as own:
+            limit = min(filter(None, (task.horizon, own.time_limit)), default=None)
+        return replace(task, horizon=limit, train=replace(task.train, sim=suite))
     loader = Loader(task)
     make = loader.env_factory()
     env = make()

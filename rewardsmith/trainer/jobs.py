@@ -17,6 +17,7 @@ from ..core.records import Evaluation, Record
 from ..core.results import rank
 from ..core.seeds import derive_seeds
 from ..core.task import Task
+from ..envs.device import require_device
 from ..envs.opening import open_world, seed_globals
 from ..envs.world import World
 from ..runs.layout import CHECKPOINT, COMBINER, EPISODES, LATEST_EPISODES, POLICY, START_POLICY
@@ -25,7 +26,7 @@ from .evaluation import evaluate, spread
 from .paying import Payer
 from .plan import CURVE_POINTS, EVALUATION_SHARE, Plan
 from .protocol import Trainer
-from .sb3 import Sb3Trainer, require_device
+from .sb3 import Sb3Trainer
 from .vecenv import RewardedEnv
 
 

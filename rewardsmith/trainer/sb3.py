@@ -24,15 +24,6 @@ _REPLAY_ARRAYS = ("observations", "next_observations", "actions", "rewards", "do
 _REPLAY_SIZE = 300_000
 
 
-def require_device(name: str) -> None:
-    """SB3 would fall back to the CPU without a word."""
-    try:
-        torch.zeros(1, device=name).item()
-    except (RuntimeError, AssertionError, ImportError) as error:
-        cause = str(error).splitlines()[0][:200]
-        raise InputError("no-device", f"torch cannot use the device `{name}`: {cause}. Try --device cpu.") from None
-
-
 class Sb3Trainer:
     def __init__(self, env: RewardedEnv, plan: Plan, settings: TrainSettings, seed: int) -> None:
         torch.set_num_threads(1)
