@@ -11,7 +11,7 @@ from typing import Any
 
 from ..core.errors import InputError, suggest
 from ..core.files import read_text
-from ..core.references import PICKLED
+from ..core.references import PICKLED, suite_of
 from ..core.task import SECTIONS, Task
 from ..core.taskfile import overlay, parse_task, read_toml
 from ..envs.bundled import bundled_tasks
@@ -23,6 +23,8 @@ TaskLike = StrPath | Mapping[str, Any]
 EnvLike = str | Callable[..., Any]
 
 _TABLE_OF = {field.name: table for table in ("train", "search") for field in dataclasses.fields(SECTIONS[table])}
+# CUDA's libraries and compiler count towards the cap on the host's memory.
+_GPU_WORKER_GB = 16.0
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ def resolve(task: TaskLike | None, settings: Mapping[str, Any]) -> Iterator[Reso
         pickled = callable(data.get("env"))
         if pickled:
             data["env"] = _pickle(data["env"], Path(temporary))
-        resolved = parse_task(data, folder, str(file or "The task"))
+        resolved = _fit_sandbox(parse_task(data, folder, str(file or "The task")), data.get("sandbox", {}))
         if prompts := resolved.search.prompts:
             search = dataclasses.replace(resolved.search, prompts=str(folder / prompts))
             resolved = dataclasses.replace(resolved, search=search)
@@ -98,6 +100,15 @@ def _with_recipe(data: dict[str, Any], folder: Path) -> dict[str, Any]:
     recipe = load_recipe(name, folder)
     check_recipe(recipe, name)
     return overlay(recipe.under(data), {"search.method": recipe.name})
+
+
+def _fit_sandbox(task: Task, own: Mapping[str, Any]) -> Task:
+    """The sandbox that the simulator and the device need, wherever the task's `own` table is silent."""
+    needs: dict[str, Any] = {"keep_kernels": True} if task.train.sim == "warp" or suite_of(task) else {}
+    if task.train.device != "cpu":
+        needs["memory_gb"] = _GPU_WORKER_GB
+    unset = {name: value for name, value in needs.items() if name not in own}
+    return dataclasses.replace(task, sandbox=dataclasses.replace(task.sandbox, **unset))
 
 
 def _pickle(factory: Callable[..., Any], folder: Path) -> str:

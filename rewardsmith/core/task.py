@@ -148,6 +148,7 @@ class SandboxSettings:
     """What a worker may do. `writes` lists more folders that the env must write to.
 
     `python` is the interpreter that workers run under, for a simulator that cannot be installed beside us.
+    `keep_kernels` lets workers write Warp's compiled kernels to the user's cache, where later ones find them.
     """
 
     network: bool = False
@@ -155,6 +156,7 @@ class SandboxSettings:
     memory_gb: float = 4.0
     stall_seconds: float = 120.0
     python: str | None = None
+    keep_kernels: bool = False
 
 
 SECTIONS: dict[str, Any] = {

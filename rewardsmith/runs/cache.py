@@ -7,6 +7,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
+from ..core.caches import cache_folder
 from ..core.task import Task
 from .snapshot import digests
 
@@ -16,13 +17,10 @@ _EXPLORER = 1
 
 
 def leads_path(task: Task) -> Path:
-    from platformdirs import user_cache_path
-
     settings = task.to_dict()
     what = [settings[key] for key in ("env", "horizon", "env_kwargs", "fields", "measure", "episode")]
     what += [digests(task), task.train.observe, task.train.sim, task.critic.explore_steps, _EXPLORER]
-    folder = Path(os.environ.get("REWARDSMITH_CACHE") or user_cache_path("rewardsmith"))
-    return folder / f"leads-{hashlib.sha256(repr(what).encode()).hexdigest()[:24]}.npz"
+    return cache_folder() / f"leads-{hashlib.sha256(repr(what).encode()).hexdigest()[:24]}.npz"
 
 
 def keep_leads(found: Path, path: Path) -> None:

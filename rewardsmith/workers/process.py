@@ -15,6 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ..core.caches import kernel_folder
 from ..core.errors import InputError
 from ..core.task import SandboxSettings
 from . import environment, wire
@@ -104,9 +105,10 @@ class Worker:
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def _launch(self, paths: Sequence[str], lifeline: int | None) -> subprocess.Popen[bytes]:
+        kernels = {"WARP_CACHE_PATH": str(kept)} if self._sandbox.keep_kernels and (kept := kernel_folder()) else {}
         setup = {
             "path": environment.import_path(paths),
-            "writable": [str(self._folder), *self._sandbox.writes],
+            "writable": [str(self._folder), *self._sandbox.writes, *kernels.values()],
             "network": self._sandbox.network,
             "memory_gb": self._sandbox.memory_gb,
             "lifeline": lifeline,
@@ -116,7 +118,7 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            env=environment.variables(self._folder / "tmp", paths),
+            env=environment.variables(self._folder / "tmp", paths) | kernels,
             pass_fds=() if lifeline is None else (lifeline,),
             # A group of its own keeps Ctrl-C away, and lets one signal end all that the worker started.
             start_new_session=True,

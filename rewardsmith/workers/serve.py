@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
+from ..core import pulse
 from . import wire
 from .confine import confine, die_with
 from .job import Context
@@ -82,7 +83,11 @@ def _run(request: wire.Message, channel: _Channel) -> dict[str, Any]:
     function = getattr(importlib.import_module(module), name)
     inputs = {key: Path(path) for key, path in request["inputs"].items()}
     channel.beat()
-    result = function(request["args"], Context(inputs, Path(request["out"]), channel.beat, request["interval"]))
+    pulse.listeners.append(channel.beat)
+    try:
+        result = function(request["args"], Context(inputs, Path(request["out"]), channel.beat, request["interval"]))
+    finally:  # Between jobs, a beat would be taken for a reply.
+        pulse.listeners.clear()
     if not isinstance(result, dict):
         raise TypeError(f"{request['call']} returned a {type(result).__name__}, not a dict.")
     return result

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from rewardsmith.core import errors
 from rewardsmith.core.findings import Finding, RewardFault
+from rewardsmith.core.pulse import pulse
 
 
 def echo(args, context):
@@ -40,6 +41,18 @@ def steady(args, context):
         context.beat(elapsed)
         time.sleep(0.001)
     return {}
+
+
+def compile_kernels(args, context):
+    """Pulses for `seconds`, and counts the files that earlier jobs left where Warp would."""
+    began, folder = time.monotonic(), Path(os.environ["WARP_CACHE_PATH"])
+    while time.monotonic() - began < args.get("seconds", 0):
+        pulse()
+        time.sleep(0.01)
+    folder.mkdir(exist_ok=True)
+    found = len(list(folder.iterdir()))
+    (folder / str(found)).touch()
+    return {"found": found}
 
 
 def hang(args, context):

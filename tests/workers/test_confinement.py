@@ -85,6 +85,21 @@ def test_a_task_can_open_more_folders_for_writing(make_pool, allows, tmp_path):
     assert not allows(pool, "write", path=str(tmp_path / "env.log"))
 
 
+@pytest.mark.parametrize(("keep", "cache", "found"), [(True, "cache", 1), (False, "cache", 0), (True, "file/cache", 0)])
+def test_kernels_outlast_a_worker_if_asked_and_possible(make_pool, job, tmp_path, monkeypatch, keep, cache, found):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("REWARDSMITH_CACHE", str(tmp_path / cache))
+    counts = [make_pool(keep_kernels=keep).submit(job("compile_kernels")).result()["found"] for _ in range(2)]
+    assert counts == [0, found]
+
+
+@needs("writes")
+def test_only_the_kernels_of_the_cache_are_opened_and_only_if_asked(make_pool, allows, tmp_path, monkeypatch):
+    monkeypatch.setenv("REWARDSMITH_CACHE", str(tmp_path / "cache"))
+    assert not allows(make_pool(keep_kernels=True), "write", path=str(tmp_path / "cache/leads"))
+    assert not allows(make_pool(), "write", path=str(tmp_path / "cache/kernels/module"))
+
+
 @needs("network")
 def test_a_worker_can_move_its_temporary_files_to_its_results(make_pool, allows):
     assert allows(make_pool(), "temporary")

@@ -129,6 +129,10 @@ def test_a_stalled_job_is_killed_with_its_children_but_a_slow_one_is_not(make_po
     assert 2 < len(progress) < 25 and progress == sorted(progress)
 
 
+def test_a_job_whose_simulator_pulses_is_not_taken_for_stalled(make_pool, job):
+    assert make_pool(stall_seconds=0.6).submit(job("compile_kernels", {"seconds": 1.0})).exception() is None
+
+
 def test_a_failing_progress_callback_does_not_shift_results_between_jobs(make_pool, job):
     pool = make_pool()
     failed = pool.submit(job("steady", {"seconds": 0.1}, on_progress=lambda _: 1 / 0))
