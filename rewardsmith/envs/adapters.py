@@ -14,9 +14,11 @@ from .loading import blame
 from .sim import Sim
 
 # Each of ours, and how the modules of the envs that it may know begin. Importing an adapter takes time.
+# One that names none runs only when asked for.
 _OURS: dict[str, tuple[str, tuple[str, ...]]] = {
     "batch": (".batch", ("gymnasium.envs.mujoco.", "_task_sawyer")),
     "jax": (".jax_batch", ("_task_survival",)),
+    "warp": (".warp", ()),
 }
 
 

@@ -1,24 +1,22 @@
 """The fast adapter: every copy of a known MuJoCo env in one `mujoco.batch`, equal to the real env step for step."""
 
-import copy
 import importlib.util
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
-from typing import Any, Protocol
+from typing import Any
 
 import gymnasium as gym
 import mujoco
 import numpy as np
-from gymnasium.utils.seeding import np_random
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from ..core.errors import InputError
-from ..core.fields import Field
 from ..core.task import Task
-from . import locomotion
+from .locomotion import Motion, rules_of
 from .metaworld_batch import MetaWorldSim, is_sawyer
-from .mujoco_fields import BAD_STATE, ON_FLOOR, MujocoFields, Scratch, silence_warnings
+from .mujoco_fields import BAD_STATE, ON_FLOOR, Scratch, silence_warnings
 from .sim import Arrays, Reading, Sim, Stepped
+from .stand_in import BAD_NUMBERS, StandIn, diverged, layers, time_limit
 
 _HARMLESS_WRAPPERS = (TimeLimit, OrderEnforcing, PassiveEnvChecker)
 _TRIAL_STEPS = 20
@@ -27,56 +25,27 @@ _TRIAL_STEPS = 20
 _STAGES = {"xpos": 1, "xquat": 1, "site_xpos": 1, "subtree_com": 1, "cvel": 2, "sensordata": 3}
 
 
-class Rules(Protocol):
-    """What one kind of env adds to its physics. Each is built from a real instance and a number of envs.
-
-    Both methods leave the derived arrays of `batch` current up to the mjtStage `stage`.
-    """
-
-    batch: Any
-
-    @classmethod
-    def why_not(cls, env: Any, twin: Any) -> str | None:
-        """Why these rules cannot stand in for `env`, of which `twin` is a second instance."""
-
-    def reset(self, ids: np.ndarray, rngs: Sequence[np.random.Generator], stage: int) -> np.ndarray:
-        """Start episodes in `ids`, each with its own of `rngs`, and return their observations."""
-
-    def step(
-        self, actions: np.ndarray, ids: np.ndarray | None, stage: int
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Advance `ids` (None: all) and return observations, rewards and terminations for every env."""
-
-
-# By the class's full name, so that a subclass is unknown and no env's package has to be imported.
-_RULES: dict[str, Any] = {**locomotion.RULES}
-
-
-class BatchSim:
-    """A `Sim` for an env with `Rules` that `why_not` accepts."""
+class BatchSim(StandIn):
+    """A `Sim` for a locomotion env that `why_not` accepts."""
 
     name = "batch"
 
     def __init__(self, make_env: Callable[[], gym.Env], num_envs: int) -> None:
-        silence_warnings()
-        with closing(make_env()) as env:
-            inner: Any = env.unwrapped
-            self._rules: Rules = _RULES[_class_name(inner)](inner, num_envs)
-        self.num_envs = num_envs
-        self.observation_space: gym.Space = env.observation_space
-        self.action_space: gym.Space = env.action_space
-        self.dt = float(inner.dt)
-        self.time_limit = _time_limit(env)
-        self._model = inner.model
-        self._batch = self._rules.batch
-        self._bad_state_counts = self._batch.warning[:, BAD_STATE, 1]
-        self._maths = MujocoFields(self._model)
-        self.fields: dict[str, Field] = self._maths.fields
-        self._scratch = Scratch(self._model)
-        # A factory may have seeded its env already.
-        self._rngs = [copy.deepcopy(inner._np_random) or np_random()[0] for _ in range(num_envs)]
+        from mujoco.batch import Batch, SimulationError  # Older releases of MuJoCo lack them.
+
+        super().__init__(make_env, num_envs, np)
+        model, rules = self._model, self._rules
+        # Only a persistent batch keeps the contacts that forces are worked out from.
+        self._batch = batch = Batch(model, num_envs, nthread=1, persistent=rules.uses_forces)
+        self._failure, self._blank = SimulationError, batch.state[0].copy()
+        self._bad_state_counts = batch.warning[:, BAD_STATE, 1]
+        forces = np.zeros((num_envs, model.nbody, 6)) if rules.uses_forces else None
+        self._now, self._ctrl = Motion(batch.bind("qpos"), batch.bind("qvel"), forces), batch.bind("ctrl")
+        self._x = self._now.qpos[:, 0] if rules.tracked is None else batch.bind("xpos")[:, rules.tracked, 0]
+        self._last_x = np.zeros(num_envs)
+        self._scratch = Scratch(model)
+        self._data = mujoco.MjData(model) if rules.uses_forces else None
         self._everyone = np.arange(num_envs)
-        self._failure = importlib.import_module("mujoco.batch").SimulationError
         self.select(())
 
     def select(self, names: Collection[str]) -> None:
@@ -90,36 +59,62 @@ class BatchSim:
         self._poses = [(getattr(self._scratch.data, name), self._batch.bind(name)) for name in posed]
 
     def reset(self, ids: np.ndarray, seeds: Sequence[int] | None) -> Reading:
-        if seeds is not None:
-            for index, seed in zip(ids, seeds, strict=True):
-                self._rngs[index] = np_random(int(seed))[0]
+        qpos, qvel = self._starts(ids, seeds)
         try:
-            obs = self._rules.reset(ids, [self._rngs[index] for index in ids], self._stage)
+            self._place(ids, qpos, qvel)
         except self._failure as error:
-            raise _diverged(str(error)) from None
+            raise diverged(str(error)) from None
+        forces = np.zeros((len(ids), self._model.nbody, 6)) if self._rules.uses_forces else None
+        obs = self._rules.observe(Motion(qpos, qvel, forces))
         arrays = {need: rows[ids] for need, rows in self._bound.items()}
         if ON_FLOOR in self._maths.needs:
             arrays[ON_FLOOR] = self._on_floor(ids)[ids]
         return Reading({"obs": obs}, self._maths.compute(arrays))
 
     def step(self, actions: np.ndarray, live: np.ndarray | None = None) -> Stepped:
-        if actions.shape != (self.num_envs, self._model.nu):
-            raise ValueError(f"Got actions of shape {actions.shape}, not {(self.num_envs, self._model.nu)}.")
+        self._require_shape(actions)
         ids = None if live is None or live.all() else np.flatnonzero(live)
+        self._ctrl[:] = actions
         try:
-            obs, reward, terminated = self._rules.step(actions, ids, self._stage)
+            moved = self._advance(ids)
         except self._failure as error:
-            raise _diverged(str(error)) from None
+            raise diverged(str(error)) from None
         if (self._bad_state_counts if ids is None else self._bad_state_counts[ids]).any():
-            raise _diverged("MuJoCo found a position, velocity or acceleration that is huge or not a number")
+            raise diverged(BAD_NUMBERS)
+        reward, terminated = self._rules.judge(self._now, moved, actions)
         arrays: Arrays = self._bound
         if ON_FLOOR in self._maths.needs:
             arrays = {**arrays, ON_FLOOR: self._on_floor(self._everyone if ids is None else ids)}
-        reading = Reading({"obs": obs}, self._maths.compute(arrays))
+        reading = Reading({"obs": self._rules.observe(self._now)}, self._maths.compute(arrays))
         return Stepped(reading, reward, terminated, np.zeros(self.num_envs, dtype=bool))
 
     def close(self) -> None:
         """A batch on one thread holds nothing but memory."""
+
+    def _place(self, ids: np.ndarray, qpos: np.ndarray, qvel: np.ndarray) -> None:
+        # A state row is all that a simulation remembers, and writing one is far quicker than `Batch.reset`.
+        self._batch.state[ids] = self._blank
+        self._batch.warning[ids] = 0
+        self._now.qpos[ids], self._now.qvel[ids] = qpos, qvel
+        if stage := max(self._stage, 0 if self._rules.tracked is None else _STAGES["xpos"]):
+            self._batch.forward(ids, stage)
+        self._last_x[ids] = self._x[ids]
+
+    def _advance(self, ids: np.ndarray | None) -> np.ndarray:
+        """Run the physics and return how far each env moved along x."""
+        # A tracked body and the forces are read before the refresh. Otherwise the step does both in one call.
+        late = 0 if self._rules.tracked is None else self._stage
+        self._batch.step(ids, self._rules.env.frame_skip, self._stage - late)
+        moved = self._x - self._last_x
+        rows = slice(None) if ids is None else ids
+        self._last_x[rows] = self._x[rows]
+        if self._data is not None:
+            for index in self._everyone[rows].tolist():
+                mujoco.mj_rnePostConstraint(self._model, self._batch.get_data(index, self._data))
+                self._now.forces[index] = self._data.cfrc_ext
+        if late:
+            self._batch.forward(ids, late)
+        return moved
 
     def _on_floor(self, ids: np.ndarray) -> np.ndarray:
         """Flags for every env, worked out for `ids`. A batch does not show its contacts, so they are found again."""
@@ -157,41 +152,20 @@ def why_not_env(make_env: Callable[[], gym.Env]) -> str | None:
 
 
 def _stand_in(env: gym.Env, num_envs: int) -> Sim:
-    if _class_name(env.unwrapped) in _RULES:
+    if rules_of(env.unwrapped):
         return BatchSim(lambda: env, num_envs)
     # Not by `is_sawyer`: a resumed run keeps its own copy of the env file, which may be an earlier release's.
-    return MetaWorldSim(env, num_envs, _time_limit(env))
-
-
-def _time_limit(env: gym.Env) -> int | None:
-    return min((layer._max_episode_steps for layer in _layers(env) if isinstance(layer, TimeLimit)), default=None)
-
-
-def _diverged(detail: str) -> InputError:
-    remedy = "Check the env's options and model: large reset noise or a long timestep can cause this."
-    return InputError("diverged", f"The simulation diverged: {detail}. {remedy}")
-
-
-def _class_name(env: Any) -> str:
-    return f"{type(env).__module__}.{type(env).__qualname__}"
-
-
-def _layers(env: gym.Env) -> Iterator[Any]:
-    """The wrappers from the outside in, then the env itself."""
-    while isinstance(env, gym.Wrapper):
-        yield env
-        env = env.env
-    yield env
+    return MetaWorldSim(env, num_envs, time_limit(env))
 
 
 def _unknown_part(env: gym.Env) -> str | None:
-    *wrappers, inner = layers = list(_layers(env))
-    if _class_name(inner) not in _RULES and not is_sawyer(inner):
+    *wrappers, inner = parts = list(layers(env))
+    if not rules_of(inner) and not is_sawyer(inner):
         return f"there is no batched copy of {type(inner).__name__}"
     for wrapper in wrappers:
         if type(wrapper) not in _HARMLESS_WRAPPERS:
             return f"the wrapper {type(wrapper).__name__} may change the env"
-    for layer in layers:
+    for layer in parts:
         for name in vars(layer):
             if callable(getattr(type(layer), name, None)):
                 return f"the method `{name}` was replaced on the instance"
@@ -201,11 +175,10 @@ def _unknown_part(env: gym.Env) -> str | None:
 def _difference(env: gym.Env, twin: gym.Env) -> str | None:
     first: Any = env.unwrapped
     second: Any = twin.unwrapped
-    if is_sawyer(first):
+    if not (rules := rules_of(first)):
         return None if is_sawyer(second) and first.name == second.name else "its instances are different tasks"
     if type(first) is not type(second) or _model_bytes(first.model) != _model_bytes(second.model):
         return "its instances have different models"
-    rules: type[Rules] = _RULES[_class_name(first)]
     return rules.why_not(first, second)
 
 

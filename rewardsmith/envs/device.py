@@ -109,7 +109,7 @@ class Hosted:
         if self.timed and self.inner.device.type == "cuda":
             torch.cuda.synchronize(self.inner.device)
         began = time.perf_counter()
-        columns = [tensor.reshape(len(tensor), -1).double() for tensor in tensors.values()]
+        columns = [tensor.reshape(len(tensor), math.prod(tensor.shape[1:])).double() for tensor in tensors.values()]
         packed = torch.cat(columns, dim=1).cpu().numpy()
         self.seconds += time.perf_counter() - began
         if live is not None:

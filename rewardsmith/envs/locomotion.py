@@ -1,14 +1,15 @@
 """The rules of Gymnasium's Hopper, Walker2d, HalfCheetah and Ant (v5), for a whole batch at once.
 
-Sums keep Gymnasium's order of operations, so that results agree to the last bit.
+They take NumPy arrays or torch tensors, and leave the physics to an adapter. Sums keep Gymnasium's order of
+operations, so that on MuJoCo results agree to the last bit.
 """
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from types import ModuleType
+from typing import Any, ClassVar, NamedTuple
 
 import gymnasium as gym
-import mujoco
 import numpy as np
 
 _ASSETS = Path(gym.__file__).parent / "envs" / "mujoco" / "assets"
@@ -31,22 +32,29 @@ _OTHER_ATTRIBUTES = {
 }
 
 
+class Motion(NamedTuple):
+    """Some envs' state, one row each. `forces` is MuJoCo's `cfrc_ext`, or None where the rules do not use it."""
+
+    qpos: Any
+    qvel: Any
+    forces: Any
+
+
 class Locomotion:
-    """What the four share: a noisy start, and a reward for forward speed less effort. Options are read from `env`."""
+    """What the four share: a noisy start, and a reward for forward speed less effort. Options are read from `env`.
+
+    `xp` is the module of the arrays. Progress is that of `qpos[:, 0]`, or of the body `tracked` if there is one.
+    """
 
     xml: ClassVar[str]
     options: ClassVar[tuple[str, ...]] = _OPTIONS
     ground_axes: ClassVar[int] = 1
     gaussian_start: ClassVar[bool] = False
+    tracked: int | None = None
+    uses_forces = False
 
-    def __init__(self, env: Any, num_envs: int, persistent: bool = False) -> None:
-        from mujoco.batch import Batch  # Older releases of MuJoCo lack it.
-
-        self.env = env
-        self.batch = Batch(env.model, num_envs, nthread=1, persistent=persistent)
-        self.qpos, self.qvel, self.ctrl = (self.batch.bind(name) for name in ("qpos", "qvel", "ctrl"))
-        self._blank = self.batch.state[0].copy()
-        self._dt = env.dt
+    def __init__(self, env: Any, xp: ModuleType) -> None:
+        self.env, self.xp, self._dt = env, xp, env.dt
         self._first_observed = self.ground_axes if env._exclude_current_positions_from_observation else 0
 
     @classmethod
@@ -60,51 +68,36 @@ class Locomotion:
                 return f"its instances differ in `{name.lstrip('_')}`"
         return None
 
-    def reset(self, ids: np.ndarray, rngs: Sequence[np.random.Generator], stage: int) -> np.ndarray:
-        # A state row is all that a simulation remembers, and writing one is far quicker than `Batch.reset`.
-        self.batch.state[ids] = self._blank
-        self.batch.warning[ids] = 0
+    def start(self, rngs: Sequence[np.random.Generator]) -> tuple[np.ndarray, np.ndarray]:
+        """A first qpos and qvel from each generator, drawn on the host just as the env draws them."""
         env, noise = self.env, self.env._reset_noise_scale
         nq, nv = len(env.init_qpos), len(env.init_qvel)
-        for index, rng in zip(ids, rngs, strict=True):
-            self.qpos[index] = env.init_qpos + rng.uniform(-noise, noise, nq)
-            push = noise * rng.standard_normal(nv) if self.gaussian_start else rng.uniform(-noise, noise, nv)
-            self.qvel[index] = env.init_qvel + push
-        self._begin(ids, stage)
-        return self._observe(ids)
+        shift, push = np.empty((len(rngs), nq)), np.empty((len(rngs), nv))
+        for row, rng in enumerate(rngs):
+            shift[row] = rng.uniform(-noise, noise, nq)
+            push[row] = noise * rng.standard_normal(nv) if self.gaussian_start else rng.uniform(-noise, noise, nv)
+        return env.init_qpos + shift, env.init_qvel + push
 
-    def step(
-        self, actions: np.ndarray, ids: np.ndarray | None, stage: int
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def observe(self, now: Motion) -> Any:
+        return self.xp.concatenate((now.qpos[:, self._first_observed :], now.qvel), axis=1)
+
+    def judge(self, now: Motion, moved: Any, actions: Any) -> tuple[Any, Any]:
+        """The rewards and terminations of a step that took each env `moved` along x."""
         env = self.env
-        self.ctrl[:] = actions
-        reward = env._forward_reward_weight * (self._advance(ids, stage) / self._dt)
-        terminated = np.zeros(len(reward), dtype=bool)
-        if (healthy := self._healthy()) is not None:
+        reward = env._forward_reward_weight * (moved / self._dt)
+        terminated = self.xp.zeros_like(reward, dtype=bool)
+        if (healthy := self._healthy(now)) is not None:
             reward += healthy * env._healthy_reward
             if env._terminate_when_unhealthy:
                 terminated = ~healthy
-        return self._observe(slice(None)), reward - self._costs(actions), terminated
+        return reward - self._costs(now, actions), terminated
 
-    def _begin(self, ids: np.ndarray, stage: int) -> None:
-        if stage:
-            self.batch.forward(ids, stage)
-
-    def _advance(self, ids: np.ndarray | None, stage: int) -> np.ndarray:
-        """Run the physics and return how far each env moved along x."""
-        before = self.qpos[:, 0].copy()
-        self.batch.step(ids, self.env.frame_skip, stage)
-        return self.qpos[:, 0] - before
-
-    def _observe(self, rows: np.ndarray | slice) -> np.ndarray:
-        return np.concatenate((self.qpos[rows, self._first_observed :], self.qvel[rows]), axis=1)
-
-    def _healthy(self) -> np.ndarray | None:
+    def _healthy(self, now: Motion) -> Any:
         """None for an env with no such rule."""
         return None
 
-    def _costs(self, actions: np.ndarray) -> np.ndarray:
-        return self.env._ctrl_cost_weight * np.square(actions).sum(axis=1)
+    def _costs(self, now: Motion, actions: Any) -> Any:
+        return self.env._ctrl_cost_weight * self.xp.square(actions).sum(axis=1)
 
 
 class HalfCheetah(Locomotion):
@@ -116,11 +109,11 @@ class Walker2d(Locomotion):
     xml = "walker2d_v5.xml"
     options: ClassVar[tuple[str, ...]] = (*_HEALTH_OPTIONS, "_healthy_angle_range")
 
-    def _observe(self, rows: np.ndarray | slice) -> np.ndarray:
-        return np.concatenate((self.qpos[rows, self._first_observed :], self.qvel[rows].clip(-10.0, 10.0)), axis=1)
+    def observe(self, now: Motion) -> Any:
+        return self.xp.concatenate((now.qpos[:, self._first_observed :], now.qvel.clip(-10.0, 10.0)), axis=1)
 
-    def _healthy(self) -> np.ndarray:
-        height, pitch = self.qpos[:, 1], self.qpos[:, 2]
+    def _healthy(self, now: Motion) -> Any:
+        height, pitch = now.qpos[:, 1], now.qpos[:, 2]
         return _inside(height, self.env._healthy_z_range) & _inside(pitch, self.env._healthy_angle_range)
 
 
@@ -128,9 +121,9 @@ class Hopper(Walker2d):
     xml = "hopper.xml"
     options = (*Walker2d.options, "_healthy_state_range")
 
-    def _healthy(self) -> np.ndarray:
-        state = np.concatenate((self.qpos[:, 2:], self.qvel), axis=1)
-        return super()._healthy() & _inside(state, self.env._healthy_state_range).all(axis=1)
+    def _healthy(self, now: Motion) -> Any:
+        state = self.xp.concatenate((now.qpos[:, 2:], now.qvel), axis=1)
+        return super()._healthy(now) & _inside(state, self.env._healthy_state_range).all(axis=1)
 
 
 class Ant(Locomotion):
@@ -147,56 +140,46 @@ class Ant(Locomotion):
     ground_axes = 2
     gaussian_start = True
 
-    def __init__(self, env: Any, num_envs: int) -> None:
-        self._uses_forces = bool(env._include_cfrc_ext_in_observation or env._contact_cost_weight)
-        # Only a persistent batch keeps the contacts that forces are worked out from.
-        super().__init__(env, num_envs, persistent=self._uses_forces)
-        self._body_x = self.batch.bind("xpos")[:, env.model.body(env._main_body).id, 0]
-        self._last_x = np.zeros(num_envs)
-        self._forces = np.zeros((num_envs, env.model.nbody, 6))
-        self._data = mujoco.MjData(env.model)
+    def __init__(self, env: Any, xp: ModuleType) -> None:
+        super().__init__(env, xp)
+        self.tracked = env.model.body(env._main_body).id
+        self.uses_forces = bool(env._include_cfrc_ext_in_observation or env._contact_cost_weight)
 
-    def _begin(self, ids: np.ndarray, stage: int) -> None:
-        self.batch.forward(ids, max(stage, int(mujoco.mjtStage.mjSTAGE_POS)))
-        self._last_x[ids] = self._body_x[ids]
-        self._forces[ids] = np.clip(0.0, *self.env._contact_force_range)
-
-    def _advance(self, ids: np.ndarray | None, stage: int) -> np.ndarray:
-        self.batch.step(ids, self.env.frame_skip)
-        moved = self._body_x - self._last_x
-        rows = slice(None) if ids is None else ids
-        self._last_x[rows] = self._body_x[rows]
-        if self._uses_forces:
-            for index in range(len(moved)) if ids is None else ids.tolist():
-                mujoco.mj_rnePostConstraint(self.env.model, self.batch.get_data(index, self._data))
-                self._forces[index] = self._data.cfrc_ext
-            np.clip(self._forces, *self.env._contact_force_range, out=self._forces)
-        if stage:
-            self.batch.forward(ids, stage)
-        return moved
-
-    def _observe(self, rows: np.ndarray | slice) -> np.ndarray:
-        state = super()._observe(rows)
+    def observe(self, now: Motion) -> Any:
+        state = super().observe(now)
         if not self.env._include_cfrc_ext_in_observation:
             return state
-        return np.concatenate((state, self._forces.reshape(len(self._forces), -1)[rows, 6:]), axis=1)
+        forces = self._felt(now)[:, 1:].reshape(len(state), 6 * (self.env.model.nbody - 1))
+        return self.xp.concatenate((state, forces), axis=1)
 
-    def _healthy(self) -> np.ndarray:
+    def _healthy(self, now: Motion) -> Any:
         low, high = self.env._healthy_z_range
-        finite = np.isfinite(self.qpos).all(axis=1) & np.isfinite(self.qvel).all(axis=1)
-        return finite & (low <= self.qpos[:, 2]) & (self.qpos[:, 2] <= high)
+        finite = self.xp.isfinite(now.qpos).all(axis=1) & self.xp.isfinite(now.qvel).all(axis=1)
+        return finite & (low <= now.qpos[:, 2]) & (now.qpos[:, 2] <= high)
 
-    def _costs(self, actions: np.ndarray) -> np.ndarray:
-        return super()._costs(actions) + self.env._contact_cost_weight * np.square(self._forces).sum(axis=(1, 2))
+    def _costs(self, now: Motion, actions: Any) -> Any:
+        effort = super()._costs(now, actions)
+        if not self.uses_forces:
+            return effort
+        return effort + self.env._contact_cost_weight * self.xp.square(self._felt(now)).sum(axis=(1, 2))
+
+    def _felt(self, now: Motion) -> Any:
+        return now.forces.clip(*self.env._contact_force_range)
 
 
-def _inside(values: np.ndarray, bounds: Sequence[float]) -> np.ndarray:
+def _inside(values: Any, bounds: Sequence[float]) -> Any:
     return (bounds[0] < values) & (values < bounds[1])
 
 
-RULES = {
+# By the class's full name, so that a subclass is unknown and no env's package has to be imported.
+_RULES: dict[str, type[Locomotion]] = {
     "gymnasium.envs.mujoco.ant_v5.AntEnv": Ant,
     "gymnasium.envs.mujoco.half_cheetah_v5.HalfCheetahEnv": HalfCheetah,
     "gymnasium.envs.mujoco.hopper_v5.HopperEnv": Hopper,
     "gymnasium.envs.mujoco.walker2d_v5.Walker2dEnv": Walker2d,
 }
+
+
+def rules_of(env: Any) -> type[Locomotion] | None:
+    """The rules for an unwrapped env of this class, if there are any."""
+    return _RULES.get(f"{type(env).__module__}.{type(env).__qualname__}")

@@ -36,11 +36,11 @@ _SENSORS = {
 
 @dataclass(frozen=True)
 class Formula:
-    """`compute` makes a fresh array for `field` from the MjData arrays named in `needs`, stacked over envs."""
+    """`view` gives `field` from the MjData arrays named in `needs`, stacked over envs, in NumPy or in torch."""
 
     field: Field
     needs: tuple[str, ...]
-    compute: Callable[[Mapping[str, np.ndarray]], np.ndarray]
+    view: Callable[[Mapping[str, Any]], Any]
 
 
 class MujocoFields:
@@ -57,7 +57,11 @@ class MujocoFields:
         self.needs = frozenset(need for _, formula in self._selected for need in formula.needs)
 
     def compute(self, arrays: Mapping[str, np.ndarray]) -> Arrays:
-        return {name: formula.compute(arrays) for name, formula in self._selected}
+        return {name: formula.view(arrays).copy() for name, formula in self._selected}
+
+    def views(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
+        """The selected fields with no copy: most change when `arrays` do."""
+        return {name: formula.view(arrays) for name, formula in self._selected}
 
 
 class Scratch:
@@ -65,7 +69,7 @@ class Scratch:
 
     def __init__(self, model: mujoco.MjModel) -> None:
         self.data = mujoco.MjData(model)
-        self._floors = _floors(model)
+        self._floors = floors_of(model)
         self._has_flex = bool(model.nflex)
         self._has_gaps = bool(model.geom_gap.any() or model.pair_gap.any())
         self._spec = mujoco.mjtState.mjSTATE_INTEGRATION
@@ -209,7 +213,7 @@ def _named(view: Callable[[int], Any], ids: Sequence[int]) -> list[tuple[int, st
 
 def _part(field: Field, source: str, where: int | slice | tuple[int, slice]) -> Formula:
     index = (slice(None), *where) if isinstance(where, tuple) else (slice(None), where)
-    return Formula(field, (source,), lambda arrays: arrays[source][index].copy())
+    return Formula(field, (source,), lambda arrays: arrays[source][index])
 
 
 def _run(field: Field, source: str, start: int) -> Formula:
@@ -270,12 +274,12 @@ def _body(model: mujoco.MjModel, body: int, what: str) -> list[Formula]:
     ]
 
 
-def _origin_velocity(body: int, root: int, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
+def _origin_velocity(body: int, root: int, arrays: Mapping[str, Any]) -> Any:
     """v + w x r, since MuJoCo's `cvel` is (w, v) at the centre of mass of the body's whole tree."""
     cvel = arrays["cvel"][:, body]
     wx, wy, wz = cvel[:, :3].T
     x, y, z = (arrays["xpos"][:, body] - arrays["subtree_com"][:, root]).T
-    velocity = cvel[:, 3:].copy()
+    velocity = 1.0 * cvel[:, 3:]  # A copy, in either library.
     # Written out because np.cross takes several times as long on small batches.
     velocity[:, 0] += wy * z - wz * y
     velocity[:, 1] += wz * x - wx * z
@@ -296,7 +300,7 @@ def _sensor(model: mujoco.MjModel, sensor: int) -> Formula:
     return _run(field, "sensordata", model.sensor_adr[sensor])
 
 
-def _floors(model: mujoco.MjModel) -> frozenset[int]:
+def floors_of(model: mujoco.MjModel) -> frozenset[int]:
     """Every plane, and every geom fixed to the world with `floor` or `ground` in its name."""
     planes = np.flatnonzero(model.geom_type == int(mujoco.mjtGeom.mjGEOM_PLANE)).tolist()
     fixed = np.flatnonzero(model.body_weldid[model.geom_bodyid] == 0).tolist()
@@ -306,7 +310,7 @@ def _floors(model: mujoco.MjModel) -> frozenset[int]:
 
 def _geoms_that_can_land(model: mujoco.MjModel) -> list[int]:
     """Moving geoms that collide with a floor. A flag for any other would be false for ever, and mislead."""
-    floors = sorted(_floors(model))
+    floors = sorted(floors_of(model))
     kind, affinity = model.geom_contype, model.geom_conaffinity
     collides = ((kind[:, None] & affinity[floors]) | (affinity[:, None] & kind[floors])).any(axis=1)
     collides[model.pair_geom1[np.isin(model.pair_geom2, floors)]] = True
