@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 _SECRET_NAME = re.compile(
@@ -36,11 +36,7 @@ _CACHES = (
 
 def variables(temporary: Path, paths: Sequence[str]) -> dict[str, str]:
     """This process's variables without secrets, with one thread, and with caches under `temporary`."""
-    kept = {
-        name: value
-        for name, value in os.environ.items()
-        if not _SECRET_NAME.search(name) and not _SECRET_VALUE.search(value)
-    }
+    kept = _without_secrets(os.environ)
     if "PYTHONPATH" in kept:
         kept["PYTHONPATH"] = os.pathsep.join(_without_own(kept["PYTHONPATH"].split(os.pathsep), paths))
     return {
@@ -56,6 +52,16 @@ def import_path(paths: Sequence[str]) -> list[str]:
     """This process's `sys.path`, with the user's own folders last so that they shadow nothing."""
     inherited = [_resolved(entry) for entry in sys.path]
     return list(dict.fromkeys([*_without_own(inherited, paths), *map(_resolved, paths), *inherited]))
+
+
+def _without_secrets(given: Mapping[str, str]) -> dict[str, str]:
+    # make, sudo and others repeat their command line, with any key on it, under an ordinary name.
+    keys = [key for name, value in given.items() if name.endswith("_API_KEY") and len(key := value.strip()) >= 16]
+    return {
+        name: value
+        for name, value in given.items()
+        if not (_SECRET_NAME.search(name) or _SECRET_VALUE.search(value) or any(key in value for key in keys))
+    }
 
 
 def _without_own(entries: Iterable[str], paths: Sequence[str]) -> list[str]:

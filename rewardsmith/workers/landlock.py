@@ -11,7 +11,6 @@ from pathlib import Path
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _ASK_VERSION = 1
 _PATH_BENEATH = 1
-_PR_SET_NO_NEW_PRIVS = 38
 
 _WRITE_FILE = 1 << 1
 _REMOVE_AND_MAKE = sum(1 << bit for bit in range(4, 13))
@@ -40,6 +39,7 @@ def restrict(writable: Iterable[Path], write_only: Iterable[Path], network: bool
     """Deny what this kernel can deny. It binds only the calling thread and those started later.
 
     Anything may be done beneath `writable`; beneath `write_only`, existing files may be written.
+    The caller must have given up gaining privileges (`no_new_privs`).
     """
     offered = version()
     if not offered:
@@ -58,7 +58,6 @@ def restrict(writable: Iterable[Path], write_only: Iterable[Path], network: bool
         _allow(ruleset, path, on_folders if path.is_dir() else on_files)
     for path in write_only:
         _allow(ruleset, path, on_files)
-    ctypes.CDLL(None).prctl(*map(ctypes.c_ulong, (_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)))
     _call(_RESTRICT_SELF, ruleset, 0)
     os.close(ruleset)
 

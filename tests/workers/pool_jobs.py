@@ -107,6 +107,16 @@ def surroundings(args, context):
     }
 
 
+def evaluate(args, context):
+    """An expression as plain Python, with no allow-list."""
+    import numpy as np
+
+    try:
+        return {"value": repr(eval(args["code"], {"np": np}))}
+    except PermissionError:
+        return {"value": "denied"}
+
+
 def attempt(args, context):
     path, address = Path(args.get("path", "")), ("127.0.0.1", args.get("port"))
     actions = {
@@ -119,6 +129,7 @@ def attempt(args, context):
         "temporary": lambda: Path(tempfile.mkdtemp()).rename(context.out / "made"),
         "tcp": lambda: socket.create_connection(address).close(),
         "udp": lambda: socket.socket(type=socket.SOCK_DGRAM).sendto(b"x", address),
+        "uncap": lambda: subprocess.run(["sh", "-c", "ulimit -d unlimited"], check=True),
         "signal": lambda: os.kill(os.getppid(), 0),
     }
     try:

@@ -25,6 +25,15 @@ def test_a_worker_sees_no_secrets_but_keeps_ordinary_variables(make_pool, job, m
     assert seen & {*secret, *ordinary} == set(ordinary)
 
 
+def test_a_key_is_withheld_under_an_ordinary_name_too(make_pool, job, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "made-up-0123456789\n")
+    monkeypatch.setenv("MAKEFLAGS", " -- OPENAI_API_KEY=made-up-0123456789")
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "x")
+    monkeypatch.setenv("MUJOCO_GL", "glx")
+    seen = make_pool().submit(job("surroundings")).result()["variables"]
+    assert "MAKEFLAGS" not in seen and "MUJOCO_GL" in seen
+
+
 def test_workers_are_alike_and_keep_temporary_files_to_themselves(make_pool, job, tmp_path, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "8")
     one, other = (make_pool().submit(job("surroundings")).result() for _ in range(2))
@@ -58,6 +67,11 @@ def test_a_job_over_the_memory_cap_fails_alone(make_pool, job):
     error = pool.submit(job("allocate", {"bytes": 2**29})).exception()
     assert error.code == "memory" and "memory_gb" in error.message
     assert pool.submit(job("allocate", {"bytes": 2**20})).result()["size"] == 2**20
+
+
+@needs("memory")
+def test_not_even_root_can_lift_the_memory_cap(make_pool, allows):
+    assert not allows(make_pool(), "uncap")
 
 
 @needs("memory")

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import wait
@@ -93,10 +94,11 @@ class Berth:
 
 def _own_folder() -> Path:
     """One folder for all of a user's berths, so that each sweeps up after those that were killed."""
-    folder = Path(tempfile.gettempdir(), f"rewardsmith-node-{os.getuid()}")
+    user = 0 if sys.platform == "win32" else os.getuid()  # Windows gives each user a folder, and every file owner 0.
+    folder = Path(tempfile.gettempdir(), f"rewardsmith-node-{user}")
     with writing_to(folder):
         folder.mkdir(mode=0o700, exist_ok=True)
-        if folder.lstat().st_uid != os.getuid():
+        if folder.lstat().st_uid != user:
             raise InputError("unwritable", f"{folder} on a node is somebody else's. Start Ray with another TMPDIR.")
         (folder / "keep").touch()  # A berth that leaves must not remove the folder under one that arrives.
     return folder
