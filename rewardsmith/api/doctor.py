@@ -67,10 +67,11 @@ def _in_a_worker() -> Iterator[Check]:
 
 def _barriers() -> Check:
     held = barriers()
-    if lacking := [name for name, present in held.items() if not present]:
+    detail = f"limits a worker's {', '.join(name for name in held if held[name])}"
+    if lacking := ", ".join(name for name in held if not held[name]):
         remedy = "A recent Linux with Landlock has them all. Otherwise run untrusted rewards in a container."
-        return Check("barriers", "absent", f"this system does not limit a worker's {', '.join(lacking)}", remedy)
-    return Check("barriers", "ok", ", ".join(held))
+        return Check("barriers", "absent", f"{detail}, but not its {lacking}", remedy)
+    return Check("barriers", "ok", detail)
 
 
 def _keys() -> Iterator[Check]:
@@ -98,5 +99,9 @@ def _simulators() -> Iterator[Check]:
             yield Check(name, "ok", "installed")
         else:
             yield Check(name, "absent", f"needed for the {name}-* tasks", command)
+    if importlib.util.find_spec("mujoco_warp"):
+        yield Check("mujoco-warp", "ok", "installed")
+    else:
+        yield Check("mujoco-warp", "absent", "needed to simulate MuJoCo tasks on a GPU", "pip install mujoco-warp")
     for point in entry_points(group=ENTRY_POINTS):
         yield Check(point.name, "ok", f"a simulator from {point.value}")

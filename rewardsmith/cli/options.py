@@ -1,12 +1,12 @@
 """The arguments and flags that commands share."""
 
-import tomllib
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from ..core.errors import InputError
+from ..core.tomltext import parse_toml
 
 TASK_HELP = "A task file, or the name of a bundled task."
 Task = Annotated[str, Argument(metavar="TASK", help=TASK_HELP, show_default=False)]
@@ -51,7 +51,7 @@ def settings(pairs: list[str] | None, **flags: Any) -> dict[str, Any]:
         if not equals:
             raise InputError("bad-flag", f"`{pair}` should be KEY=VALUE, such as train.gamma=0.98.")
         try:
-            given[key.strip()] = tomllib.loads(f"value = {text}")["value"]
-        except tomllib.TOMLDecodeError:
+            given[key.strip()] = parse_toml(f"value = {text}", key, "bad-flag")["value"]
+        except InputError:
             given[key.strip()] = text
     return given

@@ -10,15 +10,17 @@ from .errors import InputError
 
 
 def read_text(path: Path, what: str, limit: int = 1_000_000) -> str:
-    """The text of a UTF-8 file of at most `limit` bytes, without byte-order mark or carriage returns."""
+    """The text of a UTF-8 file of at most `limit` characters, without byte-order mark or carriage returns."""
     try:
-        if path.stat().st_size > limit:
-            raise InputError("too-large", f"The {what} {path} is larger than the limit of {limit:,} bytes.")
-        return path.read_text(encoding="utf-8-sig")
+        with path.open(encoding="utf-8-sig") as file:  # It may be a pipe, which has no size to check first.
+            text = file.read(limit + 1)
     except UnicodeDecodeError:
         raise InputError("encoding", f"The {what} {path} is not UTF-8 text. Save it as UTF-8.") from None
     except OSError as error:
         raise InputError("unreadable", f"Cannot read the {what} {path}: {error.strerror}.") from None
+    if len(text) > limit:
+        raise InputError("too-large", f"The {what} {path} is longer than the limit of {limit:,} characters.")
+    return text
 
 
 def write_text(path: Path, text: str) -> None:

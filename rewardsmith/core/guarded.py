@@ -2,6 +2,7 @@
 
 import ast
 import signal
+import sys
 import threading
 import traceback
 from collections.abc import Callable, Collection, Mapping
@@ -47,8 +48,8 @@ class GuardedReward(Reward):
         self._fields = fields
         names = names_read(source)
         self.reads = [name for name in fields if names is None or name in names]
-        self._timed = hasattr(signal, "setitimer") and threading.current_thread() is threading.main_thread()
-        if self._timed:
+        self._timed = threading.current_thread() is threading.main_thread()
+        if sys.platform != "win32" and self._timed:
             signal.signal(signal.SIGPROF, _overrun)
         namespace = self._guard(sandboxed.load, source, fields, "reward", transform, extra or {})
         self._guard(super().__init__, namespace["reward"], namespace.get("MEMORY"))
@@ -69,14 +70,11 @@ class GuardedReward(Reward):
 
     def _guard(self, function: Callable[..., T], *args: Any) -> T:
         try:
-            # The timer counts CPU time, so that a busy machine cannot change a verdict.
-            if self._timed:
-                signal.setitimer(signal.ITIMER_PROF, CALL_SECONDS)
+            self._set_timer(CALL_SECONDS)
             try:
                 return function(*args)
             finally:
-                if self._timed:
-                    signal.setitimer(signal.ITIMER_PROF, 0)
+                self._set_timer(0)
         except (Exception, _Overran) as error:
             finding = self._explain(error)
             frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == sandboxed.FILENAME]
@@ -84,6 +82,11 @@ class GuardedReward(Reward):
             if line is None and finding.code not in ("syntax", "forbidden"):
                 line = self.line_of(finding.term)
             raise RewardFault(replace(finding, line=line)) from None
+
+    def _set_timer(self, seconds: float) -> None:
+        """It counts CPU time, so that a busy machine cannot change a verdict. Windows has only the deadline."""
+        if sys.platform != "win32" and self._timed:
+            signal.setitimer(signal.ITIMER_PROF, seconds)
 
     def _explain(self, error: BaseException) -> Finding:
         said = f"{type(error).__name__}: {str(error)[:300].strip().rstrip('.')}."
@@ -118,6 +121,13 @@ class GuardedReward(Reward):
         message = f"`{name}` is {values[env]:g} at step {s.step[env]}" + (f", where {shown}." if shown else ".")
         remedy = "Guard divisions, logs and roots, and do not subtract from a memory that starts at infinity."
         return RewardFault(Finding("non-finite", message, remedy, name, self.line_of(name)))
+
+
+def guarded_expression(text: str, fields: Collection[str]) -> Callable[[State, State], Any]:
+    """An expression over `s` and `prev` under the guards of a reward. Its value is left as it comes."""
+    code = GuardedReward(f"def reward(s, prev):\n    return ({text}\n)", fields)
+    memory = code.memory(0)
+    return lambda s, prev: code._guard(code, s, prev, memory)
 
 
 def unknown_field(name: str, fields: Collection[str], line: int | None = None) -> Finding:

@@ -1,4 +1,4 @@
-"""Parsing and compiling a reward's text, with each fault as a finding. Nothing here runs it."""
+"""Parsing and compiling a reward's or an expression's text, with each fault as a finding. Nothing here runs it."""
 
 import ast
 import threading
@@ -35,6 +35,19 @@ def compile_tree(tree: ast.Module, filename: str) -> CodeType:
     code = _compile(ast.fix_missing_locations(tree), filename, 0)
     assert isinstance(code, CodeType)
     return code
+
+
+def why_no_expression(text: str) -> str | None:
+    """Why `text` is not one expression within the limits of a reward. It may span lines and end in a comment."""
+    try:
+        compile_tree(parse(f"(\n{text}\n)"), "<source>")
+    except RewardFault as fault:
+        return fault.finding.message
+    try:
+        parse(f"[{text}\n]")
+    except RewardFault:  # Such as `a), (b`, which fits only between round brackets.
+        return "It closes a bracket that it has not opened."
+    return None
 
 
 def _compile(code: str | ast.Module, filename: str, flags: int) -> object:

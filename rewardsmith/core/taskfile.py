@@ -3,10 +3,9 @@
 import dataclasses
 import json
 import re
-import tomllib
-import warnings
 from collections.abc import Iterator, Mapping
 from functools import cache
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +14,11 @@ from .fields import identifier
 from .files import read_text
 from .parts import combination_problems
 from .references import is_reference
+from .syntax import why_no_expression
 from .task import SECTIONS, FieldSpec, Task
+from .tomltext import parse_toml
 
-MAX_BYTES = 1_000_000
+_MOST_PROBLEMS = 5
 # Other numbers must be above zero.
 _MAY_BE_ZERO = {
     "seed",
@@ -38,35 +39,10 @@ _MAY_BE_NEGATIVE = {"log_std", "stop_at"}
 # Counts end up in int64 arrays.
 _LARGEST = 2**63
 _TOP_KEYS = ("goal", "env", "horizon")
-# What the commonest lines that are not TOML look like, and what to write.
-_TOML_HINTS = {
-    r"[\u201c\u201d\u2018\u2019]": 'It has curly quotes; TOML needs straight ones (").',
-    r"^[^\"']*\xa0": "It has a no-break space; retype the spaces.",
-    r"^\s*```": "Remove the Markdown fence.",
-    r"=\s*(True|False)\b": "Write true and false in lower case.",
-    r"=\s*(None|null)\b": "TOML has no null; leave the key out.",
-    r"^\s*\w+\s*:": "Write `key = value`.",
-    r'"[^"]*\\[^"]*"': "In a path write / for \\, or put the text in 'single quotes'.",
-    r"^\s*\w+\s*=\s*(?!true|false|inf|nan)-?[A-Za-z]": "Text and expressions go in quotes.",
-}
 
 
 def read_toml(path: Path, what: str) -> dict[str, Any]:
-    text = read_text(path, what, MAX_BYTES)
-    try:
-        return tomllib.loads(text)
-    except ValueError as error:
-        evidence = _line_at_fault(text, str(error))
-        raise InputError("bad-task", f"The {what} {path} is not valid TOML: {error}.{evidence}") from None
-    except RecursionError:
-        raise InputError("too-large", f"The {what} {path} is nested too deeply.") from None
-
-
-def _line_at_fault(text: str, error: str) -> str:
-    number = re.search(r"at line (\d+)", error)
-    line = text.split("\n")[int(number[1]) - 1 if number else -1][:200]
-    hint = next((f" {hint}" for pattern, hint in _TOML_HINTS.items() if re.search(pattern, line)), "")
-    return f" The line is `{line.strip()}`.{hint}" if line.strip() else ""
+    return parse_toml(read_text(path, what), f"The {what} {path}", "bad-task")
 
 
 def overlay(base: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -99,21 +75,22 @@ def parse_task(data: Mapping[str, Any], folder: Path, origin: str) -> Task:
     """The task that `data` describes. `origin` names it in messages."""
     from pydantic import ValidationError
 
-    problems = list(_unknown_keys(data))
+    problems = list(islice(_unknown_keys(data), _MOST_PROBLEMS))
     if not problems:
         try:
             task = _validator().validate_python({**_normalised(data), "folder": str(folder.resolve())})
-            problems = [
-                *_number_problems(task, data),
-                *_field_problems(task),
-                *_rule_problems(task),
-                *_code_problems(task),
-                *combination_problems(task),
-            ]
+            found = chain(
+                _number_problems(task, data),
+                _field_problems(task),
+                _rule_problems(task),
+                _code_problems(task),
+                combination_problems(task),
+            )
         except ValidationError as error:
-            problems = [_describe(problem) for problem in error.errors()]
+            found = chain(map(_describe, error.errors()))
+        problems = list(islice(found, _MOST_PROBLEMS))
     if problems:
-        raise InputError("bad-task", f"{origin}: " + " ".join(problems[:5]))
+        raise InputError("bad-task", f"{origin}: " + " ".join(problem[:500] for problem in problems))
     return task
 
 
@@ -256,14 +233,5 @@ def _code_problems(task: Task) -> Iterator[str]:
             yield f"`{key}` is empty."
         elif re.fullmatch(r"(?!(s|prev|env)\.py$)[\w./-]+\.py", text.strip()):
             yield f"`{key}` names a file but no function. Write `{text.strip()}:NAME`."
-        elif reason := _why_no_expression(text):
+        elif reason := why_no_expression(text):
             yield f"`{key}` is not a Python expression or `file.py:function`: {reason.rstrip('.')}."
-
-
-def _why_no_expression(text: str) -> str | None:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            compile(f"({text}\n)", "<task>", "eval")
-    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        return str(getattr(error, "msg", error)) or "it is nested too deeply"
-    return None

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Sequence
+from importlib.util import decode_source
 
 import numpy as np
 
@@ -32,7 +33,7 @@ def visible_measures(task: Task) -> dict[str, str | None]:
         if code := getattr(task.measure, name):
             if is_reference(code):
                 file, function = split_reference(code)
-                code = excerpt(Loader(task).path(file).read_text(encoding="utf-8-sig"), function)
+                code = excerpt(decode_source(Loader(task).path(file).read_bytes()), function)
                 tree = ast.parse(code or "")
             else:
                 tree = ast.parse(f"({code}\n)")

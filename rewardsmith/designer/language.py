@@ -15,10 +15,11 @@ from . import library
 from .context import template_values
 from .examples import examples_for
 from .protocol import Brief, Draft
-from .replies import extract_code, extract_idea
+from .replies import LONGEST_REPLY, extract_code, extract_idea
 
 LONGEST_MOTION = 6000
 _CUT = Finding("syntax", "The reply was cut off or refused before its end.", "Think less, and answer more briefly.")
+_TOO_LONG = Finding("syntax", f"The reply is longer than {LONGEST_REPLY:,} characters.", "Answer more briefly.")
 _NO_CODE = Finding("contract", "The reply holds no complete code.", "Give `def reward(s, prev, mem)` in a code block.")
 
 
@@ -80,7 +81,8 @@ class LanguageDesigner:
         if reply is None:
             return replace(asked, final=True)
         code = extract_code(reply.text) if reply.complete else None
-        problem = None if code else _NO_CODE if reply.complete else _CUT
+        lacking = _TOO_LONG if len(reply.text) > LONGEST_REPLY else _NO_CODE if reply.complete else _CUT
+        problem = None if code else lacking
         if code and self._env.task.parts.prompts == "library":
             code, problem = library.linked(code)
         # Providers reject an empty turn, and a reply that ran to the token limit need not be paid for twice.

@@ -1,19 +1,19 @@
 """Having a language model draft the measures of a task that has none."""
 
-import tomllib
 from collections.abc import Sequence
 from typing import Any
-
-from markdown_it import MarkdownIt
 
 from ..core.allowlist import vet
 from ..core.description import Description
 from ..core.errors import InputError
 from ..core.references import is_reference
+from ..core.syntax import why_no_expression
+from ..core.tomltext import parse_toml
 from ..llm.calls import Calls
 from ..llm.model import Message, Reply, Request
 from ..prompts.templates import Templates
 from .context import template_values
+from .replies import extract_block
 
 _KEYS = ("success", "success_when", "hold", "fail", "score", "score_by")
 
@@ -33,10 +33,7 @@ def ask_for_measures(
 
 
 def last_block(reply: Reply | None, *words: str) -> str:
-    """The reply's last code block that has one of the words, or else all of it."""
-    answer = reply.text.rpartition("</think>")[2] if reply and reply.complete else ""
-    blocks = [token.content for token in MarkdownIt().parse(answer) if token.type == "fence"]
-    return next((block for block in reversed(blocks) if any(word in block for word in words)), answer)
+    return extract_block(reply.text, *words) if reply and reply.complete else ""
 
 
 def read_measures(text: str, fields: list[str]) -> dict[str, Any]:
@@ -45,13 +42,20 @@ def read_measures(text: str, fields: list[str]) -> dict[str, Any]:
     table = parsed.get("measure", parsed)
     if not isinstance(table, dict) or not (table.get("success") or table.get("score")) or table.keys() - set(_KEYS):
         raise InputError("bad-measure", f"It needs `success` or `score`, and no keys but {', '.join(_KEYS)}.")
-    for key in table.keys() & {"success", "fail", "score"}:
-        expression = str(table[key])
-        findings = vet(f"def reward(s, prev):\n    return ({expression}\n)", fields)
-        if findings or is_reference(expression):
-            why = findings[0].message if findings else "It must be an expression."
+    for key in sorted(table.keys() & {"success", "fail", "score"}):
+        if why := why_refused(str(table[key]), fields):
             raise InputError("bad-measure", f"`{key}` is refused. {why}")
     return {**table, "drafted": True}
+
+
+def why_refused(expression: str, fields: list[str]) -> str | None:
+    """What keeps a model's expression from running, if anything. Nothing is executed."""
+    if is_reference(expression):
+        return "It must be an expression, not a function in a file."
+    if reason := why_no_expression(expression):
+        return f"It must be one expression: {reason}"
+    findings = vet(f"def reward(s, prev):\n    return ({expression}\n)", fields)
+    return f"{findings[0].message} {findings[0].remedy}".strip() if findings else None
 
 
 def read_abouts(text: str) -> dict[str, Any]:
@@ -61,7 +65,4 @@ def read_abouts(text: str) -> dict[str, Any]:
 
 
 def _parsed(text: str) -> dict[str, Any]:
-    try:
-        return tomllib.loads(text)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError("bad-measure", f"It is not valid TOML: {error}.") from None
+    return parse_toml(text, "It", "bad-measure")

@@ -12,6 +12,8 @@ from itertools import pairwise
 from markdown_it import MarkdownIt
 
 IDEA_LENGTH = 300
+# In characters: twice what an output limit of 128,000 tokens gives.
+LONGEST_REPLY = 1_000_000
 # Python's parser is not linear on every input, and no reward is nearly this long.
 LONGEST_PARSED = 100_000
 
@@ -27,6 +29,8 @@ _IMPORT = re.compile(r"import \w|from [\w.]+ import ")
 _ASSIGNMENT = re.compile(r"\w++(?:, ?\w++)*+(?:\[[^]]*+\]|:[^=]*+)? *+=")
 _LIST_MARK = re.compile(r"(?:[-*+]|\d{1,9}[.)]) +")
 _NOT_PROSE = re.compile(r"#{1,6} .*|</?\w+>|\W*|\*\*[^*]{1,40}\*\*:?")
+# Copying from a chat window brings no-break and zero-width spaces, which Python refuses.
+_FROM_A_WEB_PAGE = str.maketrans("\xa0\u202f", "  ", "\u200b\u2060\ufeff")
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
@@ -88,6 +92,13 @@ def extract_code(reply: str, entry: str = "reward") -> str | None:
     return _assemble(answer, blocks, entry)
 
 
+def extract_block(reply: str, *words: str) -> str:
+    """The reply's last fenced block that has one of the words, or else all of it. Thinking is left out."""
+    text = without_thinking(reply) or ""
+    blocks = [block.code for block in _fences(text, text.count("\n"))]
+    return next((block for block in reversed(blocks) if any(word in block for word in words)), text)
+
+
 def extract_idea(reply: str) -> str:
     """The first paragraph of prose outside thinking and code, as one short line."""
     text = without_thinking(reply) or ""
@@ -112,7 +123,9 @@ def extract_idea(reply: str) -> str:
 
 
 def without_thinking(reply: str) -> str | None:
-    """The reply, tidied and without its thinking. None if it ends while still thinking."""
+    """The reply, tidied and without its thinking. None if it ends while still thinking, or is too long to read."""
+    if len(reply) > LONGEST_REPLY:
+        return None
     text = _tidy(reply)
     kept: list[str] = []
     position = 0
@@ -144,8 +157,8 @@ def _think_tags(text: str) -> Iterator[re.Match[str]]:
 
 
 def _tidy(reply: str) -> str:
-    """Plain line ends, no quote marks, and each fence on a line of its own."""
-    text = reply.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    """Plain spaces and line ends, no quote marks, and each fence on a line of its own."""
+    text = reply.translate(_FROM_A_WEB_PAGE).replace("\r\n", "\n").replace("\r", "\n")
     lines = ("" if line == ">" else line.removeprefix("> ") for line in text.rstrip().split("\n"))
     return "\n".join(map(_free_fence, lines)) + "\n"
 

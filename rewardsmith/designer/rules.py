@@ -1,18 +1,17 @@
 """Having a language model turn a person's remark into a rule, and reading such a rule."""
 
 import math
-import tomllib
 from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
-from ..core.allowlist import vet
 from ..core.errors import InputError
 from ..core.rules import Rule
+from ..core.tomltext import parse_toml
 from ..llm.calls import Calls
 from ..llm.model import Message, Request
 from ..prompts.templates import Templates
-from .measures import last_block
+from .measures import last_block, why_refused
 
 _CHOICES = {"by": ("mean", "sum", "last", "max", "min"), "better": ("lower", "higher")}
 
@@ -25,10 +24,7 @@ def ask_for_rule(calls: Calls, templates: Templates, key: str, values: Mapping[s
 
 def read_rule(text: str, names: list[str]) -> Rule:
     """Its expression must pass the same allow-list as a reward."""
-    try:
-        parsed = tomllib.loads(text)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError("bad-rule", f"It is not valid TOML: {error}.") from None
+    parsed = parse_toml(text, "It", "bad-rule")
     table, keys = parsed.get("rule", parsed), [field.name for field in fields(Rule)]
     if not isinstance(table, dict) or not isinstance(table.get("value"), str) or table.keys() - set(keys):
         raise InputError("bad-rule", f"It needs `value`, an expression in quotes, and no keys but {', '.join(keys)}.")
@@ -42,7 +38,6 @@ def read_rule(text: str, names: list[str]) -> Rule:
         raise InputError("bad-rule", "It asks for nothing. Give `at_most`, `at_least` or `better`.")
     if table.get("at_least", -math.inf) > table.get("at_most", math.inf):
         raise InputError("bad-rule", "`at_least` is above `at_most`, so nothing could meet it.")
-    rule = Rule(**table)
-    if findings := vet(rule.source, names):
-        raise InputError("bad-rule", f"`value` is refused. {findings[0].message} {findings[0].remedy}".strip())
-    return rule
+    if why := why_refused(table["value"], names):
+        raise InputError("bad-rule", f"`value` is refused. {why}")
+    return Rule(**table)

@@ -2,7 +2,6 @@
 
 import ast
 import itertools
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -14,6 +13,8 @@ from ..core.allowlist import vet
 from ..core.description import Description
 from ..core.episodes import Episode, Tape
 from ..core.fields import identifier
+from ..core.findings import RewardFault
+from ..core.guarded import guarded_expression
 from ..core.source import names_read
 from ..runs.layout import EPISODES
 from ..workers.job import Context
@@ -49,8 +50,14 @@ def find_signals(args: dict[str, Any], context: Context) -> dict[str, Any]:
 
     def rate(name: str, kind: str, expr: str) -> tuple[float, Signal] | None:
         context.beat()
-        with np.errstate(all="ignore"):
-            values = np.asarray(eval(expr, {"np": np, "math": math, "s": s, "prev": prev}), float)
+        try:
+            with np.errstate(all="ignore"):
+                # Only the fields' signals are written here. The others come from measures, which a model may draft.
+                ours = kind == "field"
+                values = eval(expr, {"np": np, "s": s}) if ours else guarded_expression(expr, env.names)(s, prev)
+        except RewardFault:
+            return None
+        values = np.asarray(values, float)
         if values.shape != promise.shape or not np.isfinite(values).all():
             return None
         low, high = (float(f"{end:.3g}") for end in (values.min(), values.max()))

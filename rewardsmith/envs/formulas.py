@@ -137,9 +137,9 @@ class Formula:
 
 
 def _confined(expression: str, fields: Collection[str]) -> Callable[..., Any]:
-    from ..core.sandboxed import load
+    from ..core.guarded import guarded_expression  # An export has no copy of it, and never comes here.
 
-    return load(f"def reward(s, prev):\n    return ({expression}\n)", fields)["reward"]
+    return guarded_expression(expression, fields)
 
 
 def _fields_named(tree: ast.AST) -> set[str] | None:
