@@ -12,7 +12,7 @@ from ..core.episodes import Episode
 from ..core.outcomes import summarise
 from ..core.seeds import derive_seeds
 from ..core.task import Task
-from ..envs.opening import open_world, seed_globals, settle
+from ..envs.opening import for_few_envs, open_world, seed_globals, settle
 from ..envs.play import play
 from ..envs.world import World
 from ..workers.job import Context
@@ -33,7 +33,8 @@ def probe(args: dict[str, Any], context: Context) -> dict[str, Any]:
     seed_globals(0)
     with np.errstate(all="ignore"):
         task = settle(Task.from_dict(args["task"]), context.beat)
-        with closing((world := open_world(task, ENVS)).sim), closing((lean := open_world(task, ENVS, ())).sim):
+        quick = for_few_envs(task)
+        with closing((world := open_world(quick, ENVS)).sim), closing((lean := open_world(quick, ENVS, ())).sim):
             seeds = derive_seeds(max(holdout_episodes(task), selection_episodes(task)), "probe")
             stored = min(len(seeds), _STORED_RANDOM, max(ENVS, 8000 // world.horizon))
             random = _play_random(world, seeds[:stored], context) + _play_random(lean, seeds[stored:], context)

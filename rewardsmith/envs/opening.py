@@ -55,6 +55,11 @@ def open_world(task: Task, num_envs: int, reads: Collection[str] | None = None) 
     return World(task, open_sim(task, loader, num_envs), loader, reads)
 
 
+def for_few_envs(task: Task) -> Task:
+    """The task on the adapter that suits a few envs: `batch` runs all that Warp does, which is made for thousands."""
+    return replace(task, train=replace(task.train, sim="batch")) if task.train.sim == "warp" else task
+
+
 def open_sim(task: Task, loader: Loader, num_envs: int) -> Sim:
     if suite_of(task):
         return open_suite(task, num_envs)

@@ -242,6 +242,19 @@ def test_what_it_cannot_run_is_refused(refusal, env, keys, said):
     assert said in refusal(env, **{"train": {"sim": "warp"}, **keys})
 
 
+def test_a_device_whose_physics_is_not_mujocos_is_refused(refusal, monkeypatch):
+    import mujoco_warp as mjw
+
+    def without_contacts(model):
+        model = put(model)
+        model.opt.disableflags |= mjw.DisableBit.CONTACT
+        return model
+
+    put = mjw.put_model
+    monkeypatch.setattr(mjw, "put_model", without_contacts)
+    assert "away from MuJoCo's" in refusal("Hopper-v5", train={"sim": "warp", "device": DEVICE})
+
+
 def test_a_device_that_only_torch_has_is_refused():
     from rewardsmith.envs.warp.sim import WarpSim
 

@@ -1,0 +1,94 @@
+"""`--sim warp` from the outside, in confined workers. REWARDSMITH_TEST_DEVICE names the device."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import rewardsmith
+from rewardsmith.api.inputs import resolve
+from rewardsmith.core.caches import kernel_folder
+from rewardsmith.envs.bundled import bundled_tasks
+from rewardsmith.envs.opening import open_world, settle
+from rewardsmith.envs.play import play
+
+pytestmark = pytest.mark.skipif(not importlib.util.find_spec("mujoco_warp"), reason="needs: pip install mujoco-warp")
+
+DEVICE = os.environ.get("REWARDSMITH_TEST_DEVICE", "cpu")
+TASK = """
+goal = "Hop forward."
+env = "Hopper-v5"
+horizon = 40
+measure = { score = "s.rootx_qpos", score_by = "last" }
+train = { steps = 4096, eval_episodes = 4 }
+critic = { explore_steps = 500 }
+"""
+WITHOUT_WARP = """
+import sys
+sys.modules.update(dict.fromkeys(["rewardsmith", "warp", "mujoco_warp", "torch"]))
+from policy import Policy
+from wrapper import make_env
+
+env = make_env()
+policy, (obs, _), ended = Policy(env), env.reset(seed=0), []
+while not any(ended):
+    obs, _, *ended, info = env.step(policy(obs))
+print(info["outcome"]["length"])
+"""
+
+
+@pytest.fixture
+def hop(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("hop.toml").write_text(TASK)
+    return "hop.toml"
+
+
+def test_a_confined_worker_runs_it_in_silence_and_leaves_its_kernels(cli, hop):
+    done = cli("check", hop, "--sim", "warp", "--set", f"train.device={DEVICE}", "--json")
+    assert done.json["ok"] and done.json["sim"] == "warp" and done.json["warnings"] == []
+    assert "Warp" not in done.stderr
+    assert list(kernel_folder().glob("*/wp_mujoco_warp*"))
+
+
+@pytest.mark.opt_in
+def test_a_second_command_compiles_nothing(hop):
+    def kernels():
+        rewardsmith.check(hop, sim="warp", device=DEVICE)
+        return {path: path.stat().st_mtime_ns for path in kernel_folder().rglob("*")}
+
+    first = kernels()
+    assert first and kernels() == first
+
+
+@pytest.mark.opt_in
+@pytest.mark.parametrize("trainer", ["sb3", "population"])
+def test_a_search_ends_in_an_export_that_needs_no_warp(hop, trainer):
+    small = {"rounds": 1, "candidates": 2, "confirm_seeds": 1, "workers": 1}
+    summary = rewardsmith.run(hop, sim="warp", device=DEVICE, trainer=trainer, model="builtin", **small)
+    assert (summary.status, summary.sim) == ("finished", "warp")
+    out = rewardsmith.export(summary.run, out="export")
+    done = subprocess.run([sys.executable, "-c", WITHOUT_WARP], cwd=out, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert 0 < int(done.stdout) <= 40
+
+
+@pytest.mark.opt_in
+@pytest.mark.parametrize("name", [name for name in bundled_tasks() if name.startswith(("hopper", "cheetah", "ant"))])
+def test_a_bundled_task_plays_out_as_on_mujoco(name, monkeypatch):
+    def idle_episodes(sim):
+        with resolve(name, {"sim": sim, "device": DEVICE}) as resolved:
+            world = open_world(settle(resolved.task), 2)
+        return play(world, [0, 1, 2], lambda *_: np.tile(world.actions.idle, (2, 1)), "idle", lambda: None)
+
+    monkeypatch.setenv("WARP_CACHE_PATH", str(kernel_folder()))
+    for ours, theirs in zip(idle_episodes("warp"), idle_episodes("batch"), strict=True):
+        assert (ours.outcome.ending, len(ours)) == (theirs.outcome.ending, len(theirs))
+        assert ours.outcome.score == pytest.approx(theirs.outcome.score, abs=0.01)
+        assert ours.rows.keys() == theirs.rows.keys()
+        for field, rows in theirs.rows.items():
+            assert np.isclose(ours.rows[field], rows, atol=0.01).mean() > 0.98, field
