@@ -51,13 +51,15 @@ class GenericSim:
         for at, env in enumerate(ids):
             try:
                 returned = self._envs[env].reset(seed=None if seeds is None else int(seeds[at]), **extra)
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 if isinstance(error, TypeError) and "reset() got an unexpected keyword" in str(error):
                     raise _old_api("reset() must take `seed` and `options`") from None
                 raise blame("env-error", "The env's reset()", error) from None
             if not (isinstance(returned, tuple) and len(returned) == 2 and isinstance(returned[1], dict)):
                 raise _old_api("reset() must return (obs, info)")
             self.returned[env] = returned
+            if self._mujoco:
+                self._mujoco.follow(env, self._bare[env].model, self._bare[env].data)
             rows.append(self._row(env))
         return self._reading(ids, rows)
 
@@ -72,7 +74,7 @@ class GenericSim:
                         raise _old_api("step() must return (obs, reward, terminated, truncated, info)")
                     obs, paid, terminated[env], truncated[env], info = returned
                     reward[env] = paid.item() if isinstance(paid, np.ndarray) else paid
-                except Exception as error:
+                except (Exception, SystemExit) as error:
                     raise blame("env-error", "The env's step()", error) from None
                 self.returned[env] = obs, info
             rows.append(self._row(env))

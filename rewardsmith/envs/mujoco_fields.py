@@ -112,12 +112,7 @@ class MujocoReader:
     def __init__(self, envs: Sequence[tuple[mujoco.MjModel, mujoco.MjData]]) -> None:
         self._envs = list(envs)
         models = [model for model, _ in self._envs]
-        if any(_layout(model) != _layout(models[0]) for model in models):
-            raise InputError(
-                "env-error",
-                "Copies of the env have MuJoCo models with different bodies, joints or geoms, so their state has "
-                "no common names. Build the same parts in each; masses, sizes and positions may vary.",
-            )
+        _require_alike(models)
         self._maths = MujocoFields(models[0])
         self.fields = self._maths.fields
         self._scratches = _share_scratches(models)
@@ -130,6 +125,15 @@ class MujocoReader:
         data = self._envs[0][1]
         self._shapes = {need: getattr(data, need).shape for need in self._maths.needs - {ON_FLOOR}}
         self._derived = not self._maths.needs <= {"qpos", "qvel"}
+
+    def follow(self, index: int, model: mujoco.MjModel, data: mujoco.MjData) -> None:
+        """Read this model and data from now on. Some envs build them anew at each reset."""
+        if model is not (earlier := self._envs[index][0]):
+            _require_alike([earlier, model])
+            self._scratches[index] = Scratch(model)
+        if data is not self._envs[index][1]:
+            self._warnings[index] = data.warning.number[BAD_STATE]
+        self._envs[index] = model, data
 
     def read(self, ids: np.ndarray) -> Arrays:
         """The selected fields, with one row for each of `ids`."""
@@ -159,6 +163,15 @@ class MujocoReader:
 def silence_warnings() -> None:
     """Keep MuJoCo's warnings off the console and out of MUJOCO_LOG.TXT, in this whole process. They still count."""
     mujoco.set_mju_user_warning(lambda message: None)
+
+
+def _require_alike(models: Sequence[mujoco.MjModel]) -> None:
+    if any(_layout(model) != _layout(models[0]) for model in models):
+        raise InputError(
+            "env-error",
+            "Copies of the env have MuJoCo models with different bodies, joints or geoms, so their state has "
+            "no common names. Build the same parts in each; masses, sizes and positions may vary.",
+        )
 
 
 def _layout(model: mujoco.MjModel) -> tuple[Any, ...]:

@@ -42,6 +42,7 @@ def test_an_error_in_the_env_shows_its_place_and_none_of_ours(refusal):
         ("Faulty", {"fault": "no-seed"}, "must take `seed`"),
         ("Faulty", {"fault": "old-step"}, "step() must return"),
         ("Faulty", {"fault": "no-return"}, "step() must return"),
+        ("Faulty", {"fault": "exits"}, "step() raised SystemExit"),
         ("Faulty", {"fault": "no-space"}, "`action_space`"),
         ("Fixed", {"kind": "outside"}, "is -1, outside its space Discrete(3)"),
         ("Fixed", {"kind": "misshapen"}, "has shape (4,), but its space says (3,)"),
@@ -64,6 +65,11 @@ def test_an_env_that_cannot_be_used_is_refused_with_the_cause(refusal, env, env_
 @pytest.mark.parametrize("fault", ["sloppy", "no-reward"])
 def test_an_env_that_bends_the_api_harmlessly_is_played(played, fault):
     assert played("Faulty", env_kwargs={"fault": fault})[0].rows["obs"][-1].tolist() == [5, 0]
+
+
+def test_the_fields_follow_an_env_that_rebuilds_its_mujoco_model_at_each_reset(played):
+    for episode in played("Rebuilt", seeds=[3, 7], num_envs=1):
+        assert episode.rows["ball_pos"][[0, 5], 2] == pytest.approx([episode.seed, episode.seed - 9.81 / 2], abs=0.02)
 
 
 def test_envs_do_not_share_their_arguments(played):

@@ -85,6 +85,8 @@ class Faulty(Counter):
         obs, reward, terminated, truncated, info = super().step(action)
         if self.fault == "raises":
             raise RuntimeError("the motor is on fire")
+        if self.fault == "exits":
+            raise SystemExit
         return {
             "old-step": (obs, reward, terminated, info),
             "no-return": None,
@@ -94,6 +96,26 @@ class Faulty(Counter):
 
     def close(self):
         raise RuntimeError("never opened")
+
+
+class Rebuilt(Counter):
+    """A ball that falls from the height of its seed, in a MuJoCo model that is made anew at each reset."""
+
+    def __init__(self):
+        super().__init__()
+        self.reset()
+
+    def reset(self, *, seed=None, options=None):
+        import mujoco
+
+        ball = f'<body name="ball" pos="0 0 {seed or 0}"><freejoint/><geom size="1"/></body>'
+        self.model = mujoco.MjModel.from_xml_string(f"<mujoco><worldbody>{ball}</worldbody></mujoco>")
+        self.data, self.fall = mujoco.MjData(self.model), mujoco.mj_step
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        self.fall(self.model, self.data, 100)
+        return super().step(action)
 
 
 SHARED = Counter()
