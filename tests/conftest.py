@@ -65,6 +65,12 @@ def replay(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def stand_in():
+    """Opens a model server on loopback."""
+    return runpy.run_path(str(TESTS / "llm/stand_in.py"))["serving"]
+
+
+@pytest.fixture(scope="session")
 def cli():
     """Runs the command line. With --json, the result's `json` is what it printed."""
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..core.errors import working_in
 from ..core.taskfile import read_toml
 from ..envs.bundled import bundled_tasks
 from ..exporter.package import write_export
@@ -30,7 +31,8 @@ def show(run: StrPath) -> RunSummary:
 
 def export(run: StrPath, candidate: str | None = None, *, out: StrPath) -> Path:
     """Write a candidate's reward, wrapper and policy into the folder `out`. By default, the run's best."""
-    return write_export(RunFolder(Path(run)), candidate, Path(out).resolve())
+    with working_in(folder := Path(out).resolve()):
+        return write_export(RunFolder(Path(run)), candidate, folder)
 
 
 def tasks() -> dict[str, str]:

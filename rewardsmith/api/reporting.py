@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ..core.errors import InputError
+from ..core.errors import InputError, writing_to
 from ..core.files import write_text
 from ..pages.offline import report_page
 from ..sweeps.folder import INDEX
@@ -28,7 +28,5 @@ def report(run: StrPath, *, out: StrPath) -> Path:
 
 
 def _write(path: Path, page: str) -> None:
-    try:
+    with writing_to(path):
         write_text(path, page)
-    except OSError as error:
-        raise InputError("unwritable", f"Cannot write {path}: {error.strerror}. Choose another --out.") from None

@@ -3,12 +3,13 @@
 import itertools
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import InputError
+from ..core.errors import InputError, writing_to
 from ..core.fields import identifier
 from ..runs import snapshot
 from ..runs.folder import RunFolder
@@ -154,14 +155,12 @@ def _create(resolved: Resolved, out: StrPath | None, listener: Listener, **extra
 
 def _new_folder(name: str) -> Path:
     stem = f"{identifier(name).replace('_', '-')}-{time.strftime('%Y%m%d-%H%M%S')}"
-    for count in itertools.count(1):
-        path = Path("runs", stem if count == 1 else f"{stem}-{count}")
-        path.parent.mkdir(exist_ok=True)
-        try:
-            path.mkdir()
-            break
-        except FileExistsError:
-            continue
+    with writing_to(runs := Path("runs").absolute()):
+        runs.mkdir(exist_ok=True)
+        for count in itertools.count(1):
+            with suppress(FileExistsError):
+                (path := runs / (stem if count == 1 else f"{stem}-{count}")).mkdir()
+                break
     return path
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import InputError
+from ..core.errors import InputError, working_in
 from ..llm.choose import check_model
 from ..llm.commons import Commons
 from ..search.bench import Shared
@@ -76,7 +76,7 @@ def sweep(
     mine = part.of(matched.planned)
     todo = [each for each in mine if not matched.has_result(each)]
     _require_models(todo, grid.max_usd)
-    with part.held(dir):
+    with working_in(dir), part.held(dir):
         write_cells(dir, [each.cell for each in matched.planned])
         listener.say(f"Sweep folder: {dir}\n{len(todo):,} of {len(mine):,} cells to do")
         if todo:

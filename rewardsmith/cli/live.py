@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
 from ..search.progress import Listener
@@ -33,7 +33,8 @@ class _Lines:
         self._clock, self._printed = _Clock(), time.monotonic()
 
     def say(self, message: str) -> None:
-        print(printable(message), file=sys.stderr, flush=True)
+        with suppress(OSError):  # A log that is full or closed is no reason to stop the work.
+            print(printable(message), file=sys.stderr, flush=True)
 
     def progress(self, doing: str, done: float, total: float) -> None:
         left = self._clock.left(done, total)

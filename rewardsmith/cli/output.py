@@ -2,12 +2,14 @@
 
 import dataclasses
 import json
+import os
 import re
 import shlex
 import signal
 import sys
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NoReturn, TypeVar
 
 import typer
@@ -19,6 +21,9 @@ from . import text
 T = TypeVar("T")
 
 _EXIT = {"finished": 0, "no-signal": 1, "failed": 1}
+_INTERRUPTED = "Interrupted. Finished work is kept, and `rewardsmith resume` goes on with a run."
+# The progress bar hides it.
+_SHOW_CURSOR = "\x1b[?25h\n"
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -47,8 +52,7 @@ def main_with_faults(app: typer.Typer) -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     # A shell starts a background job with SIGINT ignored, and `kill -INT` should still stop it.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.default_int_handler)
+    _on_stop_signals(_interrupt)
     try:
         status = app(prog_name="rewardsmith", standalone_mode=False) or 0
     except RewardsmithError as error:
@@ -63,8 +67,28 @@ def main_with_faults(app: typer.Typer) -> NoReturn:
     except Exception:
         _fail("bug", f"{traceback.format_exc()}\nThis is a bug in rewardsmith. Finished work is kept.", 70)
     if status == 130:
-        _fail("interrupted", "Interrupted. Finished work is kept, and `rewardsmith resume` goes on with a run.", 130)
+        _fail("interrupted", _INTERRUPTED, 130)
     sys.exit(status)
+
+
+def _on_stop_signals(handler: Callable[..., Any] | signal.Handlers) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, handler)
+
+
+def _interrupt(*_: object) -> NoReturn:
+    _on_stop_signals(_leave_now)
+    raise KeyboardInterrupt
+
+
+def _leave_now(*_: object) -> NoReturn:
+    """A second Ctrl-C skips the tidying up. That is safe: files are written atomically, and workers end with us."""
+    _on_stop_signals(signal.SIG_IGN)
+    # Not `print`, which the signal may have broken into.
+    with suppress(OSError):
+        os.write(1, _as_json("interrupted", _INTERRUPTED).encode())
+        os.write(2, f"{_SHOW_CURSOR if os.isatty(2) else ''}{_INTERRUPTED}\n".encode())
+    os._exit(130)
 
 
 def _usage(error: Any) -> str:
@@ -73,7 +97,14 @@ def _usage(error: Any) -> str:
 
 
 def _fail(code: str, message: str, status: int) -> NoReturn:
-    print(printable(message), file=sys.stderr)
-    if "--json" in sys.argv[1:]:
-        print(json.dumps({"error": {"code": code, "message": message}}))
+    # A signal now would cut the report short or double it. Afterwards, one ends an exit that hangs.
+    _on_stop_signals(signal.SIG_IGN)
+    with suppress(OSError):  # The log may be on the disk that is full.
+        print(printable(message), file=sys.stderr, flush=True)
+    print(_as_json(code, message), end="", flush=True)
+    _on_stop_signals(lambda *_: os._exit(status))
     sys.exit(status)
+
+
+def _as_json(code: str, message: str) -> str:
+    return json.dumps({"error": {"code": code, "message": message}}) + "\n" if "--json" in sys.argv[1:] else ""

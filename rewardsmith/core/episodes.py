@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .errors import InputError
+from .errors import REDO, InputError
 from .outcomes import Outcome
 from .reward import Reward, Terms, total
 from .state import Memory, State
@@ -52,7 +52,7 @@ def load(path: Path, names: Iterable[str] | None = None) -> list[Episode]:
             arrays = {name[1:]: archive[name] for name in archive.files if wanted is None or name[1:] in wanted}
         index, scores = json.loads(str(arrays.pop("_index"))), arrays.pop("_scores")
     except (zipfile.BadZipFile, EOFError, KeyError, ValueError):
-        raise InputError("corrupt", f"{path} is damaged. Restore it, or delete its folder to redo it.") from None
+        raise InputError("corrupt", f"{path} is damaged. {REDO}") from None
     episodes, step = [], 0
     for number, entry in enumerate(index):
         outcome = Outcome(**entry["outcome"])

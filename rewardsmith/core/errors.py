@@ -1,8 +1,15 @@
 """The faults that are reported to a user as one message, each with its exit status."""
 
 import difflib
-from collections.abc import Iterable
+import errno
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Literal
+
+# For a damaged file that a job made.
+REDO = "Restore it, or resume the run, which makes it again."
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
 class RewardsmithError(Exception):
@@ -41,6 +48,33 @@ class Paused(RewardsmithError):
     ) -> None:
         super().__init__(code, message)
         self.status = status
+
+
+def unwritable(place: Path | str, error: OSError) -> InputError:
+    """A full disk or an unwritable folder, as a fault of the set-up."""
+    said = f"Cannot write to {place}: {error.strerror or error}."
+    if error.errno in NO_ROOM:
+        return InputError("disk-full", f"{said} Finished work is kept. Free some space, and go on.")
+    return InputError("unwritable", f"{said} Make it writable, or use a folder that is.")
+
+
+@contextmanager
+def writing_to(place: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise unwritable(place, error) from None
+
+
+@contextmanager
+def working_in(place: Path) -> Iterator[None]:
+    """As `writing_to`, round work that also reads: only the faults that a write alone can meet are renamed."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (*NO_ROOM, errno.EROFS):
+            raise unwritable(place, error) from None
+        raise
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -3,10 +3,11 @@
 import json
 import os
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from .errors import InputError
+from .errors import REDO, InputError
 
 
 def read_text(path: Path, what: str, limit: int = 1_000_000) -> str:
@@ -41,9 +42,9 @@ def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=1) + "\n")
 
 
-def read_json(path: Path) -> Any:
-    """One of our own JSON files."""
+def read_json(path: Path, remedy: str = REDO, parse: Callable[[Any], Any] = lambda data: data) -> Any:
+    """One of our own JSON files, as `parse` reads it. `remedy` says what to do if it is damaged."""
     try:
-        return json.loads(path.read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise InputError("corrupt", f"{path} is damaged ({error}). Restore it, or delete it to redo it.") from None
+        return parse(json.loads(path.read_bytes()))
+    except (ValueError, RecursionError, LookupError, TypeError, AttributeError) as error:
+        raise InputError("corrupt", f"{path} is damaged ({type(error).__name__}: {error}). {remedy}") from None

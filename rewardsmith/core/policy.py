@@ -1,10 +1,13 @@
 """A trained policy as plain arrays, run in NumPy. Evaluation and exports use this same code."""
 
+import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+
+from .errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +88,14 @@ class Network:
 
     @classmethod
     def load(cls, path: Path) -> "Network":
-        with np.load(path) as file:
+        try:
+            return cls._read(path)
+        except (zipfile.BadZipFile, EOFError, KeyError, ValueError):
+            raise InputError("corrupt", f"The policy {path} is damaged. Restore it.") from None
+
+    @classmethod
+    def _read(cls, path: Path) -> "Network":
+        with Path(path).open("rb") as opened, np.load(opened) as file:
 
             def layers(prefix: str) -> list[np.ndarray]:
                 return [file[f"{prefix}_{at}"] for at in range(sum(name.startswith(prefix) for name in file.files))]

@@ -6,10 +6,9 @@ from pathlib import Path
 
 from ..core import episodes as store
 from ..core.episodes import Episode
-from ..runs.layout import EPISODES
+from ..runs.layout import EPISODES, LOOPS
 from .loops import Loop, find_loops
 
-LOOPS = "loops.json"
 # What the checks read, whatever the reward reads.
 _ALWAYS = ("terminated", "success")
 

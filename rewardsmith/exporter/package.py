@@ -12,6 +12,7 @@ from ..core.wording import measures
 from ..runs.candidate import Candidate
 from ..runs.folder import RunFolder
 from ..runs.layout import COMBINER, POLICY
+from ..runs.mending import require_whole
 from ..runs.standing import Standing
 
 FORMAT = 1
@@ -31,6 +32,7 @@ def write_export(run: RunFolder, id: str | None, out: Path) -> Path:
         raise InputError("not-empty", f"{out} exists and is not an earlier export. Choose another --out.")
     assert candidate.code and candidate.stage and candidate.result
     task = _settled(run)
+    require_whole(run.path / candidate.stage, POLICY, COMBINER)
     write_json(out / "export.json", {"format": FORMAT, "candidate": candidate.id, "task": task.to_dict()})
     write_text(out / "reward.py", standalone(candidate.code))
     shutil.copyfile(run.path / candidate.stage / POLICY, out / POLICY)

@@ -70,7 +70,8 @@ class AnthropicMessages(Provider):
         super().__init__(endpoint, settings)
         self._client = anthropic.Anthropic(
             api_key=endpoint.key,
-            http_client=anthropic.DefaultHttpxClient(event_hooks=gate.hooks) if gate else None,
+            # Always ours: the SDK's own prints a traceback if it cannot be made.
+            http_client=anthropic.DefaultHttpxClient(event_hooks=gate.hooks if gate else None),
             **self._client_options(anthropic.Timeout),
         )
         self._messages = self._client.messages

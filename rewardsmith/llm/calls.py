@@ -76,7 +76,7 @@ class Calls:
             return running
         future: Future[Reply | None] = Future()
         if self._store.has(request.key):
-            fulfil(future, partial(self._store.load, request.key))
+            fulfil(future, partial(self._load, request.key))
         elif self._closed:
             future.set_exception(not_sent())
         elif self._model.partition("/")[0] in ("manual", "replay"):
@@ -89,7 +89,11 @@ class Calls:
     def _answer(self, request: Request) -> Reply | None:
         self._open().answer(request)
         # Read back, so that a first run and a resumed one see the very same text.
-        return self._store.load(request.key)
+        return self._load(request.key)
+
+    def _load(self, key: str) -> Reply | None:
+        self._store.settle(key)
+        return self._store.load(key)
 
     def _answer_or_halt(self, request: Request) -> Reply | None:
         try:

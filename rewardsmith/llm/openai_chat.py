@@ -24,6 +24,8 @@ FLAWS = {
     "error": "the server failed while writing it",
     "abort": "the server failed while writing it",
 }
+# OpenAI's reasoning models reject the older name, and some compatible servers reject or ignore the newer.
+NEW_LIMIT, OLD_LIMIT = "max_completion_tokens", "max_tokens"
 LIMIT_TOO_HIGH = re.compile(r"too (large|high|long)|at most|maximum|less than|exceed", re.IGNORECASE)
 
 
@@ -33,7 +35,8 @@ class OpenAIChat(Provider):
     def __init__(self, endpoint: Endpoint, settings: LlmSettings, gate: Gate | None = None) -> None:
         super().__init__(endpoint, settings)
         # Ollama ignores the newer name without a word.
-        self._limit_name = "max_tokens" if endpoint.provider == "ollama" else "max_completion_tokens"
+        self._limit_name = OLD_LIMIT if endpoint.provider == "ollama" else NEW_LIMIT
+        self._rejected: set[str] = set()
         self._client = openai.OpenAI(
             api_key=endpoint.key or "none",  # Left empty, the SDK would fail or take OPENAI_API_KEY.
             default_headers=_without_openai_account() if endpoint.provider == "ollama" else None,
@@ -47,7 +50,7 @@ class OpenAIChat(Provider):
         completion = self._read(self._post(messages, max_tokens))
         warnings = list(self._warnings())
         if (completion.usage.output or 0) > max_tokens:
-            self._limit_name = "max_tokens"
+            self._limit_name = NEW_LIMIT if OLD_LIMIT in self._rejected else OLD_LIMIT
             warnings.append(f"The server ignored the output limit of {max_tokens:,} tokens.")
         return replace(completion, warnings=tuple(warnings))
 
@@ -74,15 +77,21 @@ class OpenAIChat(Provider):
         if self._gives_up_temperature(sent.get("temperature"), status, complaint):
             return True
         names_limit = status in provider.REJECTED and re.search("max_(completion_)?tokens", complaint)
-        if "max_completion_tokens" in sent and names_limit and not LIMIT_TOO_HIGH.search(complaint):
-            self._limit_name = "max_tokens"
-            return True
-        return False
+        if not names_limit or LIMIT_TOO_HIGH.search(complaint):
+            return False
+        name, other = (NEW_LIMIT, OLD_LIMIT) if NEW_LIMIT in sent else (OLD_LIMIT, NEW_LIMIT)
+        self._rejected.add(name)
+        if other not in self._rejected:
+            self._limit_name = other
+        return other not in self._rejected
 
     def _read(self, text: str) -> Completion:
         try:
             body = _mapping(json.loads(text))
         except ValueError:
+            if text.lstrip()[:1] in ("", "{"):
+                # Gateways send their 200 and blanks while the model thinks, and the SDK cannot tell that a body is cut.
+                raise provider.outage(self._endpoint, "the reply broke off") from None
             body = {}
         choices = body.get("choices")
         if not choices and (error := body.get("error")):

@@ -91,7 +91,7 @@ def count(value: object) -> int | None:
 def status_fault(endpoint: Endpoint, status: int, said: str) -> RewardsmithError:
     """The error for an HTTP status that outlasted the retries."""
     detail = f"(HTTP {status}: {endpoint.quote(said)})"
-    if status in (402, 408, 409, 429) or status >= 500:
+    if status in (402, 408, 409, 429, 499) or status >= 500:
         return outage(endpoint, f"HTTP {status}: {said}")
     if status in (401, 403):
         variable = KEY_VARIABLES.get(endpoint.provider, URL_VARIABLES[endpoint.provider])
@@ -121,6 +121,15 @@ def outage(endpoint: Endpoint, said: str) -> Paused:
 def connection_fault(endpoint: Endpoint, error: Exception) -> Paused:
     """The SDKs say only "Connection error."; the cause tells a refusal from a bad certificate."""
     return outage(endpoint, f"{error} {error.__cause__ or ''}")
+
+
+def bad_network_settings(endpoint: Endpoint, error: Exception) -> InputError:
+    """The SDKs' HTTP client reads these variables when it is made. Their values may hold a password."""
+    return InputError(
+        "bad-network",
+        f"Cannot set up a connection to {endpoint.address} ({type(error).__name__}). Check HTTPS_PROXY, HTTP_PROXY, "
+        "ALL_PROXY, NO_PROXY and SSL_CERT_FILE. A SOCKS proxy needs: pip install socksio",
+    )
 
 
 def not_an_api(endpoint: Endpoint, body: str) -> InputError:

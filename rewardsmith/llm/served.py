@@ -1,7 +1,7 @@
 """Buying a reply from a model server: reserve, send, price, store."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 
 from ..core.errors import Paused
@@ -12,7 +12,7 @@ from .endpoint import Endpoint, find_endpoint
 from .ledger import charged
 from .model import PICTURE_TOKENS, Message, Reply, Request
 from .prices import Prices
-from .provider import Completion, Provider
+from .provider import Completion, Provider, bad_network_settings
 from .store import Store
 
 # English runs at four or five characters a token, and code at fewer.
@@ -72,17 +72,20 @@ class Served:
         if self._stopped.is_set():
             raise not_sent()
         self._store.save_prompt(request)
-        completion = provider.complete(request.messages, max_tokens)
-        reply = Reply(
-            text=self._endpoint.mask(completion.text),
-            complete=not completion.flaw,
-            input_tokens=completion.usage.input,
-            output_tokens=completion.usage.output,
-            usd=self._prices.cost(completion.usage),
-            warnings=self._warnings(request, completion, max_tokens),
-        )
-        notes = {"usd_at_most": self._worst_case(request, max_tokens)} if reply.usd is None else {}
-        self._store.save_reply(request.key, self._model, reply, **notes)
+        # Asked first, as it loads the price table: a kill between a reply's arrival and its storing loses the reply.
+        at_most = self._worst_case(request, max_tokens)
+        with self._store.room_for(request.key, max_tokens):
+            completion = provider.complete(request.messages, max_tokens)
+            reply = Reply(
+                text=self._endpoint.mask(completion.text),
+                complete=not completion.flaw,
+                input_tokens=completion.usage.input,
+                output_tokens=completion.usage.output,
+                usd=self._prices.cost(completion.usage),
+                warnings=self._warnings(request, completion, max_tokens),
+            )
+            notes = {"usd_at_most": at_most} if reply.usd is None else {}
+            self._store.save_reply(request.key, self._model, reply, **notes)
         return reply
 
     def _connect(self) -> Provider:
@@ -112,13 +115,15 @@ def not_sent() -> Paused:
 
 def _provider(endpoint: Endpoint, settings: LlmSettings, gate: Gate | None) -> Provider:
     # Each SDK takes about a second to import.
+    client: Callable[..., Provider]
     if endpoint.provider == "anthropic":
-        from .anthropic_messages import AnthropicMessages
-
-        return AnthropicMessages(endpoint, settings, gate)
-    from .openai_chat import OpenAIChat
-
-    return OpenAIChat(endpoint, settings, gate)
+        from .anthropic_messages import AnthropicMessages as client
+    else:
+        from .openai_chat import OpenAIChat as client
+    try:
+        return client(endpoint, settings, gate)
+    except Exception as error:
+        raise bad_network_settings(endpoint, error) from None
 
 
 def _context_warning(messages: Sequence[Message], tokens: int | None) -> str:

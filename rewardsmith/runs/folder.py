@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from ..core.errors import InputError
+from ..core.errors import InputError, working_in, writing_to
 from ..core.files import read_json, write_json, write_text
 from ..core.task import Task
 from . import snapshot
@@ -18,6 +18,9 @@ from .layout import ANALYSIS
 
 FORMAT = 2
 _PACKAGES = ("rewardsmith", "numpy", "gymnasium", "mujoco", "stable-baselines3", "torch", "openai", "anthropic")
+_NO_HEADER = "Restore it, or start a new run with `--model replay/{}`, which buys none of this one's replies again."
+_NO_STATE = "Restore it, or delete it: resuming then works it out from the stored replies and results."
+_NO_CANDIDATE = "Restore it, or delete it: a finished round then does without this candidate."
 
 RunStatus = Literal["finished", "running", "interrupted", "waiting", "over-budget", "no-signal", "failed"]
 
@@ -58,7 +61,7 @@ class RunFolder:
         self.path = path.resolve()
         if not (self.path / "run.json").is_file():
             raise InputError("not-a-run", f"{self.path} is not a run folder: it has no run.json.")
-        self.header: dict[str, Any] = read_json(self.path / "run.json")
+        self.header: dict[str, Any] = read_json(self.path / "run.json", _NO_HEADER.format(self.path))
         if not isinstance(self.header, dict) or not isinstance(self.header.get("format"), int):
             raise InputError("not-a-run", f"{self.path} is not a run folder: its run.json is not one of ours.")
         if self.header["format"] > FORMAT:
@@ -82,7 +85,9 @@ class RunFolder:
         from importlib.metadata import version
 
         path = path.resolve()
-        if path.exists() and (not path.is_dir() or {entry.name for entry in path.iterdir()} - {"task", "start"}):
+        # What an earlier try may have left before it was killed.
+        begun = {path / "task", path / "start", *path.glob(".run.json.*.partial")}
+        if path.exists() and (not path.is_dir() or set(path.iterdir()) - begun):
             raise InputError("not-empty", f"{path} exists and is not a run folder. Choose another --out.")
         header = {
             "format": FORMAT,
@@ -93,11 +98,12 @@ class RunFolder:
             "versions": {"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}},
             **extra,
         }
-        snapshot.copy_files(task, path / "task")
-        for name, source in (files or {}).items():
-            (path / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source, path / name)
-        write_json(path / "run.json", header)
+        with writing_to(path):
+            snapshot.copy_files(task, path / "task")
+            for name, source in (files or {}).items():
+                (path / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(source, path / name)
+            write_json(path / "run.json", header)
         return cls(path)
 
     @property
@@ -126,14 +132,22 @@ class RunFolder:
         return task
 
     def copied_task(self) -> Task:
-        return snapshot.rehomed(self.stored_task, self.path / "task")
+        """The task on the run's copies of its files, which must be as they were made."""
+        task = snapshot.rehomed(self.stored_task, self.path / "task")
+        for file, digest in snapshot.digests(task).items():
+            if digest not in self.header["files"].values():
+                said = f"{self.path / 'task' / file} is not the file that this run began with"
+                raise InputError("corrupt", f"{said}. Copy the original over it.")
+        return task
 
     def save_settings(self, **tables: Any) -> None:
         """Replace some tables of the stored task."""
         self.header["task"].update({name: asdict(table) for name, table in tables.items()})
+        self._require_in_place()
         write_json(self.path / "run.json", self.header)
 
     def save_state(self, **changes: Any) -> None:
+        self._require_in_place()
         self.state = replace(self.state, **changes)
         write_json(self.path / "state.json", asdict(self.state))
 
@@ -144,9 +158,10 @@ class RunFolder:
         return None if candidate.code is None else self.candidate_folder(candidate.id) / "reward.py"
 
     def save_candidate(self, candidate: Candidate) -> None:
+        self._require_in_place()
         folder = self.candidate_folder(candidate.id)
         # Resumed with another model, an unfinished round can give a slot new code. The old training is not its own.
-        if (folder / "candidate.json").exists() and read_json(folder / "candidate.json")["code"] != candidate.code:
+        if (folder / "candidate.json").exists() and _read_candidate(folder / "candidate.json").code != candidate.code:
             for stale in (*folder.glob("stage-*"), *folder.glob(ANALYSIS), *self.path.glob(f"clips/{candidate.id}")):
                 shutil.rmtree(stale)
         if path := self.reward_path(candidate):
@@ -154,7 +169,7 @@ class RunFolder:
         write_json(folder / "candidate.json", asdict(candidate))
 
     def candidates(self) -> list[Candidate]:
-        return in_order(Candidate.from_dict(read_json(path)) for path in self.path.glob("candidates/*/candidate.json"))
+        return in_order(map(_read_candidate, self.path.glob("candidates/*/candidate.json")))
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -162,16 +177,18 @@ class RunFolder:
         from filelock import FileLock, Timeout
 
         lock = FileLock(self.path / ".lock")
+        with writing_to(self.path):
+            try:
+                # `is_held` takes the lock for a moment, so wait out that much.
+                lock.acquire(timeout=1)
+            except Timeout:
+                raise InputError("run-busy", f"Another process is working on {self.path}. Stop it first.") from None
         try:
-            # `is_held` takes the lock for a moment, so wait out that much.
-            lock.acquire(timeout=1)
-        except Timeout:
-            raise InputError("run-busy", f"Another process is working on {self.path}. Stop it first.") from None
-        try:
-            self.state = self._read_state()
-            if self._migrated:
-                self.save_settings()
-            yield
+            with working_in(self.path):
+                self.state = self._read_state()
+                if self._migrated:
+                    self.save_settings()
+                yield
         finally:
             lock.release()
 
@@ -188,7 +205,17 @@ class RunFolder:
 
     def _read_state(self) -> RunState:
         path = self.path / "state.json"
-        return RunState(**read_json(path)) if path.exists() else RunState()
+        return read_json(path, _NO_STATE, lambda data: RunState(**data)) if path.exists() else RunState()
+
+    def _require_in_place(self) -> None:
+        """Writing on would start a second folder where this one was."""
+        if not (self.path / "run.json").is_file():
+            message = f"{self.path} was moved or deleted while it was worked on. Resume it where it is now."
+            raise InputError("moved", message)
+
+
+def _read_candidate(path: Path) -> Candidate:
+    return read_json(path, _NO_CANDIDATE, Candidate.from_dict)
 
 
 def _relative(path: Path, start: Path) -> str:

@@ -1,5 +1,6 @@
 """The names of the files that jobs leave in a run folder."""
 
+RESULT = "result.json"
 CHECKPOINT = "checkpoint.pt"
 POLICY = "policy.npz"
 EPISODES = "episodes.npz"
@@ -7,6 +8,7 @@ LATEST_EPISODES = "latest-episodes.npz"
 STAGE_FILES = (CHECKPOINT, POLICY, EPISODES, LATEST_EPISODES)
 # Only with a combiner that keeps state.
 COMBINER = "combiner.npz"
+LOOPS = "loops.json"
 LEADS = "leads.npz"
 ANALYSIS = "analysis"
 # What a run starts from, if anything.

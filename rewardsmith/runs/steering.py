@@ -6,10 +6,11 @@ Each thing is one new file under `steering/`, and the search only reads them, so
 import itertools
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from ..core.errors import InputError
+from ..core.errors import writing_to
 from ..core.files import read_json, write_json
 from ..core.rules import Rule
 
@@ -59,11 +60,8 @@ class Steering:
 def read_steering(run: Path) -> Steering:
     steering = Steering()
     for path in sorted((run / FOLDER).glob("[0-9]*.json")):
-        try:
-            _apply(steering, read_json(path))
-            steering.entries += 1
-        except (KeyError, TypeError):
-            raise InputError("corrupt", f"{path} is damaged. Restore it, or delete it to do without it.") from None
+        read_json(path, "Restore it, or delete it to do without it.", partial(_apply, steering))
+        steering.entries += 1
     return steering
 
 
@@ -100,8 +98,9 @@ def _record(run: Path, make: Callable[[Steering], dict[str, Any]]) -> dict[str, 
     from filelock import FileLock
 
     folder = run / FOLDER
-    folder.mkdir(exist_ok=True)
-    with FileLock(folder / ".lock"):
+    with writing_to(folder):
+        folder.mkdir(exist_ok=True)
+    with writing_to(folder), FileLock(folder / ".lock"):
         entry = make(read_steering(run))
         taken = (int(path.stem) for path in folder.glob("*.json") if path.stem.isdecimal())
         write_json(folder / f"{max(taken, default=0) + 1:06}.json", entry)

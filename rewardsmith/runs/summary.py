@@ -203,7 +203,8 @@ def job_totals(run: RunFolder) -> dict[str, Any]:
     """The steps and CPU time of all the stored jobs."""
     paths = [path for pattern in _JOB_RESULTS for path in run.path.glob(pattern)]
     # Hidden folders hold work in progress.
-    results = [read_json(path) for path in paths if not any(p[0] == "." for p in path.relative_to(run.path).parts)]
+    done = [path for path in paths if not any(part[0] == "." for part in path.relative_to(run.path).parts)]
+    results = [read_json(path, parse=dict) for path in done]
     return {key: sum(result.get(key, 0) for result in results) for key in ("env_steps", "other_steps", "cpu_seconds")}
 
 

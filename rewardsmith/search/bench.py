@@ -6,13 +6,14 @@ from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..core.errors import Paused, RewardsmithError
+from ..core.errors import Paused, RewardsmithError, working_in
 from ..core.task import Task
 from ..core.wording import measures
 from ..llm.commons import Commons
 from ..runs.candidate import Candidate
 from ..runs.folder import RunFolder, RunStatus
 from ..runs.layout import START_POLICY
+from ..runs.mending import clear_damage
 from ..runs.summary import job_totals
 from ..workers.cluster import Cluster, ClusterPool
 from ..workers.share import Workers
@@ -20,6 +21,8 @@ from .lab import Lab, open_lab
 from .progress import Listener, Meter
 
 Ending = tuple[RunStatus, str]
+# These say nothing of the run, which can go on once the disk is seen to.
+_DISK_FAULTS = ("disk-full", "unwritable")
 
 
 @dataclass(frozen=True)
@@ -88,17 +91,22 @@ def work_on(
     ending: Ending = "interrupted", "It was interrupted."
     # First, so that a cluster that cannot be joined leaves the status as it was.
     own = ClusterPool(ray, task.search.workers, task.sandbox, run.path / ".scratch", [task.folder]) if ray else None
-    run.save_state(status="running", message="", job_totals=None)
     try:
-        with open_lab(task, run.path, meter, shared.workers if shared else None, own) as lab:
-            ending = work(Bench(run, lab, meter, shared.commons if shared else None), task)
+        with working_in(run.path), open_lab(task, run.path, meter, shared.workers if shared else None, own) as lab:
+            run.save_state(status="running", message="", job_totals=None)
+            bench = Bench(run, lab, meter, shared.commons if shared else None)
+            bench.warn(*clear_damage(run.path))
+            ending = work(bench, task)
         run.save_state(job_totals=job_totals(run))
     except Paused as pause:
         ending = pause.status, pause.message
     except CancelledError:
         raise  # The workers were closed under it, which is an interruption.
+    except RewardsmithError as error:
+        ending = "interrupted" if error.code in _DISK_FAULTS else "failed", error.message
+        raise
     except Exception as error:
-        ending = "failed", error.message if isinstance(error, RewardsmithError) else f"{type(error).__name__}: {error}"
+        ending = "failed", f"{type(error).__name__}: {error}"
         raise
     finally:
         spent = run.state.main_cpu_seconds + clock() - began

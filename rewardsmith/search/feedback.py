@@ -10,7 +10,7 @@ from ..core.files import read_json
 from ..core.futures import ready
 from ..designer.context import template_values
 from ..runs.candidate import Candidate
-from ..runs.layout import ANALYSIS
+from ..runs.layout import ANALYSIS, RESULT
 from .bench import Bench
 from .models import Models
 
@@ -52,7 +52,7 @@ def explain(bench: Bench, models: Models, batch: Sequence[Candidate], earlier: S
 
 
 def _analysis(bench: Bench, candidate: Candidate) -> Mapping[str, Any]:
-    return read_json(bench.run.candidate_folder(candidate.id) / ANALYSIS / "result.json")
+    return read_json(bench.run.candidate_folder(candidate.id) / ANALYSIS / RESULT)
 
 
 def _reading(bench: Bench, models: Models, candidate: Candidate, analysis: Mapping[str, Any]) -> Future[str]:

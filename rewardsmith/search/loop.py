@@ -13,6 +13,7 @@ from .filming import film_finalists
 from .heeding import Person, heed
 from .models import open_models
 from .racing import race
+from .restoring import restore
 from .rounds import begin_round, end_round, settled_candidates
 from .tuning import tune
 
@@ -21,6 +22,7 @@ def search(bench: Bench, task: Task, approved: bool, person: Person | None) -> E
     run = bench.run
     with open_models(task, run.path / "calls", bench.commons) as models:
         settle_task(bench, task, models, approved)
+        restore(bench)
         designer = make_designer(bench, models)
         fault = None
         while heed(bench, models, person) and not fault and run.state.rounds_done < task.search.rounds:

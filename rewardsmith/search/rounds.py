@@ -1,7 +1,8 @@
 """Opening and closing a round."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
+from typing import Any
 
 from ..core.files import read_json, write_json
 from ..core.rules import Rule
@@ -23,6 +24,11 @@ class Plan:
     rules: list[Rule]
     remarks: list[int]
 
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "Plan":
+        briefs, rules = map(Brief.from_dict, data["briefs"]), (Rule(**rule) for rule in data["rules"])
+        return cls(list(briefs), list(rules), data["remarks"])
+
 
 def settled_candidates(run: RunFolder) -> list[Candidate]:
     """All but those whose round, or whose own training, is still under way."""
@@ -39,14 +45,13 @@ def begin_round(bench: Bench, earlier: Sequence[Candidate]) -> Plan:
     bench.meter.plan(f"Round {number} of {settings.rounds}", trainings * bench.task.train.steps)
     refresh_bank(bench, earlier)
     path = run.path / "rounds" / f"{number}.json"
-    begun = any(run.path.glob(f"calls/r{number}c*.reply.md")) or any(run.path.glob(f"candidates/r{number}c*"))
-    if not (begun and path.is_file()):
+    signs = (f"calls/r{number}c*.reply.md", f"calls/r{number}c*.json", f"candidates/r{number}c*")
+    if not (path.is_file() and any(any(run.path.glob(sign)) for sign in signs)):
         standing = Standing(run)
         briefs = plan_round(number, bench.task, earlier, standing)
         heard = [remark.id for remark in standing.steering.standing_remarks]
         write_json(path, asdict(Plan(briefs, standing.steering.rules, heard)))
-    plan = read_json(path)
-    return Plan(list(map(Brief.from_dict, plan["briefs"])), [Rule(**rule) for rule in plan["rules"]], plan["remarks"])
+    return read_json(path, "Restore it, or delete it to have the round planned again.", Plan.from_dict)
 
 
 def end_round(bench: Bench, plan: Plan) -> None:
@@ -58,5 +63,7 @@ def end_round(bench: Bench, plan: Plan) -> None:
 
 def refresh_bank(bench: Bench, earlier: Sequence[Candidate]) -> None:
     """Have the critic work from the episodes of all the rounds that are done."""
-    done = bench.run.state.rounds_done
-    bench.lab.freeze_bank(done + 1, {c.id: bench.run.path / c.stage for c in earlier if c.stage and c.round == done})
+    path, done = bench.run.path, bench.run.state.rounds_done
+    # Each bank grows from the one before, so those that were cleared as damaged are all made again.
+    for number in range(done if any(path.glob("banks/[0-9]*")) else 0, done + 1):
+        bench.lab.freeze_bank(number + 1, {c.id: path / c.stage for c in earlier if c.stage and c.round == number})

@@ -1,6 +1,6 @@
 """Taking one cell as far as it will go, and reading where it stands."""
 
-import shutil
+import tempfile
 import traceback
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
@@ -32,7 +32,10 @@ class CellResult(Cell):
 
 
 def work_on_cell(each: Planned, dir: Path, stale: bool, shared: Shared, listener: Listener) -> Exception | None:
-    """Returns the fault that stopped the cell, which is also recorded in the sweep's folder."""
+    """Returns the fault that stopped the cell, which is also recorded in the sweep's folder.
+
+    A full disk is raised, as every later cell would meet it too.
+    """
     try:
         record_error(dir, each.cell, None)
         run = _folder(each, dir, stale)
@@ -41,7 +44,10 @@ def work_on_cell(each: Planned, dir: Path, stale: bool, shared: Shared, listener
     except CancelledError:
         return None
     except Exception as error:
-        if not (isinstance(error, RewardsmithError) and error.code == "run-busy"):
+        code = error.code if isinstance(error, RewardsmithError) else None
+        if code == "disk-full":
+            raise
+        if code != "run-busy":
             record_error(dir, each.cell, _explained(error))
         return error
     return None
@@ -71,7 +77,9 @@ def result_of(cell: Cell, dir: Path, run: RunFolder | None = None) -> CellResult
 def _folder(each: Planned, dir: Path, stale: bool) -> RunFolder:
     path, source = cell_folder(dir, each.cell), each.source
     if stale:
-        shutil.rmtree(path)
+        # Moved aside first, since a folder that is half deleted would be neither a run nor free for one.
+        with tempfile.TemporaryDirectory(prefix=".stale-", dir=dir) as aside:
+            path.rename(Path(aside, path.name))
     if (path / "run.json").exists():
         return RunFolder(path)
     order = {"reward": each.cell.baseline, "seeds": each.task.search.confirm_seeds}

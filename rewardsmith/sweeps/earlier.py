@@ -12,7 +12,7 @@ from .file import flattened
 from .plan import Planned, results_depend_on
 
 RESULTS = ("finished", "no-signal")
-_WORK = ("calls/*.reply.md", "candidates/*/stage-*", "candidates/*/seed-*")
+_WORK = ("calls/*.reply.md", "calls/*.json", "candidates/*/stage-*", "candidates/*/seed-*")
 _MOST_NAMED = 10
 
 

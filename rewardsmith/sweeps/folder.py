@@ -47,7 +47,7 @@ def read_cells(dir: Path) -> list[Cell]:
     path = dir / INDEX
     if not path.is_file():
         raise InputError("not-a-sweep", f"{dir} is not a sweep's folder: it has no {INDEX}.")
-    index = read_json(path)
+    index = read_json(path, remedy := "Delete it, and run the sweep again to list the cells anew.")
     if not isinstance(index, dict) or not isinstance(index.get("format"), int):
         raise InputError("not-a-sweep", f"{dir} is not a sweep's folder: its {INDEX} is not one of ours.")
     if index["format"] > FORMAT:
@@ -55,7 +55,7 @@ def read_cells(dir: Path) -> list[Cell]:
         raise InputError("newer-format", f"{dir} {versions}. Upgrade rewardsmith.")
     entries = index.get("cells")
     if not isinstance(entries, list) or not all(map(_is_cell, entries)):
-        raise InputError("corrupt", f"{path} is damaged. Delete it, and run the sweep again to list the cells anew.")
+        raise InputError("corrupt", f"{path} is damaged. {remedy}")
     cells = [Cell(**{key: entry[key] for key in _KINDS}) for entry in entries]
     for cell in cells:
         if not _PLAIN_NAME.fullmatch(cell.name) or _is_linked(dir, cell):

@@ -85,7 +85,7 @@ class Runner:
             while each := self._next():
                 self._run_cell(each)
         except BaseException as error:
-            self._fault = error  # Not even the failure could be recorded, so no more cells begin.
+            self._fault = error  # The disk has failed, so no more cells begin.
 
     def _next(self) -> Planned | None:
         with self._lock:

@@ -9,14 +9,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
-from ..core.errors import InputError
+from ..core.errors import InputError, writing_to
 from ..core.task import SandboxSettings
 from . import wire
 from .cores import usable_cores
-from .job import Job, JobFailed, Profile
+from .job import Job, Profile
 from .process import Worker
 from .scratch import Scratch
-from .store import store, stored, writing_to
+from .store import require_room, store, stored
 
 __all__ = ["Pool", "usable_cores"]
 
@@ -168,7 +168,7 @@ class Pool:
             worker = self._worker(slot)
             if not (self._urgent or self._ordinary):  # A job may have come while the worker started.
                 worker.warm(module)
-        except (JobFailed, InputError, CancelledError):
+        except Exception:
             failed.add(module)  # The first job to meet the same fault reports it.
 
     def _serve(self, slot: int, job: Job, future: Future[Result]) -> None:
@@ -189,7 +189,13 @@ class Pool:
     def _run(self, slot: int, job: Job) -> Result:
         # An equal job may have finished while this one waited.
         if (result := stored(job.into)) is None:
-            result, out = self._worker(slot).run(job)
+            try:
+                result, out = self._worker(slot).run(job)
+            except Exception:
+                # A library or an env reports a full disk in its own way, and no candidate must fail for it.
+                if self._folder is not None:
+                    require_room(self._folder.path)
+                raise
             store(result, out, job.into)
         return result
 

@@ -16,11 +16,10 @@ from pathlib import Path
 from typing import Any
 
 from ..core.caches import kernel_folder
-from ..core.errors import InputError
+from ..core.errors import InputError, writing_to
 from ..core.task import SandboxSettings
 from . import environment, wire
 from .job import Job, JobFailed, Profile
-from .store import writing_to
 
 # Starting and importing give no beats, and take long on a cold or busy disk.
 _IMPORT_SECONDS = 300.0

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from filelock import BaseFileLock, FileLock
 
-from .store import writing_to
+from ..core.errors import writing_to
 
 
 class Scratch:

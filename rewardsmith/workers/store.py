@@ -4,27 +4,14 @@ import errno
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import InputError
+from ..core.errors import REDO, InputError, writing_to
 from ..core.files import read_json, write_json
 
 RESULT = "result.json"
-
-
-@contextmanager
-def writing_to(place: Path) -> Iterator[None]:
-    """Report a full disk or an unwritable folder as a fault of the set-up."""
-    try:
-        yield
-    except OSError as error:
-        raise InputError(
-            "unwritable",
-            f"Cannot write to {place}: {error.strerror or error}. Free some space or choose another folder.",
-        ) from None
+_TRIAL_BYTES = 2**18
 
 
 def stored(into: Path) -> dict[str, Any] | None:
@@ -36,7 +23,7 @@ def stored(into: Path) -> dict[str, Any] | None:
     except OSError as error:
         raise InputError("unreadable", f"Cannot read {into / RESULT}: {error.strerror}.") from None
     if not isinstance(result, dict):
-        raise InputError("corrupt", f"{into / RESULT} is damaged. Restore it, or delete it to redo it.")
+        raise InputError("corrupt", f"{into / RESULT} is damaged. {REDO}")
     return result
 
 
@@ -53,6 +40,12 @@ def store(result: dict[str, Any], out: Path, into: Path) -> None:
             # Only a move within one file system is atomic.
             with tempfile.TemporaryDirectory(prefix=f".{into.name}.", dir=into.parent) as staging:
                 _move(shutil.copytree(out, Path(staging) / "out", symlinks=True), into)
+
+
+def require_room(folder: Path) -> None:
+    """Try a write, which also meets a quota."""
+    with writing_to(folder), tempfile.TemporaryFile(dir=folder) as file:
+        file.write(bytes(_TRIAL_BYTES))
 
 
 def _move(out: Path, into: Path) -> None:

@@ -1,12 +1,11 @@
 """What passes between the main process and a worker: lines of JSON, never pickles."""
 
-import errno
 import json
 import traceback
 from collections.abc import Iterator
 from typing import Any
 
-from ..core.errors import InputError, RewardsmithError
+from ..core.errors import NO_ROOM, RewardsmithError, unwritable
 from ..core.findings import Finding, RewardFault
 from .job import JobFailed
 
@@ -37,8 +36,8 @@ def describe_error(error: BaseException) -> Message:
         return {"kind": "known", "classes": [_name(kind) for kind in type(error).__mro__], "details": details}
     if isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in _NO_MEMORY):
         return {"kind": "memory", "message": str(error)}
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return describe_error(InputError("unwritable", f"A worker cannot write its files: {error}. Free some space."))
+    if isinstance(error, OSError) and error.errno in NO_ROOM:
+        return describe_error(unwritable(error.filename or "a worker's folder", error))
     return describe_error(RewardsmithError("bug", "".join(traceback.format_exception(error))))
 
 

@@ -1,3 +1,4 @@
+import errno
 import json
 import signal
 import subprocess
@@ -29,6 +30,49 @@ def test_a_stored_call_is_the_same_and_needs_no_key_or_budget(ask, server, monke
     monkeypatch.delenv("ANTHROPIC_API_KEY")
     assert ask("anthropic/stand-in", max_usd=0) == first
     assert len(server.seen) == 1
+
+
+def test_a_reply_that_arrives_on_a_full_disk_is_not_bought_again(ask, folder, server, monkeypatch):
+    def no_room(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    def fill_the_disk(seen):
+        held.append(sum(path.stat().st_size for path in folder.glob(".*")))
+        full.setattr("rewardsmith.llm.store.write_text", no_room)
+        full.setattr("rewardsmith.llm.store.write_json", no_room)
+        return seen.answer("word " * 16_000)
+
+    server.respond, held = fill_the_disk, []
+    with monkeypatch.context() as full:
+        assert all(isinstance(error, OSError) for error in ask(MODEL, "bought", "not sent", parallel=1))
+    assert (folder / "bought.json").stat().st_size <= held[0] and spent(folder)["llm_calls"] == 1
+    assert ask(MODEL, "bought")[0].text == (folder / "bought.reply.md").read_text() == "word " * 16_000
+    assert len(server.seen) == 1
+
+
+def test_the_price_table_is_not_loaded_between_the_arrival_of_a_reply_and_its_storing(folder, server):
+    script = f"""
+import pathlib, sys
+from rewardsmith.core.task import LlmSettings
+from rewardsmith.llm.calls import Calls
+from rewardsmith.llm.model import Message, Request
+late = []
+sys.addaudithook(lambda event, args: late.clear() if event == "socket.connect" else late.append((event, args)))
+with Calls({MODEL!r}, pathlib.Path({str(folder)!r}), LlmSettings(), None) as calls:
+    calls.ask([Request("a", (Message("user", "Hi."),))])[0].result()
+print(*(args[0] for event, args in late if event == "import"))
+"""
+    imported = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert len(server.seen) == 1 and "genai_prices" not in imported
+
+
+def test_a_stored_reply_that_was_cut_is_named_but_new_line_ends_are_not(ask, folder, server):
+    server.respond = lambda seen: seen.answer("one\ntwo")
+    first = ask(MODEL, "a")
+    (folder / "a.reply.md").write_bytes(b"one\r\ntwo")
+    assert ask(MODEL, "a") == first
+    (folder / "a.reply.md").write_text("one")
+    assert "a.reply.md is not the reply" in ask(MODEL, "a")[0].message
 
 
 def test_ask_returns_at_once_and_a_key_in_flight_is_not_bought_again(folder, requests, server):

@@ -54,6 +54,20 @@ def test_a_server_that_ignores_the_limit_is_reported_and_sent_the_older_name(ask
     assert second.output_tokens == 100
 
 
+def test_a_server_that_overshoots_the_limit_and_rejects_the_older_name_gets_the_newer_again(ask, server):
+    complaint = "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead."
+    server.respond = lambda seen: (
+        seen.error(400, complaint) if "max_tokens" in seen.body else seen.answer(tokens=(20, 101))
+    )
+    assert all(reply.complete for reply in ask(OPENAI, *"abc", max_output_tokens=100, parallel=1))
+    assert len(server.seen) == 4
+
+
+def test_a_server_that_rejects_both_names_is_asked_once_with_each(ask, server):
+    server.respond = lambda seen: seen.error(400, "Unknown: max_tokens, max_completion_tokens")
+    assert (ask(OPENAI)[0].code, len(server.seen)) == ("request-rejected", 2)
+
+
 def test_a_limit_too_high_for_the_model_names_the_setting(ask, model, server):
     server.respond = lambda seen: seen.error(400, "max_tokens is too large: 16000")
     [error] = ask(model)
@@ -165,6 +179,20 @@ def test_an_error_inside_a_200_pauses_the_run(ask, server):
     server.respond = lambda seen: seen.json({"error": {"code": 502, "message": "Upstream failed"}})
     [error] = ask(OPENAI)
     assert isinstance(error, Paused) and "Upstream failed" in error.message
+
+
+@pytest.mark.parametrize(("status", "body"), [(200, "\n \n"), (200, '{"choices": [{"mess'), (499, "Closed")])
+def test_a_gateway_that_gives_up_on_a_slow_reply_pauses_the_run(ask, server, status, body):
+    server.respond = lambda seen: (status, {"content-type": "application/json"}, body)
+    assert ask(OPENAI)[0].code == "provider-down"
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize(("name", "value"), [("https_proxy", "http://me:hush@127.0.0.1:x"), ("SSL_CERT_FILE", "hush")])
+def test_a_network_setting_that_the_sdk_cannot_use_is_named_but_not_shown(ask, model, monkeypatch, name, value):
+    monkeypatch.setenv(name, value)
+    [error] = ask(model)
+    assert error.code == "bad-network" and name.upper() in error.message and "hush" not in error.message
 
 
 @pytest.mark.parametrize("status", [200, 400, 401, 500])

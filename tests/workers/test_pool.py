@@ -188,6 +188,18 @@ def test_an_unwritable_destination_is_an_input_error(make_pool, job, tmp_path):
     assert isinstance(error, InputError) and "Not a directory" in error.message
 
 
+def test_any_fault_of_a_job_on_a_full_disk_is_put_down_to_the_disk(make_pool, job, monkeypatch):
+    monkeypatch.setattr("tempfile.TemporaryFile", lambda dir: Path("/dev/full").open("wb"))  # noqa: SIM115
+    assert make_pool().submit(job("die", {"how": "exit"})).exception().code == "disk-full"
+
+
+def test_by_default_there_is_a_worker_for_each_core_that_may_be_used(make_pool, monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {0, 1, 2})
+    for quota, workers in ((math.inf, 3), (2.5, 2), (0.5, 1)):
+        monkeypatch.setattr("rewardsmith.workers.cores.cpu_quota", lambda quota=quota: quota)
+        assert make_pool(None).size == workers
+
+
 @pytest.fixture
 def out(tmp_path):
     (tmp_path / "out").mkdir()

@@ -10,13 +10,13 @@ from concurrent.futures import wait
 from pathlib import Path
 from typing import Any
 
-from ...core.errors import InputError
+from ...core.errors import InputError, writing_to
 from ...core.references import is_reference, split_reference
 from ...core.task import SandboxSettings
 from ..job import Job
 from ..pool import Pool
 from ..scratch import Scratch
-from ..store import RESULT, writing_to
+from ..store import RESULT
 from ..wire import Message
 from .faults import describe
 from .luggage import Luggage, mirrored

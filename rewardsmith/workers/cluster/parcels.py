@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from ...core.errors import InputError
-from ..store import writing_to
+from ...core.errors import InputError, writing_to
 
 # Contents by relative path. None stands for a folder, and "." for the path itself.
 Parcel = dict[str, bytes | None]
