@@ -50,8 +50,8 @@ def record(folder):
         submit = lab.submit
         lab.submit = lambda job: jobs.update({job.call.partition(":")[2]: job}) or submit(job)
         lab.probe(resolved.task)
-        training = advance(lab, Training(source, 0, folder / "candidate")).result()
-        training = advance(lab, training).result()
+        training = advance(lab, [Training(source, 0, folder / "candidate")])[0].result()
+        training = advance(lab, [training])[0].result()
         lab.freeze_bank(2, {"r1c1": training.latest})
         for warmed in (source + "\n", source):  # The first of each pays for imports.
             lab.criticise(warmed, folder).result()

@@ -33,9 +33,9 @@ def label(task: Path, rewards: list[Path], seeds: int, workers: int) -> None:
         lab.probe(resolved.task)
         for path in rewards:
             source, folder = read_reward(path), Path(temporary, "rewards", path.stem)
-            trainings = [train_fully(lab, Training(source, seed, folder / str(seed))) for seed in range(seeds)]
+            trainings = train_fully(lab, [Training(source, seed, folder / str(seed)) for seed in range(seeds)])
             for seed, training in enumerate(trainings):
-                print(f"{path.stem:28} seed {seed}  {summary(training.result())}", flush=True)
+                print(f"{path.stem:28} seed {seed}  {summary(training)}", flush=True)
 
 
 def main() -> None:

@@ -35,10 +35,8 @@ def tally(run: RunFolder, counts: dict[str, Counter[str]]) -> None:
     with tempfile.TemporaryDirectory() as folder, open_lab(task, Path(folder), Meter(Silent())) as lab:
         lab.probe(task)
         dropped = [c for c in fit if c.id not in results and failed_screens(run, c)]
-        trainings = {
-            c.id: train_fully(lab, Training(c.code or "", task.search.seed, Path(folder, c.id))) for c in dropped
-        }
-        results |= {id: best.result for id, training in trainings.items() if (best := training.result().record.best)}
+        trainings = train_fully(lab, [Training(c.code or "", task.search.seed, Path(folder, c.id)) for c in dropped])
+        results |= {t.folder.name: t.record.best.result for t in trainings if t.record.best}
     for _, members in groupby(fit, key=lambda candidate: candidate.round):
         batch = list(members)
         order = rank({c.id: results[c.id] for c in batch if c.id in results})

@@ -46,6 +46,7 @@ def run(
     max_usd: o.MaxUsd = None,
     stop_at: o.StopAt = None,
     algo: o.Algo = None,
+    trainer: o.Trainer = None,
     device: o.Device = None,
     sim: o.Sim = None,
     prompts: o.Prompts = None,
@@ -57,7 +58,8 @@ def run(
     """Search for a reward, and confirm the best on fresh seeds."""
     given = o.settings(set_, env=env, goal=goal, horizon=horizon, model=model, rounds=rounds, candidates=candidates)
     given |= o.settings(None, steps=steps, workers=workers, seed=seed, max_usd=max_usd, stop_at=stop_at)
-    given |= o.settings(None, algo=algo, device=device, sim=sim, prompts=prompts, method=method, tune=tune)
+    given |= o.settings(None, algo=algo, trainer=trainer, device=device, sim=sim)
+    given |= o.settings(None, prompts=prompts, method=method, tune=tune)
     if dry_run and ray:
         raise InputError("bad-flag", "--dry-run times this machine, not a cluster. Leave out --ray.")
     if dry_run:
@@ -155,6 +157,7 @@ def train(
     ray_gpus: o.RayGpus = None,
     out: o.Out = None,
     algo: o.Algo = None,
+    trainer: o.Trainer = None,
     device: o.Device = None,
     sim: o.Sim = None,
     set_: o.Set = None,
@@ -162,7 +165,7 @@ def train(
 ) -> None:
     """Train and evaluate one reward, the env's own (native), or the bare measure (sparse)."""
     given = o.settings(set_, steps=steps, seed=seed, workers=workers, algo=algo, device=device, sim=sim, method=method)
-    given |= o.settings(None, ray=ray, ray_cpus=ray_cpus, ray_gpus=ray_gpus)
+    given |= o.settings(None, trainer=trainer, ray=ray, ray_cpus=ray_cpus, ray_gpus=ray_gpus)
     with live() as listener:
         result = rewardsmith.train(task, reward, seeds=seeds, ablate=ablate, out=out, listener=listener, **given)
     emit(result, sweeping.ablated_training if ablate else text.training, as_json)

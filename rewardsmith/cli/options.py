@@ -36,7 +36,8 @@ MaxUsd = Annotated[float | None, Option(help="The most that model calls may cost
 StopAt = Annotated[float | None, Option(help="Go on to confirmation once a round reaches this success.")]
 Algo = Annotated[str | None, Option(help="ppo or sac.")]
 Device = Annotated[str | None, Option(help="The torch device, such as cpu or cuda.")]
-Sim = Annotated[str | None, Option(help="The adapter: auto, generic or batch.")]
+Sim = Annotated[str | None, Option(help="The adapter: auto, generic, batch or warp.")]
+Trainer = Annotated[str | None, Option(help="auto, sb3, or population: a whole round in one batch.")]
 Prompts = Annotated[Path | None, Option(metavar="DIR", help="A folder of templates that replace ours.")]
 Set = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting of a task file: train.gamma=0.98.")

@@ -1,7 +1,7 @@
 """Joining futures without holding a thread."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -40,3 +40,12 @@ def after(first: Future[A], step: Callable[[Future[A]], Future[B]]) -> Future[B]
 
 def mapped(first: Future[A], change: Callable[[A], B]) -> Future[B]:
     return after(first, lambda done: ready(change(done.result())))
+
+
+def gathered(futures: Sequence[Future[A]]) -> Future[list[A]]:
+    """All their results, or the first one's error, once all are done."""
+    if len(futures) < 2:
+        return mapped(futures[0], lambda only: [only]) if futures else ready([])
+    # By halves, so that the depth of callbacks stays small.
+    left, right = gathered(futures[: len(futures) // 2]), gathered(futures[len(futures) // 2 :])
+    return after(left, lambda _: after(right, lambda _: ready(left.result() + right.result())))

@@ -97,7 +97,7 @@ class Hosted:
         obs, finite = values.pop(" obs", None), values.pop(" finite", None)
         if finite is not None and not (finite if live is None else finite[live]).all():
             raise _diverged("the observation")
-        return Reading({} if obs is None else {"obs": obs}, values)
+        return Reading({"obs": np.empty((len(shown.obs), 0)) if obs is None else obs}, values)
 
     def stepped(self, moved: Moved, live: np.ndarray | None, with_obs: bool) -> Stepped:
         ends = {" reward": moved.native_reward, " terminated": moved.terminated, " truncated": moved.truncated}

@@ -16,7 +16,7 @@ from ..core.task import Task
 from .catalogue import Catalogue
 from .formulas import Formula
 from .loading import Loader
-from .sim import Arrays, Reading, Sim
+from .sim import Arrays, Reading, Sim, Stepped
 from .spaces import Actions, Observations, canonical, side_by_side
 
 
@@ -41,7 +41,7 @@ class World:
     """Steps a simulator under a task's rules. The caller restarts the envs that are done.
 
     `reads` are the fields wanted in the state besides those that the task itself needs; None is all of them.
-    `obs` is the policy's input, a fresh array after each call.
+    `needs` names all that are wanted. `obs` is the policy's input, a fresh array after each call.
     """
 
     def __init__(self, task: Task, sim: Sim, loader: Loader, reads: Collection[str] | None = None) -> None:
@@ -89,6 +89,7 @@ class World:
         self._late = {name: derived[name] for name in order if name in needed & late}
         leaves, observed = self._observations.leaves, self._catalogue.observed
         self._obs_fields = [(name, key, leaves[key].dtype) for name, key in observed.items() if name in needed]
+        self.needs = needed
         self.sim.select(needed & self.sim.fields.keys())
 
     @property
@@ -134,7 +135,11 @@ class World:
 
     def step(self, actions: np.ndarray, live: np.ndarray | None = None) -> Transition:
         """Apply a row of `actions` (as `Actions` makes them) to each env, or to those in the mask `live`."""
-        reading, native, terminated, truncated = self.sim.step(actions, live)
+        return self.follow(actions, self.sim.step(actions, live))
+
+    def follow(self, actions: np.ndarray, stepped: Stepped) -> Transition:
+        """Take in a step that the simulator has just made."""
+        reading, native, terminated, truncated = stepped
         prev, before, rules = self._state, self._values, self.task.episode
         values = self._read(reading, actions)
         step = before["step"] + 1

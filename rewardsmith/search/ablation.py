@@ -74,10 +74,10 @@ def ablate(bench: Bench, whole: Sequence[Training], known: Sequence[str]) -> Non
     met = (term for training in whole for point in training.record.curve for term in point.terms)
     terms = list(dict.fromkeys([*known, *met]))
     bench.meter.plan("Training without each term", len(terms) * len(whole) * bench.task.train.steps)
-    running = {term: [train_fully(bench.lab, _without(term, t, bench.run.path)) for t in whole] for term in terms}
+    done = train_fully(bench.lab, [_without(term, training, bench.run.path) for term in terms for training in whole])
     found = []
-    for term, futures in running.items():
-        trainings = [future.result() for future in futures]
+    for term in terms:
+        trainings = [training for training in done if training.without == term]
         fault = first_fault(trainings)
         found.append(
             Ablated(term, "failed", message=str(fault)) if fault else compare(term, *map(_held, (whole, trainings)))

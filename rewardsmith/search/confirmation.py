@@ -8,8 +8,8 @@ from ..core.findings import Finding
 from ..core.intervals import score_interval, success_interval
 from ..core.results import Result, pool
 from ..runs.summary import Confirmed, SeedResult
-from .lab import Lab
-from .trainings import ENV_FAULTS, Training, train_fully
+from .lab import ENV_FAULTS, Lab
+from .trainings import Training, train_fully
 
 
 def fresh_seeds(seed: int, count: int) -> list[int]:
@@ -18,8 +18,7 @@ def fresh_seeds(seed: int, count: int) -> list[int]:
 
 
 def train_seeds(lab: Lab, reward: str, seeds: Sequence[int], folder: Path, start: Path | None = None) -> list[Training]:
-    running = [train_fully(lab, Training(reward, seed, folder / f"seed-{seed}", start)) for seed in seeds]
-    return [training.result() for training in running]
+    return train_fully(lab, [Training(reward, seed, folder / f"seed-{seed}", start) for seed in seeds])
 
 
 def confirmed_result(trainings: Sequence[Training], floor: float | None = None) -> tuple[Confirmed, Result]:

@@ -12,8 +12,9 @@ from ..runs.standing import Standing
 from ..runs.steering import read_steering
 from .bench import Bench, Ending
 from .confirmation import confirmed_result, first_fault, fresh_seeds, train_seeds
+from .lab import ENV_FAULTS
 from .measuring import measure_rules
-from .trainings import ENV_FAULTS, Training
+from .trainings import Training
 
 
 def shared_fault(batch: Sequence[Candidate]) -> str | None:

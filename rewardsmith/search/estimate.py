@@ -13,7 +13,7 @@ from ..llm.model import render
 from ..llm.prices import Prices
 from ..llm.provider import Usage
 from ..prompts.templates import Templates
-from ..trainer.plan import EVALUATION_SHARE
+from ..trainer.plan import EVALUATION_SHARE, trains_together
 from .briefs import first_brief
 from .lab import Lab
 from .models import templates_of
@@ -44,13 +44,17 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Pace:
-    """Measured wall seconds: to start and probe, to set a stage up, and to train and evaluate for one step."""
+    """Measured wall seconds: to start and probe, to set a stage up, and to train and evaluate for one step.
+
+    In a population, each member after the first adds the share `each_more` to that time.
+    """
 
     env: Description
     start_up: float
     setup: float
     training: float
     evaluation: float
+    each_more: float | None = None
 
     def stage_seconds(self, task: Task, share: float) -> float:
         steps = share * task.train.steps
@@ -60,16 +64,22 @@ class Pace:
     def confirming_seconds(self, task: Task, workers: int) -> float:
         seeds, holdout = task.search.confirm_seeds, holdout_episodes(task) * self._length * self.evaluation
         one_seed = sum(self.stage_seconds(task, share) for _, share in stages(task.search)) + holdout
-        return one_seed * (math.ceil(seeds / workers) + max(seeds / workers, 1)) / 2
+        # Seeds on their own overlap at the ends of stages.
+        turns = self._turns(seeds, workers)
+        return one_seed * ((turns + max(seeds / workers, 1)) / 2 if self.each_more is None else turns)
 
     def search_seconds(self, task: Task, workers: int) -> float:
         search = task.search
         each_round = sum(
-            math.ceil(count / workers) * self.stage_seconds(task, share) for count, share in stages(search)
+            self._turns(count, workers) * self.stage_seconds(task, share) for count, share in stages(search)
         )
-        tuning = math.ceil((search.tune + 1) / workers) * self.stage_seconds(task, search.tune_share)
+        tuning = self._turns(search.tune + 1, workers) * self.stage_seconds(task, search.tune_share)
         tuning = tuning + self.stage_seconds(task, 1.0) if search.tune else 0.0
         return search.rounds * each_round + tuning + self.confirming_seconds(task, workers)
+
+    def _turns(self, count: int, workers: int) -> float:
+        """How many times as long as one training `count` of them take."""
+        return math.ceil(count / workers) if self.each_more is None else 1 + self.each_more * (count - 1)
 
     @property
     def _length(self) -> float:
@@ -81,9 +91,15 @@ def measure_pace(lab: Lab, task: Task) -> Pace:
     began = time.monotonic()
     env = lab.probe(task, warm=True)
     lab.require_trainable()
-    paces = lab.time_training()
+    together = trains_together(env.task)
+    paces = lab.time_training(1 if together else lab.pool.size)
     start_up = time.monotonic() - began - max(pace["seconds"] for pace in paces)
-    return Pace(env, start_up, *(fmean(pace[key] for pace in paces) for key in ("setup", "training", "evaluation")))
+    pace = Pace(env, start_up, *(fmean(pace[key] for pace in paces) for key in ("setup", "training", "evaluation")))
+    if not together:
+        return pace
+    members = max(task.search.candidates, 2)
+    (crowded,) = lab.time_training(1, members)
+    return replace(pace, each_more=max(crowded["training"] / pace.training - 1, 0.0) / (members - 1))
 
 
 def search_steps(task: Task) -> int:

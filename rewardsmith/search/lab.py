@@ -16,12 +16,15 @@ from ..core.futures import after, ready
 from ..core.task import Task
 from ..runs.cache import keep_leads, leads_path
 from ..runs.layout import EPISODES, LATEST_EPISODES, LEADS
+from ..trainer.plan import trains_together
 from ..workers.cluster import ClusterPool
 from ..workers.job import Job, JobFailed, Profile
 from ..workers.pool import Pool
 from ..workers.share import Share, Workers
 from .progress import Meter
 
+# Faults in training that no reward is to blame for.
+ENV_FAULTS = ("env-error", "diverged", "bad-field", "bad-task")
 _STOPPED = {"timeout": "timeout", "memory": "crash", "died": "crash"}
 
 
@@ -56,6 +59,7 @@ class Lab:
 
     def __init__(self, pool: Workers, folder: Path, meter: Meter) -> None:
         self.pool, self._folder, self.meter = pool, folder, meter
+        self.scratch = folder / ".scratch"
         self._bank: dict[str, Path] = {}
 
     @property
@@ -89,10 +93,10 @@ class Lab:
         train = self.env.task.train
         if train.algo == "sac" and (self.env.discrete or self.env.images):
             raise InputError("bad-task", "SAC needs continuous actions and no image observations. Use --algo ppo.")
+        if trains_together(self.env.task) and (train.algo == "sac" or self.env.images):
+            raise InputError("bad-task", "The population trainer is PPO on vector observations. Use --trainer sb3.")
         if train.device != "cpu":
-            job = Job(
-                "rewardsmith.trainer.jobs:check_device", {"device": train.device}, self._folder / ".scratch/device"
-            )
+            job = Job("rewardsmith.trainer.jobs:check_device", {"device": train.device}, self.scratch / "device")
             self.needed(self.submit(job), "Trying the device")
 
     def freeze_bank(self, number: int, stages: Mapping[str, Path]) -> None:
@@ -121,10 +125,10 @@ class Lab:
         job = Job("rewardsmith.critic.jobs:list_terms", args, folder / "terms", self._bank)
         return self.needed(self.submit(job), "Listing the reward's terms")["terms"]
 
-    def time_training(self) -> list[dict[str, Any]]:
-        """The pace of each worker while all are busy."""
-        folders = [self._folder / f"pace-{worker}" for worker in range(self.pool.size)]
-        jobs = [Job("rewardsmith.trainer.pace:time_training", {"env": asdict(self.env)}, into) for into in folders]
+    def time_training(self, workers: int, members: int = 1) -> list[dict[str, Any]]:
+        """The pace of each of `workers` while all are busy."""
+        args, folder = {"env": asdict(self.env), "members": members}, self._folder / f"pace-{members}"
+        jobs = [Job("rewardsmith.trainer.pace:time_training", args, folder / str(n)) for n in range(workers)]
         return [self.needed(timing, "Timing the training") for timing in list(map(self.submit, jobs))]
 
     def signals(self) -> dict[str, Any]:

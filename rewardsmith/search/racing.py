@@ -10,6 +10,7 @@ from ..core.results import Result, standing
 from ..core.rules import Rule, rank_by_rules
 from ..core.task import SearchSettings
 from ..runs.candidate import Candidate
+from ..trainer.plan import trains_together
 from .bench import Bench
 from .lab import Lab
 from .measuring import measure_rules
@@ -34,16 +35,22 @@ def race(bench: Bench, entrants: Iterable[Candidate], rules: Sequence[Rule], kee
     """Train and analyse the pending ones among `entrants`, and return them all. `keep` replaces the task's."""
     lab, search = bench.lab, bench.task.search
     candidates: dict[str, Candidate] = {}
-    running: dict[str, Future[Training]] = {}
-    for candidate in entrants:
-        candidates[candidate.id] = candidate
-        if candidate.status == "pending" and candidate.code:
-            folder = bench.run.candidate_folder(candidate.id)
-            running[candidate.id] = advance(lab, Training(candidate.code, search.seed, folder, bench.warm_start))
     trainings: dict[str, Training] = {}
+    running: dict[str, Future[Training]] = {}
+
+    def start(ids: list[str]) -> None:
+        running.update(zip(ids, advance(lab, [trainings[id] for id in ids]), strict=True))
+
+    for candidate in entrants:
+        candidates[id := candidate.id] = candidate
+        if candidate.status == "pending" and candidate.code:
+            trainings[id] = Training(candidate.code, search.seed, bench.run.candidate_folder(id), bench.warm_start)
+            # Alone, a candidate trains while the model is still writing the next.
+            start([] if trains_together(lab.env.task) else [id])
+    start([id for id in trainings if id not in running])
     while running:
-        trainings |= {id: _note(bench, candidates[id], stage.result()) for id, stage in running.items()}
-        running = {id: advance(lab, trainings[id]) for id in _going_on(lab, trainings, rules, keep or search.keep)}
+        trainings |= {id: _note(bench, candidates[id], running.pop(id).result()) for id in list(running)}
+        start(_going_on(lab, trainings, rules, keep or search.keep))
     for id, analysing in {id: analyse(lab, t) for id, t in trainings.items() if not t.fault}.items():
         if "finding" in (analysis := analysing.result()):
             _fail(candidates[id], Finding(**analysis["finding"]))

@@ -1,5 +1,6 @@
-"""Taking one reward through the stages of its training, each of which is a job."""
+"""Taking rewards through the stages of their training, each of which is a job."""
 
+from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
@@ -9,15 +10,13 @@ from typing import Any
 from ..core.combiners import COMBINERS
 from ..core.errors import InputError
 from ..core.findings import Finding
-from ..core.futures import after, ready
+from ..core.futures import after, gathered, ready
 from ..core.records import Record
 from ..runs.layout import ANALYSIS, COMBINER, STAGE_FILES, START_POLICY
-from ..trainer.plan import plan_for
+from ..trainer.plan import plan_for, trains_together
 from ..workers.job import Job, JobFailed
-from .lab import Lab, stopped
-
-# Faults in training that no reward is to blame for.
-ENV_FAULTS = ("env-error", "diverged", "bad-field", "bad-task")
+from .lab import ENV_FAULTS, Lab, stopped
+from .together import submit_together
 
 
 @dataclass(frozen=True)
@@ -42,51 +41,78 @@ class Training:
         return self.folder / f"stage-{self.stages}"
 
 
-def advance(lab: Lab, training: Training, holdout: bool = False, until: float | None = None) -> Future[Training]:
-    """Train one more stage, which ends where the race's does, or at the share `until` of the budget."""
+def advance(
+    lab: Lab, trainings: Sequence[Training], holdout: bool = False, until: float | None = None
+) -> list[Future[Training]]:
+    """Train one more stage, which ends where the race's does, or at the share `until` of the budget.
+
+    The `trainings` have come equally far. The population trainer takes them all in one job.
+    """
+    jobs = [_job(lab, training, holdout, until) for training in trainings]
+    running = submit_together(lab, jobs) if trains_together(lab.env.task) else map(lab.submit, jobs)
+    return [after(done, partial(_read, each, job)) for done, each, job in zip(running, trainings, jobs, strict=True)]
+
+
+def train_fully(lab: Lab, trainings: Sequence[Training]) -> list[Training]:
+    """All the stages, and then an evaluation on episodes that chose nothing."""
+    groups = [trainings] if trains_together(lab.env.task) else [[training] for training in trainings]
+    return [training for rest in [_finish(lab, group) for group in groups] for training in rest.result()]
+
+
+def _finish(lab: Lab, group: Sequence[Training]) -> Future[Sequence[Training]]:
+    going = [training for training in group if not training.fault and training.stages < len(lab.shares)]
+    if not going:
+        return ready(group)
+
+    def go_on(done: Future[list[Training]]) -> Future[Sequence[Training]]:
+        further = {training.folder: training for training in done.result()}
+        return _finish(lab, [further.get(training.folder, training) for training in group])
+
+    return after(gathered(advance(lab, going, holdout=going[0].stages + 1 == len(lab.shares))), go_on)
+
+
+def _job(lab: Lab, training: Training, holdout: bool, until: float | None) -> Job:
     env = lab.env
     args = {
         "task": env.task.to_dict(),
         "fields": env.names,
         "plan": asdict(plan_for(env)),
-        "reward": training.reward,
-        "without": training.without,
-        "seed": training.seed,
-        "record": asdict(training.record),
         "until": until or lab.shares[training.stages],
         "holdout": holdout,
+        "members": [
+            {
+                "reward": training.reward,
+                "without": training.without,
+                "seed": training.seed,
+                "record": asdict(training.record),
+            }
+        ],
     }
     names = [*STAGE_FILES, *([COMBINER] if COMBINERS[env.task.parts.combiner].stateful else [])]
     earlier = {name: training.latest / name for name in names if training.stages}
-    following = replace(training, stages=training.stages + 1)
-    reached = partial(lab.meter.reached, str(training.folder))
-
-    def read(done: Future[dict[str, Any]]) -> Future[Training]:
-        error = done.exception()
-        if isinstance(error, JobFailed):
-            return ready(replace(training, fault=stopped(error)))
-        if isinstance(error, InputError) and error.code in ENV_FAULTS:
-            return ready(replace(training, fault=Finding(error.code, error.message)))
-        result = done.result()
-        steps = training.steps + result["env_steps"]
-        reached(steps)
-        if "finding" in result:
-            return ready(replace(training, steps=steps, fault=Finding(**result["finding"])))
-        for superseded in earlier.values():
-            superseded.unlink(missing_ok=True)
-        return ready(replace(following, steps=steps, record=Record.from_dict(result["record"])))
-
     inputs = earlier or ({START_POLICY: training.start} if training.start else {})
-    job = Job("rewardsmith.trainer.jobs:advance", args, following.latest, inputs, on_progress=reached)
-    return after(lab.submit(job), read)
+    into, reached = (
+        replace(training, stages=training.stages + 1).latest,
+        partial(lab.meter.reached, str(training.folder)),
+    )
+    return Job("rewardsmith.trainer.jobs:advance", args, into, inputs, on_progress=reached)
 
 
-def train_fully(lab: Lab, training: Training) -> Future[Training]:
-    """All the stages left, and then an evaluation on episodes that chose nothing."""
-    if training.fault or training.stages == len(lab.shares):
-        return ready(training)
-    stage = advance(lab, training, holdout=training.stages + 1 == len(lab.shares))
-    return after(stage, lambda done: train_fully(lab, done.result()))
+def _read(training: Training, job: Job, done: Future[dict[str, Any]]) -> Future[Training]:
+    error = done.exception()
+    if isinstance(error, JobFailed):
+        return ready(replace(training, fault=stopped(error)))
+    if isinstance(error, InputError) and error.code in ENV_FAULTS:
+        return ready(replace(training, fault=Finding(error.code, error.message)))
+    result = done.result()
+    steps = training.steps + result["env_steps"]
+    if job.on_progress:
+        job.on_progress(steps)
+    if "finding" in result:
+        return ready(replace(training, steps=steps, fault=Finding(**result["finding"])))
+    for superseded in job.inputs.values() if training.stages else ():
+        superseded.unlink(missing_ok=True)
+    return ready(replace(training, stages=training.stages + 1, steps=steps, record=Record.from_dict(result["record"])))
 
 
 def analyse(lab: Lab, training: Training) -> Future[dict[str, Any]]:

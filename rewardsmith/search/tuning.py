@@ -48,7 +48,7 @@ def _try_constants(bench: Bench, id: str, source: str) -> list[Trial]:
             Training(code, search.seed, folder / str(number), bench.warm_start)
             for number, code in enumerate(codes, len(trials))
         ]
-        for running in [advance(bench.lab, training, until=search.tune_share) for training in trainings]:
+        for running in advance(bench.lab, trainings, until=search.tune_share):
             done = running.result()
             trials.append((done.reward, done.record.best.result if done.record.best else None))
             for name in STAGE_FILES:

@@ -1,20 +1,67 @@
-"""Playing a policy on seeded episodes."""
+"""Playing policies on seeded episodes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 
 from ..core.episodes import Episode
 from ..core.policy import Network
+from ..core.task import Task
+from ..envs.opening import open_world
 from ..envs.play import play
 from ..envs.world import World
+from .plan import trains_together
 
 KEPT_EPISODES = 6
+# All the steps of one batch of episodes are held in memory.
+_STEPS_AT_ONCE = 160_000
+_WIDEST = 128
+
+# A policy, and the seeds of its episodes.
+Entrant = tuple[Network, Sequence[int]]
+
+
+class Arena:
+    """A world in which up to `members` policies play `episodes` each: side by side if they train so.
+
+    Otherwise one policy has `width` envs.
+    """
+
+    def __init__(self, task: Task, members: int, episodes: int, width: int, reads: Collection[str] | None) -> None:
+        self._width = min(episodes, _WIDEST if trains_together(task) else width)
+        fitting = _STEPS_AT_ONCE // (episodes * (task.horizon or 1)) if self._width == episodes else 1
+        self._at_once = min(max(fitting, 1), members)
+        self._world = open_world(task, self._width * self._at_once, reads)
+
+    def play(self, entrants: Sequence[Entrant], beat: Callable[[], None]) -> Iterator[list[Episode]]:
+        for first in range(0, len(entrants), self._at_once):
+            yield from _play_together(self._world, entrants[first : first + self._at_once], self._width, beat)
+
+    def close(self) -> None:
+        self._world.sim.close()
 
 
 def evaluate(world: World, network: Network, seeds: Sequence[int], beat: Callable[[], None]) -> list[Episode]:
-    rng = np.random.default_rng(seeds[0]) if world.task.train.sample_actions else None
-    return play(world, seeds, lambda obs, *_: world.actions.decode(network.act(obs, rng)), "policy", beat)
+    return _play_together(world, [(network, seeds)], world.num_envs, beat)[0]
+
+
+def _play_together(
+    world: World, entrants: Sequence[Entrant], width: int, beat: Callable[[], None]
+) -> list[list[Episode]]:
+    """Each entrant drives `width` envs. If there are several, each has a seed for every one of its envs."""
+    rngs = [np.random.default_rng(seeds[0]) if world.task.train.sample_actions else None for _, seeds in entrants]
+    unused = np.tile(world.actions.idle, (world.num_envs - width * len(entrants), 1))
+
+    def player(obs: np.ndarray, *_: np.ndarray) -> np.ndarray:
+        chosen = [
+            world.actions.decode(network.act(obs[at * width : (at + 1) * width], rngs[at]))
+            for at, (network, _) in enumerate(entrants)
+        ]
+        return np.concatenate([*chosen, unused.astype(chosen[0].dtype)])
+
+    played = iter(play(world, [seed for _, seeds in entrants for seed in seeds], player, "policy", beat))
+    return [list(islice(played, len(seeds))) for _, seeds in entrants]
 
 
 def spread(episodes: Sequence[Episode], count: int = KEPT_EPISODES) -> list[Episode]:

@@ -1,33 +1,25 @@
-"""The worker's side of training: one stage, from a checkpoint to the next."""
+"""The worker's side of training: one stage, from a checkpoint to the next, for one reward or for many at once."""
 
-import shutil
-from collections.abc import Collection
-from contextlib import ExitStack
-from dataclasses import asdict, replace
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from typing import Any
 
 import numpy as np
 
-from ..core import episodes as store
 from ..core.description import holdout_episodes, selection_episodes
-from ..core.findings import RewardFault
-from ..core.outcomes import summarise
 from ..core.policy import Network
-from ..core.records import Evaluation, Record
-from ..core.results import rank
+from ..core.records import Point
 from ..core.seeds import derive_seeds
 from ..core.task import Task
 from ..envs.device import require_device
-from ..envs.opening import open_world, seed_globals
-from ..envs.world import World
-from ..runs.layout import CHECKPOINT, COMBINER, EPISODES, LATEST_EPISODES, POLICY, START_POLICY
 from ..workers.job import Context
-from .evaluation import evaluate, spread
-from .paying import Payer
-from .plan import CURVE_POINTS, EVALUATION_SHARE, Plan
-from .protocol import Trainer
-from .sb3 import Sb3Trainer
-from .vecenv import RewardedEnv
+from .choosing import open_trainers
+from .evaluation import Arena
+from .learner import Learner
+from .plan import CURVE_POINTS, Plan
+
+# For each learner that came through, its curve and its policy at each mark.
+Progress = dict[Learner, list[tuple[Point, Network]]]
 
 
 def check_device(args: dict[str, Any], context: Context) -> dict[str, Any]:
@@ -36,108 +28,78 @@ def check_device(args: dict[str, Any], context: Context) -> dict[str, Any]:
 
 
 def advance(args: dict[str, Any], context: Context) -> dict[str, Any]:
-    """Train `reward` up to the share `until` of the budget. With `holdout`, then evaluate the best checkpoint.
-
-    A fault of the reward's is a result, so that a resumed run does not train up to it again.
-    """
+    """Train one member up to the share `until` of the budget. With `holdout`, then evaluate its best checkpoint."""
     task = Task.from_dict(args["task"])
-    before = Record.from_dict(args["record"]) if args["record"] else Record()
-    stage = _Stage(task, args["seed"], before, context)
-    try:
-        with ExitStack() as stack, np.errstate(all="ignore"):
-            stage.train(args["reward"], args["fields"], Plan(**args["plan"]), args["until"], stack, args.get("without"))
+    learner = Learner(task, args["members"][0], context.inputs, context.out)
+    _stage(task, [learner], args, context)
+    return learner.result()
+
+
+def advance_together(args: dict[str, Any], context: Context) -> dict[str, Any]:
+    """As `advance`, for `members` that have come equally far. The files of each lie in a folder with its number."""
+    task, learners = Task.from_dict(args["task"]), []
+    for number, entry in enumerate(args["members"]):
+        own = f"{number}/"
+        inputs = {name.removeprefix(own): path for name, path in context.inputs.items() if name.startswith(own)}
+        (context.out / own).mkdir()
+        learners.append(Learner(task, entry, inputs, context.out / own))
+    _stage(task, learners, args, context)
+    return {"members": [learner.result() for learner in learners]}
+
+
+def _stage(task: Task, learners: Sequence[Learner], args: dict[str, Any], context: Context) -> None:
+    plan, start = Plan(**args["plan"]), learners[0].record.env_steps
+    for learner in learners:
+        with learner.minding_faults():
+            learner.take_seat(args["fields"], plan)
+    seated = [learner for learner in learners if not learner.fault]
+
+    def beat() -> None:
+        context.beat(start + max(learner.seat.steps for learner in seated))
+
+    first, last = start // plan.size, plan.iteration_at(args["until"])
+    marks = {plan.iteration_at(point / CURVE_POINTS) for point in range(1, CURVE_POINTS + 1)} | {last}
+    with np.errstate(all="ignore"):
+        if seated and (progress := _train(task, plan, seated, sorted(m for m in marks if first < m <= last), beat)):
+            _judge(task, plan, progress, beat)
             if args["holdout"]:
-                stage.hold_out(stack)
-        outcome = {"record": asdict(stage.record)}
-    except RewardFault as fault:
-        outcome = {"finding": fault.finding.to_dict()}
-    return {**outcome, "env_steps": stage.steps, "other_steps": stage.record.eval_steps - before.eval_steps}
+                _hold_out(task, list(progress), beat)
 
 
-class _Stage:
-    def __init__(self, task: Task, seed: int, record: Record, context: Context) -> None:
-        self._task, self._seed, self._context = task, seed, context
-        self._first_step = record.env_steps
-        self.record, self.steps = record, 0
+def _train(task: Task, plan: Plan, learners: list[Learner], marks: list[int], beat: Callable[[], None]) -> Progress:
+    progress: Progress = {learner: [] for learner in learners}
+    with open_trainers(task, plan, [learner.seat for learner in learners], beat) as opened:
+        trainers = dict(zip(learners, opened, strict=True))
+        for learner, trainer in trainers.items():
+            learner.restore(trainer)
+        for mark in marks:
+            for learner, trainer in trainers.items():
+                with learner.minding_faults():
+                    trainer.advance(mark)
+                    progress[learner].append((learner.seat.curves.point(mark * plan.size), trainer.network()))
+            trainers = {learner: trainer for learner, trainer in trainers.items() if not learner.fault}
+        for learner, trainer in trainers.items():
+            learner.save(trainer)
+    return {learner: progress[learner] for learner in trainers}
 
-    def train(
-        self, reward: str, fields: list[str], plan: Plan, until: float, stack: ExitStack, without: str | None
-    ) -> None:
-        task, context = self._task, self._context
-        first, last = self._first_step // plan.size, plan.iteration_at(until)
-        seeds = derive_seeds(plan.envs, self._seed, "train", first)
-        seed_globals(seeds[0])
 
-        def count_step() -> None:
-            self.steps += plan.envs
-            self._beat()
+def _judge(task: Task, plan: Plan, progress: Progress, beat: Callable[[], None]) -> None:
+    """Evaluate the last checkpoint, and those before it that can be afforded."""
+    episodes, marks = selection_episodes(task), list(zip(*progress.values(), strict=True))
+    with closing(Arena(task, len(progress), episodes, max(plan.envs, 8), None)) as arena:
+        for reached in marks:
+            due = {}
+            for learner, (point, network) in zip(progress, reached, strict=True):
+                learner.reach(point)
+                if reached is marks[-1] or learner.can_afford_evaluation():
+                    due[learner] = network, derive_seeds(episodes, learner.seed, "select")
+            for learner, played in zip(due, arena.play(list(due.values()), beat), strict=True):
+                learner.judge(due[learner][0], played)
 
-        payer = Payer(reward, fields, plan.envs, task.parts.combiner, without)
-        env = RewardedEnv(world := self._open(plan.envs, payer.reads, stack), payer, seeds, count_step)
-        world.spare_native_reward(reward != "native")
-        arena = self._open(min(selection_episodes(task), max(plan.envs, 8)), None, stack)
-        trainer: Trainer = Sb3Trainer(env, plan, task.train, seeds[0])
-        if first:
-            trainer.load(context.inputs[CHECKPOINT])
-            for name in (POLICY, EPISODES, LATEST_EPISODES):
-                shutil.copyfile(context.inputs[name], context.out / name)
-            if payer.combiner.stateful:
-                payer.combiner.load(context.inputs[COMBINER])
-        elif START_POLICY in context.inputs:
-            trainer.imitate(Network.load(context.inputs[START_POLICY]))
-        marks = {plan.iteration_at(point / CURVE_POINTS) for point in range(1, CURVE_POINTS + 1)} | {last}
-        for mark in sorted(mark for mark in marks if first < mark <= last):
-            trainer.advance(mark)
-            point = env.curves.point(mark * plan.size)
-            self.record = replace(self.record, env_steps=point.step, curve=[*self.record.curve, point])
-            if mark == last or self._can_afford_evaluation():
-                self._judge(trainer.network(), arena)
-        trainer.save(context.out / CHECKPOINT)
-        if payer.combiner.stateful:
-            payer.combiner.save(context.out / COMBINER)
 
-    def hold_out(self, stack: ExitStack) -> None:
-        seeds = derive_seeds(holdout_episodes(self._task), self._seed, "holdout")
-        world = self._open(min(len(seeds), self._task.train.envs or 32), (), stack)
-        played = self._play(world, Network.load(self._context.out / POLICY), seeds)
-        self.record = replace(self.record, holdout=summarise([episode.outcome for episode in played]))
-
-    def _judge(self, network: Network, arena: World) -> None:
-        """Evaluate a checkpoint, and keep it unless an earlier one is better."""
-        played = self._play(arena, network, derive_seeds(selection_episodes(self._task), self._seed, "select"))
-        record, out = self.record, self._context.out
-        latest = best = Evaluation(record.env_steps, summarise([episode.outcome for episode in played]))
-        if record.best and self._is_better(record.best, latest):
-            best = record.best
-        store.save(spread(played), out / LATEST_EPISODES)
-        if best is latest:
-            network.save(out / POLICY)
-            shutil.copyfile(out / LATEST_EPISODES, out / EPISODES)
-        self.record = replace(record, evaluations=[*record.evaluations, latest], best=best)
-
-    def _is_better(self, earlier: Evaluation, latest: Evaluation) -> bool:
-        match self._task.parts.checkpoint:
-            case "measures":
-                return rank({"latest": latest.result, "earlier": earlier.result})[0] == "earlier"
-            case "own-return":
-                returns = {point.step: point.own_return for point in self.record.curve if point.own_return is not None}
-                return returns.get(earlier.step, -np.inf) > returns.get(latest.step, np.inf)
-        return False
-
-    def _can_afford_evaluation(self) -> bool:
-        record, recent = self.record, self.record.curve[-1].result
-        cost = selection_episodes(self._task) * (recent.length if recent else self._task.horizon or 0)
-        return record.eval_steps + cost <= EVALUATION_SHARE * record.env_steps
-
-    def _play(self, world: World, network: Network, seeds: list[int]) -> list[store.Episode]:
-        played = evaluate(world, network, seeds, self._beat)
-        self.record = replace(self.record, eval_steps=self.record.eval_steps + sum(map(len, played)))
-        return played
-
-    def _open(self, num_envs: int, reads: Collection[str] | None, stack: ExitStack) -> World:
-        world = open_world(self._task, num_envs, reads)
-        stack.callback(world.sim.close)
-        return world
-
-    def _beat(self) -> None:
-        self._context.beat(self._first_step + self.steps)
+def _hold_out(task: Task, learners: list[Learner], beat: Callable[[], None]) -> None:
+    episodes = holdout_episodes(task)
+    entrants = [(learner.best_network(), derive_seeds(episodes, learner.seed, "holdout")) for learner in learners]
+    with closing(Arena(task, len(learners), episodes, task.train.envs or 32, ())) as arena:
+        for learner, played in zip(learners, arena.play(entrants, beat), strict=True):
+            learner.hold_out(played)

@@ -26,6 +26,7 @@ class Payer:
     ) -> None:
         self._baseline, self._without = BASELINES.get(reward), without
         self.combiner = COMBINERS["sum" if self._baseline else combiner]()
+        self.native = reward == "native"
         self.reads: list[str] = []
         if not self._baseline:
             self._code = GuardedReward(reward, fields, combiner=combiner if without is None else "sum")

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from ..core.description import Description
+from ..core.references import SUITES
 from ..core.task import Task, TrainSettings
 
 CURVE_POINTS = 16
@@ -38,6 +39,14 @@ class Plan:
     def iteration_at(self, share: float) -> int:
         """The iteration that ends this share of the budget; at least the first."""
         return max(1, round(share * self.iterations))
+
+
+def trains_together(task: Task) -> bool:
+    """Whether the population trainer is used. By default it is for the simulators that are made for a GPU."""
+    train = task.train
+    return train.trainer == "population" or (
+        train.trainer == "auto" and train.algo == "ppo" and train.sim in ("warp", *SUITES)
+    )
 
 
 def plan_for(env: Description) -> Plan:

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Protocol
 
+from ..core.errors import InputError
 from ..core.policy import Network
 
 
@@ -22,3 +23,12 @@ class Trainer(Protocol):
         """Write all that `load` needs to go on, as tensors and numbers only."""
 
     def load(self, path: Path) -> None: ...
+
+
+def require_same_layout(theirs: Network, ours: Network) -> None:
+    if theirs.layout != ours.layout:
+        raise InputError(
+            "bad-start",
+            f"The earlier policy is {theirs.layout}, and this task's is {ours.layout}. Keep the observation, the "
+            "actions, `train.algo` and `train.net` the same, or give --from only the reward file.",
+        )

@@ -10,13 +10,13 @@ from gymnasium.spaces import Box, Discrete
 from stable_baselines3 import SAC
 from stable_baselines3.common.logger import Logger
 
-from ..core.errors import InputError
 from ..core.policy import Eye, Network
 from ..core.task import TrainSettings
 from .normaliser import Normaliser
 from .pixels import Pixels
 from .plan import Plan
 from .ppo import BatchedPPO
+from .protocol import require_same_layout
 from .update import FlatAdam
 from .vecenv import RewardedEnv
 
@@ -108,12 +108,7 @@ class Sb3Trainer:
         )
 
     def imitate(self, network: Network) -> None:
-        if (theirs := network.layout) != (ours := self.network().layout):
-            raise InputError(
-                "bad-start",
-                f"The earlier policy is {theirs}, and this task's is {ours}. Keep the observation, the actions, "
-                "`train.algo` and `train.net` the same, or give --from only the reward file.",
-            )
+        require_same_layout(network, self.network())
         policy, seen = self._model.policy, self._normalisers()["obs"]
         layers, weights = self._actor_layers(), [weight.T for weight in network.weights]
         layers += [layer for stack in getattr(policy.features_extractor, "stacks", []) for layer in stack[::2]]

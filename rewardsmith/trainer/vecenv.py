@@ -1,6 +1,6 @@
 """A world and a reward, as the vector env that Stable-Baselines3 trains on."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
@@ -8,17 +8,15 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
 from ..envs.world import World
-from .curves import Curves
-from .paying import Payer
+from .seat import Seat
 
 
 class RewardedEnv(VecEnv):
-    """Episodes start from `seeds` at the first reset. A cut by the time limit is flagged for bootstrapping."""
+    """Episodes start from the seat's seeds at the first reset. A cut by the time limit is flagged for bootstrapping."""
 
-    def __init__(self, world: World, payer: Payer, seeds: Sequence[int], beat: Callable[[], None]) -> None:
-        self._world, self._payer, self._beat = world, payer, beat
-        self.curves, self.images = Curves(world.num_envs), world.images
-        world.reset(seeds)
+    def __init__(self, world: World, seat: Seat, beat: Callable[[], None]) -> None:
+        self._world, self._seat, self._beat, self.images = world, seat, beat, world.images
+        world.reset(seat.seeds)
         observations = gym.spaces.Box(-np.inf, np.inf, world.obs.shape[1:], np.float32)
         super().__init__(world.num_envs, observations, world.actions.policy_space)
 
@@ -31,16 +29,14 @@ class RewardedEnv(VecEnv):
     def step_wait(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[dict[str, Any]]]:
         world = self._world
         moved = world.step(world.actions.decode(self._actions))
-        terms, reward = self._payer.pay(moved)
-        self.curves.add_step(terms, reward)
+        reward = self._seat.pay(moved)
         infos: list[dict[str, Any]] = [{}] * self.num_envs
         if len(ended := moved.done.nonzero()[0]):
-            for env in ended.tolist():
-                outcome = world.outcome(env)
-                self.curves.add_episode(env, outcome)
+            outcomes = list(map(world.outcome, ended.tolist()))
+            for env, outcome in zip(ended.tolist(), outcomes, strict=True):
                 infos[env] = {"terminal_observation": world.obs[env], "TimeLimit.truncated": not outcome.terminated}
+            self._seat.close_episodes(ended, outcomes)
             world.restart(ended)
-            self._payer.restart(ended)
         self._beat()
         return world.obs, reward, moved.done, infos
 

@@ -19,6 +19,7 @@ from rewardsmith.critic.probing import probe
 from rewardsmith.envs.opening import open_world
 from rewardsmith.envs.play import play
 from rewardsmith.trainer.paying import Payer
+from rewardsmith.trainer.seat import Seat
 from rewardsmith.trainer.vecenv import RewardedEnv
 from rewardsmith.workers.job import Context
 
@@ -44,15 +45,14 @@ def trained(toys, tmp_path):
             found = probe({"task": resolved.task.to_dict()}, Context({}, tmp_path))
         env, rng = Description.from_dict(found["description"]), np.random.default_rng(0)
         world = open_world(env.task, 16)
-        vec = RewardedEnv(
-            world, Payer(f"def reward(s, prev):\n    return {terms}", env.names, 16), range(16), lambda: None
-        )
+        seat = Seat(Payer(f"def reward(s, prev):\n    return {terms}", env.names, 16), range(16))
+        vec = RewardedEnv(world, seat, lambda: None)
         curve = []
         for point in range(16):
             for _ in range(2 * env.task.horizon):
                 chosen = policy(point / 15, world.obs[:, 0], world.state.step)
                 vec.step((chosen + 0.2 * rng.normal(size=16))[:, None])
-            curve.append(vec.curves.point(1000 * (point + 1)))
+            curve.append(seat.curves.point(1000 * (point + 1)))
         episodes = play(
             world,
             range(16),

@@ -105,11 +105,18 @@ def test_it_reads_nothing_outside_the_run(run, edit, tmp_path):
     for link in ("calls/r1c1-a0.prompt.md", "calls/r1c1-a0.reply.md", "clips/r1c1/best.mp4", "clips/r1c2/best.mp4"):
         (run / link).unlink()
         (run / link).symlink_to(secret)
-    edit(run / "candidates/r1c1/candidate.json", stage="../outside/stage-1")
-    edit(run / "candidates/r1c2/candidate.json", stage=str(outside / "stage-1"), id="../../outside")
-    edit(outside / "analysis/result.json", diagnoses=[["SECRET", "SECRET"]])
+    (run / ".scratch").mkdir(exist_ok=True)
+    (run / ".scratch/away").symlink_to(outside)
+    edit(run / "candidates/r1c1/candidate.json", stage=".scratch/away/stage-1")
     page = written(run)
     assert "SECRET" not in page and base64.b64encode(b"SECRET").decode() not in page
+
+
+@pytest.mark.parametrize("change", [{"stage": "../outside/stage-1"}, {"stage": "/outside"}, {"id": "../../outside"}])
+def test_a_record_that_points_outside_the_run_is_refused(run, edit, change):
+    edit(run / "candidates/r1c1/candidate.json", **change)
+    with pytest.raises(rewardsmith.InputError, match="points outside"):
+        written(run)
 
 
 @pytest.mark.parametrize("name", ["state.json", "candidates/r1c1", "calls"])

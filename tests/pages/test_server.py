@@ -99,5 +99,5 @@ def test_a_port_in_use_is_one_message(run):
 
 def test_without_the_extra_it_says_what_to_install(run, monkeypatch):
     monkeypatch.setattr(reviewing, "find_spec", lambda name: None)
-    with pytest.raises(rewardsmith.InputError, match=r"pip install 'rewardsmith\[review\]'"):
+    with pytest.raises(rewardsmith.InputError, match="pip install fastapi uvicorn"):
         rewardsmith.review(run)

@@ -135,7 +135,7 @@ def test_heron_fits_a_reward_to_the_users_ranking(on_the_puck):
 
 def test_revolve_mutates_and_crosses_on_islands(on_the_puck, reply, replay):
     model = replay(*(reply(toward(weight)) for weight in np.linspace(1, 8, 8)))
-    run, prompt = on_the_puck("revolve", model, rounds=2, candidates=4, parts={"islands": 2}, seed=1, steps=STEPS // 2)
+    run, prompt = on_the_puck("revolve", model, rounds=2, candidates=4, parts={"islands": 2}, seed=1)
     first, second = ([stored(run, c.id) for c in run.candidates if c.round == number] for number in (1, 2))
     islands = {c["id"]: c["island"] for c in first}
     assert list(islands.values()) == [0, 1, 0, 1]

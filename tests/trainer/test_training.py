@@ -12,6 +12,7 @@ from rewardsmith.envs.opening import open_world, settle
 from rewardsmith.trainer.paying import Payer
 from rewardsmith.trainer.plan import make_plan
 from rewardsmith.trainer.sb3 import Sb3Trainer
+from rewardsmith.trainer.seat import Seat
 from rewardsmith.trainer.vecenv import RewardedEnv
 
 
@@ -20,7 +21,7 @@ def trainer_for(line, source, **settings):
         task = settle(resolved.task)
     plan = make_plan(task, discrete=False)
     payer = Payer(source, ["x", "step"], plan.envs)
-    env = RewardedEnv(open_world(task, plan.envs), payer, range(plan.envs), lambda: None)
+    env = RewardedEnv(open_world(task, plan.envs), Seat(payer, range(plan.envs)), lambda: None)
     return Sb3Trainer(env, plan, task.train, 0), env
 
 

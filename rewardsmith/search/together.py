@@ -1,0 +1,62 @@
+"""Running many members' training jobs as one, and storing each result as if its job had run alone."""
+
+import shutil
+import uuid
+from collections.abc import Sequence
+from concurrent.futures import Future
+from typing import Any
+
+from ..core.errors import InputError
+from ..core.futures import after, ready
+from ..workers.job import Job, JobFailed
+from ..workers.store import RESULT, store
+from .lab import ENV_FAULTS, Lab
+
+Result = dict[str, Any]
+
+
+def submit_together(lab: Lab, jobs: Sequence[Job]) -> list[Future[Result]]:
+    """The `jobs` differ only in their members and files. Those with a stored result are not run again."""
+    waiting = [job for job in jobs if not (job.into / RESULT).exists()]
+    joined = dict(zip((job.into for job in waiting), _submit(lab, waiting), strict=True))
+    return [joined.get(job.into) or lab.submit(job) for job in jobs]
+
+
+def _submit(lab: Lab, jobs: Sequence[Job]) -> list[Future[Result]]:
+    if len(jobs) < 2:
+        return list(map(lab.submit, jobs))
+    whole = _merged(lab, jobs)
+
+    def deal(done: Future[Result]) -> Future[list[Future[Result]]]:
+        error = done.exception()
+        if isinstance(error, JobFailed) or (isinstance(error, InputError) and error.code in ENV_FAULTS):
+            # One member has hung, crashed or broken the simulator. Halving finds it, and spares the others.
+            return ready([*_submit(lab, jobs[: len(jobs) // 2]), *_submit(lab, jobs[len(jobs) // 2 :])])
+        share = done.result()["cpu_seconds"] / len(jobs)
+        results = [{**result, "cpu_seconds": share} for result in done.result()["members"]]
+        for number, (job, result) in enumerate(zip(jobs, results, strict=True)):
+            store(result, whole.into / str(number), job.into)
+        shutil.rmtree(whole.into)
+        return ready(list(map(ready, results)))
+
+    dealt = after(lab.submit(whole), deal)
+
+    def own(number: int) -> Future[Result]:
+        return after(dealt, lambda done: done.result()[number])
+
+    return list(map(own, range(len(jobs))))
+
+
+def _merged(lab: Lab, jobs: Sequence[Job]) -> Job:
+    def report(steps: float) -> None:
+        for job in jobs:
+            if job.on_progress:
+                job.on_progress(steps)
+
+    return Job(
+        "rewardsmith.trainer.jobs:advance_together",
+        {**jobs[0].args, "members": [member for job in jobs for member in job.args["members"]]},
+        lab.scratch / f"together-{uuid.uuid4().hex}",
+        {f"{number}/{name}": path for number, job in enumerate(jobs) for name, path in job.inputs.items()},
+        on_progress=report,
+    )

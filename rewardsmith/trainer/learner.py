@@ -1,0 +1,107 @@
+"""One reward's way through one stage: its files, its record, and the choice of its best checkpoint."""
+
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..core import episodes as store
+from ..core.description import selection_episodes
+from ..core.findings import Finding, RewardFault
+from ..core.outcomes import summarise
+from ..core.policy import Network
+from ..core.records import Evaluation, Point, Record
+from ..core.results import rank
+from ..core.seeds import derive_seeds
+from ..core.task import Task
+from ..runs.layout import CHECKPOINT, COMBINER, EPISODES, LATEST_EPISODES, POLICY, START_POLICY
+from .evaluation import spread
+from .paying import Payer
+from .plan import EVALUATION_SHARE, Plan
+from .protocol import Trainer
+from .seat import Seat
+
+
+class Learner:
+    """A `fault` of the reward's is a result, so that a resumed run does not train up to it again."""
+
+    seat: Seat
+
+    def __init__(self, task: Task, entry: Mapping[str, Any], inputs: Mapping[str, Path], out: Path) -> None:
+        self._task, self._entry, self._inputs, self._out = task, entry, inputs, out
+        self.record = self._before = Record.from_dict(entry["record"]) if entry["record"] else Record()
+        self.seed: int = entry["seed"]
+        self.fault: Finding | None = None
+
+    @contextmanager
+    def minding_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except RewardFault as fault:
+            self.fault = fault.finding
+
+    def take_seat(self, fields: list[str], plan: Plan) -> None:
+        payer = Payer(self._entry["reward"], fields, plan.envs, self._task.parts.combiner, self._entry.get("without"))
+        self.seat = Seat(payer, derive_seeds(plan.envs, self.seed, "train", self.record.env_steps // plan.size))
+
+    def restore(self, trainer: Trainer) -> None:
+        if self.record.env_steps:
+            trainer.load(self._inputs[CHECKPOINT])
+            for name in (POLICY, EPISODES, LATEST_EPISODES):
+                shutil.copyfile(self._inputs[name], self._out / name)
+            if self.seat.payer.combiner.stateful:
+                self.seat.payer.combiner.load(self._inputs[COMBINER])
+        elif START_POLICY in self._inputs:
+            trainer.imitate(Network.load(self._inputs[START_POLICY]))
+
+    def save(self, trainer: Trainer) -> None:
+        trainer.save(self._out / CHECKPOINT)
+        if self.seat.payer.combiner.stateful:
+            self.seat.payer.combiner.save(self._out / COMBINER)
+
+    def reach(self, point: Point) -> None:
+        self.record = replace(self.record, env_steps=point.step, curve=[*self.record.curve, point])
+
+    def can_afford_evaluation(self) -> bool:
+        record, recent = self.record, self.record.curve[-1].result
+        cost = selection_episodes(self._task) * (recent.length if recent else self._task.horizon or 0)
+        return record.eval_steps + cost <= EVALUATION_SHARE * record.env_steps
+
+    def judge(self, network: Network, played: list[store.Episode]) -> None:
+        """Keep the checkpoint that played these episodes, unless an earlier one is better."""
+        record, out = self._charged(played), self._out
+        latest = best = Evaluation(record.env_steps, summarise([episode.outcome for episode in played]))
+        if record.best and self._is_better(record.best, latest):
+            best = record.best
+        store.save(spread(played), out / LATEST_EPISODES)
+        if best is latest:
+            network.save(out / POLICY)
+            shutil.copyfile(out / LATEST_EPISODES, out / EPISODES)
+        self.record = replace(record, evaluations=[*record.evaluations, latest], best=best)
+
+    def best_network(self) -> Network:
+        return Network.load(self._out / POLICY)
+
+    def hold_out(self, played: list[store.Episode]) -> None:
+        self.record = replace(self._charged(played), holdout=summarise([episode.outcome for episode in played]))
+
+    def result(self) -> dict[str, Any]:
+        outcome = {"finding": self.fault.to_dict()} if self.fault else {"record": asdict(self.record)}
+        steps = self.seat.steps if hasattr(self, "seat") else 0
+        return {**outcome, "env_steps": steps, "other_steps": self.record.eval_steps - self._before.eval_steps}
+
+    def _charged(self, played: list[store.Episode]) -> Record:
+        return replace(self.record, eval_steps=self.record.eval_steps + sum(map(len, played)))
+
+    def _is_better(self, earlier: Evaluation, latest: Evaluation) -> bool:
+        match self._task.parts.checkpoint:
+            case "measures":
+                return rank({"latest": latest.result, "earlier": earlier.result})[0] == "earlier"
+            case "own-return":
+                returns = {point.step: point.own_return for point in self.record.curve if point.own_return is not None}
+                return returns.get(earlier.step, -np.inf) > returns.get(latest.step, np.inf)
+        return False
