@@ -27,6 +27,18 @@ class Lamp(gym.Env):
         return self.reset()[0], 0.0, False, False, {"right": right}
 
 
+class Noise(gym.Env):
+    def __init__(self, action_space):
+        self.action_space, self.observation_space = action_space, gym.spaces.Box(-9, 9, (5,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.np_random.normal(size=5).astype(np.float32), {}
+
+    def step(self, action):
+        return self.reset()[0], float(np.sum(action)), self.np_random.random() < 0.1, False, {}
+
+
 class Slider(MujocoEnv):
     def __init__(self):
         super().__init__(str(Path(__file__).with_name("slider.xml")), 2, gym.spaces.Box(-np.inf, np.inf, (2,), float))

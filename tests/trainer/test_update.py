@@ -1,6 +1,7 @@
 """Our rollouts and update against Stable-Baselines3's own."""
 
 import copy
+import runpy
 
 import gymnasium as gym
 import numpy as np
@@ -13,26 +14,15 @@ from rewardsmith.trainer.ppo import BatchedPPO
 from rewardsmith.trainer.update import FlatAdam
 
 
-class Noise(gym.Env):
-    def __init__(self, action_space):
-        self.action_space, self.observation_space = action_space, gym.spaces.Box(-9, 9, (5,))
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        return self.np_random.normal(size=5).astype(np.float32), {}
-
-    def step(self, action):
-        return self.reset()[0], float(np.sum(action)), self.np_random.random() < 0.1, False, {}
-
-
 @pytest.mark.parametrize(
     "space", [gym.spaces.Box(-1, 1, (3,)), gym.spaces.Discrete(4), gym.spaces.MultiDiscrete([2, 3])]
 )
-def test_the_numpy_update_moves_every_weight_as_sb3_does(space):
+def test_the_numpy_update_moves_every_weight_as_sb3_does(toys, space):
+    env = runpy.run_path(toys / "kinds.py")["Noise"]
     settings = {"n_steps": 100, "batch_size": 50, "n_epochs": 4, "learning_rate": 5e-3, "ent_coef": 0.05, "seed": 0}
-    theirs = PPO("MlpPolicy", Noise(space), device="cpu", **settings)
+    theirs = PPO("MlpPolicy", env(space), device="cpu", **settings)
     flat = {"optimizer_class": FlatAdam, "optimizer_kwargs": {"eps": 1e-5}}
-    ours = BatchedPPO("MlpPolicy", Noise(space), device="cpu", policy_kwargs=flat, **settings)
+    ours = BatchedPPO("MlpPolicy", env(space), device="cpu", policy_kwargs=flat, **settings)
     start = copy.deepcopy(theirs.policy.state_dict())
     ours.policy.load_state_dict(start)
     _, callback = theirs._setup_learn(100)
