@@ -28,8 +28,7 @@ _PACKAGE, _FILES = Path(__file__).parent.parent, Path(__file__).parent / "files"
 
 def write_export(run: RunFolder, id: str | None, out: Path) -> Path:
     candidate = _choose(run, id)
-    if out.exists() and (not out.is_dir() or (any(out.iterdir()) and not (out / "export.json").exists())):
-        raise InputError("not-empty", f"{out} exists and is not an earlier export. Choose another --out.")
+    _require_free(out)
     assert candidate.code and candidate.stage and candidate.result
     task = _settled(run)
     require_whole(run.path / candidate.stage, POLICY, COMBINER)
@@ -52,6 +51,19 @@ def write_export(run: RunFolder, id: str | None, out: Path) -> Path:
     said = {"result": _result(run, candidate), "combiner": task.parts.combiner}
     write_text(out / "README.md", readme.format(goal=goal, id=candidate.id, **said))
     return out
+
+
+def _require_free(out: Path) -> None:
+    """Only an earlier export may be written over, and not one whose files a later release laid out."""
+    if (out / "export.json").is_file():
+        match read_json(out / "export.json"):
+            case {"format": int(found)} if found > FORMAT:
+                versions = f"has format {found}, and this rewardsmith writes {FORMAT}"
+                raise InputError("newer-format", f"{out} {versions}. Upgrade rewardsmith, or choose another --out.")
+            case {"format": int(), "candidate": str()}:
+                return
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise InputError("not-empty", f"{out} exists and is not an earlier export. Choose another --out.")
 
 
 def _choose(run: RunFolder, id: str | None) -> Candidate:

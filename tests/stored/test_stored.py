@@ -2,18 +2,53 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import rewardsmith
+from rewardsmith.core import episodes
 from rewardsmith.runs.folder import FORMAT, RunFolder
 from rewardsmith.trainer.plan import make_plan
 
+STORED = Path(__file__).parent
+PLAY = """
+import json, sys
+sys.modules["rewardsmith"] = None
+from policy import Policy
+from wrapper import make_env
+
+env = make_env()
+policy, (obs, _), steps, done = Policy(env), env.reset(seed=int(sys.argv[1])), [], False
+while not done:
+    action = policy(obs)
+    obs, reward, terminated, truncated, _ = env.step(action)
+    steps.append([float(action[0]), reward])
+    done = terminated or truncated
+print(json.dumps(steps))
+"""
+
 
 @pytest.fixture
-def first(tmp_path):
-    return shutil.copytree(Path(__file__).with_name("run-format-1"), tmp_path / "run")
+def copy(tmp_path):
+    return lambda name: shutil.copytree(STORED / name, tmp_path / name)
+
+
+@pytest.fixture
+def first(copy):
+    return copy("run-format-1")
+
+
+@pytest.fixture
+def second(copy):
+    return copy("run-format-2")
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and ".lock" not in str(path)}
 
 
 def edit(path, change):
@@ -45,10 +80,71 @@ def test_a_run_of_format_1_keeps_the_settings_that_its_checkpoints_were_trained_
     assert make_plan(RunFolder(first).stored_task, discrete=False).epochs == 7
 
 
-def test_a_newer_format_is_refused(first):
-    edit(first / "run.json", lambda header: header.update(format=FORMAT + 1))
-    with pytest.raises(rewardsmith.InputError, match="Upgrade"):
-        rewardsmith.show(first)
+def test_a_run_of_format_2_is_read_whole_without_being_changed(second, tmp_path):
+    before, shown = contents(second), rewardsmith.show(second)
+    assert (shown.status, shown.best.id, shown.best.selected_by) == ("finished", "r1c2", "a person's preference")
+    assert [round(seed.native_return, 2) for seed in shown.best.confirmed.per_seed] == [8.37]
+    assert [(each.idea, each.success) for each in shown.candidates] == [
+        ("Pay for closing the gap.", 1.0),
+        ("Pay for a steady pace.", 1.0),
+    ]
+    assert (shown.spent.llm_calls, shown.spent.env_steps) == (3, 4 * 6144)
+    assert (shown.remarks[0].text, shown.remarks[0].rule.met) == ("Go gently.", {"r1c1": False, "r1c2": True})
+    page = rewardsmith.report(second, out=tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "Go gently." in page and "Pay for closing the gap." in page
+    assert rewardsmith.clips(second, "r1c2")["r1c2"].clips
+    assert contents(second) == before
+
+
+def test_a_run_of_format_2_goes_on_with_nothing_trained_again(second):
+    resumed = rewardsmith.resume(second, rounds=2)
+    assert (resumed.status, resumed.spent.env_steps) == ("waiting", 4 * 6144)
+    prompt = (second / "calls/r2c1-a0.prompt.md").read_text(encoding="utf-8")
+    assert "# Reward r1c2" in prompt and "> Go gently." in prompt
+
+
+def test_a_sweep_of_format_1_is_tabled_reported_and_found_complete_by_its_own_files(copy, tmp_path):
+    sweep, files = copy("sweep-format-1"), copy("files-format-1")
+    before = contents(sweep / "cells")
+    rows = [" ".join(row.split()) for row in rewardsmith.format_table(rewardsmith.table(sweep)).splitlines()]
+    assert any(row.startswith("line best-of-n, builtin 1 1.00") for row in rows)
+    assert any(row.startswith("native 6,144") for row in rows)
+    assert "best-of-n" in rewardsmith.report(sweep, out=tmp_path / "report.html").read_text(encoding="utf-8")
+    again = rewardsmith.sweep(files / "sweep.toml", out=sweep)
+    assert again.complete and [cell.success for cell in again.cells] == [1.0, 1.0]
+    assert contents(sweep / "cells") == before
+
+
+@pytest.mark.parametrize("renewed", [False, True], ids=["as stored", "exported over"])
+def test_an_export_of_format_1_plays_the_episode_that_its_run_stored(copy, second, renewed):
+    export = copy("export-format-1")
+    if renewed:
+        rewardsmith.export(second, out=export)
+    episode = episodes.load(second / "candidates/r1c2/stage-1/episodes.npz")[0]
+    printed = subprocess.check_output([sys.executable, "-c", PLAY, str(episode.seed)], cwd=export)
+    actions, rewards = np.transpose(json.loads(printed))
+    np.testing.assert_allclose(actions, episode.rows["action"][1:, 0], atol=1e-5)
+    np.testing.assert_allclose(rewards, -np.abs(actions - 0.6), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "use"),
+    [
+        ("run-format-2", "run.json", rewardsmith.show),
+        ("run-format-2", "run.json", rewardsmith.resume),
+        ("sweep-format-1", "sweep.json", rewardsmith.table),
+        ("sweep-format-1", "sweep.json", lambda out: rewardsmith.sweep(STORED / "files-format-1/sweep.toml", out=out)),
+        ("export-format-1", "export.json", lambda out: rewardsmith.export(STORED / "run-format-2", out=out)),
+    ],
+    ids=["show", "resume", "table", "sweep", "export"],
+)
+def test_a_newer_format_is_refused_and_left_as_it_is(copy, name, header, use):
+    folder = copy(name)
+    edit(folder / header, lambda data: data.update(format=99))
+    before = contents(folder)
+    with pytest.raises(rewardsmith.InputError, match=r"has format 99, .* Upgrade"):
+        use(folder)
+    assert contents(folder) == before
 
 
 def test_a_record_cannot_point_outside_its_run(first):

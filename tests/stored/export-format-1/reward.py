@@ -1,0 +1,4 @@
+import numpy as np
+
+def reward(s, prev):
+    return {"pace": -np.abs(s.action[:, 0] - 0.6)}

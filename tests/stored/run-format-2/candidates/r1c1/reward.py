@@ -1,0 +1,2 @@
+def reward(s, prev):
+    return {"progress": prev.gap - s.gap}
