@@ -125,7 +125,7 @@ def _unknown_keys(data: Mapping[str, Any]) -> Iterator[str]:
         for key in table if isinstance(table, Mapping) else ():
             if key not in _keys(kind):
                 hint = f"It belongs {homes[key]}." if key in homes else suggest(str(key).lower(), _keys(kind))
-                yield f"`{prefix}{key}` is not a setting. {hint}"
+                yield f"`{prefix}{key!s:.80}` is not a setting. {hint}"
 
 
 def _normalised(data: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,6 +7,8 @@ from ..core.files import read_text
 from .model import Reply, Request
 from .store import Store
 
+_MISNAMED = "  {0.name} is not read: save it as plain text, under the name above.\n"
+
 
 class Manual:
     """Writes the prompt, and takes the reply from the file beside it."""
@@ -40,4 +42,7 @@ class Manual:
 
     def _files(self, key: str) -> str:
         images = "".join(f"  attach: {path}\n" for path in self._awaited[key])
-        return f"\n  prompt: {self._store.prompt_path(key)}\n{images}  reply:  {self._store.reply_path(key)}\n"
+        reply = self._store.reply_path(key)
+        # Notepad and TextEdit add an ending of their own, which the file manager then hides.
+        misnamed = "".join(map(_MISNAMED.format, reply.parent.glob(f"{reply.name}.*")))
+        return f"\n  prompt: {self._store.prompt_path(key)}\n{images}  reply:  {reply}\n{misnamed}"

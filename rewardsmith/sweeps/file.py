@@ -88,7 +88,7 @@ def _grid(data: dict[str, Any], file: Path) -> Grid:
         tasks=_unique(match for name in tasks for match in _tasks(name, file, methods)),
         methods=_unique(methods),
         models=_unique("/".join(filter(None, split_model(name))) for name in models),
-        baselines=_unique(baselines),
+        baselines=baselines,
         repeats=_repeats(data.get("repeats", 1)),
         settings=settings,
         vary=_vary(data.get("vary", {})),
@@ -119,7 +119,7 @@ def _names(data: Mapping[str, Any], key: str) -> list[str]:
         raise _Wrong(f"`{key}` is {names!r:.80} but should be a list of names, each in quotes.")
     if bad := next((name for name in names if not name.strip().isprintable()), None):
         raise _Wrong(f"{bad!r} in `{key}` has a control character. In a path write / for \\.")
-    return [name.strip() for name in names]
+    return _unique(name.strip() for name in names)
 
 
 def _unique(names: Iterable[str]) -> list[str]:
