@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install install-all demo test lint bench bench-quick
+.PHONY: install install-all demo test chaos test-packaging test-simulators lint bench bench-quick bench-gpu
 
 install: .venv/.installed
 
@@ -23,13 +23,22 @@ demo: install
 test: install-all
 	$(BIN)/python -m pytest -q -n 2
 
+chaos: install
+	$(BIN)/python -m pytest -q -s -m opt_in tests/chaos
+
+test-packaging: install
+	$(BIN)/python -m pytest -q -m opt_in tests/packaging
+
+test-simulators: install-all
+	$(BIN)/python -m pytest -q -m opt_in tests/envs
+
 lint: install-all
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-BENCHMARKS := training breakdown searching busy builtin critic scaling sweeping coverage tabling
+BENCHMARKS := training population breakdown searching busy builtin critic scaling sweeping coverage tabling
 
 bench: install-all
 	set -e; for name in $(BENCHMARKS) metaworld_speed bundled cluster; do $(BIN)/python benchmarks/$$name.py; done
@@ -37,3 +46,10 @@ bench: install-all
 
 bench-quick: install
 	set -e; for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py --quick; done
+
+# DEVICE=cpu runs the same at a small size.
+DEVICE ?= cuda
+
+bench-gpu: install-all
+	REWARDSMITH_TEST_DEVICE=$(DEVICE) $(BIN)/python -m pytest -q -m "" tests/envs/test_warp*.py tests/trainer/population
+	$(BIN)/python benchmarks/gpu.py $(DEVICE)
