@@ -11,7 +11,7 @@ from typing import Any
 
 from ..core.errors import InputError, suggest
 from ..core.files import read_text
-from ..core.references import PICKLED, suite_of
+from ..core.references import PICKLED, split_reference, suite_of, with_file
 from ..core.task import SECTIONS, Task
 from ..core.taskfile import overlay, parse_task, read_toml
 from ..envs.bundled import bundled_tasks
@@ -45,6 +45,8 @@ def dotted(settings: Mapping[str, Any]) -> dict[str, Any]:
     if method := full.get("search.method"):
         is_file = str(method) not in bundled_recipes() and (Path(method).suffix or Path(method).is_file())
         full["search.method"] = str(Path(method).expanduser().resolve() if is_file else method)
+    if isinstance(python := full.get("sandbox.python"), str | PathLike):
+        full["sandbox.python"] = str(Path(python).expanduser().absolute())
     return {key: value for key, value in full.items() if value is not None}
 
 
@@ -58,7 +60,7 @@ def resolve(task: TaskLike | None, settings: Mapping[str, Any]) -> Iterator[Reso
     bundled = file is not None and file in bundled_tasks().values()
     given = dotted(settings)
     if isinstance(env := given.get("env"), str) and ".py:" in env and folder != Path.cwd():
-        given["env"] = str(Path.cwd() / env)
+        given["env"] = with_file(env, Path.cwd() / split_reference(env)[0])
     data = _with_recipe(overlay(data, given), folder)
     if task is None and not (data.get("env") and data.get("goal")):
         raise InputError("no-task", "Name a task, or give both --env and --goal. `rewardsmith tasks` lists ours.")

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..core.errors import InputError
 from ..core.files import read_text, write_text
-from ..core.references import is_reference, split_reference
+from ..core.references import is_reference, split_reference, with_file
 from ..core.taskfile import overlay, parse_task
 from ..designer.measures import ask_for_measures, read_abouts, read_measures
 from ..designer.scaffold import NO_GOAL, scaffold, with_drafts
@@ -28,11 +28,13 @@ def init(
     goal: str | None = None,
     model: str | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
+    python: StrPath | None = None,
 ) -> Path:
     """Write a commented task file for `env`, and return the file to look at next.
 
     With a `model`, that is `NAME.draft.toml`: a copy with the descriptions and measures that the model drafted.
     `env` may then be a task file, whose chosen fields the model works from.
+    `python` is the interpreter that has the env's packages, if this one does not.
     """
     if env.endswith(".toml"):
         if not model:
@@ -42,8 +44,9 @@ def init(
     if path.exists():
         again = f" To draft for it, run: rewardsmith init {path.name} --model {model}" if model else ""
         raise InputError("exists", f"{path} exists already. Choose another --out.{again}")
-    with scratch_lab(None, {"env": env, "goal": goal or NO_GOAL, "env_kwargs": env_kwargs}) as (lab, _, task):
-        text = scaffold(_seen_from(path.parent, env), goal, lab.survey(task), env_kwargs or {})
+    given = {"env": env, "goal": goal or NO_GOAL, "env_kwargs": env_kwargs, "sandbox.python": python}
+    with scratch_lab(None, given) as (lab, _, task):
+        text = scaffold(_seen_from(path.parent, env), goal, lab.survey(task), env_kwargs or {}, task.sandbox.python)
     write_text(path, text)
     return _draft(path, model) if model else path
 
@@ -51,9 +54,8 @@ def init(
 def _seen_from(folder: Path, env: str) -> str:
     if not is_reference(env):
         return env
-    file, factory = split_reference(env)
-    path = Path(file).expanduser().resolve()
-    return f"{Path(os.path.relpath(path, folder) if path.drive == folder.drive else path).as_posix()}:{factory}"
+    path = Path(split_reference(env)[0]).expanduser().resolve()
+    return with_file(env, Path(os.path.relpath(path, folder) if path.drive == folder.drive else path).as_posix())
 
 
 def _draft(path: Path, model: str) -> Path:

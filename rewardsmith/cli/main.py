@@ -190,10 +190,11 @@ def init(
     goal: o.Goal = None,
     model: Annotated[str | None, typer.Option(help="Have this model draft descriptions and measures.")] = None,
     kwargs: Annotated[list[str] | None, typer.Option("--kwarg", metavar="KEY=VALUE", help="Passed to the env.")] = None,
+    python: Annotated[Path | None, typer.Option(metavar="PATH", help="The interpreter for its workers.")] = None,
     as_json: o.Json = False,
 ) -> None:
     """Write a commented task file from what is found in an env."""
-    path = rewardsmith.init(env, out=out, goal=goal, model=model, env_kwargs=o.settings(kwargs))
+    path = rewardsmith.init(env, out=out, goal=goal, model=model, env_kwargs=o.settings(kwargs), python=python)
     todo = "Read the model's drafts, and use this file if you approve" if model else "Choose its fields and measures"
     emit({"task": str(path)}, lambda _: f"Wrote {path}. {todo}; `rewardsmith check` tries it.", as_json)
 

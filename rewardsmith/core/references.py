@@ -6,6 +6,7 @@ from .task import Task
 
 PICKLED = ".pickle"
 SUITES = ("isaaclab", "mjlab", "maniskill", "isaacgym")
+_SUITE = rf"(?:{'|'.join(SUITES)}):\s*"
 
 
 def suite_of(task: Task) -> str | None:
@@ -14,13 +15,25 @@ def suite_of(task: Task) -> str | None:
     return name if colon and name in SUITES else None
 
 
+def replays(task: Task) -> bool:
+    """Whether a seed and the actions decide an episode. A suite's envs all draw from one random stream."""
+    return suite_of(task) is None
+
+
 def is_reference(text: str) -> bool:
-    return re.fullmatch(r"[^\n]+\.py:\w+", text.strip()) is not None
+    """Also true of `SUITE:file.py:ID`, where the file registers the id."""
+    return re.fullmatch(rf"[^\n]+\.py:\w+|{_SUITE}[^\n]+\.py:[\w.-]+", text.strip()) is not None
 
 
 def split_reference(text: str) -> tuple[str, str]:
-    file, _, name = text.strip().rpartition(":")
+    file, _, name = re.sub(f"^{_SUITE}", "", text.strip()).rpartition(":")
     return file, name
+
+
+def with_file(text: str, file: object) -> str:
+    """The reference `text`, pointed at another file."""
+    suite = re.match(_SUITE, text.strip())
+    return f"{suite[0] if suite else ''}{file}:{split_reference(text)[1]}"
 
 
 def files_of(task: Task) -> list[str]:

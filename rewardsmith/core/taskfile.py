@@ -91,6 +91,10 @@ def parse_task(data: Mapping[str, Any], folder: Path, origin: str) -> Task:
         problems = list(islice(found, _MOST_PROBLEMS))
     if problems:
         raise InputError("bad-task", f"{origin}: " + " ".join(problem[:500] for problem in problems))
+    if python := task.sandbox.python:
+        # Not resolved: a virtual environment's interpreter is a link to one without its packages.
+        whole = str(Path(task.folder, Path(python).expanduser()))
+        task = dataclasses.replace(task, sandbox=dataclasses.replace(task.sandbox, python=whole))
     return task
 
 

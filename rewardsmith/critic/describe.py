@@ -10,7 +10,7 @@ from ..core.description import FieldRange
 from ..core.episodes import Episode
 from ..core.excerpt import excerpt
 from ..core.fields import Field
-from ..core.references import is_reference, split_reference
+from ..core.references import is_reference, replays, split_reference
 from ..core.task import Task
 from ..envs.loading import Loader
 from ..envs.world import World
@@ -47,7 +47,7 @@ def seeding_warnings(world: World, idle: Sequence[Episode]) -> list[str]:
     for _ in range(3):
         world.reset(list(range(world.num_envs)))
         starts.append(world.obs)
-    if not all(np.array_equal(starts[0], start) for start in starts):
+    if replays(world.task) and not all(np.array_equal(starts[0], start) for start in starts):
         return ["The env ignores its seed: equal seeds gave different starts, so results will not repeat exactly."]
     first = idle[0].rows
     if len(idle) > 1 and all(np.array_equal(first[name], e.rows[name]) for e in idle for name in first):

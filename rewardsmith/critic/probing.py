@@ -1,6 +1,7 @@
 """The worker's jobs that play in the env: the first probe, and the bank of each later round."""
 
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict
 from typing import Any
 
@@ -10,6 +11,7 @@ from ..core import episodes as store
 from ..core.description import Description, holdout_episodes, selection_episodes
 from ..core.episodes import Episode
 from ..core.outcomes import summarise
+from ..core.references import replays, suite_of
 from ..core.seeds import derive_seeds
 from ..core.task import Task
 from ..envs.opening import for_few_envs, open_world, seed_globals, settle
@@ -33,8 +35,7 @@ def probe(args: dict[str, Any], context: Context) -> dict[str, Any]:
     seed_globals(0)
     with np.errstate(all="ignore"):
         task = settle(Task.from_dict(args["task"]), context.beat)
-        quick = for_few_envs(task)
-        with closing((world := open_world(quick, ENVS)).sim), closing((lean := open_world(quick, ENVS, ())).sim):
+        with _worlds(for_few_envs(task)) as (world, lean):
             seeds = derive_seeds(max(holdout_episodes(task), selection_episodes(task)), "probe")
             stored = min(len(seeds), _STORED_RANDOM, max(ENVS, 8000 // world.horizon))
             random = _play_random(world, seeds[:stored], context) + _play_random(lean, seeds[stored:], context)
@@ -42,7 +43,8 @@ def probe(args: dict[str, Any], context: Context) -> dict[str, Any]:
             idle = play(lean, seeds[: min(selection_episodes(task), 2 * ENVS)], lambda *_: still, "idle", context.beat)
             found, searched, warnings = _explore(lean, seeds, context)
             explored = record_exploration(world, found, context.beat)
-            bank = bounded([*explored, *random[:stored]])
+            # Without the explorer's alternatives, idle play is what shows the score of doing nothing.
+            bank = bounded([*explored, *random[:stored], *([] if replays(task) else idle)])
             description = Description(
                 task=task,
                 fields=[field_range(field, bank) for field in world.fields],
@@ -68,7 +70,7 @@ def extend_bank(args: dict[str, Any], context: Context) -> dict[str, Any]:
     explored = load_bank([context.inputs["explored"]], ())[0]
     earlier = load_bank([context.inputs["trained"]], None)[0] if "trained" in context.inputs else []
     contrasts: list[Episode] = []
-    if leads := new_leads(fresh, explored + earlier, task.horizon or 1):
+    if leads := (new_leads(fresh, explored + earlier, task.horizon or 1) if replays(task) else []):
         with np.errstate(all="ignore"), closing((world := open_world(task, ENVS)).sim):
             contrasts = play_contrasts(world, leads, context.beat)
     contrasted = {episode.seed for episode in earlier if episode.source == "idle"}
@@ -78,6 +80,18 @@ def extend_bank(args: dict[str, Any], context: Context) -> dict[str, Any]:
     return {"other_steps": sum(map(len, contrasts))}
 
 
+@contextmanager
+def _worlds(task: Task) -> Iterator[tuple[World, World]]:
+    """One with every field, and a quicker one with few. A suite may allow only one world, which then serves as both."""
+    with ExitStack() as stack:
+        world = lean = open_world(task, ENVS)
+        stack.callback(world.sim.close)
+        if not suite_of(task):
+            lean = open_world(task, ENVS, ())
+            stack.callback(lean.sim.close)
+        yield world, lean
+
+
 def _play_random(world: World, seeds: list[int], context: Context) -> list[Episode]:
     rng = np.random.default_rng(seeds[:1])
     return play(world, seeds, lambda *_: world.actions.sample(rng, ENVS), "random", context.beat) if seeds else []
@@ -85,7 +99,7 @@ def _play_random(world: World, seeds: list[int], context: Context) -> list[Episo
 
 def _explore(world: World, seeds: list[int], context: Context) -> tuple[list[Found], int, list[str]]:
     """What exploration finds, its steps and its warnings. A cached one is used if the env still plays it alike."""
-    if (budget := world.task.critic.explore_steps) == 0:
+    if (budget := world.task.critic.explore_steps) == 0 or not replays(world.task):
         return [], 0, []
     found = load_leads(context.inputs["leads"], world, context.beat) if "leads" in context.inputs else None
     explorer = Explorer(world, budget if world.task.measure.defined else 1, context.beat)

@@ -1,6 +1,8 @@
 """The worker's job behind `init`: what an env offers that a task file could name."""
 
+import re
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
@@ -9,17 +11,23 @@ from typing import Any
 import numpy as np
 
 from ..core.errors import InputError
+from ..core.references import suite_of
 from ..core.task import Task
 from ..envs.generic import GenericSim
 from ..envs.loading import Loader
 from ..envs.opening import open_world, seed_globals, settle
+from ..envs.sim import Sim
 from ..envs.spaces import Actions
+from ..envs.world import World
 from ..workers.job import Context
 
 STEPS = 400
 GUESSED_HORIZON = 200
 SLOW_SECONDS = 0.0007
 _LARGEST = 64
+# An odd count, which few other axes have.
+_SUITE_ENVS, _SUITE_STEPS = 11, 40
+_BOOKKEEPING = re.compile(r"^(_|reset_)|_buf$")
 
 
 def survey(args: dict[str, Any], context: Context) -> dict[str, Any]:
@@ -32,9 +40,44 @@ def survey(args: dict[str, Any], context: Context) -> dict[str, Any]:
         if error.code != "no-horizon":
             raise
         task, limited = settle(replace(task, horizon=GUESSED_HORIZON), context.beat), False
-    with closing((world := open_world(task, 1)).sim):
-        world.reset([0])
+    with closing((world := open_world(task, _SUITE_ENVS if suite_of(task) else 1)).sim):
+        world.reset(range(world.num_envs))
         fields = {field.name: list(field.shape) for field in world.fields}
+        found = _watch_suite(world, context) if suite_of(task) else _watch_env(task, context)
+    seen = found.pop("seen")
+    return {
+        **found,
+        "horizon": task.horizon,
+        "limited": limited,
+        "sim": task.train.sim,
+        "images": bool(world.images),
+        "fields": fields,
+        "sources": {source: _summary(values) for source, values in seen.items() if len({v.shape for v in values}) == 1},
+    }
+
+
+def _watch_suite(world: World, context: Context) -> dict[str, Any]:
+    """A suite's env keeps its goals and the like in tensors with a row for each env."""
+    import torch
+
+    sim: Any = world.sim
+    rng = np.random.default_rng(0)
+    seen: dict[str, list[np.ndarray]] = defaultdict(list)
+    for _ in range(_SUITE_STEPS):
+        if len(ended := np.flatnonzero(world.step(world.actions.sample(rng, world.num_envs)).done)):
+            world.restart(ended)
+        for name, value in getattr(getattr(sim.inner, "env", None), "__dict__", {}).items():
+            if torch.is_tensor(value) and value.shape[:1] == (world.num_envs,) and not _BOOKKEEPING.search(name):
+                seen[f"env.{name}"] += [row for row in value.detach().cpu().numpy() if 0 < row.size <= _LARGEST]
+        context.beat()
+    return {**_spaces(sim), "slow": False, "mujoco": [], "seen": seen}
+
+
+def _spaces(sim: Sim) -> dict[str, str]:
+    return {"observation_space": str(sim.observation_space), "action_space": str(sim.action_space)}
+
+
+def _watch_env(task: Task, context: Context) -> dict[str, Any]:
     env, rng = Loader(task).env_factory()(), np.random.default_rng(0)
     seen: dict[str, list[np.ndarray]] = {}
     with closing(sim := GenericSim([env])):
@@ -49,18 +92,7 @@ def survey(args: dict[str, Any], context: Context) -> dict[str, Any]:
             for source, value in (*_entries("info", sim.returned[0][1]), *_attributes(env.unwrapped)):
                 seen.setdefault(source, []).append(value)
             context.beat()
-    return {
-        "horizon": task.horizon,
-        "limited": limited,
-        "slow": stepping / STEPS > SLOW_SECONDS,
-        "sim": task.train.sim,
-        "observation_space": str(sim.observation_space),
-        "action_space": str(sim.action_space),
-        "images": bool(world.images),
-        "fields": fields,
-        "mujoco": list(sim.fields),
-        "sources": {source: _summary(values) for source, values in seen.items() if len({v.shape for v in values}) == 1},
-    }
+    return {**_spaces(sim), "slow": stepping / STEPS > SLOW_SECONDS, "mujoco": list(sim.fields), "seen": seen}
 
 
 def _entries(source: str, value: Any, depth: int = 0) -> Iterator[tuple[str, np.ndarray]]:

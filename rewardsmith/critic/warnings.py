@@ -1,6 +1,6 @@
 """Every warning and screen, for one reward on one bank."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,16 +10,18 @@ from ..core.description import Description
 from ..core.episodes import Episode, Tape, rescore
 from ..core.findings import Finding
 from ..core.guarded import GuardedReward
+from ..core.references import replays
 from ..core.reward import Terms, total
 from .conditions import Conditions
 from .flow import Flow
-from .incentives import check_incentives, starts_of
+from .incentives import CHECKS, check_incentives, starts_of
 from .loops import Loop, best_loops, spliced
 from .ordering import alignment, misranks, preference
 from .terms import Outcome, constant_conditions, dead_terms, dominant_term
 from .valued import Contrast, Valued, contrast
 
 MOST_OF_A_CODE = 3
+_NO_REPLAY = "It compares episodes from the same start, and this simulator cannot replay a start."
 
 
 def judge(
@@ -34,11 +36,18 @@ def judge(
     bank = [Valued(episode, paid, task.train.gamma, task.horizon or 1) for episode, paid, _ in played]
     margin = env.random.score_sd or 0.0
     whole, unseen = contrast(bank, margin), _unseen(bank, env)
-    loops = _looped(reward, env, [(v, loops) for v, (_, _, loops) in zip(bank, played, strict=True)], beat)
+    incentives: Iterable[Outcome]
+    if replays(task):
+        loops = _looped(reward, env, [(v, loops) for v, (_, _, loops) in zip(bank, played, strict=True)], beat)
+        incentives = check_incentives(starts_of([*bank, *loops], whole, margin), bool(task.measure.success))
+    else:
+        incentives = [(code, _NO_REPLAY) for code, check in CHECKS.items() if check.lacking]
+        # Untrained play does well only from a lucky start, which a sound reward need not pay for.
+        whole = replace(whole, good=[valued for valued in whole.good if valued.episode.source.startswith("policy")])
     disorder, agreement = misranks(whole), alignment(bank)
     outcomes: list[Outcome] = [
-        *check_incentives(starts_of([*bank, *loops], whole, margin), bool(task.measure.success)),
-        *_misranking(disorder, whole),
+        *incentives,
+        *_misranking(disorder, whole, replays(task)),
         *dominant_term(bank, whole, flow),
         *dead_terms(bank, flow, unseen),
         *constant_conditions(constant, flow, unseen),
@@ -59,9 +68,11 @@ def judge(
     }
 
 
-def _misranking(disorder: Finding | None, whole: Contrast) -> Iterator[Outcome]:
+def _misranking(disorder: Finding | None, whole: Contrast, explored: bool) -> Iterator[Outcome]:
     if disorder:
         yield disorder
+    elif not (explored or whole.good):
+        yield "misranks", "This simulator cannot be explored by replay, and no trained policy has done well in it yet."
     elif not (whole.good and whole.poor):
         yield "misranks", "The measures do not clearly prefer any stored episode to another."
 

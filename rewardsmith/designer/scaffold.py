@@ -8,6 +8,7 @@ from typing import Any
 import tomlkit
 
 from ..core.fields import identifier
+from ..core.references import SUITES
 from ..core.wording import number
 
 MOST_SOURCES = 40
@@ -16,7 +17,9 @@ _LABELS = {True: "what each of its entries is", False: "what each of its values 
 _REWARD_LIKE = re.compile(r"rew|cost|penalt|bonus|shaping|return", re.IGNORECASE)
 
 
-def scaffold(env: str, goal: str | None, found: Mapping[str, Any], env_kwargs: Mapping[str, Any]) -> str:
+def scaffold(
+    env: str, goal: str | None, found: Mapping[str, Any], env_kwargs: Mapping[str, Any], python: str | None = None
+) -> str:
     """A task file that works as it is. What might be the env's own reward is left for the user to switch on."""
     fields = found["fields"]
     observed = [f"{name} {_shape(shape)}" for name, shape in fields.items() if name not in found["mujoco"]]
@@ -48,6 +51,7 @@ def scaffold(env: str, goal: str | None, found: Mapping[str, Any], env_kwargs: M
     lines += ["", "[train]", f"steps = {50_000 if found['slow'] else 200_000:_}  # for each fully trained candidate"]
     lines += ["", "[search]", "rounds = 3", "candidates = 4"]
     lines += ["", "[critic]", "explore_steps = 5_000  # low, as this env is slow"] if found["slow"] else []
+    lines += ["", "[sandbox]", f"python = {_quoted(python)}"] if python else []
     return "\n".join(lines) + "\n"
 
 
@@ -82,10 +86,10 @@ def _example(fields: Mapping[str, list[int]]) -> tuple[str, list[str]]:
 
 def _sources(found: Mapping[str, Any], taken: set[str]) -> list[str]:
     sources = sorted(found["sources"].items(), key=lambda item: (item[0].startswith("env"), not item[1]["varies"]))
-    slower = " Any `from` field takes the slower generic adapter." if found["sim"] != "generic" else ""
-    lines = _comment(
-        f"Found in `info` and on the env. Switch on what a reward needs, but not the env's own reward.{slower}"
-    )
+    suite = found["sim"] in SUITES
+    slower = "" if suite or found["sim"] == "generic" else " Any `from` field takes the slower generic adapter."
+    where = "on the env" if suite else "in `info` and on the env"
+    lines = _comment(f"Found {where}. Switch on what a reward needs, but not the env's own reward.{slower}")
     for source, seen in sources[:MOST_SOURCES]:
         name = identifier(source.removeprefix("info").removeprefix("env"))
         while name in taken or name == "success":

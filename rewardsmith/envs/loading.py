@@ -53,7 +53,7 @@ class Loader:
     def function(self, reference: str) -> tuple[Callable[..., Any], ModuleType]:
         """What `file.py:name` refers to, and its module."""
         file, name = split_reference(reference)
-        module = self._module(self.path(file))
+        module = self.module(self.path(file))
         if not callable(getattr(module, name, None)):
             raise _no_function(file, name, module)
         return getattr(module, name), module
@@ -100,7 +100,7 @@ class Loader:
         limit = {"max_episode_steps": self._task.horizon} if self._task.horizon else {}
         return partial(gym.make, name, disable_env_checker=True, **limit)
 
-    def _module(self, path: Path) -> ModuleType:
+    def module(self, path: Path) -> ModuleType:
         if path not in self._modules:
             if str(path.parent) not in sys.path:
                 sys.path.append(str(path.parent))

@@ -79,9 +79,10 @@ def open_sim(task: Task, loader: Loader, num_envs: int) -> Sim:
 def settle(task: Task, beat: Callable[[], None] = lambda: None) -> Task:
     """The task with its adapter, its horizon and the starting value of each `from` field filled in."""
     if suite := suite_of(task):
-        with closing(open_suite(task, 1)) as own:
+        # Two envs, or a `from` field without a row for each could pass.
+        with closing(open_suite(task, 2)) as own:
             limit = min(filter(None, (task.horizon, own.time_limit)), default=None)
-        return replace(task, horizon=limit, train=replace(task.train, sim=suite))
+        return replace(task, horizon=_checked_horizon(task, limit), train=replace(task.train, sim=suite))
     loader = Loader(task)
     make = loader.env_factory()
     env = make()
@@ -92,19 +93,23 @@ def settle(task: Task, beat: Callable[[], None] = lambda: None) -> Task:
             raise InputError("bad-task", f"The field name `{name}` is taken. Give yours another name.")
         horizon = min(filter(None, (task.horizon, sim.time_limit)), default=None)
         seen = _watch(sim, env, task, readers, horizon, beat)
-    horizon = horizon or seen.time_limit
-    if horizon is None:
-        raise InputError("no-horizon", "The env has no fixed time limit. Set `horizon`, the most steps in an episode.")
-    if task.measure.success and task.measure.hold > horizon:
-        raise InputError(
-            "bad-task", f"`measure.hold` is {task.measure.hold}, but episodes last {horizon} steps at most."
-        )
+    horizon = _checked_horizon(task, horizon or seen.time_limit)
     fields = dict(task.fields)
     for reader in readers:
         initial = _initial(reader, fields[reader.name].initial, seen.values[reader.name], seen.keys)
         fields[reader.name] = replace(fields[reader.name], initial=initial)
     adapter = choose_adapter(task, make, env)
     return replace(task, horizon=horizon, fields=fields, train=replace(task.train, sim=adapter))
+
+
+def _checked_horizon(task: Task, horizon: int | None) -> int:
+    if horizon is None:
+        raise InputError("no-horizon", "The env has no fixed time limit. Set `horizon`, the most steps in an episode.")
+    if task.measure.success and task.measure.hold > horizon:
+        raise InputError(
+            "bad-task", f"`measure.hold` is {task.measure.hold}, but episodes last {horizon} steps at most."
+        )
+    return horizon
 
 
 def _watch(

@@ -4,9 +4,11 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+from ..core.description import Description
 from ..core.errors import InputError, RewardError, suggest
 from ..core.files import read_json, write_json, write_text
-from ..core.source import standalone
+from ..core.references import suite_of
+from ..core.source import names_read, standalone
 from ..core.task import Task
 from ..core.wording import measures
 from ..runs.candidate import Candidate
@@ -23,6 +25,8 @@ RUNTIME = {
     ),
     "envs": ("catalogue", "formulas", "generic", "loading", "mujoco_fields", "readers", "sim", "spaces", "world"),
 }
+# What `envs/suites` imports besides.
+SUITE_RUNTIME = ("core/pulse", "core/seeds", "envs/device")
 _PACKAGE, _FILES = Path(__file__).parent.parent, Path(__file__).parent / "files"
 
 
@@ -30,9 +34,12 @@ def write_export(run: RunFolder, id: str | None, out: Path) -> Path:
     candidate = _choose(run, id)
     _require_free(out)
     assert candidate.code and candidate.stage and candidate.result
-    task = _settled(run)
     require_whole(run.path / candidate.stage, POLICY, COMBINER)
-    write_json(out / "export.json", {"format": FORMAT, "candidate": candidate.id, "task": task.to_dict()})
+    probed = Description.from_dict(read_json(min(run.path.glob("probe*/result.json")))["description"])
+    task = _settled(run, probed.task)
+    kind = "suite_" if suite_of(task) else ""
+    reads = {"reads": _reads(candidate.code, probed)} if kind else {}
+    write_json(out / "export.json", {"format": FORMAT, "candidate": candidate.id, **reads, "task": task.to_dict()})
     write_text(out / "reward.py", standalone(candidate.code))
     shutil.copyfile(run.path / candidate.stage / POLICY, out / POLICY)
     if (counted := run.path / candidate.stage / COMBINER).is_file():
@@ -40,13 +47,15 @@ def write_export(run: RunFolder, id: str | None, out: Path) -> Path:
     if (run.path / "task").is_dir():
         shutil.copytree(run.path / "task", out / "task", dirs_exist_ok=True)
     for name in ("wrapper.py", "policy.py"):
-        shutil.copyfile(_FILES / f"{name}.txt", out / name)
+        shutil.copyfile(_FILES / f"{kind}{name}.txt", out / name)
     for package, modules in RUNTIME.items():
         write_text(out / "_runtime" / package / "__init__.py", "")
         for module in modules:
             shutil.copyfile(_PACKAGE / package / f"{module}.py", out / "_runtime" / package / f"{module}.py")
     write_text(out / "_runtime" / "__init__.py", '"""Computes the state as it was computed in training."""\n')
-    readme = (_FILES / "README.md.txt").read_text(encoding="utf-8")
+    if kind:
+        _copy_suites(out / "_runtime")
+    readme = (_FILES / f"{kind}README.md.txt").read_text(encoding="utf-8")
     goal = "\n".join(f"    {line}" for line in task.goal.strip().splitlines())
     said = {"result": _result(run, candidate), "combiner": task.parts.combiner}
     write_text(out / "README.md", readme.format(goal=goal, id=candidate.id, **said))
@@ -66,6 +75,23 @@ def _require_free(out: Path) -> None:
         raise InputError("not-empty", f"{out} exists and is not an earlier export. Choose another --out.")
 
 
+def _reads(code: str, env: Description) -> list[str]:
+    """A scene has many fields, and each one that is computed has to be copied from the device."""
+    names = names_read(code)
+    return [name for name in env.names if names is None or name in names]
+
+
+def _copy_suites(runtime: Path) -> None:
+    shutil.copytree(
+        _PACKAGE / "envs/suites",
+        runtime / "envs/suites",
+        ignore=shutil.ignore_patterns("__pycache__"),
+        dirs_exist_ok=True,
+    )
+    for module in SUITE_RUNTIME:
+        shutil.copyfile(_PACKAGE / f"{module}.py", runtime / f"{module}.py")
+
+
 def _choose(run: RunFolder, id: str | None) -> Candidate:
     candidates = {candidate.id: candidate for candidate in run.candidates()}
     usable = [name for name, candidate in candidates.items() if candidate.stage and candidate.code]
@@ -79,11 +105,10 @@ def _choose(run: RunFolder, id: str | None) -> Candidate:
     return candidates[id]
 
 
-def _settled(run: RunFolder) -> Task:
+def _settled(run: RunFolder, probed: Task) -> Task:
     """The task as it was trained, on the export's own copies of its files."""
-    task = run.copied_task()
-    probed = Task.from_dict(read_json(min(run.path.glob("probe*/result.json")))["description"]["task"])
-    task = task.settled_as(probed)
+    task = run.copied_task().settled_as(probed)
+    task = replace(task, sandbox=replace(task.sandbox, python=None))
     search = replace(task.search, model=None, prompts=None)
     return replace(task, folder="task", search=search, measure=replace(task.measure, drafted=False))
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import InputError
-from ..core.references import files_of, is_reference, split_reference
+from ..core.references import files_of, is_reference, split_reference, with_file
 from ..core.task import Task
 
 
@@ -36,8 +36,7 @@ def rehomed(task: Task, folder: Path) -> Task:
 
     def moved(text: Any) -> Any:
         if text and is_reference(text):
-            file, name = split_reference(text)
-            return f"{homes[file]}:{name}"
+            return with_file(text, homes[split_reference(text)[0]])
         return homes.get(text, text)
 
     measure = {name: moved(getattr(task.measure, name)) for name in ("success", "fail", "score")}

@@ -14,6 +14,7 @@ from ..core import episodes as store
 from ..core.episodes import Episode
 from ..core.errors import InputError
 from ..core.policy import Network
+from ..core.references import replays
 from ..core.task import Task
 from ..envs.camera import CANNOT_RENDER, Camera
 from ..envs.generic import GenericSim
@@ -56,7 +57,9 @@ def film(args: dict[str, Any], context: Context) -> dict[str, Any]:
     stored = _chosen(store.load(context.inputs[EPISODES]))
     takes = [_Take(episode) for episode in stored]
     with np.errstate(all="ignore"):
-        if fault is None:
+        if not replays(task):
+            fault = f"{task.train.sim} cannot replay a stored episode, so there are no videos here. Use its own viewer."
+        elif fault is None:
             gl = _go_headless()
             try:
                 takes = _shoot(task, stored, context)

@@ -13,7 +13,7 @@ def main() -> None:
     spec = importlib.util.spec_from_file_location("rewardsmith", Path(__file__).parents[1] / "__init__.py")
     assert spec is not None and spec.loader is not None
     sys.modules[spec.name] = package = importlib.util.module_from_spec(spec)
-    sys.path[:] = setup["path"]
+    sys.path[:] = [*(sys.path if setup["foreign"] else ()), *setup["path"]]
     spec.loader.exec_module(package)
     importlib.import_module("rewardsmith.workers.serve").serve(setup)
 

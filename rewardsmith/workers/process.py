@@ -19,6 +19,7 @@ from ..core.caches import kernel_folder
 from ..core.errors import InputError, writing_to
 from ..core.task import SandboxSettings
 from . import environment, wire
+from .interpreter import require_fit
 from .job import Job, JobFailed, Profile
 
 # Starting and importing give no beats, and take long on a cold or busy disk.
@@ -31,6 +32,8 @@ class Worker:
     """A confined process with a folder of its own. One thread drives it; any thread may `kill` it."""
 
     def __init__(self, scratch: Path, sandbox: SandboxSettings, paths: Sequence[str]) -> None:
+        if sandbox.python:
+            require_fit(sandbox.python, environment.variables(scratch, paths))
         self._sandbox = sandbox
         self.profile = Profile(sandbox, tuple(paths))
         with writing_to(scratch):
@@ -46,7 +49,8 @@ class Worker:
             self._process = self._launch(paths, watched if sys.platform == "linux" else None)
         except OSError as error:
             os.close(self._lifeline)
-            raise InputError("no-worker", f"Cannot start a worker with {sys.executable}: {error.strerror}.") from None
+            python = sandbox.python or sys.executable
+            raise InputError("no-worker", f"Cannot start a worker with {python}: {error.strerror}.") from None
         finally:
             os.close(watched)
         self._readers = [threading.Thread(target=read, daemon=True) for read in (self._read_messages, self._read_tail)]
@@ -104,16 +108,18 @@ class Worker:
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def _launch(self, paths: Sequence[str], lifeline: int | None) -> subprocess.Popen[bytes]:
+        python = self._sandbox.python
         kernels = {"WARP_CACHE_PATH": str(kept)} if self._sandbox.keep_kernels and (kept := kernel_folder()) else {}
         setup = {
-            "path": environment.import_path(paths),
+            "path": list(paths) if python else environment.import_path(paths),
+            "foreign": bool(python),
             "writable": [str(self._folder), *self._sandbox.writes, *kernels.values()],
             "network": self._sandbox.network,
             "memory_gb": self._sandbox.memory_gb,
             "lifeline": lifeline,
         }
         return subprocess.Popen(
-            [sys.executable, "-P", "-u", str(Path(__file__).with_name("boot.py")), json.dumps(setup)],
+            [python or sys.executable, "-P", "-u", str(Path(__file__).with_name("boot.py")), json.dumps(setup)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

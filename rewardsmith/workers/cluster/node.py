@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ...core.errors import InputError, writing_to
-from ...core.references import is_reference, split_reference
+from ...core.references import is_reference, split_reference, with_file
 from ...core.task import SandboxSettings
 from ..job import Job
 from ..pool import Pool
@@ -84,8 +84,8 @@ class Berth:
         if isinstance(value, list):
             return [self._pointed_here(inner, named) for inner in value]
         if isinstance(value, str) and is_reference(value):
-            file, name = split_reference(value)
-            return f"{self._here(named[file])}:{name}" if file in named else value
+            file = split_reference(value)[0]
+            return with_file(value, self._here(named[file])) if file in named else value
         return self._here(named[value]) if isinstance(value, str) and value in named else value
 
     def _as_on_driver(self, message: Message) -> Message:

@@ -1,0 +1,87 @@
+"""mjlab: `env = "mjlab:ID"`. `env_kwargs` are written into the task's env config."""
+
+import importlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from ...core.task import Task
+from ..device import Hosted, require_device
+from ..sim import Sim
+from .making import configure, generators_kept, register, require_known, require_package
+from .managed import TIMES, LabSim
+from .scene import XYZ, Gauge, Read, gauge, rows
+
+_CONTACTS = {
+    "found": ("the number of contacts", ""),
+    "force": ("the contact force", "N"),
+    **{f"current_{kind}": (what, "s") for kind, what in TIMES.items()},
+}
+
+
+def open_sim(task: Task, id: str, num_envs: int) -> Sim:
+    device = require_device(task.train.device)
+    require_package("mjlab", task)
+    registry = importlib.import_module("mjlab.tasks.registry")
+    id = register(task, id)
+    require_known(id, registry.list_tasks(), "mjlab")
+    config = registry.load_env_cfg(id)
+    # So that what is drawn once, such as terrain and masses, is the same in training and evaluation.
+    config.seed = 0
+    configure(config, task.env_kwargs)
+    config.scene.num_envs, config.auto_reset = num_envs, True
+    with generators_kept(device):
+        env = importlib.import_module("mjlab.envs").ManagerBasedRlEnv(cfg=config, device=str(device))
+        return Hosted(attach(task, env))
+
+
+def attach(task: Task, env: Any) -> "MjlabSim":
+    return MjlabSim(task, env)
+
+
+class MjlabSim(LabSim):
+    name, group = "mjlab", "actor"
+
+    def restart(self, ids: torch.Tensor) -> Any:
+        return self.own_reset(env_ids=ids)[0]
+
+    def reader(self, owner: Any, attribute: str) -> Read:
+        return lambda: getattr(owner.data, attribute)
+
+    def placed(self, owner: Any, attribute: str) -> Read:
+        """Each env is a world of its own here, and an entity that no event moves to its origin stays at the centre."""
+        roots = owner.data.root_link_pos_w
+        unmoved = len(roots) > 1 and bool((roots == roots[0]).all())
+        return self.reader(owner, attribute) if unmoved else super().placed(owner, attribute)
+
+    def scene(self) -> Iterator[Gauge]:
+        scene = self.env.scene
+        for name, entity in scene.entities.items():
+            if entity is not scene.terrain:
+                yield from self._entity(name, entity)
+        for name, sensor in scene.sensors.items():
+            yield from self._sensor(name, sensor)
+        yield from self.commands()
+
+    def _entity(self, name: str, entity: Any) -> Iterator[Gauge]:
+        if not (entity.is_fixed_base and entity.is_articulated):
+            yield from self.root(name, entity)
+        if entity.is_articulated:
+            yield from self.limbs(name, entity, "qfrc_actuator")
+        if entity.site_names:
+            yield from self.poses(f"{name}_site", f"each site of {name} ({rows(entity.site_names)})", entity, "site")
+
+    def _sensor(self, name: str, sensor: Any) -> Iterator[Gauge]:
+        """Contact sensors. One with several slots has that many entries for each of its elements."""
+        names = getattr(sensor, "primary_names", ())
+        for attribute, (what, unit) in _CONTACTS.items() if names else ():
+            if (value := getattr(sensor.data, attribute)) is not None:
+                each = [element for element in names for _ in range(value.shape[1] // len(names))]
+                field, read = f"{name}_{attribute.removeprefix('current_')}", self.reader(sensor, attribute)
+                if value.ndim == 2:
+                    yield gauge(field, f"{what}, from the sensor {name}", read, unit, each)
+                else:
+                    world = sensor.cfg.reduce == "netforce" or sensor.cfg.global_frame
+                    axes = "world axes" if world else "the contact's axes, with its normal first"
+                    yield gauge(field, f"{what}, in {axes}, from the sensor {name} ({rows(each)})", read, unit, XYZ)

@@ -1,0 +1,5 @@
+from contextlib import nullcontext
+
+
+def launch_simulation(cfg, launcher_args):
+    return nullcontext()
