@@ -14,7 +14,7 @@ from ..core.outcomes import summarise
 from ..core.references import replays, suite_of
 from ..core.seeds import derive_seeds
 from ..core.task import Task
-from ..envs.opening import for_few_envs, open_world, seed_globals, settle
+from ..envs.opening import for_few_envs, open_world, physics_warnings, seed_globals, settle
 from ..envs.play import play
 from ..envs.world import World
 from ..workers.job import Context
@@ -33,6 +33,7 @@ _STORED_RANDOM = 39
 def probe(args: dict[str, Any], context: Context) -> dict[str, Any]:
     """Exercise the env, describe it, and store the first part of the bank."""
     seed_globals(0)
+    physics_warnings()  # Those of this worker's earlier jobs.
     with np.errstate(all="ignore"):
         task = settle(Task.from_dict(args["task"]), context.beat)
         with _worlds(for_few_envs(task)) as (world, lean):
@@ -54,7 +55,7 @@ def probe(args: dict[str, Any], context: Context) -> dict[str, Any]:
                 measures=visible_measures(task),
                 random=summarise([episode.outcome for episode in random]),
                 idle=summarise([episode.outcome for episode in idle]),
-                warnings=seeding_warnings(lean, idle) + warnings,
+                warnings=seeding_warnings(lean, idle) + warnings + physics_warnings(),
             )
     save_bank(bank, context.out)
     return {"description": asdict(description), "other_steps": searched + sum(map(len, random + idle + explored))}

@@ -4,6 +4,7 @@ Exports carry a copy of this file, so it imports only NumPy, MuJoCo, `core.field
 """
 
 import itertools
+import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,6 +21,7 @@ Arrays = dict[str, np.ndarray]
 # Not an array of MjData: one flag per geom, worked out from the contacts.
 ON_FLOOR = "on_floor"
 BAD_STATE = slice(int(mujoco.mjtWarning.mjWARN_BADQPOS), int(mujoco.mjtWarning.mjWARN_BADQACC) + 1)
+_ARENA_FULL = threading.Event()
 
 _XYZ = ("x", "y", "z")
 _WXYZ = ("w", "x", "y", "z")
@@ -162,7 +164,14 @@ class MujocoReader:
 
 def silence_warnings() -> None:
     """Keep MuJoCo's warnings off the console and out of MUJOCO_LOG.TXT, in this whole process. They still count."""
-    mujoco.set_mju_user_warning(lambda message: None)
+    mujoco.set_mju_user_warning(lambda message: _ARENA_FULL.set() if "arena memory" in message else None)
+
+
+def dropped_contacts() -> bool:
+    """Whether a simulation has run out of room for its contacts since this was last asked. MuJoCo steps on without."""
+    dropped = _ARENA_FULL.is_set()
+    _ARENA_FULL.clear()
+    return dropped
 
 
 def _require_alike(models: Sequence[mujoco.MjModel]) -> None:

@@ -76,6 +76,16 @@ def open_sim(task: Task, loader: Loader, num_envs: int) -> Sim:
     return sim
 
 
+def physics_warnings() -> list[str]:
+    """What MuJoCo would have printed, since this was last asked, had it not been silenced."""
+    if "mujoco" not in sys.modules:
+        return []
+    from .mujoco_fields import dropped_contacts
+
+    said = "MuJoCo ran out of memory for contacts and left some out, so bodies may pass through one another."
+    return [f'{said} Raise `<size memory="..."/>` in the model\'s XML.'] if dropped_contacts() else []
+
+
 def settle(task: Task, beat: Callable[[], None] = lambda: None) -> Task:
     """The task with its adapter, its horizon and the starting value of each `from` field filled in."""
     if suite := suite_of(task):

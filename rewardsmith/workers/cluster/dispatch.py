@@ -143,16 +143,20 @@ class Dispatcher:
         """Whether the berth is still there afterwards."""
         self._tell({"id": order.id, "started": True})
         outcome: Message | None = None
+        cause = ""
         try:
             outcome = self._outcome(actor, order)
         except Exception as error:
             if not isinstance(error, RayError) or isinstance(error, RayTaskError):
                 outcome = {"error": describe(error)}
+            else:
+                # Not only a dead node: Ray also kills for memory, and refuses when its object store is full.
+                cause = f" Ray's last error was {type(error).__name__}: {' '.join(str(error).split())[:400]}"
         # Free before the job is done, so that its follow-up does not ask for a cold berth.
         with self._changed:
             self._busy[order.request] -= 1
         if outcome is None:
-            self._retry(order)
+            self._retry(order, cause)
         else:
             self._tell({"id": order.id, **outcome})
         return outcome is not None
@@ -168,12 +172,13 @@ class Dispatcher:
             unpack(last.pop("files"), self._staging / str(order.id))
         return last
 
-    def _retry(self, order: Order) -> None:
+    def _retry(self, order: Order, cause: str) -> None:
         order.attempts += 1
         if order.attempts < ATTEMPTS:
             self.add(order)
         else:
-            self._tell({"id": order.id, "error": describe(lost(f"One job lost its Ray node {ATTEMPTS} times."))})
+            said = f"One job lost its place on the Ray cluster {ATTEMPTS} times.{cause}\n"
+            self._tell({"id": order.id, "error": describe(lost(said))})
 
     def _note_stillborn(self, request: Request, error: RayError) -> None:
         with self._changed:
