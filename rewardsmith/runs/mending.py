@@ -22,6 +22,10 @@ def clear_damage(run: Path) -> list[str]:
     """Remove each job with a damaged file, and what killed processes left half written. Returns a warning for each."""
     for partial in (*run.glob(_PARTIAL), *_own_files(run, _PARTIAL)):
         partial.unlink(missing_ok=True)
+    # A pool's folder may be that of another process, which films. Pools clear up after one another.
+    for abandoned in run.glob(".scratch/*"):
+        if not abandoned.name.startswith("pool-") and abandoned.resolve() == abandoned:
+            shutil.rmtree(abandoned, ignore_errors=True)
     warnings = []
     for folder in [result.parent for result in _own_files(run, RESULT)]:
         if folder.is_dir() and (fault := _fault_in(folder, run)):

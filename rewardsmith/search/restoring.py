@@ -23,7 +23,7 @@ def _train_again(bench: Bench, candidate: Candidate) -> None:
     lab, folder = bench.lab, bench.run.candidate_folder(candidate.id)
     training = Training(candidate.code, bench.task.search.seed, folder, bench.warm_start)
     while not training.fault and training.latest != bench.run.path / candidate.stage:
-        training = advance(lab, training).result()
+        training = advance(lab, [training])[0].result()
     fault = training.fault
     if not fault and (found := analyse(lab, training).result().get("finding")):
         fault = Finding(**found)
