@@ -109,7 +109,9 @@ class Worker:
 
     def _launch(self, paths: Sequence[str], lifeline: int | None) -> subprocess.Popen[bytes]:
         python = self._sandbox.python
-        kernels = {"WARP_CACHE_PATH": str(kept)} if self._sandbox.keep_kernels and (kept := kernel_folder()) else {}
+        kept = kernel_folder() if self._sandbox.keep_kernels else None
+        # Warp may store PTX, which CUDA's driver compiles further and caches for itself.
+        kernels = dict.fromkeys(("WARP_CACHE_PATH", "CUDA_CACHE_PATH"), str(kept)) if kept else {}
         setup = {
             "path": list(paths) if python else environment.import_path(paths),
             "foreign": bool(python),
