@@ -37,7 +37,7 @@ def write_export(run: RunFolder, id: str | None, out: Path) -> Path:
     require_whole(run.path / candidate.stage, POLICY, COMBINER)
     probed = Description.from_dict(read_json(min(run.path.glob("probe*/result.json")))["description"])
     task = _settled(run, probed.task)
-    kind = "suite_" if suite_of(task) else ""
+    kind = {None: "", "isaacgym": "isaacgym_"}.get(suite_of(task), "suite_")
     reads = {"reads": _reads(candidate.code, probed)} if kind else {}
     write_json(out / "export.json", {"format": FORMAT, "candidate": candidate.id, **reads, "task": task.to_dict()})
     write_text(out / "reward.py", standalone(candidate.code))
@@ -46,7 +46,7 @@ def write_export(run: RunFolder, id: str | None, out: Path) -> Path:
         shutil.copyfile(counted, out / COMBINER)
     if (run.path / "task").is_dir():
         shutil.copytree(run.path / "task", out / "task", dirs_exist_ok=True)
-    for name in ("wrapper.py", "policy.py"):
+    for name in ("wrapper.py", "policy.py", *(["payer.py"] if kind == "isaacgym_" else [])):
         shutil.copyfile(_FILES / f"{kind}{name}.txt", out / name)
     for package, modules in RUNTIME.items():
         write_text(out / "_runtime" / package / "__init__.py", "")

@@ -13,9 +13,11 @@ from ...core.errors import InputError
 from ...core.fields import Field, identifier
 from ...core.references import is_reference
 from ...core.task import FieldSpec
+from ..catalogue import ALWAYS, SUCCESS
 from ..loading import Loader, blame
 
 XYZ, WXYZ = ("x", "y", "z"), ("w", "x", "y", "z")
+RESERVED = frozenset({"obs", SUCCESS.name, *(field.name for field in ALWAYS)})
 Read = Callable[[], torch.Tensor]
 
 
@@ -28,6 +30,14 @@ class Gauge(NamedTuple):
 
 def gauge(name: str, about: str, read: Read, unit: str = "", labels: Sequence[str] = ()) -> Gauge:
     return Gauge(Field(identifier(name), about, unit=unit, labels=tuple(labels)), read)
+
+
+def claim(name: str, taken: set[str]) -> str:
+    """A name for something of the task's own that is not `taken`. From then on it is."""
+    while name in taken:
+        name = f"task_{name}"
+    taken.add(name)
+    return name
 
 
 def rows(names: Sequence[str]) -> str:

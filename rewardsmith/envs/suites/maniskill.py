@@ -1,0 +1,181 @@
+"""ManiSkill: `env = "maniskill:ID"`. `env_kwargs` go to the env's constructor."""
+
+import copy
+import importlib
+import sys
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+
+from ...core.errors import InputError
+from ...core.task import Task
+from ..device import Hosted, Moved, Shown, require_device
+from ..loading import blame
+from ..sim import Sim
+from .hooked import HookedSim
+from .making import generators_kept, register, require_known, require_package
+from .maniskill_scene import scene_of
+from .scene import Gauge
+
+# On the CPU each env is a scene of its own, and so many take minutes to build.
+MOST_CPU_ENVS = 1024
+_OURS = {"num_envs": "`train.envs`", "sim_backend": "--device", "max_episode_steps": "`horizon`"}
+
+
+def open_sim(task: Task, id: str, num_envs: int) -> Sim:
+    device = require_device(task.train.device)
+    for key in sorted(task.env_kwargs.keys() & _OURS.keys()):
+        raise InputError("bad-task", f"`env_kwargs.{key}` follows from {_OURS[key]}. Set that instead.")
+    if device.type != "cuda" and num_envs > MOST_CPU_ENVS:
+        message = f"ManiSkill runs {MOST_CPU_ENVS} envs at most on the CPU, not {num_envs}."
+        raise InputError("bad-task", f"{message} Lower `train.envs`, or use --device cuda.")
+    require_package("mani_skill", task)
+    specs, id = _specs(), register(task, id)
+    require_known(id, specs, "maniskill")
+    if task.env_kwargs.get("render_backend", "none") == "none":
+        do_without_vulkan()
+    with generators_kept(device):
+        if device.type != "cpu":
+            return Hosted(_make(task, id, num_envs, str(device)))
+        sims = [_make(task, id, 1, "cpu") for _ in range(num_envs)]
+        return Hosted(Abreast(sims) if num_envs > 1 else sims[0])
+
+
+def _make(task: Task, id: str, num_envs: int, backend: str) -> "ManiSkillSim":
+    settings = {"obs_mode": "state", "render_backend": "none", **copy.deepcopy(task.env_kwargs)}
+    try:
+        return attach(task, _specs()[id].make(**settings, num_envs=num_envs, sim_backend=backend))
+    except (EOFError, SystemExit):  # It asks on the terminal whether to download, or gives up.
+        remedy = f"Fetch those of the task or its robot: {sys.executable} -m mani_skill.utils.download_asset ID"
+        raise InputError("missing-file", f"`{task.env}` needs assets that are not here. {remedy}") from None
+    except (AttributeError, RuntimeError) as error:
+        drawn = 'This task needs a renderer: a GPU with Vulkan, and `render_backend = "gpu"` under [env_kwargs].'
+        raise blame("env-error", f"Making the env `{task.env}`", error, drawn * ("render" in str(error))) from None
+
+
+def attach(task: Task, env: Any) -> "ManiSkillSim":
+    return ManiSkillSim(task, env)
+
+
+def _specs() -> Mapping[str, Any]:
+    return importlib.import_module("mani_skill.utils.registration").REGISTERED_ENVS
+
+
+class _Unseen:
+    """A material or texture that nothing will draw."""
+
+    def __init__(self, *args: Any, **settings: Any) -> None:
+        vars(self).update(settings)
+
+    def __getattr__(self, name: str) -> Callable[..., None]:
+        if not name.startswith("set_"):
+            raise AttributeError(name)
+        return lambda *args: None
+
+
+def do_without_vulkan() -> None:
+    """Tasks make materials even with rendering off, and SAPIEN makes none without a Vulkan device."""
+    with suppress(RuntimeError):
+        importlib.import_module("sapien.render").RenderMaterial()
+        return
+    for name, module in list(sys.modules.items()):
+        if name.partition(".")[0] in ("sapien", "mani_skill"):
+            for kind in vars(module).keys() & {"RenderMaterial", "RenderTexture2D"}:
+                setattr(module, kind, _Unseen)
+
+
+class ManiSkillSim(HookedSim):
+    """The task's `fail` ends an episode. Its `success` does not, or any reward above zero would pay for avoiding it."""
+
+    name, resets_itself = "maniskill", False
+
+    def __init__(self, task: Task, env: Any) -> None:
+        actions = getattr(env, "single_action_space", None)
+        if not isinstance(actions, gym.spaces.Box):
+            raise InputError("unsupported-env", f"`{task.env}` has no robot, or several. One policy drives one robot.")
+        if env.obs_mode != "state":
+            raise InputError("unsupported-env", f"`{task.env}` observes `{env.obs_mode}`. Only `state` is supported.")
+        # These are kept as the env works them out: `evaluate` can be slow, and in some tasks it counts its calls.
+        self._latest: dict[str, Any] = {}
+        for method in ("get_info", "_get_obs_extra"):
+            setattr(env, method, self._keeping(method, getattr(env, method)))
+        limit = task.horizon or _specs()[task.env.rpartition(":")[2].strip()].max_episode_steps
+        super().__init__(task, env, actions, env.control_timestep, limit)
+
+    def reward_method(self) -> tuple[Any, str]:
+        return self.env, "get_reward"
+
+    def restart(self, ids: torch.Tensor) -> Any:
+        # A seed also sets the env's NumPy generators, and replaces those of every env in the batch.
+        seed = int(torch.randint(2**31, ())) if len(ids) == self.num_envs else None
+        return self.own_reset(seed=seed, options={"env_idx": ids})[0]
+
+    def reset_by(self, seed: Any = None, options: Mapping[str, Any] | None = None) -> Any:
+        return (options or {}).get("env_idx")
+
+    def policy_input(self, obs: torch.Tensor) -> torch.Tensor:
+        return obs.float()
+
+    def scope(self) -> Mapping[str, Any]:
+        return {"env": self.env, "info": self._latest["get_info"]}
+
+    def scene(self) -> Iterator[Gauge]:
+        return scene_of(self.env, lambda: self._latest["get_info"], lambda: self._latest.get("_get_obs_extra", {}))
+
+    def step(self, actions: torch.Tensor, live: np.ndarray | None) -> Moved:
+        moved = super().step(actions, live)
+        failed = torch.as_tensor(self.extras.get("fail", False), device=self.device).expand(self.num_envs)
+        return moved._replace(native_reward=moved.native_reward.float(), terminated=failed)
+
+    def _keeping(self, name: str, method: Callable[..., Any]) -> Callable[..., Any]:
+        def keep(*args: Any, **kwargs: Any) -> Any:
+            self._latest[name] = method(*args, **kwargs)
+            return self._latest[name]
+
+        return keep
+
+
+class Abreast:
+    """Simulators of one env each as one `DeviceSim`: ManiSkill's CPU backend has no batches."""
+
+    def __init__(self, sims: Sequence[ManiSkillSim]) -> None:
+        self._sims, self.num_envs, first = sims, len(sims), sims[0]
+        self.name, self.device, self.fields, self.dt = first.name, first.device, first.fields, first.dt
+        self.observation_space, self.action_space = first.observation_space, first.action_space
+        self.time_limit = first.time_limit
+        # Or envs that are never given seeds would all play the same episodes.
+        self.reset(np.arange(self.num_envs), range(self.num_envs))
+
+    @property
+    def env(self) -> Any:
+        raise AttributeError("ManiSkill's CPU backend has no batches. Ask for one env, or for the device `cuda`.")
+
+    def select(self, names: Collection[str]) -> None:
+        for sim in self._sims:
+            sim.select(names)
+
+    def reset(self, ids: np.ndarray, seeds: Sequence[int] | None) -> Shown:
+        only = np.arange(1)
+        return _joined(
+            [self._sims[env].reset(only, None if seeds is None else [seeds[at]]) for at, env in enumerate(ids)]
+        )
+
+    def step(self, actions: torch.Tensor, live: np.ndarray | None) -> Moved:
+        ids = range(self.num_envs) if live is None or not live.any() else np.flatnonzero(live).tolist()
+        stepped = {env: self._sims[env].step(actions[env : env + 1], None) for env in ids}
+        shown, *ends = zip(*(stepped.get(env, stepped[ids[0]]) for env in range(self.num_envs)), strict=True)
+        return Moved(_joined(shown), *map(torch.cat, ends))
+
+    def close(self) -> None:
+        with ExitStack() as stack:
+            for sim in self._sims:
+                stack.callback(sim.close)
+
+
+def _joined(parts: Sequence[Shown]) -> Shown:
+    values = {name: torch.cat([part.values[name] for part in parts]) for name in parts[0].values}
+    return Shown(torch.cat([part.obs for part in parts]), values)

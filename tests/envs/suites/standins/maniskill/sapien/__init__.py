@@ -1,0 +1,1 @@
+"""Stands in for SAPIEN on a machine without Vulkan."""
