@@ -30,8 +30,8 @@ READS = ["dof_pos", "states_to_goal", "rigid_body_states", "last_pos", "successe
 
 
 @pytest.fixture(scope="module")
-def python38():
-    return os.environ["PY38"]
+def python38(real_python):
+    return str(real_python("python38"))
 
 
 @pytest.fixture(scope="module", params=["this python", pytest.param("python 3.8", marks=pytest.mark.opt_in)])

@@ -137,7 +137,9 @@ def test_a_search_runs_and_its_export_pays_in_a_batch_that_its_wrapper_resets(tm
         _, reward, terminated, _, info = env.step(torch.tensor(PUSHES).float())
         np.testing.assert_allclose(reward, gap - info["step"], atol=1e-6)
         assert torch.equal(terminated, info["fail"]) and list(info["outcomes"]) == [1] * terminated.any()
-        gap = env.reset(options={"env_idx": terminated.nonzero()[:, 0]})[1]["step"] if terminated.any() else info["step"]
+        gap = (
+            env.reset(options={"env_idx": terminated.nonzero()[:, 0]})[1]["step"] if terminated.any() else info["step"]
+        )
     assert env.elapsed_steps.tolist() == [12, 2, 12]
     with pytest.raises(AttributeError, match="CPU backend has no batches"):
         wrapper["make_env"](num_envs=2)

@@ -1,8 +1,5 @@
 """The real ManiSkill on the CPU, with tasks whose assets ship in its package."""
 
-import json
-import os
-import subprocess
 import tomllib
 from pathlib import Path
 
@@ -61,16 +58,8 @@ print(json.dumps(episodes))
 
 
 @pytest.fixture(scope="module")
-def python():
-    return os.environ["PYMS"]
-
-
-def printed(python, script, argument, path=""):
-    variables = {**os.environ, "PYTHONPATH": str(path), "OMP_NUM_THREADS": "1"}
-    command = [python, "-P", "-c", script, argument]
-    done = subprocess.run(command, env=variables, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr[-3000:]
-    return json.loads(done.stdout.splitlines()[-1])
+def python(real_python):
+    return real_python("maniskill")
 
 
 @pytest.mark.parametrize(
@@ -81,15 +70,15 @@ def printed(python, script, argument, path=""):
         ("MS-CartpoleSwingUp-v1", 1000, {}),
     ],
 )
-def test_the_adapter_plays_just_as_the_env_itself(python, id, limit, alike):
-    seen = printed(python, COMPARE, id, ROOT)
+def test_the_adapter_plays_just_as_the_env_itself(python, printed, id, limit, alike):
+    seen = printed(python, COMPARE, id)
     np.testing.assert_allclose(seen["ours"], seen["theirs"], atol=1e-6)
     assert seen["limit"] == limit and np.ptp(seen["ours"], axis=0).max() > 0.1
     for whole, parts in alike.items():
         assert seen["last"][whole] == [value for part in parts for value in seen["last"][part]]
 
 
-def test_a_search_teaches_the_arm_to_reach_and_its_export_plugs_into_the_vector_env(python, tmp_path):
+def test_a_search_teaches_the_arm_to_reach_and_its_export_plugs_into_the_vector_env(python, printed, tmp_path):
     task = tomllib.loads((ROOT / "examples/suites/maniskill-push-cube.toml").read_text())
     gap = "np.linalg.norm(s.tcp_pos - s.cube_pos, axis=-1)"
     task |= {
