@@ -62,7 +62,8 @@ def experiment(task: str, model: str, folder: Path, workers: int | None) -> dict
 
 def keep(figures: dict[str, Any], run: Path) -> None:
     home = EXAMPLES / figures["task"]
-    shutil.rmtree(home, ignore_errors=True)
+    shutil.rmtree(home / "replies", ignore_errors=True)
+    (home / "reward.py").unlink(missing_ok=True)
     (home / "replies").mkdir(parents=True)
     for reply in run.glob("calls/*.reply.md"):
         shutil.copy(reply, home / "replies")

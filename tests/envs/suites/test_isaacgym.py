@@ -80,7 +80,7 @@ def test_fields_are_the_tasks_own_tensors_but_not_its_reward_or_bookkeeping(sim)
     assert fields["dof_pos"].labels == ("slide_x", "slide_y")
     assert (fields["dof_state"].shape, fields["dof_state"].labels) == ((2, 2), ("position", "velocity"))
     assert "0 rail, 1 disc, 2 flag" in fields["rigid_body_states"].about
-    assert fields["goal_rot"].labels == fields["rigid_body_states"].labels[:3] + ("w",) and fields["x"].unit == "m"
+    assert fields["goal_rot"].labels == ("x", "y", "z", "w") and fields["x"].unit == "m"
     assert (sim.dt, sim.observation_space.shape, sim.action_space.shape) == (0.1, (6,), (2,))
 
 
@@ -188,9 +188,9 @@ def test_the_bridge_is_confined_like_its_worker_and_dies_with_the_command(python
     (tmp_path / "open").mkdir()
     script = "import json, rewardsmith, sys; rewardsmith.run(json.loads(sys.argv[1]), model='builtin', out='run')"
     with subprocess.Popen([sys.executable, "-c", script, json.dumps(task)], cwd=tmp_path) as command:
-        while command.poll() is None and not (noted := os.listdir(tmp_path / "open")):
+        while command.poll() is None and not (noted := list((tmp_path / "open").iterdir())):
             time.sleep(0.1)
-        bridge = psutil.Process(int(noted[0]))
+        bridge = psutil.Process(int(noted[0].name))
         command.send_signal(signal.SIGKILL)
     _, left = psutil.wait_procs([bridge], 20)
     assert all(process.status() == psutil.STATUS_ZOMBIE for process in left) and not outside.exists()
