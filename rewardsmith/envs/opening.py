@@ -78,7 +78,7 @@ def open_sim(task: Task, loader: Loader, num_envs: int) -> Sim:
 
 def physics_warnings() -> list[str]:
     """What MuJoCo would have printed, since this was last asked, had it not been silenced."""
-    if "mujoco" not in sys.modules:
+    if not sys.modules.get("mujoco"):
         return []
     from .mujoco_fields import dropped_contacts
 

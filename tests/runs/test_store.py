@@ -57,7 +57,9 @@ class History(RuleBasedStateMachine):
     @rule(key=st.sampled_from(["r1c1-a0", "r1c1-a1"]), text=TEXT, tokens=st.integers(1, 10**9), whole=st.booleans())
     def save_a_reply(self, key, text, tokens, whole):
         calls = Store(self.run.path / "calls")
+        calls.prompt_path(key).parent.mkdir(exist_ok=True)
         calls.save_reply(key, "any", Reply(text, whole, tokens, 1, 0.25))
+        calls.settle(key)
         # Its file is UTF-8 text that a person may edit, so only line ends and a leading mark may change.
         text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\ud800", "?").removeprefix("\ufeff")
         self.replies[key] = Reply(text, whole, tokens, 1, 0.25)

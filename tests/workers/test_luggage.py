@@ -78,5 +78,5 @@ def test_an_address_that_does_not_answer_is_refused(tmp_path):
 
 def test_without_ray_the_install_command_is_given(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
-    with pytest.raises(InputError, match=r"rewardsmith\[ray\]"):
+    with pytest.raises(InputError, match="pip install ray"):
         ClusterPool(Cluster("auto"), 1, SandboxSettings(), tmp_path)

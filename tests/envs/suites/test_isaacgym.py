@@ -223,7 +223,7 @@ def played_by_export(python, export, count):
     done = subprocess.run([python, "-c", TRAIN, export, sys.executable, str(count)], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     steps = json.loads(done.stdout.splitlines()[-1])
-    return {name: np.array([step.get(name, [0.0] * 5) for step in steps]) for name in steps[-1]}
+    return {name: np.array([step.get(name, [0.0] * 5) for step in steps]) for name in max(steps, key=len)}
 
 
 def test_a_search_runs_and_its_export_pays_in_the_tasks_own_script(python, tmp_path, replay):
