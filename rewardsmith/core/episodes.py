@@ -10,7 +10,7 @@ import numpy as np
 
 from .errors import REDO, InputError
 from .outcomes import Outcome
-from .reward import Reward, Terms, total
+from .reward import Reward, Terms
 from .state import Memory, State
 
 # A prime, so that a batch is never mistaken for another axis of a field.
@@ -110,7 +110,3 @@ def rescore(reward: Reward, episodes: Sequence[Episode], names: Iterable[str], b
 
 def discounted(values: np.ndarray, gamma: float) -> float:
     return float(values @ gamma ** np.arange(len(values)))
-
-
-def discounted_return(terms: Terms, gamma: float) -> float:
-    return discounted(total(terms), gamma)

@@ -124,7 +124,7 @@ def test_rescoring_spans_no_reset(monkeypatch, source, paid):
 
 
 def test_returns_are_discounted_from_the_first_step():
-    assert store.discounted_return({"a": np.array([1.0, 2, 4]), "b": np.array([1.0, 0, 0])}, 0.5) == 4
+    assert store.discounted(np.array([2.0, 2, 4]), 0.5) == 4
 
 
 def test_stored_episodes_come_back_whole_or_in_part(tmp_path):

@@ -82,6 +82,17 @@ def test_with_a_manual_model_it_says_what_it_waits_for_and_resumes_the_same_roun
     assert "Resume round 2" in part(server, "controls")
 
 
+def test_stop_interrupts_a_round_and_confirm_finishes_it_without_adding_one(run, serve):
+    server = serve(run)
+    ask(server, "/next-round", {})
+    eventually(lambda: RunFolder(run).state.status == "running")
+    assert ask(server, "/stop", {}).status == 200 and RunFolder(run).state.status == "interrupted"
+    assert ask(server, "/confirm", {}).status == 200
+    eventually(lambda: "Done." in part(server, "progress"))
+    shown = rewardsmith.show(run)
+    assert shown.rounds_done == 2 and shown.best.confirmed
+
+
 def test_ending_the_server_ends_the_round_that_it_started(run, serve):
     server = serve(run)
     ask(server, "/next-round", {})
