@@ -34,7 +34,8 @@ def lab_beside(run: RunFolder) -> Iterator[tuple[Lab, Path]]:
     probes = [run.path / (run.state.probe or "probe"), *sorted(run.path.glob("probe-*"))]
     if not (probe := next((folder for folder in probes if (folder / "result.json").is_file()), None)):
         raise InputError("not-begun", f"{run.path} has not probed its env yet. Resume it first, or wait a moment.")
-    env, task = Description.from_dict(read_json(probe / "result.json")["description"]), run.task()
+    env = read_json(probe / "result.json", parse=lambda result: Description.from_dict(result["description"]))
+    task = run.task()
     with (
         tempfile.TemporaryDirectory(prefix="rewardsmith-") as folder,
         open_lab(task, Path(folder), Meter(Silent())) as lab,

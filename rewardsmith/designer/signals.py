@@ -72,6 +72,8 @@ def find_signals(args: dict[str, Any], context: Context) -> dict[str, Any]:
     lengths = np.array([len(episode) for episode in episodes], float)
     endure = _correlation(lengths, _ranks(episodes)) > 0.3 and not any(_wins_by_ending(e) for e in episodes)
     risky = any(episode.outcome.terminated and not episode.outcome.success for episode in episodes)
+    # A mean score alone asks for something to be kept up, and a running cost would pay for ending instead.
+    endure = endure or (not env.task.measure.success and env.task.measure.score_by == "mean")
     return {"signals": [asdict(signal) for signal in signals], "endure": bool(endure), "risky": risky}
 
 

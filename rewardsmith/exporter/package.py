@@ -35,7 +35,9 @@ def write_export(run: RunFolder, id: str | None, out: Path) -> Path:
     _require_free(out)
     assert candidate.code and candidate.stage and candidate.result
     require_whole(run.path / candidate.stage, POLICY, COMBINER)
-    probed = Description.from_dict(read_json(min(run.path.glob("probe*/result.json")))["description"])
+    probed = read_json(
+        min(run.path.glob("probe*/result.json")), parse=lambda result: Description.from_dict(result["description"])
+    )
     task = _settled(run, probed.task)
     kind = {None: "", "isaacgym": "isaacgym_"}.get(suite_of(task), "suite_")
     reads = {"reads": _reads(candidate.code, probed)} if kind else {}

@@ -82,7 +82,7 @@ def _record(run: RunFolder, stage: str) -> Record | None:
 
 def _json(run: RunFolder, *parts: str) -> dict[str, Any]:
     path = own_file(run.path, *parts)
-    return dict(read_json(path)) if path else {}
+    return read_json(path, parse=dict) if path else {}
 
 
 def _text(run: RunFolder, path: Path) -> str | None:

@@ -52,7 +52,7 @@ def _write_training(training: Path, folder: Path) -> None:
         return
     done = 0
     for result, file in zip(results, files, strict=True):
-        stored = read_json(result).get("record")
+        stored = read_json(result, parse=dict).get("record")
         record = Record.from_dict(stored) if stored else Record()
         if not file.exists():
             _write_events(

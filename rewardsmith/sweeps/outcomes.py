@@ -116,7 +116,9 @@ def _episodes(confirmed: Confirmed) -> int:
 
 
 def _tuning_steps(folder: RunFolder) -> int:
-    return sum(read_json(path).get("env_steps", 0) for path in folder.path.glob("tuning/*/*/stage-*/result.json"))
+    return sum(
+        read_json(path, parse=dict).get("env_steps", 0) for path in folder.path.glob("tuning/*/*/stage-*/result.json")
+    )
 
 
 def _progress(run: RunSummary, measure: Measure) -> list[tuple[int, float]]:

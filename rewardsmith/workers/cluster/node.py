@@ -94,7 +94,9 @@ class Berth:
 
 def _own_folder() -> Path:
     """One folder for all of a user's berths, so that each sweeps up after those that were killed."""
-    user = 0 if sys.platform == "win32" else os.getuid()  # Windows gives each user a folder, and every file owner 0.
+    user = 0  # Windows gives each user a folder, and every file this owner.
+    if sys.platform != "win32":
+        user = os.getuid()
     folder = Path(tempfile.gettempdir(), f"rewardsmith-node-{user}")
     with writing_to(folder):
         folder.mkdir(mode=0o700, exist_ok=True)

@@ -247,7 +247,7 @@ def test_a_search_runs_and_its_export_pays_in_the_tasks_own_script(python, tmp_p
 @pytest.mark.opt_in
 def test_under_python_38_a_whole_search_learns_the_task(python38, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(STAND_INS / "isaac_gym"), prepend=os.pathsep)
-    task = puck(python38, resets="before", train={"steps": 30_000})
+    task = puck(python38, resets="before", train={"steps": 80_000})
     search = {"rounds": 1, "candidates": 2, "confirm_seeds": 1, "workers": 1}
     rewardsmith.run(task, out=tmp_path / "run", model="builtin", **search)
     export = rewardsmith.export(tmp_path / "run", out=tmp_path / "export")

@@ -81,7 +81,8 @@ def _settings(task: Task) -> tuple[Path, list[str], str]:
         remedy = 'Settings of the task go in `overrides`, as in ["task.env.episodeLength=200"].'
         raise InputError("bad-task", f"Isaac Gym takes no `env_kwargs.{key}`. {suggest(key, _SETTINGS)} {remedy}")
     named, overrides = given.get("python"), given.get("overrides", [])
-    if not isinstance(named, str) or not (python := shutil.which(Path(named).expanduser())):
+    python = shutil.which(str(Path(named).expanduser())) if isinstance(named, str) else None
+    if not python:
         came = "is not set" if named is None else f"is `{named}`, which is no program"
         remedy = "Set it to the full path of the Python 3.8 that has Isaac Gym."
         raise InputError("no-python", f"`env_kwargs.python` {came}. {remedy}")
