@@ -1,6 +1,7 @@
-"""`rewardsmith train ... native` beside Stable-Baselines3, at its defaults and with our settings."""
+"""`rewardsmith train ... native` beside SB3, at its defaults and with our settings: `training.py [ENV]`."""
 
 import json
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from functools import partial
@@ -81,5 +82,5 @@ def compare(env: str, task: Path, runner: ThreadPoolExecutor) -> None:
 if __name__ == "__main__":
     # Every side runs with all cores busy, as in a search.
     with ThreadPoolExecutor(usable_cores()) as runner:
-        for env, task in TASKS.items():
-            compare(env, ROOT / "benchmarks/tasks" / task, runner)
+        for env in [word for word in sys.argv[1:] if not word.startswith("-")] or TASKS:
+            compare(env, ROOT / "benchmarks/tasks" / TASKS[env], runner)
