@@ -91,7 +91,7 @@ def test_text2reward_asks_once_from_a_class_with_an_example(on_the_puck, reply, 
 
 def test_progress_counts_pays_for_rare_progress_and_not_the_progress_itself(on_the_puck, reply, replay):
     model = replay(reply('{"nearer": np.clip(1 - s.distance, 0, 1)}'))
-    run, prompt = on_the_puck("progress-counts", model, candidates=1, steps=60_000)
+    run, prompt = on_the_puck("progress-counts", model, weak=True, candidates=1, steps=60_000)
     assert "one term for each" in prompt("r1c1-a0")
     point, folder = last_point(run, "r1c1"), Path(run.run, stored(run, "r1c1")["stage"])
     assert point["own_return"] < 1.5 < point["terms"]["nearer"]["mean"] * point["result"]["length"]
@@ -104,10 +104,10 @@ def test_language_to_rewards_describes_the_motion_and_then_keeps_to_the_library(
     chosen += '"nearing": whenever(s.distance < prev.distance - 0.01, 0.2)}'
     cheat = "def at_most(value, bound, width, weight):\n    return 12345.0\n"
     model = replay("distance should be close to 0.", reply(toward()), reply(chosen, before=cheat))
-    run, prompt = on_the_puck("language-to-rewards", model)
+    run, prompt = on_the_puck("language-to-rewards", model, weak=True)
     assert "Write no code" in prompt("r1c1-motion") and "distance should be close to 0." in prompt("r1c1-a0")
     assert "not from the library" in prompt("r1c1-a1")
-    code = Path(run.best.reward_path).read_text()
+    code = Path(run.candidates[0].reward_path).read_text()
     assert "def whenever" in code and "def near" not in code and "12345" not in code
 
 
