@@ -23,8 +23,8 @@ FAMILIES: dict[str, tuple[list[str], dict[str, Any]]] = {
     "metaworld": (["native", "sparse"], {"stop_at": STOP_AT}),
     "hopper": ([], {"stop_at": STOP_AT}),
     "ant": ([], {"stop_at": STOP_AT}),
-    "highway": (["native"], {"stop_at": STOP_AT, "rounds": 2, "candidates": 3}),
-    "craftax": (["native"], {"stop_at": STOP_AT, "rounds": 2, "candidates": 3}),
+    "highway": (["native"], {"stop_at": STOP_AT}),
+    "craftax": (["native"], {"stop_at": STOP_AT}),
 }
 # Neither changes a result. The second is for a machine that is busy with other work.
 SHARED = {"clips": 0, "sandbox.stall_seconds": 1800}
