@@ -29,7 +29,7 @@ from rewardsmith.trainer.sb3 import Sb3Trainer
 from rewardsmith.workers.job import Context
 
 REPLIES = {"cheetah-run": "benchmarks/replies/cheetah-run/r1c1-a0.reply.md"}
-REPLIES["hopper-backflip"] = "examples/hopper-backflip/replies/r1c2-a0.reply.md"
+REPLIES["hopper-backflip"] = "benchmarks/replies/hopper-backflip/r1c2-a0.reply.md"
 PARTS = {
     "physics": [(mujoco.batch.Batch, "step")],
     "adapter": [(BatchSim, "step"), (BatchSim, "reset")],
