@@ -18,6 +18,8 @@ import rewardsmith
 from rewardsmith.search.confirmation import fresh_seeds
 
 EXAMPLES, STOP_AT = ROOT / "examples", 0.95
+# Stopped early, these fell far short on fresh seeds, and were resumed with all their rounds.
+ALL_ROUNDS = {"hopper-frontflip"}
 BASELINES = {"metaworld": ["native", "sparse"], "hopper": [], "ant": [], "highway": ["native"], "craftax": ["native"]}
 # Neither changes a result. The second is for a machine that is busy with other work.
 SHARED: dict[str, Any] = {"clips": 0, "sandbox.stall_seconds": 1800}
@@ -25,7 +27,8 @@ SHARED: dict[str, Any] = {"clips": 0, "sandbox.stall_seconds": 1800}
 
 def search(task: str, model: str, out: Path, workers: int | None) -> dict[str, Any] | None:
     """The figures, or None while the search waits."""
-    run = rewardsmith.run(task, model=model, out=out, workers=workers, stop_at=STOP_AT, **SHARED)
+    stop_at = None if task in ALL_ROUNDS else STOP_AT
+    run = rewardsmith.run(task, model=model, out=out, workers=workers, stop_at=stop_at, **SHARED)
     if run.status not in ("finished", "no-signal"):
         print(f"{task}: {run.message}", flush=True)
         return None

@@ -30,6 +30,7 @@ _ADJUSTABLE = (
 
 
 def adjust(folder: RunFolder, changes: Mapping[str, Any]) -> None:
+    """A `search.stop_at` of None lifts it."""
     for key in changes:
         if key not in _ADJUSTABLE and key.partition(".")[0] not in _ADJUSTABLE_TABLES:
             message = f"`{key}` cannot change in {folder.path}, as old results would not compare. Start a new run."
@@ -39,6 +40,7 @@ def adjust(folder: RunFolder, changes: Mapping[str, Any]) -> None:
         name: dataclasses.asdict(getattr(stored, name))
         for name in ("search", "train", "parts", "critic", *_ADJUSTABLE_TABLES)
     }
+    tables["search"]["stop_at"] = changes.get("search.stop_at", stored.search.stop_at)
     data = overlay({"goal": stored.goal, "env": stored.env, **tables}, changes)
     task = parse_task(data, folder.path, "The new settings")
     if task.search.rounds < folder.state.rounds_done:

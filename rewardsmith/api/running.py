@@ -89,10 +89,12 @@ def resume(
     **settings: Any,
 ) -> RunSummary:
     """Go on with a run after any stop. `rounds` (the total), `model`, `workers`, `max_usd`, `stop_at`, `tune`
-    and the tables `llm` and `sandbox` may change."""
-    folder = RunFolder(Path(run))
+    and the tables `llm` and `sandbox` may change. After a confirmation, `rounds` lifts the old `stop_at`."""
+    folder, changes = RunFolder(Path(run)), dotted(settings)
     require_same_task_file(folder)
-    return _go_on(folder, dotted(settings), yes, listener or Silent(), person, ray=cluster_at(ray, ray_cpus, ray_gpus))
+    if "search.rounds" in changes and folder.state.confirmations:
+        changes.setdefault("search.stop_at", None)
+    return _go_on(folder, changes, yes, listener or Silent(), person, ray=cluster_at(ray, ray_cpus, ray_gpus))
 
 
 def train(

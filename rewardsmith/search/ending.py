@@ -5,7 +5,7 @@ from dataclasses import asdict
 from statistics import fmean
 
 from ..core.errors import InputError
-from ..core.results import shows_signal
+from ..core.results import Result, shows_signal
 from ..core.wording import measures
 from ..runs.candidate import Candidate
 from ..runs.standing import Standing
@@ -39,8 +39,12 @@ def good_enough(bench: Bench, candidates: Sequence[Candidate]) -> bool:
     if target is None or any(r.id not in bench.run.state.remarks_heard for r in standing.steering.standing_remarks):
         return False
     results = [c.result for c in standing.contenders(candidates) if c.result and standing.meets_requirements(c)]
-    figures = [result.score if result.success is None else result.success for result in results]
-    return any(figure is not None and figure >= target for figure in figures)
+    return any(_reaches(result, target) for result in results)
+
+
+def _reaches(result: Result, target: float) -> bool:
+    figure = result.score if result.success is None else result.success
+    return figure is not None and figure >= target
 
 
 def select(bench: Bench, candidates: Sequence[Candidate]) -> Candidate | None:
@@ -90,13 +94,23 @@ def _confirm(bench: Bench, best: Candidate) -> Ending | None:
     learnt = [shows_signal(whole, env.random, env.idle) for _, whole in results]
     chance = f"On fresh seeds the best candidate, {best.id}, got {measures(results[0][1])}: no better than chance."
     if learnt[0]:
-        return "finished", ""
+        return "finished", _stopped_too_soon(bench, results[0][1])
     if any(learnt):
         return "finished", f"{chance} It works only from the warm start."
     if Standing(run).judge_of(best) == "person":
         return "finished", f"{chance} It stands because a person preferred it."
     run.save_state(best=None, selected_by=None)
     return "no-signal", chance
+
+
+def _stopped_too_soon(bench: Bench, confirmed: Result) -> str:
+    search = bench.task.search
+    if search.stop_at is None or bench.run.state.rounds_done >= search.rounds or _reaches(confirmed, search.stop_at):
+        return ""
+    return (
+        f"Fresh seeds fell short of --stop-at {search.stop_at:g}. "
+        f"To use the rounds that are left, resume with --rounds {search.rounds}."
+    )
 
 
 def _confirm_rules(bench: Bench, best: Candidate, trainings: Sequence[Training]) -> None:

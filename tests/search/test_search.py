@@ -2,11 +2,13 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import rewardsmith
+from rewardsmith.search.confirmation import confirmed_result
 
 RIGHT = '{"right": s.x - prev.x, "done": 1.0 * s.success}'
 LEFT = '{"left": prev.x - s.x}'
@@ -107,6 +109,22 @@ def test_nobody_is_crowned_when_nothing_beats_random_play(line, reply, replay):
 def test_stop_at_ends_the_search_once_a_round_is_good_enough(line, reply, replay):
     result = rewardsmith.run(line, model=replay(reply(RIGHT)), candidates=1, rounds=5, stop_at=0.9, confirm_seeds=1)
     assert (result.status, result.rounds_done, result.best.confirmed.interval) == ("finished", 1, None)
+    assert result.message == ""
+
+
+def test_a_search_that_stopped_on_a_lucky_seed_says_so_and_can_use_its_other_rounds(line, reply, replay, monkeypatch):
+    def unlucky(*args):
+        confirmed, whole = confirmed_result(*args)
+        return confirmed, replace(whole, success=0.6)
+
+    monkeypatch.setattr("rewardsmith.search.ending.confirmed_result", unlucky)
+    model = replay(reply(RIGHT), reply(RIGHT.replace("1.0", "2.0")))
+    first = rewardsmith.run(line, model=model, candidates=1, rounds=2, stop_at=0.9, confirm_seeds=1)
+    assert first.rounds_done == 1 and "resume with --rounds 2" in first.message
+    assert rewardsmith.resume(first.run).rounds_done == 1
+    assert rewardsmith.resume(first.run, rounds=2, stop_at=0.8).rounds_done == 1
+    last = rewardsmith.resume(first.run, rounds=2)
+    assert (last.rounds_done, last.message) == (2, "")
 
 
 def test_a_round_that_fails_with_one_error_ends_the_search(line, replay):
