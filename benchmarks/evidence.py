@@ -20,7 +20,7 @@ from rewardsmith.search.confirmation import fresh_seeds
 EXAMPLES, STOP_AT = ROOT / "examples", 0.95
 # Stopped early, these fell far short on fresh seeds, and were resumed with all their rounds.
 ALL_ROUNDS = {"hopper-frontflip"}
-BASELINES = {"metaworld": ["native", "sparse"], "hopper": [], "ant": [], "highway": ["native"], "craftax": ["native"]}
+BASELINES = {("metaworld",): ["native", "sparse"], ("hopper", "ant"): [], ("highway", "craftax"): ["native"]}
 # Neither changes a result. The second is for a machine that is busy with other work.
 SHARED: dict[str, Any] = {"clips": 0, "sandbox.stall_seconds": 1800}
 
@@ -74,26 +74,33 @@ def rate(confirmed: dict[str, Any] | None) -> str:
     return "{:.2f} ({:.2f} to {:.2f})".format(confirmed["success"], *confirmed["interval"])
 
 
+def row(task: str, parts: dict[str, Any], baselines: list[str]) -> list[Any]:
+    found = parts["search"]
+    selected = [f"{each['success']:.2f}" for each in found["candidates"] if each["id"] == found["best"]]
+    seeds = [f"{each['success']:.2f}" for each in found["confirmed"]["per_seed"]] if found["confirmed"] else []
+    return [
+        f"`{task}`",
+        rate(found["confirmed"]),
+        ", ".join(seeds),
+        "".join(selected),
+        *(rate(parts.get(name)) for name in baselines),
+        found["rounds"],
+        f"{found['spent']['cpu_seconds'] / 60:.0f}",
+    ]
+
+
 def show(found: dict[str, dict[str, Any]]) -> None:
-    for family, baselines in BASELINES.items():
-        rows = {task: parts for task, parts in found.items() if task.startswith(family) and "search" in parts}
+    for families, baselines in BASELINES.items():
+        rows = {task: parts for task, parts in found.items() if task.startswith(families) and "search" in parts}
         if not rows:
             continue
-        cells = [
-            [
-                f"`{task}`",
-                rate(parts["search"]["confirmed"]),
-                *(rate(parts.get(name)) for name in baselines),
-                parts["search"]["rounds"],
-                f"{parts['search']['spent']['cpu_seconds'] / 60:.1f}",
-            ]
-            for task, parts in rows.items()
-        ]
-        sides = [[parts["search"]["confirmed"] or {"success": 0.0} for parts in rows.values()]]
-        sides += [[parts.get(name) for parts in rows.values()] for name in baselines]
-        means = [f"{fmean(each['success'] for each in side):.2f}" if all(side) else "" for side in sides]
-        head = ["Task", "Ours", *(f"`{name}`" for name in baselines), "Rounds", "CPU min"]
-        table(head, [*cells, ["Mean", *means, "", ""]])
+        head = ["Task", "Confirmed", "By seed", "In the search", *(f"`{name}`" for name in baselines)]
+        table([*head, "Rounds", "CPU min"], [row(task, parts, baselines) for task, parts in rows.items()])
+        sides = {"Ours": [parts["search"]["confirmed"] or {"success": 0.0} for parts in rows.values()]}
+        sides |= {name: [parts.get(name) for parts in rows.values()] for name in baselines}
+        for name, side in sides.items():
+            if all(side):
+                print(f"{name}: mean {fmean(each['success'] for each in side):.3f}\n")
 
 
 if __name__ == "__main__":
@@ -106,7 +113,8 @@ if __name__ == "__main__":
     found: dict[str, dict[str, Any]] = {task: {} for task in flags.tasks}
     for task in flags.tasks:
         model = f"replay/{EXAMPLES / task / 'replies'}" if flags.replay else "manual"
-        for part in [flags.only] if flags.only else ["search", *BASELINES[task.partition("-")[0]]]:
+        baselines = [name for families, names in BASELINES.items() if task.startswith(families) for name in names]
+        for part in [flags.only] if flags.only else ["search", *baselines]:
             out = ROOT / "runs" / ("replayed" if flags.replay else "evidence") / task / part
             figures = (
                 search(task, model, out, flags.workers)
