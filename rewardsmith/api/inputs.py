@@ -20,7 +20,6 @@ from ..recipes.loading import bundled_recipes, check_recipe, load_recipe
 StrPath = str | PathLike[str]
 # A task file, the name of a bundled task, or a dict laid out like a task file.
 TaskLike = StrPath | Mapping[str, Any]
-EnvLike = str | Callable[..., Any]
 
 _TABLE_OF = {field.name: table for table in ("train", "search") for field in dataclasses.fields(SECTIONS[table])}
 # CUDA's libraries and compiler count towards the cap on the host's memory.
