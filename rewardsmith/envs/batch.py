@@ -14,7 +14,8 @@ from ..core.errors import InputError
 from ..core.task import Task
 from .locomotion import Motion, rules_of
 from .metaworld_batch import MetaWorldSim, is_sawyer
-from .mujoco_fields import BAD_STATE, ON_FLOOR, Scratch, silence_warnings
+from .mujoco_fields import ON_FLOOR
+from .mujoco_reader import BAD_STATE, Scratch, silence_warnings
 from .sim import Arrays, Reading, Sim, Stepped
 from .stand_in import BAD_NUMBERS, StandIn, diverged, layers, time_limit
 

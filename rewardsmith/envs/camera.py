@@ -62,7 +62,7 @@ class Camera:
             self._renderer.close()
 
     def _set_up_mujoco(self) -> None:
-        from .mujoco_fields import silence_warnings
+        from .mujoco_reader import silence_warnings
         from .mujoco_view import MujocoView, new_renderer, renderer_of
 
         silence_warnings()

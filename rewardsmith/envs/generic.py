@@ -134,6 +134,6 @@ def _mujoco_reader(envs: Sequence[Any]) -> Any:
     model, data = getattr(envs[0], "model", None), getattr(envs[0], "data", None)
     if not (mujoco and isinstance(model, mujoco.MjModel) and isinstance(data, mujoco.MjData)):
         return None
-    from .mujoco_fields import MujocoReader
+    from .mujoco_reader import MujocoReader
 
     return MujocoReader([(env.model, env.data) for env in envs])

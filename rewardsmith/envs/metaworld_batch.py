@@ -18,7 +18,7 @@ from gymnasium.utils.seeding import np_random
 from ..core.errors import InputError
 from ..core.fields import Field
 from .metaworld_objects import WATCHED, frame_writer
-from .mujoco_fields import BAD_STATE, silence_warnings
+from .mujoco_reader import BAD_STATE, silence_warnings
 from .sim import Reading, Stepped
 
 _ENV_FILE = Path(__file__).parent / "tasks" / "sawyer.py"

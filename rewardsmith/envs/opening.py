@@ -70,7 +70,7 @@ def open_sim(task: Task, loader: Loader, num_envs: int) -> Sim:
     else:
         sim = load_adapter(task.train.sim).open_sim(task, make, num_envs)
     if "mujoco" in sys.modules:
-        from .mujoco_fields import silence_warnings
+        from .mujoco_reader import silence_warnings
 
         silence_warnings()
     return sim
@@ -80,7 +80,7 @@ def physics_warnings() -> list[str]:
     """What MuJoCo would have printed, since this was last asked, had it not been silenced."""
     if not sys.modules.get("mujoco"):
         return []
-    from .mujoco_fields import dropped_contacts
+    from .mujoco_reader import dropped_contacts
 
     said = "MuJoCo ran out of memory for contacts and left some out, so bodies may pass through one another."
     return [f'{said} Raise `<size memory="..."/>` in the model\'s XML.'] if dropped_contacts() else []

@@ -13,7 +13,8 @@ from gymnasium.wrappers import TimeLimit
 
 from ..core.errors import InputError
 from .locomotion import rules_of
-from .mujoco_fields import MujocoFields, silence_warnings
+from .mujoco_fields import MujocoFields
+from .mujoco_reader import silence_warnings
 
 BAD_NUMBERS = "MuJoCo found a position, velocity or acceleration that is huge or not a number"
 

@@ -23,7 +23,10 @@ RUNTIME = {
         *("combiners", "errors", "fields", "findings", "outcomes", "policy"),
         *("references", "results", "reward", "state", "task"),
     ),
-    "envs": ("catalogue", "formulas", "generic", "loading", "mujoco_fields", "readers", "sim", "spaces", "world"),
+    "envs": (
+        *("catalogue", "formulas", "generic", "loading", "mujoco_fields"),
+        *("mujoco_reader", "readers", "sim", "spaces", "world"),
+    ),
 }
 # What `envs/suites` imports besides.
 SUITE_RUNTIME = ("core/pulse", "core/seeds", "envs/device")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from rewardsmith.core.errors import InputError
-from rewardsmith.envs.mujoco_fields import MujocoReader, silence_warnings
+from rewardsmith.envs.mujoco_reader import MujocoReader, silence_warnings
 
 FIRST = np.array([0])
 ARM = """
