@@ -72,7 +72,7 @@ def train(name: str, seed: int) -> int:
             "plan": asdict(make_plan(task, discrete=False)),
         }
         args["members"] = [{"reward": extract_code((ROOT / REPLIES[name]).read_text()), "seed": seed, "record": None}]
-        args |= {"until": (8000 if QUICK else 60_000) / task.train.steps, "holdout": False}
+        args |= {"until": (8000 if QUICK else 60_000) / task.train.steps, "holdout": False, "peak": False}
         return jobs.advance(args, Context({}, Path(out)))["env_steps"]
 
 

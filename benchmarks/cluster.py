@@ -15,7 +15,7 @@ from statistics import median
 
 from measuring import QUICK, ROOT, table
 
-from rewardsmith.workers.job import Job
+from rewardsmith.workers.job import Job, Profile
 
 HERE = [str(Path(__file__).parent)]
 REPEATS = 5 if QUICK else 40
@@ -97,7 +97,7 @@ def main(folder):
 
     real = record(folder / "run")
     jobs = {kind: relayed(kind, *real[kind]) for kind in KINDS}
-    arguments = 1, SandboxSettings(), folder / "scratch", HERE
+    arguments = 1, Profile(SandboxSettings(), tuple(HERE)), folder / "scratch"
 
     def costs(pool):
         send(pool, jobs["advance"], folder, 1)

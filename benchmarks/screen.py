@@ -36,7 +36,7 @@ def tally(run: RunFolder, counts: dict[str, Counter[str]]) -> None:
         lab.probe(task)
         dropped = [c for c in fit if c.id not in results and failed_screens(run, c)]
         trainings = train_fully(lab, [Training(c.code or "", task.search.seed, Path(folder, c.id)) for c in dropped])
-        results |= {t.folder.name: t.record.best.result for t in trainings if t.record.best}
+        results |= {t.folder.name: t.record.result for t in trainings if t.record.result}
     for _, members in groupby(fit, key=lambda candidate: candidate.round):
         batch = list(members)
         order = rank({c.id: results[c.id] for c in batch if c.id in results})

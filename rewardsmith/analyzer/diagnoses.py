@@ -8,7 +8,7 @@ import numpy as np
 from ..core.description import Description
 from ..core.episodes import Episode
 from ..core.records import Point, Record
-from ..core.results import SIGNAL_Z, Result, pool, score_lead, success_lead
+from ..core.results import SIGNAL_Z, Result, pool, rate_lead, score_lead
 from ..core.wording import measures, number
 
 # Many stretches of a curve are compared, so one must stand this many standard errors from another.
@@ -29,8 +29,8 @@ class Evidence:
 
     @property
     def result(self) -> Result:
-        assert self.record.best
-        return self.record.best.result
+        assert self.record.result
+        return self.record.result
 
     @property
     def solved(self) -> bool:
@@ -46,9 +46,9 @@ class Evidence:
 
 
 def _gain(later: Result, earlier: Result, scale: float) -> bool:
-    """Whether `later` is clearly better: in success, or else in score by a tenth of `scale`."""
-    if abs(success_lead(later, earlier)) > CLEAR and abs((later.success or 0) - (earlier.success or 0)) >= 0.05:
-        return (later.success or 0) > (earlier.success or 0)
+    """Whether `later` is clearly better: in its rate, or else in score by a tenth of `scale`."""
+    if abs(rate_lead(later, earlier)) > CLEAR and abs(later.rate - earlier.rate) >= 0.05:
+        return later.rate > earlier.rate
     return score_lead(later, earlier) > CLEAR and (later.score or 0) - (earlier.score or 0) > 0.1 * scale
 
 
@@ -65,7 +65,7 @@ def _hacking(evidence: Evidence) -> Iterator[str]:
     spread, scale = np.ptp([own for _, _, own in points]), _score_range(evidence)
     fell = [(p, r, own) for p, r, own in points if earned - own > 0.1 * spread and _gain(r, last, 2 * scale)]
     if fell:
-        peak, result, own = max(fell, key=lambda entry: (entry[1].success or 0.0, entry[1].score or 0.0))
+        peak, result, own = max(fell, key=lambda entry: (entry[1].rate, entry[1].score or 0.0))
         rising = max(points[-1][0].terms, key=lambda name: _paid(points[-1][0], name) - _paid(peak, name))
         yield (
             f"Own return rose from {number(own)} to {number(earned)} after step {peak.step:,}, while the measures fell "

@@ -39,7 +39,8 @@ def describe_curves(record: Record, parts: Parts) -> list[str]:
 
     lines = []
     if "curves" in parts.feedback:
-        lines += [curve(f"episode {name}", partial(_figure, name)) for name in ("success", "score", "length")]
+        figures = ("success", "fail_rate", "score", "length")
+        lines += [curve(f"episode {name.replace('_', ' ')}", partial(_figure, name)) for name in figures]
         lines.append(curve("own return", lambda point: point.own_return))
     names = _largest_terms(record.curve) if "terms" in parts.feedback else []
     for name in names[:MOST_TERMS]:

@@ -11,6 +11,8 @@ from ..core.episodes import Episode
 from ..core.findings import RewardFault
 from ..core.guarded import GuardedReward
 from ..core.records import Record
+from ..core.results import clearly_above
+from ..core.wording import measures
 from ..runs.layout import EPISODES
 from ..workers.job import Context
 from .diagnoses import Evidence, diagnose
@@ -24,7 +26,7 @@ _DULL = {"action", "step", "horizon", "dt", "terminated", "truncated", "success"
 def analyse(args: dict[str, Any], context: Context) -> dict[str, Any]:
     """The parts of the feedback on the training `record` of `source`."""
     env, record = Description.from_dict(args["env"]), Record.from_dict(args["record"])
-    assert record.best is not None
+    assert record.best and record.result
     episodes = store.load(context.inputs[EPISODES])
     with np.errstate(all="ignore"):
         try:
@@ -38,8 +40,16 @@ def analyse(args: dict[str, Any], context: Context) -> dict[str, Any]:
         shown = fields[: max(len({*named, *reward.reads} - _DULL), 3)]
         failures = [at for at in reversed(range(len(episodes))) if not episodes[at].outcome.success]
         kept = f"The checkpoint kept is from step {record.best.step:,} of {record.env_steps:,}"
+        result = [f"{kept}: {describe_result(record.result)}"]
+        if (
+            record.peak
+            and record.peak.step < record.best.step
+            and clearly_above(record.peak.result, record.best.result)
+        ):
+            earlier = f"At step {record.peak.step:,} it had {measures(record.peak.result)}"
+            result.append(f"{earlier}, and then unlearnt that. A reward is judged by where its training ends.")
         return {
-            "result": [f"{kept}: {describe_result(record.best.result)}"],
+            "result": result,
             "diagnoses": diagnose(Evidence(env, record, episodes)),
             "curves": describe_curves(record, env.task.parts),
             "best": describe_episode("Its best episode", episodes[0], paid[0], shown),

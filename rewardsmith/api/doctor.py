@@ -15,7 +15,7 @@ from ..envs.bundled import ENTRY_POINTS, EXTRAS
 from ..envs.gl import INSTALL_GL, find_backend
 from ..llm.endpoint import KEY_VARIABLES, find_endpoint, setting
 from ..workers.confine import barriers
-from ..workers.job import Job, JobFailed
+from ..workers.job import Job, JobFailed, Profile
 from ..workers.pool import Pool
 
 
@@ -44,7 +44,7 @@ def doctor() -> Health:
 
 
 def _in_a_worker() -> Iterator[Check]:
-    with tempfile.TemporaryDirectory() as folder, Pool(None, SandboxSettings(), Path(folder)) as pool:
+    with tempfile.TemporaryDirectory() as folder, Pool(None, Profile(SandboxSettings()), Path(folder)) as pool:
         try:
             found = pool.submit(Job("rewardsmith.trainer.health:report", {}, Path(folder, "health"))).result()
         except (JobFailed, RewardsmithError) as error:

@@ -1,10 +1,13 @@
 """From what a caller names as a task, and the settings beside it, to one resolved `Task`."""
 
 import dataclasses
+import os
+import pickletools
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import pairwise
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,6 +15,7 @@ from typing import Any
 from ..core.errors import InputError, suggest
 from ..core.files import read_text
 from ..core.references import PICKLED, split_reference, suite_of, with_file
+from ..core.secrets import is_secret, withheld
 from ..core.task import SECTIONS, Task
 from ..core.taskfile import overlay, parse_task, read_toml
 from ..envs.bundled import bundled_tasks
@@ -24,16 +28,18 @@ TaskLike = StrPath | Mapping[str, Any]
 _TABLE_OF = {field.name: table for table in ("train", "search") for field in dataclasses.fields(SECTIONS[table])}
 # CUDA's libraries and compiler count towards the cap on the host's memory.
 _GPU_WORKER_GB = 16.0
+_ONLY_FOR_PPO = ("epochs", "entropy", "log_std", "sample_actions")
 
 
 @dataclass(frozen=True)
 class Resolved:
-    """`home` is the folder of the user's own files, and `file` their task file, where there is one."""
+    """`home` is the folder of the user's own files, `file` their task file and `recipe` their recipe, if any."""
 
     task: Task
     name: str
     home: Path | None
     file: Path | None
+    recipe: Path | None
 
 
 def dotted(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -60,19 +66,24 @@ def resolve(task: TaskLike | None, settings: Mapping[str, Any]) -> Iterator[Reso
     given = dotted(settings)
     if isinstance(env := given.get("env"), str) and ".py:" in env and folder != Path.cwd():
         given["env"] = with_file(env, Path.cwd() / split_reference(env)[0])
-    data = _with_recipe(overlay(data, given), folder)
+    if bundled:  # Its folder is ours, so a file of the user's can only be meant from where they are.
+        given = {key: _from_here(value) if key.startswith("env_kwargs") else value for key, value in given.items()}
+    _require_used(overlay({} if bundled else data, given), overlay(data, given))
+    data, recipe = _with_recipe(overlay(data, given), folder)
     if task is None and not (data.get("env") and data.get("goal")):
         raise InputError("no-task", "Name a task, or give both --env and --goal. `rewardsmith tasks` lists ours.")
     with tempfile.TemporaryDirectory(prefix="rewardsmith-") as temporary:
-        pickled = callable(data.get("env"))
-        if pickled:
+        if callable(data.get("env")):
             data["env"] = _pickle(data["env"], Path(temporary))
         resolved = _fit_sandbox(parse_task(data, folder, str(file or "The task")), data.get("sandbox", {}))
         if prompts := resolved.search.prompts:
             search = dataclasses.replace(resolved.search, prompts=str(folder / prompts))
             resolved = dataclasses.replace(resolved, search=search)
         name = name or Path(resolved.env.partition(":")[0]).stem
-        yield Resolved(resolved, name, None if bundled or pickled else Path(resolved.folder), None if bundled else file)
+        ours = bundled and not any(key == "env" or key.startswith("env_kwargs") for key in given)
+        yield Resolved(
+            withheld(resolved), name, None if ours else Path(resolved.folder), None if bundled else file, recipe
+        )
 
 
 def read_reward(reward: StrPath) -> str:
@@ -93,14 +104,31 @@ def _read(task: TaskLike | None) -> tuple[Mapping[str, Any], Path, str, Path | N
     return read_toml(path, "task file"), path.parent, path.parent.name if path.stem == "task" else path.stem, path
 
 
-def _with_recipe(data: dict[str, Any], folder: Path) -> dict[str, Any]:
+def _from_here(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _from_here(inner) for key, inner in value.items()}
+    is_file = isinstance(value, str) and os.path.isfile(value)  # noqa: PTH113 - any text may be here
+    return str(Path(value).absolute()) if is_file else value
+
+
+def _require_used(own: Mapping[str, Any], whole: Mapping[str, Any]) -> None:
+    """`own` is what the user wrote of the `whole` task."""
+    train, algo = own.get("train"), whole.get("train")
+    if isinstance(train, Mapping) and isinstance(algo, Mapping) and algo.get("algo") == "sac":
+        for key in (key for key in _ONLY_FOR_PPO if train.get(key, False) is not False):
+            raise InputError("bad-task", f"`train.{key}` is a setting of PPO, and SAC would ignore it. Leave it out.")
+
+
+def _with_recipe(data: dict[str, Any], folder: Path) -> tuple[dict[str, Any], Path | None]:
+    """Also the recipe's file, if that is the user's."""
     search = data.get("search", {})
     name = search.get("method", "default") if isinstance(search, Mapping) else None
     if not isinstance(name, str):
-        return data  # The task's own checks say what is wrong.
+        return data, None  # The task's own checks say what is wrong.
     recipe = load_recipe(name, folder)
     check_recipe(recipe, name)
-    return overlay(recipe.under(data), {"search.method": recipe.name})
+    file = None if name in bundled_recipes() else (folder / Path(name).expanduser()).resolve()
+    return overlay(recipe.under(data), {"search.method": recipe.name}), file
 
 
 def _fit_sandbox(task: Task, own: Mapping[str, Any]) -> Task:
@@ -123,4 +151,10 @@ def _pickle(factory: Callable[..., Any], folder: Path) -> str:
             f"The env factory cannot be sent to a worker ({error}). Put it in a file and name it `file.py:factory`."
         )
         raise InputError("bad-task", message) from None
+    texts = [text for _, text, _ in pickletools.genops(path.read_bytes()) if isinstance(text, str)]
+    if any(is_secret(name if name.isupper() else "", value) for name, value in pairwise(["", *texts])):
+        remedy = 'Take it as an argument, with `env_kwargs={"key": {"from_env": "NAME"}}`.'
+        raise InputError(
+            "bad-task", f"The env factory holds a key or a password, and would be stored with it. {remedy}"
+        )
     return str(path)

@@ -20,6 +20,7 @@ from ..search.briefs import first_brief
 from ..search.estimate import Estimate, estimate_search
 from ..search.lab import Lab, Verdict
 from ..search.models import open_models, templates_of
+from .designing import starting_point
 from .inputs import StrPath, TaskLike, read_reward
 from .scratch import scratch_lab
 
@@ -134,9 +135,13 @@ def prompt(task: TaskLike | None = None, **settings: Any) -> str:
     return render(first_messages(first_brief(env.task), env, templates))
 
 
-def estimate(task: TaskLike | None = None, **settings: Any) -> Estimate:
+def estimate(task: TaskLike | None = None, *, start_from: StrPath | None = None, **settings: Any) -> Estimate:
     """The time, tokens and cost that `run` would take with the same arguments. It calls no model and keeps nothing."""
+    start = starting_point(start_from)
     with scratch_lab(task, settings) as (lab, _, resolved):
         model = (resolved.search.model or default_model()[0]) if asks_a_model(resolved) else "builtin"
         split_model(model)
-        return estimate_search(lab, replace(resolved, search=replace(resolved.search, model=model)))
+        search = replace(resolved.search, model=model)
+        # The reward that it starts from is trained once, and a warm start is confirmed twice over.
+        more = bool(start.files) + (search.confirm_seeds if start.warm else 0)
+        return estimate_search(lab, replace(resolved, search=search), more)

@@ -1,4 +1,4 @@
-"""Reading what is stored. Nothing here runs stored code, or imports anything slow."""
+"""Reading what is stored. Only `export` runs stored code, or imports anything slow."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,7 +6,6 @@ from pathlib import Path
 from ..core.errors import working_in
 from ..core.taskfile import read_toml
 from ..envs.bundled import bundled_tasks
-from ..exporter.package import write_export
 from ..recipes.loading import bundled_recipes, load_recipe
 from ..runs.folder import RunFolder
 from ..runs.summary import RunSummary, summarise_run
@@ -30,7 +29,12 @@ def show(run: StrPath) -> RunSummary:
 
 
 def export(run: StrPath, candidate: str | None = None, *, out: StrPath) -> Path:
-    """Write a candidate's reward, wrapper and policy into the folder `out`. By default, the run's best."""
+    """Write a candidate's reward, wrapper and policy into the folder `out`. By default, the run's best.
+
+    The export is played once in a clean process. Its export.json has the figures, under `report`.
+    """
+    from ..exporter.package import write_export
+
     with working_in(folder := Path(out).resolve()):
         return write_export(RunFolder(Path(run)), candidate, folder)
 

@@ -4,15 +4,15 @@ import itertools
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ..core.errors import InputError, writing_to
 from ..core.fields import identifier
-from ..runs import snapshot
 from ..runs.folder import RunFolder
+from ..runs.project import digests
 from ..runs.summary import Confirmed, RunSummary, summarise_run
 from ..search.ablation import Ablated, read_ablation, require_ablatable
 from ..search.bench import work_on
@@ -22,14 +22,14 @@ from ..search.models import templates_of
 from ..search.progress import Listener, Silent
 from ..search.single import BASELINES, train_one
 from ..workers.cluster import Cluster, cluster_at
-from .changing import adjust, differences, meaning_of, require_same_task_file
+from .changing import adjust, differences, edited_settings, origin_of, unrecorded_differences
 from .designing import starting_point, with_model
 from .inputs import Resolved, StrPath, TaskLike, dotted, read_reward, resolve
 
 
 @dataclass(frozen=True)
 class TrainResult(Confirmed):
-    """Means over the seeds, on episodes that chose nothing. `run` is the folder that keeps the policies."""
+    """Means over the seeds, on held-out episodes. `run` is the folder that keeps the policies."""
 
     run: str
     sim: str | None
@@ -37,6 +37,8 @@ class TrainResult(Confirmed):
     cpu_seconds: float
     baselines: dict[str, Any]
     ablation: list[Ablated] | None = None
+    lost_episodes: int = 0
+    warnings: list[str] = field(default_factory=list)
 
 
 def run(
@@ -69,9 +71,9 @@ def run(
         if out is not None and Path(out, "run.json").exists():
             folder = RunFolder(Path(out))
             start.require_same(folder)
-            return _go_on(folder, differences(folder, resolved.task, None), yes, listener, person, ray=cluster)
+            return _go_on(folder, _take_over(folder, resolved, None), yes, listener, person, ray=cluster)
         by_eye = person is not None and not (resolved.task.measure.defined or yes)
-        resolved = replace(resolved, task=with_model(resolved.task, by_eye, listener))
+        resolved = replace(resolved, task=replace(with_model(resolved.task, by_eye, listener), probed=start.probed))
         templates_of(resolved.task)
         folder = _create(resolved, out, listener, files=start.files, warm_start=start.warm, by_eye=by_eye)
     return _go_on(folder, {}, yes, listener, person, ray=cluster)
@@ -89,12 +91,20 @@ def resume(
     **settings: Any,
 ) -> RunSummary:
     """Go on with a run after any stop. `rounds` (the total), `model`, `workers`, `max_usd`, `stop_at`, `tune`,
-    `retrials` and the tables `llm` and `sandbox` may change. After a confirmation, `rounds` lifts the old `stop_at`."""
+    `retrials` and the tables `llm` and `sandbox` may change. After a confirmation, `rounds` lifts the old `stop_at`.
+    Edits of those in the task file count too."""
     folder, changes = RunFolder(Path(run)), dotted(settings)
-    require_same_task_file(folder)
+    listener, (edits, record) = listener or Silent(), edited_settings(folder)
+    for difference in unrecorded_differences(folder):
+        listener.say(difference)
+    edits = {key: value for key, value in edits.items() if key not in changes}
+    changes = edits | changes
+    folder.header |= record
+    if edits:
+        listener.say(f"Edited in {folder.header['task_file']}: {', '.join(edits)}.")
     if "search.rounds" in changes and folder.state.confirmations:
         changes.setdefault("search.stop_at", None)
-    return _go_on(folder, changes, yes, listener or Silent(), person, ray=cluster_at(ray, ray_cpus, ray_gpus))
+    return _go_on(folder, changes, yes, listener, person, ray=cluster_at(ray, ray_cpus, ray_gpus))
 
 
 def train(
@@ -129,7 +139,7 @@ def train(
             require_ablatable(resolved.task)
         if out is not None and Path(out, "run.json").exists():
             folder = RunFolder(Path(out))
-            changes = differences(folder, resolved.task, order)
+            changes = _take_over(folder, resolved, order)
         else:
             folder, changes = _create(resolved, out, listener, train=order), {}
     summary = _go_on(folder, changes, False, listener, ablate=ablate, ray=cluster)
@@ -143,16 +153,27 @@ def train(
         cpu_seconds=spent.cpu_seconds,
         baselines=summary.baselines,
         ablation=read_ablation(folder.path) if ablate else None,
+        lost_episodes=spent.lost_episodes,
+        warnings=summary.warnings,
     )
 
 
 def _create(resolved: Resolved, out: StrPath | None, listener: Listener, **extra: Any) -> RunFolder:
-    snapshot.digests(resolved.task)
-    if resolved.file:
-        extra.update(task_file=resolved.file.name, task_file_meant=meaning_of(resolved.file))
-    folder = RunFolder.create(Path(out) if out else _new_folder(resolved.name), resolved.task, resolved.home, **extra)
+    digests(resolved.task)  # A missing file is found before a folder is made.
+    path = Path(out) if out else _new_folder(resolved.name)
+    folder = RunFolder.create(path, resolved.task, resolved.home, **origin_of(resolved), **extra)
+    folder.secrets = resolved.task.secrets
     listener.say(f"Run folder: {folder.path}")
     return folder
+
+
+def _take_over(folder: RunFolder, resolved: Resolved, order: Any) -> dict[str, Any]:
+    """The changes with which the same command, given again, goes on with `folder`."""
+    changes = differences(folder, resolved.task, order)
+    folder.secrets = resolved.task.secrets
+    if resolved.file and resolved.file.name == folder.header.get("task_file"):
+        folder.header["task_file_set"] = origin_of(resolved)["task_file_set"]
+    return changes
 
 
 def _new_folder(name: str) -> Path:

@@ -25,9 +25,10 @@ from ..sweeps.replies import with_replies
 from ..sweeps.runner import Runner
 from ..sweeps.shards import Shard
 from ..workers.cluster import Cluster, ClusterPool, cluster_at
+from ..workers.job import Profile
 from ..workers.pool import Pool
 from ..workers.share import Workers
-from .changing import meaning_of
+from .changing import origin_of
 from .designing import require_optuna, with_model
 from .inputs import StrPath, resolve
 
@@ -123,7 +124,7 @@ def estimate_sweep(
 
 
 def _open_workers(grid: Grid, cluster: Cluster | None, todo: Sequence[Planned], scratch: Path) -> Workers:
-    local = grid.workers, todo[0].task.sandbox, scratch, [todo[0].task.folder]
+    local = grid.workers, Profile.of(todo[0].task), scratch
     return ClusterPool(cluster, *local) if cluster else Pool(*local)
 
 
@@ -150,18 +151,22 @@ def _prepare(
 
 def _source(task: str, settings: Mapping[str, Any]) -> Source:
     with resolve(task, settings) as resolved:
-        file = resolved.file
-        header = {"task_file": file.name, "task_file_meant": meaning_of(file)} if file else {}
-        return Source(resolved.name, resolved.task, resolved.home, header)
+        return Source(resolved.name, resolved.task, resolved.home, origin_of(resolved))
 
 
 def _require_free(dir: Path) -> None:
     if (dir / INDEX).exists():
         read_cells(dir)
-    elif dir.exists() and (
-        not dir.is_dir() or any(path.name not in ("cells", "errors", INDEX) for path in dir.glob("[!.]*"))
-    ):
+    elif dir.exists() and (not dir.is_dir() or _holds_other_files(dir)):
         raise InputError("not-empty", f"{dir} exists and is not a sweep's folder. Choose another --out.")
+
+
+def _holds_other_files(dir: Path) -> bool:
+    """A sweep that has lost its index still has only its cells' runs and their errors."""
+    runs = {path.parent.name for path in dir.glob("cells/*/run.json")}
+    strays = [path for path in dir.glob("[!.]*") if not (path.name in ("cells", "errors") and path.is_dir())]
+    strays += [path for path in dir.glob("cells/*") if path.name not in runs]
+    return bool(strays) or any(path.suffix != ".txt" or "--" not in path.stem for path in dir.glob("errors/*"))
 
 
 def _require_workable(planned: Sequence[Planned]) -> None:

@@ -8,6 +8,7 @@ import typer
 import rewardsmith
 
 from ..core.errors import InputError
+from ..core.files import read_json
 from . import filming, pages, steering, sweeping, tabling, text
 from . import options as o
 from .interactive import at_the_terminal
@@ -63,7 +64,7 @@ def run(
     if dry_run and ray:
         raise InputError("bad-flag", "--dry-run times this machine, not a cluster. Leave out --ray.")
     if dry_run:
-        emit(rewardsmith.estimate(task, **given), text.estimate, as_json)
+        emit(rewardsmith.estimate(task, start_from=start_from, **given), text.estimate, as_json)
         return
     given |= o.settings(None, ray=ray, ray_cpus=ray_cpus, ray_gpus=ray_gpus)
     with live() as listener:
@@ -178,9 +179,11 @@ def export(
     candidate: Annotated[str | None, typer.Argument(metavar="[ID]", help="By default the best.")] = None,
     as_json: o.Json = False,
 ) -> None:
-    """Write a reward, a Gymnasium wrapper and the policy, which work without rewardsmith."""
+    """Write a reward, a Gymnasium wrapper and the policy, which work without rewardsmith, and play them."""
     path = rewardsmith.export(run, candidate, out=out)
-    emit({"out": str(path)}, lambda _: f"Exported to {path}. Its README.md shows how to use it.", as_json)
+    report = read_json(path / "export.json")["report"]
+    said = f"Exported to {path}. Its README.md shows how to use it.\n\n{report.pop('text')}"
+    emit({"out": str(path), **report}, lambda _: said, as_json)
 
 
 @app.command()

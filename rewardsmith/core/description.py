@@ -8,6 +8,9 @@ from .fields import Field
 from .results import Result
 from .task import Task
 
+# What the policies in runs of formats 1 and 2 were trained under.
+_PROBED_BEFORE_FORMAT_3 = {"unbounded_range": 1e6, "truncate_all": True}
+
 
 @dataclass(frozen=True)
 class FieldRange:
@@ -55,12 +58,20 @@ class Description:
         return cls(
             **{
                 **data,
-                "task": Task.from_dict(data["task"]),
+                "task": Task.from_dict({"probed": _PROBED_BEFORE_FORMAT_3, **data["task"]}),
                 "fields": [entry(**item) for item in data["fields"]],
                 "random": Result(**data["random"]),
                 "idle": Result(**data["idle"]),
             }
         )
+
+
+def too_easy(random: Result, idle: Result) -> str | None:
+    """What to tell the user if play that has learnt nothing passes the test of success more often than not."""
+    rate, player = max((random.success or 0.0, "Random play"), (idle.success or 0.0, "Doing nothing"))
+    if rate <= 0.5:
+        return None
+    return f"{player} already succeeds in {rate:.0%} of episodes, so the test is too easy. Tighten `measure.success`."
 
 
 def selection_episodes(task: Task) -> int:

@@ -11,18 +11,21 @@ from .task import Measure
 
 @dataclass(frozen=True)
 class Outcome:
-    """One finished episode. A measure that the task lacks is None."""
+    """One finished episode. A measure that the task lacks is None. A `lost` one ended in an exception."""
 
     length: int
     success: bool | None
     success_at_end: bool | None
-    failed: bool
+    failed: bool | None
     score: float | None
     native_return: float
     terminated: bool
+    lost: bool = False
 
     @property
     def ending(self) -> str:
+        if self.lost:
+            return "lost"
         if self.success:
             return "succeeded"
         if self.failed:
@@ -30,9 +33,15 @@ class Outcome:
         return "terminated" if self.terminated else "timed out"
 
     @property
+    def score_is_void(self) -> bool:
+        """With no test of success, an episode that failed ranks below all others, whatever it scored."""
+        return self.success is None and bool(self.failed)
+
+    @property
     def merit(self) -> tuple[bool, float]:
         """Sorts episodes as the measures do, worst first."""
-        return bool(self.success), -np.inf if self.score is None or np.isnan(self.score) else self.score
+        good = not (self.failed or self.lost) if self.success is None else self.success
+        return good, -np.inf if self.score is None or np.isnan(self.score) else self.score
 
 
 class Tally:
@@ -69,19 +78,21 @@ class Tally:
             fold = {"max": np.maximum, "min": np.minimum}.get(self._measure.score_by, np.add)
             fold(self._score, score, out=self._score)
 
-    def outcome(self, env: int, length: int, terminated: bool) -> Outcome:
+    def outcome(self, env: int, length: int, terminated: bool, lost: bool = False) -> Outcome:
         measure, failed = self._measure, bool(self._failed[env])
         streak = int(self._streak[env])
         run = {"any": int(self._longest[env]), "end": streak, "always": streak * (streak == length)}
         score = float(self._score[env]) / (length if measure.score_by == "mean" else 1)
+        sound = not (failed or lost)
         return Outcome(
             length=length,
-            success=run[measure.success_when] >= measure.hold and not failed if measure.success else None,
-            success_at_end=streak >= measure.hold and not failed if measure.success else None,
-            failed=failed,
-            score=score if measure.score else None,
+            success=run[measure.success_when] >= measure.hold and sound if measure.success else None,
+            success_at_end=streak >= measure.hold and sound if measure.success else None,
+            failed=failed if measure.fail else None,
+            score=score if measure.score and not lost else None,
             native_return=float(self._native[env]),
             terminated=terminated,
+            lost=lost,
         )
 
     def restart(self, ids: np.ndarray) -> None:
@@ -92,19 +103,23 @@ class Tally:
 def summarise(outcomes: Sequence[Outcome]) -> Result:
     """Means over at least one episode. A mean that is not finite is unknown."""
 
-    def mean(name: str) -> float | None:
-        value = np.mean([np.nan if getattr(o, name) is None else getattr(o, name) for o in outcomes])
+    whole = [outcome for outcome in outcomes if not outcome.lost] or outcomes
+
+    def mean(name: str, among: Sequence[Outcome] = whole) -> float | None:
+        value = np.mean([np.nan if getattr(o, name) is None else getattr(o, name) for o in among])
         return float(value) if np.isfinite(value) else None
 
     score = mean("score")
     endings = [outcome.ending for outcome in outcomes]
     return Result(
         episodes=len(outcomes),
-        success=mean("success"),
-        success_at_end=mean("success_at_end"),
+        success=mean("success", outcomes),
+        success_at_end=mean("success_at_end", outcomes),
         score=score,
-        score_sd=None if score is None else float(np.std([o.score or 0.0 for o in outcomes])),
+        score_sd=None if score is None else float(np.std([o.score or 0.0 for o in whole])),
         native_return=mean("native_return"),
         length=mean("length") or 0.0,
         endings={name: endings.count(name) / len(endings) for name in sorted(set(endings))},
+        fail_rate=mean("failed"),
+        lost=endings.count("lost"),
     )

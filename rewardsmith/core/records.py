@@ -37,7 +37,10 @@ class Evaluation:
 
 @dataclass(frozen=True)
 class Record:
-    """`best` is the checkpoint that is kept. `holdout` is its result on episodes that chose nothing."""
+    """`best` is the checkpoint that is kept, and `peak` the best of the whole training, however early.
+
+    `holdout` and `peak_holdout` are their results on held-out episodes. Runs of formats 1 and 2 have no `peak`.
+    """
 
     env_steps: int = 0
     eval_steps: int = 0
@@ -45,6 +48,18 @@ class Record:
     evaluations: list[Evaluation] = field(default_factory=list)
     best: Evaluation | None = None
     holdout: Result | None = None
+    peak: Evaluation | None = None
+    peak_holdout: Result | None = None
+
+    @property
+    def result(self) -> Result | None:
+        """That of the kept checkpoint: on held-out episodes, once the training has ended."""
+        return self.holdout or (self.best.result if self.best else None)
+
+    @property
+    def peak_is_apart(self) -> bool:
+        """Whether the peak is another checkpoint than the kept one, and so has a file of its own."""
+        return self.peak not in (None, self.best)
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Record":
@@ -65,7 +80,13 @@ class Record:
             )
             for p in data["curve"]
         ]
-        evaluations = [evaluation(entry) for entry in data["evaluations"]]
         return cls(
-            data["env_steps"], data["eval_steps"], curve, evaluations, evaluation(data["best"]), result(data["holdout"])
+            env_steps=data["env_steps"],
+            eval_steps=data["eval_steps"],
+            curve=curve,
+            evaluations=[evaluation(entry) for entry in data["evaluations"]],
+            best=evaluation(data["best"]),
+            holdout=result(data["holdout"]),
+            peak=evaluation(data.get("peak")),
+            peak_holdout=result(data.get("peak_holdout")),
         )

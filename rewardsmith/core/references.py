@@ -1,6 +1,8 @@
 """The `file.py:function` and `SUITE:ID` references in a task."""
 
 import re
+from collections.abc import Iterator
+from typing import Any
 
 from .task import Task
 
@@ -34,6 +36,15 @@ def with_file(text: str, file: object) -> str:
     """The reference `text`, pointed at another file."""
     suite = re.match(_SUITE, text.strip())
     return f"{suite[0] if suite else ''}{file}:{split_reference(text)[1]}"
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    """Each text within `env_kwargs`, any of which may name a file."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(inner)
 
 
 def files_of(task: Task) -> list[str]:

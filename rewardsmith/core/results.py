@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
-from statistics import fmean
+from dataclasses import asdict, dataclass, field, replace
+from statistics import fmean, variance
 from typing import Any, TypeVar
 
 K = TypeVar("K")
@@ -15,7 +15,11 @@ SIGNAL_Z = 2.326
 
 @dataclass(frozen=True)
 class Result:
-    """Means over some episodes of one policy. `endings` gives the share of each way of ending."""
+    """Means over some episodes of one policy. `endings` gives the share of each way of ending.
+
+    `lost` of the episodes ended in an exception of the env's. They count as not succeeding, and in no other mean.
+    Where several seeds disagree, their rate is only as sure as that of `effective_episodes` independent ones.
+    """
 
     episodes: int
     success: float | None = None
@@ -25,23 +29,35 @@ class Result:
     native_return: float | None = None
     length: float = 0.0
     endings: dict[str, float] = field(default_factory=dict)
+    fail_rate: float | None = None
+    lost: int = 0
+    effective_episodes: float | None = None
 
     def __post_init__(self) -> None:
         # NaN compares false with everything, so it would rank wherever it happened to stand.
         for name in ("success", "success_at_end", "score", "score_sd", "native_return"):
             if (value := getattr(self, name)) is not None and not math.isfinite(value):
                 object.__setattr__(self, name, None)
+        # Runs of formats 1 and 2 store the rate only among the endings.
+        if self.fail_rate is None:
+            object.__setattr__(self, "fail_rate", self.endings.get("failed"))
+
+    @property
+    def rate(self) -> float:
+        """What ranks first: the share of episodes that succeed or, with no test of success, that do not fail."""
+        return 1.0 - (self.fail_rate or 0.0) if self.success is None else self.success
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
 
-def success_lead(a: Result, b: Result) -> float:
-    """By how many standard errors `a` succeeds more often than `b` (the pooled two-proportion test)."""
-    if a.success is None or b.success is None or a.success == b.success:
+def rate_lead(a: Result, b: Result) -> float:
+    """By how many standard errors the `rate` of `a` is above that of `b` (the pooled two-proportion test)."""
+    if (a.success is None) != (b.success is None) or a.rate == b.rate:
         return 0.0
-    pooled = (a.success * a.episodes + b.success * b.episodes) / (a.episodes + b.episodes)
-    return (a.success - b.success) / math.sqrt(pooled * (1 - pooled) * (1 / a.episodes + 1 / b.episodes))
+    count_a, count_b = (result.effective_episodes or result.episodes for result in (a, b))
+    pooled = (a.rate * count_a + b.rate * count_b) / (count_a + count_b)
+    return (a.rate - b.rate) / math.sqrt(pooled * (1 - pooled) * (1 / count_a + 1 / count_b))
 
 
 def score_lead(a: Result, b: Result) -> float:
@@ -53,15 +69,15 @@ def score_lead(a: Result, b: Result) -> float:
 
 
 def rank(results: Mapping[K, Result]) -> list[K]:
-    """Best first: by success, and by score among those whose success is within noise of the best left.
+    """Best first: by `rate`, and by score among those whose rate is within noise of the best left.
 
     What is unknown comes after what is known. Exact ties keep the order given.
     """
     left, order = dict(results), []
     while left:
         known = {key: result for key, result in left.items() if result.success is not None} or left
-        leader = max(known.values(), key=lambda result: result.success or 0.0)
-        tied = [key for key, result in known.items() if success_lead(leader, result) < TIE_Z]
+        leader = max(known.values(), key=lambda result: result.rate)
+        tied = [key for key, result in known.items() if rate_lead(leader, result) < TIE_Z]
         order.append(max(tied, key=lambda key: standing(left[key])))
         del left[order[-1]]
     return order
@@ -69,21 +85,22 @@ def rank(results: Mapping[K, Result]) -> list[K]:
 
 def standing(result: Result) -> tuple[float, float]:
     """The order within a tie. Results with equal standing cannot be told apart."""
-    return -math.inf if result.score is None else result.score, result.success or 0.0
+    return -math.inf if result.score is None else result.score, result.rate
+
+
+def clearly_above(a: Result, b: Result) -> bool:
+    """Whether `a` ranks above `b` by more than the noise of their episodes."""
+    lead = rate_lead(a, b)
+    return lead > SIGNAL_Z or (lead > -TIE_Z and score_lead(a, b) > SIGNAL_Z)
 
 
 def shows_signal(result: Result, random: Result, idle: Result) -> bool:
-    """Whether a policy clearly beats random play.
-
-    A higher score alone must beat doing nothing too, which is what an untrained policy does.
-    """
-    if success_lead(result, random) > SIGNAL_Z:
-        return True
-    return all(score_lead(result, baseline) > SIGNAL_Z for baseline in (random, idle))
+    """Whether a policy ranks clearly above both random play and doing nothing."""
+    return clearly_above(result, random) and clearly_above(result, idle)
 
 
 def pool(results: Sequence[Result]) -> Result:
-    """All the episodes of several equally large evaluations as one."""
+    """All the episodes of several evaluations as one, in which each evaluation has the same weight."""
 
     def mean(name: str) -> float | None:
         values = [getattr(result, name) for result in results]
@@ -102,4 +119,15 @@ def pool(results: Sequence[Result]) -> Result:
         native_return=mean("native_return"),
         length=mean("length") or 0.0,
         endings={name: fmean(result.endings.get(name, 0.0) for result in results) for name in names},
+        fail_rate=mean("fail_rate"),
+        lost=sum(result.lost for result in results),
     )
+
+
+def pool_seeds(results: Sequence[Result]) -> Result:
+    """As `pool`, for policies from different seeds, whose episodes are not independent of one another."""
+    whole = pool(results)
+    between = variance([result.rate for result in results]) / len(results) if len(results) > 1 else 0.0
+    if not between:
+        return whole
+    return replace(whole, effective_episodes=min(whole.rate * (1 - whole.rate) / between, whole.episodes))

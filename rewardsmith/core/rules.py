@@ -76,7 +76,7 @@ def _achieving(results: Mapping[K, Result], random: Result, idle: Result) -> lis
     if random.success is None and random.score is None:
         return list(results)
     learnt = {key: result for key, result in results.items() if shows_signal(result, random, idle)}
-    gains = {key: (result.success or 0.0) - (random.success or 0.0) for key, result in learnt.items()}
+    gains = {key: result.rate - random.rate for key, result in learnt.items()}
     if max(gains.values(), default=0.0) <= 0:
         gains = {key: (result.score or 0.0) - (random.score or 0.0) for key, result in learnt.items()}
     best = max(gains.values(), default=0.0)

@@ -17,6 +17,7 @@ class FieldSpec:
     hidden: bool = False
     initial: Any = None
     max_items: int | None = None
+    truncate: bool = False
 
 
 @dataclass(frozen=True)
@@ -150,6 +151,7 @@ class SandboxSettings:
 
     `python` is the interpreter that workers run under, for a simulator that cannot be installed beside us.
     `keep_kernels` lets workers write Warp's compiled kernels to the user's cache, where later ones find them.
+    `variables` names environment variables that workers get although they look like secrets.
     """
 
     network: bool = False
@@ -158,6 +160,36 @@ class SandboxSettings:
     stall_seconds: float = 120.0
     python: str | None = None
     keep_kernels: bool = False
+    variables: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Probed:
+    """What the probe found out about the env, which training, evaluation and exports must all apply alike."""
+
+    # `from` fields without an `initial`. Those that are also `held` keep their last value where a step gives none.
+    without_initial: list[str] = field(default_factory=list)
+    held: list[str] = field(default_factory=list)
+    # For each wrapper that keeps running statistics, those that every episode starts from.
+    wrapper_state: dict[str, Any] = field(default_factory=dict)
+    # For each entry of the policy's input that is awkward in float32: its index, offset and scale.
+    obs_scaling: list[list[float]] = field(default_factory=list)
+    # The two above are those of a warm start's policy, and are not measured again.
+    inherited: bool = False
+    # An action's range that is wider than this stands for "no bounds".
+    unbounded_range: float = 1e18
+    # Collections are cut to `max_items` without being asked to.
+    truncate_all: bool = False
+
+
+class Secrets:
+    """Values for workers' environment variables. They stay in memory: `asdict` leaves None in their place."""
+
+    def __init__(self, values: Mapping[str, str]) -> None:
+        self.values = dict(values)
+
+    def __deepcopy__(self, memo: object) -> None:
+        return None
 
 
 SECTIONS: dict[str, Any] = {
@@ -174,7 +206,7 @@ SECTIONS: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class Task:
-    """Everything in a task file. Relative paths in it start from `folder`."""
+    """Everything in a task file. Relative paths start from `folder`. No file sets that, `probed` or `secrets`."""
 
     goal: str
     env: str
@@ -190,18 +222,21 @@ class Task:
     sandbox: SandboxSettings = SandboxSettings()
     folder: str = "."
     parts: Parts = Parts()
+    probed: Probed = Probed()
+    secrets: Any = field(default=None, repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        return {name: value for name, value in asdict(self).items() if name != "secrets"}
 
     def settled_as(self, probed: "Task") -> "Task":
-        """This task with what a probe of its env settled: the horizon, the adapter and the fields' starting values."""
+        """This task with what a probe of its env settled: the horizon, the adapter, starting values and `probed`."""
         fields = {name: replace(spec, initial=probed.fields[name].initial) for name, spec in self.fields.items()}
-        return replace(self, horizon=probed.horizon, fields=fields, train=replace(self.train, sim=probed.train.sim))
+        train = replace(self.train, sim=probed.train.sim)
+        return replace(self, horizon=probed.horizon, fields=fields, train=train, probed=probed.probed)
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Task":
         """The inverse of `to_dict`. A missing setting takes its default."""
         parts = {name: kind(**data.get(name, {})) for name, kind in SECTIONS.items()}
         fields = {name: FieldSpec(**spec) for name, spec in data.get("fields", {}).items()}
-        return cls(**{**data, **parts, "fields": fields})
+        return cls(**{**data, **parts, "fields": fields, "probed": Probed(**data.get("probed", {}))})

@@ -39,6 +39,7 @@ _MAY_BE_ZERO = {
 _MAY_BE_NEGATIVE = {"log_std", "stop_at"}
 # Counts end up in int64 arrays.
 _LARGEST = 2**63
+_LISTS = ("episode.end_on", "train.observe", "sandbox.writes", "sandbox.variables", "parts.feedback")
 _TOP_KEYS = ("goal", "env", "horizon")
 
 
@@ -108,7 +109,7 @@ def _validator() -> Any:
 
 @cache
 def _keys(kind: Any) -> set[str]:
-    return {{"source": "from"}.get(f.name, f.name) for f in dataclasses.fields(kind)} - {"folder"}
+    return {{"source": "from"}.get(f.name, f.name) for f in dataclasses.fields(kind)} - {"folder", "probed", "secrets"}
 
 
 def home_of(key: str) -> str | None:
@@ -142,7 +143,7 @@ def _normalised(data: Mapping[str, Any]) -> dict[str, Any]:
             name: {"source" if k == "from" else k: v for k, v in spec.items()} if isinstance(spec, Mapping) else spec
             for name, spec in specs.items()
         }
-    for table, key in (("episode", "end_on"), ("train", "observe"), ("sandbox", "writes"), ("parts", "feedback")):
+    for table, key in (name.split(".") for name in _LISTS):
         if isinstance(data.get(table), Mapping) and isinstance(data[table].get(key), str):
             full[table] = {**data[table], key: [data[table][key]]}
     return full
@@ -196,6 +197,8 @@ def _field_problems(task: Task) -> Iterator[str]:
             yield f"`fields.{name}.expr` names a function; use `from` for that."
         elif not spec.source and (spec.initial is not None or spec.max_items is not None):
             yield f"In `fields.{name}`, `initial` and `max_items` go only with `from`."
+        elif spec.truncate and spec.max_items is None:
+            yield f"In `fields.{name}`, `truncate` goes only with `max_items`."
         elif spec.initial is not None and not _is_numeric(spec.initial):
             yield f"`fields.{name}.initial` is {spec.initial!r:.80} but should be a number, a flag or a list of them."
 

@@ -11,8 +11,10 @@ def number(value: float | None) -> str:
 
 
 def measures(result: Result) -> str:
-    """Such as `success 0.94, score -0.0312`."""
+    """Such as `success 0.94, fail rate 0.02, score -0.0312`."""
     parts = [] if result.success is None else [f"success {result.success:.2f}"]
+    if result.fail_rate is not None:
+        parts.append(f"fail rate {result.fail_rate:.2f}")
     if result.score is not None or not parts:
         parts.append(f"score {number(result.score)}")
     return ", ".join(parts)

@@ -45,6 +45,7 @@ def bounded(episodes: Sequence[Episode]) -> list[Episode]:
     """As many as fit, taking turns among the kinds so that none is crowded out. Earlier ones go first."""
     turns: Counter[tuple[str, str]] = Counter()
     order = []
+    episodes = [episode for episode in episodes if not episode.outcome.lost] or episodes
     for at, episode in enumerate(episodes):
         kind = episode.source.split()[0], episode.outcome.ending
         turns[kind] += 1

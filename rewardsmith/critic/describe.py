@@ -11,6 +11,7 @@ from ..core.episodes import Episode
 from ..core.excerpt import excerpt
 from ..core.fields import Field
 from ..core.references import is_reference, replays, split_reference
+from ..core.secrets import redacted
 from ..core.task import Task
 from ..envs.loading import Loader
 from ..envs.world import World
@@ -33,7 +34,7 @@ def visible_measures(task: Task) -> dict[str, str | None]:
         if code := getattr(task.measure, name):
             if is_reference(code):
                 file, function = split_reference(code)
-                code = excerpt(decode_source(Loader(task).path(file).read_bytes()), function)
+                code = excerpt(decode_source(redacted(file, Loader(task).path(file).read_bytes())), function)
                 tree = ast.parse(code or "")
             else:
                 tree = ast.parse(f"({code}\n)")

@@ -58,7 +58,7 @@ def promise(episode: Episode, horizon: int) -> tuple[float, ...]:
         tests = episode.rows["success"]
         held = tests.sum() + (horizon - len(episode)) * (outcome.terminated and tests[-1])
         return 1, float(held), outcome.merit[1]
-    return 0, outcome.merit[1], len(episode)
+    return -outcome.score_is_void, outcome.merit[1], len(episode)
 
 
 class Explorer:
@@ -114,7 +114,7 @@ class Explorer:
                 self._best_path = path
             if self._nearest is None or episode.scores.max() > self._nearest.scores.max():
                 self._nearest = episode
-            if not episode.outcome.success:
+            if not (episode.outcome.success or episode.outcome.lost):
                 found.note_poor(episode)
 
     def _actions(self, found: Found, slot: int) -> np.ndarray:

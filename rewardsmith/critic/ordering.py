@@ -22,6 +22,8 @@ def kendall_tau_b(x: np.ndarray, y: np.ndarray) -> float | None:
 def alignment(bank: Sequence[Valued]) -> float | None:
     """The trajectory alignment coefficient, from -1 to 1. Successes tie, and so do scores that are close."""
     natural = [valued for valued in bank if valued.natural]
+    # A score that was had by failing is no reason to pay more.
+    natural = [valued for valued in natural if not valued.episode.outcome.score_is_void] or natural
     scores = np.array([valued.episode.outcome.merit[1] for valued in natural])
     success = np.array([bool(valued.episode.outcome.success) for valued in natural])
     known = scores[np.isfinite(scores) & ~success]

@@ -2,20 +2,22 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
 from ..core import episodes as store
-from ..core.description import Description, holdout_episodes, selection_episodes
+from ..core.description import Description, holdout_episodes, selection_episodes, too_easy
 from ..core.episodes import Episode
 from ..core.outcomes import summarise
-from ..core.references import replays, suite_of
+from ..core.references import SUITES, replays, suite_of
 from ..core.seeds import derive_seeds
 from ..core.task import Task
-from ..envs.opening import for_few_envs, open_world, physics_warnings, seed_globals, settle
+from ..envs.generators import seed_globals
+from ..envs.opening import for_few_envs, open_world, physics_warnings, settle, shorter_than_horizon
 from ..envs.play import play
+from ..envs.spaces import ObsScaling
 from ..envs.world import World
 from ..workers.job import Context
 from .bank import bounded, credited, new_leads, record_exploration, starts_that_fit
@@ -28,6 +30,9 @@ from .storing import load_bank, save_bank
 # Odd, so that code which mixes up the batch with another axis fails here.
 ENVS = 13
 _STORED_RANDOM = 39
+_SCALING_STEPS = 12
+# The envs behind these adapters are known, and their observations are of an ordinary size.
+_KNOWN = ("batch", "jax", "warp", *SUITES)
 
 
 def probe(args: dict[str, Any], context: Context) -> dict[str, Any]:
@@ -37,13 +42,18 @@ def probe(args: dict[str, Any], context: Context) -> dict[str, Any]:
     with np.errstate(all="ignore"):
         task = settle(Task.from_dict(args["task"]), context.beat)
         with _worlds(for_few_envs(task)) as (world, lean):
+            task = _with_obs_scaling(task, [world, lean], context)
             seeds = derive_seeds(max(holdout_episodes(task), selection_episodes(task)), "probe")
             stored = min(len(seeds), _STORED_RANDOM, max(ENVS, 8000 // world.horizon))
             random = _play_random(world, seeds[:stored], context) + _play_random(lean, seeds[stored:], context)
             still = np.tile(lean.actions.idle, (ENVS, 1))
             idle = play(lean, seeds[: min(selection_episodes(task), 2 * ENVS)], lambda *_: still, "idle", context.beat)
-            found, searched, warnings = _explore(lean, seeds, context)
+            starts = [episode.seed for episode in random if not episode.outcome.lost]
+            found, searched, warnings = _explore(lean, starts or seeds, context)
             explored = record_exploration(world, found, context.beat)
+            _require_full_episodes([*random, *idle, *explored], world.horizon)
+            baselines = [summarise([episode.outcome for episode in played]) for played in (random, idle)]
+            warnings += filter(None, [too_easy(*baselines)])
             # Without the explorer's alternatives, idle play is what shows the score of doing nothing.
             bank = bounded([*explored, *random[:stored], *([] if replays(task) else idle)])
             description = Description(
@@ -53,8 +63,8 @@ def probe(args: dict[str, Any], context: Context) -> dict[str, Any]:
                 discrete=world.actions.discrete,
                 images=bool(world.images),
                 measures=visible_measures(task),
-                random=summarise([episode.outcome for episode in random]),
-                idle=summarise([episode.outcome for episode in idle]),
+                random=baselines[0],
+                idle=baselines[1],
                 warnings=seeding_warnings(lean, idle) + warnings + physics_warnings(),
             )
     save_bank(bank, context.out)
@@ -91,6 +101,33 @@ def _worlds(task: Task) -> Iterator[tuple[World, World]]:
             lean = open_world(task, ENVS, ())
             stack.callback(lean.sim.close)
         yield world, lean
+
+
+def _with_obs_scaling(task: Task, worlds: list[World], context: Context) -> Task:
+    """The task with the scaling that a little random play calls for, which the `worlds` then apply too."""
+    world, rng, seen = worlds[-1], np.random.default_rng(0), []
+    if task.probed.inherited or world.images or (task.train.sim in _KNOWN and not task.train.observe):
+        return task
+    world.scaling = ObsScaling([])
+    world.reset(derive_seeds(ENVS, "scaling"))
+    for _ in range(_SCALING_STEPS):
+        ended = np.flatnonzero(world.step(world.actions.sample(rng, ENVS)).done)
+        seen.append(world.unscaled)
+        if len(ended):
+            world.restart(ended)
+        context.beat()
+    entries = ObsScaling.fit(np.concatenate(seen))
+    for each in worlds:
+        each.scaling = ObsScaling(entries) if entries else None
+    return replace(task, probed=replace(task.probed, obs_scaling=entries))
+
+
+def _require_full_episodes(episodes: list[Episode], horizon: int) -> None:
+    """An env that truncates all kinds of play at one step has a time limit of its own, which cannot be lifted."""
+    cut = [episode for episode in episodes if not (episode.outcome.terminated or episode.outcome.lost)]
+    longest = max(map(len, episodes))
+    if longest < horizon and len({episode.source for episode in cut}) > 1 and {*map(len, cut)} == {longest}:
+        raise shorter_than_horizon(longest, horizon)
 
 
 def _play_random(world: World, seeds: list[int], context: Context) -> list[Episode]:

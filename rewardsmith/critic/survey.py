@@ -13,9 +13,10 @@ import numpy as np
 from ..core.errors import InputError
 from ..core.references import suite_of
 from ..core.task import Task
+from ..envs.generators import seed_globals
 from ..envs.generic import GenericSim
 from ..envs.loading import Loader
-from ..envs.opening import open_world, seed_globals, settle
+from ..envs.opening import open_world, settle
 from ..envs.sim import Sim
 from ..envs.spaces import Actions
 from ..envs.world import World
@@ -80,7 +81,7 @@ def _spaces(sim: Sim) -> dict[str, str]:
 def _watch_env(task: Task, context: Context) -> dict[str, Any]:
     env, rng = Loader(task).env_factory()(), np.random.default_rng(0)
     seen: dict[str, list[np.ndarray]] = {}
-    with closing(sim := GenericSim([env])):
+    with closing(sim := GenericSim([env], tolerant=True)):
         actions, over, stepping = Actions(sim.action_space), True, 0.0
         for step in range(STEPS):
             if over or step % (task.horizon or 1) == 0:

@@ -111,10 +111,11 @@ def contrast(bank: Sequence[Valued], margin: float) -> Contrast:
     scores = {valued: score for valued in bank if np.isfinite(score := valued.episode.outcome.merit[1])}
     passive = [score for valued, score in scores.items() if valued.episode.source in ("idle", "standing")]
     floor = np.median(passive) if passive else np.inf
-    lead = max((score for valued, score in scores.items() if valued.natural), default=-np.inf) - floor
+    earned = {v: score for v, score in scores.items() if v.natural and not v.episode.outcome.score_is_void}
+    lead = max(earned.values(), default=-np.inf) - floor
     if not lead > margin:
         return Contrast([], [], solved=False)
-    good = [valued for valued, score in scores.items() if valued.natural and score >= floor + 0.5 * lead]
+    good = [valued for valued, score in earned.items() if score >= floor + 0.5 * lead]
     return Contrast(good, [valued for valued, score in scores.items() if score <= floor + 0.25 * lead], solved=False)
 
 

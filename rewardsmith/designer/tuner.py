@@ -87,11 +87,11 @@ def suggest_constants(source: str, tried: Sequence[Trial], count: int, seed: int
 
 
 def worth(result: Result | None) -> float:
-    """One number that orders results by success, and by score where success is within a few points."""
+    """One number that orders results by their rate, and by score where that is within a few points."""
     if result is None:
         return -1.0
     score = result.score or 0.0
-    return (result.success or 0.0) + 0.02 * math.atan(math.copysign(math.log1p(abs(score)), score))
+    return result.rate + 0.02 * math.atan(math.copysign(math.log1p(abs(score)), score))
 
 
 def describe_tuning(source: str, variant: str) -> str:

@@ -19,6 +19,7 @@ _OURS: dict[str, tuple[str, tuple[str, ...]]] = {
     "batch": (".batch", ("gymnasium.envs.mujoco.", "_task_sawyer")),
     "jax": (".jax_batch", ("_task_survival",)),
     "warp": (".warp", ()),
+    "processes": (".processes", ()),
 }
 
 

@@ -17,7 +17,8 @@ from .metaworld_batch import MetaWorldSim, is_sawyer
 from .mujoco_fields import ON_FLOOR
 from .mujoco_reader import BAD_STATE, Scratch, silence_warnings
 from .sim import Arrays, Reading, Sim, Stepped
-from .stand_in import BAD_NUMBERS, StandIn, diverged, layers, time_limit
+from .stand_in import BAD_NUMBERS, StandIn, diverged
+from .wrappers import layers, time_limit
 
 _HARMLESS_WRAPPERS = (TimeLimit, OrderEnforcing, PassiveEnvChecker)
 _TRIAL_STEPS = 20

@@ -2,6 +2,7 @@
 
 import ast
 import math
+import re
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -47,6 +48,10 @@ class Formula:
         named = None if is_reference(text) else _fields_named(tree)
         self.exact = named is not None
         self.reads = _fields_read(tree, fields) if named is None else named
+        # Code that asks about NaN knows what to do with it.
+        self.expects_nan = (
+            re.search(r"isnan|isfinite|nan_to_num|\bnan[a-z]+\(|\bfm(in|ax)\(", ast.unparse(tree)) is not None
+        )
         self._checks = 0 if is_reference(text) or "np.random" in text else _CHECKED_CALLS
 
     def __call__(self, s: State, prev: State) -> np.ndarray:

@@ -1,6 +1,5 @@
 """Finding and running the user's own code: the env factory and the functions that a task names."""
 
-import copy
 import importlib
 import importlib.util
 import os
@@ -18,6 +17,8 @@ import gymnasium as gym
 from ..core.errors import InputError, suggest
 from ..core.references import PICKLED, is_reference, split_reference
 from ..core.task import Task
+from ..core.userfiles import is_library
+from .wrappers import lift_time_limits
 
 _OURS = f"{Path(__file__).parent.parent}{os.sep}"
 
@@ -35,6 +36,24 @@ def blame(code: str, doing: str, error: BaseException, remedy: str = "") -> Base
     if isinstance(error, PermissionError):
         hint = "\nWorkers have no network and write only to TMPDIR; `[sandbox]` in the task file can allow more."
     return InputError(code, f"{doing} raised {type(error).__name__}: {str(error)[:1000]}{places}{hint}")
+
+
+def env_arguments(task: Task) -> dict[str, Any]:
+    """A copy of `env_kwargs` for one env to keep, with each `{ from_env = "NAME" }` replaced by that variable."""
+
+    def filled(value: Any) -> Any:
+        match value:
+            case {"from_env": str(name), **rest} if rest.keys() <= {"default"}:
+                if name not in os.environ and not rest:
+                    raise InputError("no-variable", f"`env_kwargs` needs the environment variable {name}. Set it.")
+                return os.environ.get(name, rest.get("default"))
+            case dict():
+                return {key: filled(inner) for key, inner in value.items()}
+            case list() | tuple():
+                return type(value)(map(filled, value))
+        return value
+
+    return {key: filled(value) for key, value in task.env_kwargs.items()}
 
 
 class Loader:
@@ -68,13 +87,13 @@ class Loader:
 
         def make(**extra: Any) -> gym.Env:
             try:
-                # A copy each, or envs that change a list that they are given would share it.
-                env = factory(**{**copy.deepcopy(task.env_kwargs), **extra})
+                env = factory(**{**env_arguments(task), **extra})
             except Exception as error:
                 unknown = isinstance(error, gym.error.UnregisteredEnv) and ":" not in task.env
                 remedy = f"If a package registers it, name that too: `package:{task.env}`." if unknown else ""
                 raise blame("env-error", f"Making the env `{task.env}`", error, remedy) from None
             _require_gymnasium(env, task.env)
+            lift_time_limits(env, task.horizon)
             return env
 
         return make
@@ -103,7 +122,9 @@ class Loader:
     def module(self, path: Path) -> ModuleType:
         if path not in self._modules:
             if str(path.parent) not in sys.path:
-                sys.path.append(str(path.parent))
+                # Ahead of the user's other folders, and behind the libraries, so that it shadows none of those.
+                libraries = [at for at, entry in enumerate(sys.path) if is_library(entry)]
+                sys.path.insert(max(libraries, default=-1) + 1, str(path.parent))
             spec = importlib.util.spec_from_file_location(f"_task_{path.stem}", path)
             assert spec is not None
             module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)

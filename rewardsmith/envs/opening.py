@@ -1,7 +1,7 @@
 """Choosing the adapter for a task, and settling what its file leaves to the env."""
 
-import random
 import sys
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -15,8 +15,11 @@ from ..core.references import suite_of
 from ..core.task import Task
 from .adapters import choose_adapter, load_adapter
 from .generic import GenericSim
+from .independence import copies_are_independent
 from .loading import Loader
+from .lost import LostEpisodes
 from .readers import Reader, as_numbers, readers_of
+from .running_stats import has_own_wrappers, running_statistics
 from .sim import Sim
 from .spaces import Actions
 from .suites import open_suite
@@ -34,6 +37,9 @@ class _Seen:
     """What random play showed: each reader's values, the keys of `info` and `obs`, and how episodes ended."""
 
     values: dict[str, list[Any]]
+    # For each reader, the steps after a reset at which it gave nothing: before its episode's first value, and after.
+    late: Counter[str] = field(default_factory=Counter)
+    gaps: Counter[str] = field(default_factory=Counter)
     keys: set[str] = field(default_factory=set)
     truncated_at: list[int] = field(default_factory=list)
     longest: int = 0
@@ -41,12 +47,6 @@ class _Seen:
     @property
     def time_limit(self) -> int | None:
         return self.longest if set(self.truncated_at) == {self.longest} else None
-
-
-def seed_globals(seed: int) -> None:
-    """For envs that draw from the global generators."""
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
 
 
 def open_world(task: Task, num_envs: int, reads: Collection[str] | None = None) -> World:
@@ -66,7 +66,7 @@ def open_sim(task: Task, loader: Loader, num_envs: int) -> Sim:
     make = loader.env_factory()
     sim: Sim
     if task.train.sim == "generic":
-        sim = GenericSim([make() for _ in range(num_envs)], readers_of(task, loader))
+        sim = GenericSim.of(task, loader, [make() for _ in range(num_envs)])
     else:
         sim = load_adapter(task.train.sim).open_sim(task, make, num_envs)
     if "mujoco" in sys.modules:
@@ -87,29 +87,67 @@ def physics_warnings() -> list[str]:
 
 
 def settle(task: Task, beat: Callable[[], None] = lambda: None) -> Task:
-    """The task with its adapter, its horizon and the starting value of each `from` field filled in."""
+    """The task with its adapter, its horizon, the starting value of each `from` field and `probed` filled in."""
     if suite := suite_of(task):
         # Two envs, or a `from` field without a row for each could pass.
         with closing(open_suite(task, 2)) as own:
-            limit = min(filter(None, (task.horizon, own.time_limit)), default=None)
+            if task.horizon and own.time_limit and task.horizon > own.time_limit:
+                raise shorter_than_horizon(own.time_limit, task.horizon)
+            limit = task.horizon or own.time_limit
         return replace(task, horizon=_checked_horizon(task, limit), train=replace(task.train, sim=suite))
     loader = Loader(task)
     make = loader.env_factory()
     env = make()
-    sim, readers = GenericSim([env]), readers_of(task, loader)
+    sim, readers = GenericSim([env], tolerant=True), readers_of(task, loader)
     with closing(sim):
         names = [*sim.fields, *(made.name for reader in readers for made in reader.fields)]
         for name in sorted({name for name in names if names.count(name) > 1}):
             raise InputError("bad-task", f"The field name `{name}` is taken. Give yours another name.")
-        horizon = min(filter(None, (task.horizon, sim.time_limit)), default=None)
+        horizon = task.horizon or sim.time_limit
         seen = _watch(sim, env, task, readers, horizon, beat)
-    horizon = _checked_horizon(task, horizon or seen.time_limit)
-    fields = dict(task.fields)
+    task = _with_fields(replace(task, horizon=_checked_horizon(task, horizon or seen.time_limit)), readers, seen)
+    if (adapter := choose_adapter(task, make, env)) in ("generic", "processes"):
+        if has_own_wrappers(env) and not task.probed.inherited:
+            state = running_statistics(make, task.horizon or 1, beat)
+            task = replace(task, probed=replace(task.probed, wrapper_state=state))
+        adapter = "processes" if adapter == "processes" or _needs_processes(task, loader, beat) else adapter
+    return replace(task, train=replace(task.train, sim=adapter))
+
+
+def shorter_than_horizon(limit: int, horizon: int) -> InputError:
+    return InputError(
+        "bad-task",
+        f"`horizon` is {horizon}, but the env itself truncates episodes after {limit} steps. Set `horizon` to that, "
+        "or lengthen the env's own limit. If that is an event which a policy can avoid, name it in `episode.end_on`.",
+    )
+
+
+def _needs_processes(task: Task, loader: Loader, beat: Callable[[], None]) -> bool:
+    """An env that cannot be shown to be independent gets them too, unless its task asks for `generic`."""
+    independent = copies_are_independent(task, loader, beat)
+    obstacle = load_adapter("processes").why_not(task, loader.env_factory())
+    if independent is False and obstacle:
+        shared = "Copies of the env in one process disturb one another, as if they shared a simulator"
+        raise InputError("unsupported-env", f"{shared}. Each could have a process of its own, but {obstacle}.")
+    return independent is False or (independent is None and task.train.sim == "auto" and not obstacle)
+
+
+def _with_fields(task: Task, readers: list[Reader], seen: _Seen) -> Task:
+    fields, without_initial = dict(task.fields), [r.name for r in readers if task.fields[r.name].initial is None]
     for reader in readers:
         initial = _initial(reader, fields[reader.name].initial, seen.values[reader.name], seen.keys)
         fields[reader.name] = replace(fields[reader.name], initial=initial)
-    adapter = choose_adapter(task, make, env)
-    return replace(task, horizon=horizon, fields=fields, train=replace(task.train, sim=adapter))
+    held = [name for name in without_initial if not fields[name].max_items and _is_measurement(name, seen)]
+    for name in (name for name in held if seen.late[name]):
+        problem = f"The field `{name}` has no value in the first steps of an episode, and 0 would be a made-up one."
+        raise InputError("bad-field", f"{problem} Set its `initial`.")
+    return replace(task, fields=fields, probed=replace(task.probed, without_initial=without_initial, held=held))
+
+
+def _is_measurement(name: str, seen: _Seen) -> bool:
+    """A real number that most steps give. The absence of a flag, a count or a rare event means zero."""
+    values = as_numbers(name, seen.values[name])
+    return len(values) > seen.late[name] + seen.gaps[name] and bool(np.any(values != np.rint(values.astype(float))))
 
 
 def _checked_horizon(task: Task, horizon: int | None) -> int:
@@ -129,21 +167,30 @@ def _watch(
     rng, actions, only = np.random.default_rng(0), Actions(sim.action_space), np.arange(1)
     seen = _Seen({reader.name: [] for reader in readers})
     length: int | None = None
+    given: set[str] = set()
+    lost = LostEpisodes()
     for step in range(_MOST_SETTLE_STEPS):
-        if length is None:
-            sim.reset(only, None if step else [0])
-            length = 0
+        if starting := length is None:
+            faults, length = sim.reset(only, None if step else [0]).lost, 0
+            lost.started += 1
+            given.clear()
         else:
             stepped = sim.step(actions.sample(rng, 1))
-            length += 1
+            faults, length = stepped.reading.lost, (length or 0) + 1
             seen.longest = max(seen.longest, length)
-            seen.truncated_at += [length] if stepped.truncated[0] else []
+            seen.truncated_at += [length] if stepped.truncated[0] and not faults else []
             length = None if stepped.terminated[0] or stepped.truncated[0] or length == horizon else length
+        if faults:
+            lost.note(faults[0], None)
+            continue
         obs, info = sim.returned[0]
         seen.keys.update(str(key) for table in (obs, info) if isinstance(table, Mapping) for key in table)
         for reader in readers:
             value = reader.raw(obs, info, env.unwrapped)
-            if value is not None:
+            if value is None:
+                (seen.gaps if reader.name in given else seen.late)[reader.name] += not starting
+            else:
+                given.add(reader.name)
                 collection = task.fields[reader.name].max_items
                 seen.values[reader.name] += reader.items(value).values() if collection else [value]
         beat()

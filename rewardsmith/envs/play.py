@@ -19,13 +19,16 @@ def play(world: World, seeds: Sequence[int], player: Player, source: str, beat: 
     playing = np.minimum(np.arange(count), len(seeds) - 1)
     live = np.arange(count) < len(seeds)
     world.reset([seeds[index] for index in playing])
-    starts = {env: _row(world, env) for env in np.flatnonzero(live).tolist()}
+    starts: dict[int, Arrays] = {}
     steps: list[Arrays] = []
     scores: list[np.ndarray] = []
     ended: dict[int, tuple[int, int, Outcome]] = {}
     waiting = iter(range(count, len(seeds)))
     while live.any():
         moved = world.step(player(world.obs, world.state.step, playing), None if live.all() else live)
+        # The start is taken only now, as the first step fills in the fields that a reset does not give.
+        for env in np.flatnonzero((moved.s.step == 1) & live).tolist():
+            starts[int(playing[env])] = {name: rows[env : env + 1].copy() for name, rows in vars(moved.prev).items()}
         steps.append(vars(moved.s))
         scores.append(np.zeros(count) if moved.score is None else moved.score)
         finished = np.flatnonzero(moved.done & live)
@@ -36,7 +39,6 @@ def play(world: World, seeds: Sequence[int], player: Player, source: str, beat: 
             playing[env] = playing[env] if following is None else following
         if len(again := finished[live[finished]]):
             world.restart(again, [seeds[index] for index in playing[again]])
-            starts.update({int(playing[env]): _row(world, env) for env in again})
         beat()
     columns = {name: np.stack([step[name] for step in steps], axis=1) for name in steps[0]}
     paid = np.stack(scores, axis=1)
@@ -46,7 +48,3 @@ def play(world: World, seeds: Sequence[int], player: Player, source: str, beat: 
         rows = {name: np.concatenate([starts[index][name], column[span]]) for name, column in columns.items()}
         episodes.append(Episode(source, int(seeds[index]), outcome, rows, paid[span].copy()))
     return episodes
-
-
-def _row(world: World, env: int) -> Arrays:
-    return {name: values[env : env + 1].copy() for name, values in vars(world.state).items()}

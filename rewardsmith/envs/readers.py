@@ -11,7 +11,7 @@ import numpy as np
 from ..core.errors import InputError
 from ..core.fields import Field
 from ..core.references import is_reference
-from ..core.task import FieldSpec, Task
+from ..core.task import FieldSpec, Probed, Task
 from .loading import Loader, blame
 from .spaces import canonical
 
@@ -22,8 +22,11 @@ _NAMES = "`from` reads `obs`, `info` and `env`, as in from = \"info['key']\". To
 class Reader:
     """Reads one field. `spec.initial` stands in for a missing key, and gives the field's shape and type."""
 
-    def __init__(self, name: str, spec: FieldSpec, loader: Loader) -> None:
+    def __init__(self, name: str, spec: FieldSpec, loader: Loader, probed: Probed) -> None:
         self.name, self._spec = name, spec
+        self._without_initial, self._held = name in probed.without_initial, name in probed.held
+        self._truncate = spec.truncate or probed.truncate_all
+        self._last: dict[int, Any] = {}
         self.missing: KeyError | None = None
         self._function = _function(name, spec.source or "", loader)
         self._initial = canonical(np.array(0.0 if spec.initial is None else spec.initial))
@@ -70,17 +73,30 @@ class Reader:
     def restart(self, ids: np.ndarray) -> None:
         for env in ids:
             self._ids.pop(env, None)
+            self._last.pop(env, None)
+
+    def unset(self, values: list[Any]) -> dict[str, np.ndarray]:
+        """For the raw values of a reset: where the field's arrays hold a stand-in that the task did not ask for."""
+        flags = np.array([value is None for value in values])
+        return {field.name: flags for field in self.fields} if self._without_initial and flags.any() else {}
 
     def stack(self, ids: Sequence[int], values: list[Any]) -> dict[str, np.ndarray]:
         """The field's arrays from the raw values of the envs `ids`."""
         if self._spec.max_items:
             return self._padded(ids, values, self._spec.max_items)
+        if self._held:
+            self._last.update((env, np.array(v)) for env, v in zip(ids, values, strict=True) if v is not None)
+            values = [self._last.get(env) for env in ids]
         return {self.name: self._array([self._initial if value is None else value for value in values])}
 
     def _padded(self, ids: Sequence[int], values: list[Any], limit: int) -> dict[str, np.ndarray]:
         identities, rows = np.full((len(ids), limit), -1), []
         for at, (env, value) in enumerate(zip(ids, values, strict=True)):
-            items, seen = list(self.items(value).items())[:limit], self._ids.setdefault(env, {})
+            items, seen = list(self.items(value).items()), self._ids.setdefault(env, {})
+            if len(items) > limit and not self._truncate:
+                problem = f"The field `{self.name}` has {len(items)} items, but its `max_items` is {limit}."
+                raise InputError("bad-field", f"{problem} Raise that, or set `truncate = true` to keep the first.")
+            items = items[:limit]
             identities[at, : len(items)] = [seen.setdefault(key, len(seen)) for key, _ in items]
             rows += [item for _, item in items] + [self._initial] * (limit - len(items))
         padded = self._array(rows).reshape(len(ids), limit, *self._initial.shape)
@@ -94,7 +110,7 @@ class Reader:
 
 
 def readers_of(task: Task, loader: Loader) -> list[Reader]:
-    return [Reader(name, spec, loader) for name, spec in task.fields.items() if spec.source]
+    return [Reader(name, spec, loader, task.probed) for name, spec in task.fields.items() if spec.source]
 
 
 def as_numbers(name: str, values: list[Any]) -> np.ndarray:

@@ -1,6 +1,6 @@
 """The protocol that every simulator adapter follows."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 import gymnasium as gym
@@ -16,10 +16,14 @@ class Reading(NamedTuple):
 
     `obs` has one array for each leaf of the observation space, named as `spaces.leaves` names them
     (`obs` for a flat observation). `values` has the selected fields, as float64, int64 or bool.
+    After a reset, `unset` flags for some fields the rows that hold only a stand-in. `lost` has, by env, the message of
+    an exception that cost an episode: a step then truncates it and repeats its last row, and a reset tried again.
     """
 
     obs: Arrays
     values: Arrays
+    unset: Mapping[str, np.ndarray] = {}
+    lost: Mapping[int, str] = {}
 
 
 class Stepped(NamedTuple):
@@ -34,7 +38,7 @@ class Stepped(NamedTuple):
 class Sim(Protocol):
     """N envs stepped at once. It never resets an env unasked, and need not enforce `time_limit`.
 
-    An env that raises or diverges is an `InputError` with the code `env-error` or `diverged`.
+    An env that diverges, or raises and cannot go on, is an `InputError` with the code `env-error` or `diverged`.
     """
 
     name: str

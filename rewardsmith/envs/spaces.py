@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,10 +12,10 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 
 from ..core.errors import InputError
 from ..core.fields import identifier
+from ..core.task import Probed
 
 _ARRAYS = (Box, Discrete, MultiDiscrete, MultiBinary)
-# A range wider than this stands for "no bounds"; such an action is passed on unscaled, within _FREE_RANGE.
-_UNBOUNDED = 1e6
+# An action without bounds is passed on unscaled, within this range.
 _FREE_RANGE = 10.0
 _STATE_TYPES: dict[str, np.dtype] = {
     "b": np.dtype(bool),
@@ -24,6 +24,7 @@ _STATE_TYPES: dict[str, np.dtype] = {
     "f": np.dtype(float),
 }
 _SHORTEST_IMAGE_SIDE = 16
+_BRIGHTEST = 1e6
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ class _Picture:
         height, width = leaf.space.shape[axis : axis + 2]
         self.shape, self._axis = (leaf.size // (height * width), height, width), axis
         top = float(np.abs(leaf.bounds).max())
-        self._scale = np.float32(1 / top if 0 < top < _UNBOUNDED else 1)
+        self._scale = np.float32(1 / top if 0 < top < _BRIGHTEST else 1)
 
     def pixels(self, batch: np.ndarray) -> np.ndarray:
         return np.moveaxis(batch, (self._axis + 1, self._axis + 2), (-2, -1)) * self._scale
@@ -128,12 +129,12 @@ class Observations:
         """One fresh array for each leaf, from one observation for each env."""
         return {name: np.array([leaf.pick(obs) for obs in observations]) for name, leaf in self.leaves.items()}
 
-    def encode(self, parts: Mapping[str, np.ndarray]) -> np.ndarray:
+    def encode(self, parts: Mapping[str, np.ndarray], dtype: type = np.float32) -> np.ndarray:
         if self._flat:
-            return parts["obs"].astype(np.float32)
+            return parts["obs"].astype(dtype)
         pictures = [picture.pixels(parts[name]) for name, picture in self._pictures.items()]
         others = [self._one_hot(name, parts[name]) for name in self.leaves if name not in self._pictures]
-        return side_by_side(pictures + others)
+        return side_by_side(pictures + others, dtype)
 
     def _one_hot(self, name: str, part: np.ndarray) -> np.ndarray:
         if name not in self._hot:
@@ -148,9 +149,35 @@ class Observations:
         return hot
 
 
-def side_by_side(parts: list[np.ndarray]) -> np.ndarray:
-    """Arrays of N rows as one float32 matrix."""
-    return np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1, dtype=np.float32)
+def side_by_side(parts: list[np.ndarray], dtype: type = np.float32) -> np.ndarray:
+    """Arrays of N rows as one matrix."""
+    return np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1, dtype=dtype)
+
+
+class ObsScaling:
+    """Brings entries of the policy's input that are huge, tiny or far from zero to a size that float32 can hold.
+
+    Each of `entries` is an index, an offset and a scale. The trainer's own normaliser does the rest.
+    """
+
+    def __init__(self, entries: Sequence[Sequence[float]]) -> None:
+        index, self._offset, self._scale = np.reshape(entries, (-1, 3)).T
+        self._index = index.astype(int)
+
+    def __call__(self, obs: np.ndarray) -> np.ndarray:
+        scaled = obs.copy()
+        scaled[:, self._index] = (obs[:, self._index] - self._offset) / self._scale
+        return scaled.astype(np.float32)
+
+    @staticmethod
+    def fit(obs: np.ndarray) -> list[list[float]]:
+        """The entries that these rows of float64 call for."""
+        mean, sd = obs.mean(axis=0), (obs - obs[0]).std(axis=0)
+        # Rounding leaves a trace in an entry that is really constant.
+        varies = sd > 1e-14 * np.maximum(np.abs(mean), sd.max(initial=0.0))
+        awkward = np.where(varies, (sd < 1e-3) | (sd > 1e6) | (np.abs(mean) > 1e3 * sd), np.abs(mean) > 1e3)
+        scale = np.where(varies, sd, 1.0)
+        return [[index, float(mean[index]), float(scale[index])] for index in np.flatnonzero(awkward).tolist()]
 
 
 class Actions:
@@ -159,7 +186,7 @@ class Actions:
     The policy chooses integers from 0 if every part is discrete, and otherwise numbers from -1 to 1.
     """
 
-    def __init__(self, space: gym.Space) -> None:
+    def __init__(self, space: gym.Space, unbounded_range: float = Probed.unbounded_range) -> None:
         self._space: Any = space
         self._leaves = list(_walk(space))
         if not self._leaves or not all(isinstance(leaf.space, _ARRAYS) for leaf in self._leaves):
@@ -172,7 +199,7 @@ class Actions:
         self._dtype = np.result_type(*(leaf.space.dtype for leaf in self._leaves))
         self.shape: tuple[int, ...] = self._leaves[0].space.shape if isinstance(space, _ARRAYS) else self.low.shape
         # Halved, as the range of a float64 overflows.
-        free = self.high / 2 - self.low / 2 > _UNBOUNDED / 2
+        free = self.high / 2 - self.low / 2 > unbounded_range / 2
         # A free entry is centred on zero, or as near to it as a bound on one side allows.
         centre = np.clip(0.0, self.low + 1, self.high - 1)
         low, high = np.where(free, centre - 1, self.low), np.where(free, centre + 1, self.high)

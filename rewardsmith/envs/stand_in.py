@@ -1,7 +1,7 @@
 """What the adapters for Gymnasium's locomotion envs share, whichever physics they run."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from types import ModuleType
 from typing import Any
@@ -9,12 +9,12 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium.utils.seeding import np_random
-from gymnasium.wrappers import TimeLimit
 
 from ..core.errors import InputError
 from .locomotion import rules_of
 from .mujoco_fields import MujocoFields
 from .mujoco_reader import silence_warnings
+from .wrappers import time_limit
 
 BAD_NUMBERS = "MuJoCo found a position, velocity or acceleration that is huge or not a number"
 
@@ -49,18 +49,6 @@ class StandIn:
     def _require_shape(self, actions: Any) -> None:
         if actions.shape != (self.num_envs, self._model.nu):
             raise ValueError(f"Got actions of shape {tuple(actions.shape)}, not {(self.num_envs, self._model.nu)}.")
-
-
-def layers(env: gym.Env) -> Iterator[Any]:
-    """The wrappers from the outside in, then the env itself."""
-    while isinstance(env, gym.Wrapper):
-        yield env
-        env = env.env
-    yield env
-
-
-def time_limit(env: gym.Env) -> int | None:
-    return min((layer._max_episode_steps for layer in layers(env) if isinstance(layer, TimeLimit)), default=None)
 
 
 def diverged(detail: str) -> InputError:

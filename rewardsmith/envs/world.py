@@ -1,10 +1,10 @@
 """A task on a simulator: the full state, the measures and the ends of episodes."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 from graphlib import CycleError, TopologicalSorter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,8 +16,10 @@ from ..core.task import Task
 from .catalogue import Catalogue
 from .formulas import Formula
 from .loading import Loader
+from .lost import LostEpisodes
+from .nan_inputs import NanInputs
 from .sim import Arrays, Reading, Sim, Stepped
-from .spaces import Actions, Observations, canonical, side_by_side
+from .spaces import Actions, Observations, ObsScaling, canonical, side_by_side
 
 
 class Transition(NamedTuple):
@@ -41,13 +43,16 @@ class World:
     """Steps a simulator under a task's rules. The caller restarts the envs that are done.
 
     `reads` are the fields wanted in the state besides those that the task itself needs; None is all of them.
-    `needs` names all that are wanted. `obs` is the policy's input, a fresh array after each call.
+    `needs` names all that are wanted. `obs` is the policy's input, a fresh array after each call, and
+    `unscaled` the same before `scaling`.
     """
 
     def __init__(self, task: Task, sim: Sim, loader: Loader, reads: Collection[str] | None = None) -> None:
         assert task.horizon, "the horizon is settled when the env is probed"
         self.task, self.sim, self.horizon, self.num_envs = task, sim, task.horizon, sim.num_envs
-        self.actions, self._observations = Actions(sim.action_space), Observations(sim.observation_space)
+        self.actions = Actions(sim.action_space, task.probed.unbounded_range)
+        self._observations = Observations(sim.observation_space)
+        self.scaling = ObsScaling(task.probed.obs_scaling) if task.probed.obs_scaling else None
         self.images = [] if task.train.observe else self._observations.images
         self._catalogue = Catalogue(task, sim, self.actions, self._observations)
         self._hidden = {name for name, field in self._catalogue.fields.items() if field.hidden}
@@ -63,6 +68,9 @@ class World:
         self._plan(reads, {name: formula(f"fields.{name}", f.expr) for name, f in task.fields.items() if f.expr})
         self._constants = {"horizon": np.full(self.num_envs, self.horizon), "dt": np.full(self.num_envs, sim.dt)}
         self._values: Arrays = {}
+        self._unset: Arrays = {}
+        self._losses, self._lost = LostEpisodes(), set[int]()
+        self._seeds: dict[int, int] = {}
         self.obs = np.empty((self.num_envs, 0), np.float32)
 
     def _plan(self, reads: Collection[str] | None, derived: dict[str, Formula]) -> None:
@@ -90,6 +98,13 @@ class World:
         leaves, observed = self._observations.leaves, self._catalogue.observed
         self._obs_fields = [(name, key, leaves[key].dtype) for name, key in observed.items() if name in needed]
         self.needs = needed
+        # A simulator's own fields are finite, and so is the observation if it is the policy's input.
+        unchecked = {name for name, spec in self.task.fields.items() if spec.source or spec.expr}
+        unchecked |= observed.keys() if self.task.train.observe else set()
+        measured = set().union(*(formula.reads for formula in (*self._measures.values(), *self._ends)))
+        for name in reversed(order):
+            measured |= derived[name].reads if name in measured else set()
+        self._may_be_nan = sorted(measured & unchecked)
         self.sim.select(needed & self.sim.fields.keys())
 
     @property
@@ -112,6 +127,13 @@ class World:
     def restart(self, ids: np.ndarray, seeds: Sequence[int] | None = None, reading: Reading | None = None) -> None:
         """Start new episodes in the envs `ids`. Given a `reading`, the simulator has just done so."""
         reading = reading or self.sim.reset(ids, seeds)
+        self._losses.started += len(ids)
+        for at, env in enumerate(ids.tolist()) if seeds is not None or self._seeds else ():
+            self._seeds.pop(env, None)
+            self._seeds |= {} if seeds is None else {env: seeds[at]}
+        self._note_lost(reading.lost)
+        for name in self._unset.keys() | reading.unset.keys():
+            self._unset.setdefault(name, np.zeros(self.num_envs, bool))[ids] = reading.unset.get(name, False)
         self._tally.restart(ids)
         for formula in (*self._measures.values(), *self._ends):
             formula.restart(ids)
@@ -121,51 +143,56 @@ class World:
         values.update(step=np.zeros(len(ids), np.int64), terminated=no, truncated=no)
         if "success" in self._measures:
             values["success"] = no
-        obs = self._observations.encode(reading.obs)
         if len(ids) < self.num_envs:
             values = {name: _merged(self._values[name], ids, rows) for name, rows in values.items()}
         s = State(values)
         for name, formula in (*self._early.items(), *self._late.items()):
             value = formula(s, s)
             _add(s, values, name, _merged(self._values[name], ids, value[ids]) if len(ids) < self.num_envs else value)
-        if self.task.train.observe:
-            obs = self._observed(values)[ids]
         self._state, self._values = s, values
+        obs = self._input(reading, values, ids)
         self.obs = self._finite(_merged(self.obs, ids, obs) if len(ids) < self.num_envs else obs)
 
     def step(self, actions: np.ndarray, live: np.ndarray | None = None) -> Transition:
         """Apply a row of `actions` (as `Actions` makes them) to each env, or to those in the mask `live`."""
-        return self.follow(actions, self.sim.step(actions, live))
+        return self.follow(actions, self.sim.step(actions, live), live)
 
-    def follow(self, actions: np.ndarray, stepped: Stepped) -> Transition:
+    def follow(self, actions: np.ndarray, stepped: Stepped, live: np.ndarray | None = None) -> Transition:
         """Take in a step that the simulator has just made."""
         reading, native, terminated, truncated = stepped
-        prev, before, rules = self._state, self._values, self.task.episode
+        self._note_lost(reading.lost)
+        self._lost = set(reading.lost)
         values = self._read(reading, actions)
+        if self._unset:
+            self._backfill(values)
+        prev, before, rules = self._state, self._values, self.task.episode
         step = before["step"] + 1
         values.update(self._constants, step=step, truncated=truncated | (step >= self.horizon))
         values["terminated"] = np.zeros(self.num_envs, bool) if rules.ignore_termination else terminated
-        s = State(values)
+        s, inputs = State(values), NanInputs(self._may_be_nan, values, before, live)
+
+        def test(formula: Formula | None) -> Any:
+            return formula and inputs.measure(formula, formula.test, s, prev)
+
         for name, formula in self._early.items():
-            _add(s, values, name, formula(s, prev))
-        success = self._test("success", s, prev)
-        if success is not None:
+            _add(s, values, name, inputs.derive(name, formula, s, prev))
+        if (success := test(self._measures.get("success"))) is not None:
             _add(s, values, "success", success)
         for name, formula in self._late.items():
-            _add(s, values, name, formula(s, prev))
-        fail = self._test("fail", s, prev)
+            _add(s, values, name, inputs.derive(name, formula, s, prev))
+        fail = test(self._measures.get("fail"))
         self._tally.add_tests(success, fail)
         if rules.end_on:
-            ended = [values["terminated"], *(formula.test(s, prev) for formula in self._ends)]
+            ended = [values["terminated"], *map(test, self._ends)]
             ended += [self._tally.held] if "success" in rules.end_on else []
             ended += [fail] if fail is not None and "fail" in rules.end_on else []
             _add(s, values, "terminated", reduce(np.logical_or, ended))
-        score = self._measures["score"].scalar(s, prev).astype(float, copy=False) if "score" in self._measures else None
+        score = None
+        if scoring := self._measures.get("score"):
+            score = inputs.measure(scoring, scoring.scalar, s, prev).astype(float, copy=False)
         self._tally.add_scores(score, native)
         self._state, self._values = s, values
-        self.obs = self._finite(
-            self._observed(values) if self.task.train.observe else self._observations.encode(reading.obs)
-        )
+        self.obs = self._finite(self._input(reading, values, slice(None)))
         done = values["terminated"] | values["truncated"]
         return Transition(self._visible(s, values), self._visible(prev, before), done, score, native)
 
@@ -176,18 +203,36 @@ class World:
 
     def outcome(self, env: int) -> Outcome:
         """The episode that has just ended in `env`."""
-        return self._tally.outcome(env, int(self._values["step"][env]), bool(self._values["terminated"][env]))
+        step, terminated = int(self._values["step"][env]), bool(self._values["terminated"][env])
+        return self._tally.outcome(env, step, terminated, env in self._lost)
 
-    def _test(self, name: str, s: State, prev: State) -> np.ndarray | None:
-        return self._measures[name].test(s, prev) if name in self._measures else None
+    def _note_lost(self, lost: Mapping[int, str]) -> None:
+        for env, message in lost.items():
+            self._losses.note(message, self._seeds.get(env))
+
+    def _backfill(self, first: Arrays) -> None:
+        """A field that reset did not give takes the value of the `first` step, so that its first change is zero."""
+        start, unset = dict(self._values), self._unset
+        for name, flags in unset.items():
+            start[name] = _merged(start[name], flags, first[name][flags])
+        s, starting = State(start), reduce(np.logical_or, unset.values())
+        for name, formula in (*self._early.items(), *self._late.items()):
+            _add(s, start, name, _merged(start[name], starting, formula(s, s)[starting]))
+        self._state, self._values, self._unset = s, start, {}
 
     def _read(self, reading: Reading, actions: np.ndarray) -> Arrays:
         obs = reading.obs
         values = {name: obs[key].astype(kind) if kind else canonical(obs[key]) for name, key, kind in self._obs_fields}
         return {**values, **reading.values, "action": canonical(actions).reshape(len(actions), *self.actions.shape)}
 
-    def _observed(self, values: Arrays) -> np.ndarray:
-        return side_by_side([values[name] for name in self.task.train.observe])
+    def _input(self, reading: Reading, values: Arrays, rows: np.ndarray | slice) -> np.ndarray:
+        """The policy's input for the envs that `reading` is of, which are the `rows` of `values`."""
+        dtype, observe = np.float64 if self.scaling else np.float32, self.task.train.observe
+        if observe:
+            self.unscaled = side_by_side([values[name][rows] for name in observe], dtype)
+        else:
+            self.unscaled = self._observations.encode(reading.obs, dtype)
+        return self.scaling(self.unscaled) if self.scaling else self.unscaled
 
     def _finite(self, obs: np.ndarray) -> np.ndarray:
         if np.count_nonzero(np.isfinite(obs)) == obs.size:

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from ..core.caches import cache_folder
 from ..core.task import Task
-from .snapshot import digests
+from .project import digests
 
 MOST_FILES = 100
 # Raise this when the explorer changes what it finds.
-_EXPLORER = 1
+_EXPLORER = 2
 
 
 def leads_path(task: Task) -> Path:

@@ -15,7 +15,7 @@ Status = Literal["pending", "refused", "duplicate", "screened-out", "stopped", "
 
 @dataclass
 class Candidate:
-    """`result` is its best checkpoint's on the selection episodes, and `stage` the folder that holds that policy.
+    """`result` is its kept checkpoint's, and `stage` the folder that holds that policy.
 
     After retrials, `by_seed` has that result and then those on the other seeds, and `result` pools them all.
     """
@@ -47,6 +47,11 @@ class Candidate:
     def extra(self) -> bool:
         """Whether it joined after its round: a person's own reward, or a tuned one."""
         return self.move in ("given", "tuned")
+
+    def fail(self, finding: Finding) -> None:
+        """A reward that broke on any seed keeps no figure and no policy."""
+        self.status, self.result, self.stage, self.by_seed = "failed", None, None, []
+        self.findings = [finding, *self.findings]
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Candidate":

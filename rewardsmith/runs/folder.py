@@ -3,20 +3,27 @@
 import os
 import platform
 import shutil
-from collections.abc import Iterator, Mapping
+import threading
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any, Literal
 
+from ..core.description import Description
 from ..core.errors import InputError, working_in, writing_to
 from ..core.files import read_json, write_json, write_text
-from ..core.task import Task
-from . import snapshot
+from ..core.references import PICKLED, files_of
+from ..core.secrets import withheld, without_secrets
+from ..core.task import Secrets, Task
+from ..core.taskfile import read_toml
 from .candidate import Candidate, in_order
-from .layout import ANALYSIS
+from .layout import ANALYSIS, RESULT
+from .project import Project, before_format_3, located, remove_copies
 
-FORMAT = 2
+FORMAT = 3
+# Marks a folder as ours while it is being filled, before it has a run.json.
+_BEGUN = ".begun"
 _PACKAGES = ("rewardsmith", "numpy", "gymnasium", "mujoco", "stable-baselines3", "torch", "openai", "anthropic")
 _NO_HEADER = "Restore it, or start a new run with `--model replay/{}`, which buys none of this one's replies again."
 _NO_STATE = "Restore it, or delete it: resuming then works it out from the stored replies and results."
@@ -55,7 +62,7 @@ class RunState:
 
 
 class RunFolder:
-    """`header` is run.json: the format, the resolved task, where it came from, and package versions."""
+    """`header` is run.json: the format, the resolved task, where it came from, its project and package versions."""
 
     def __init__(self, path: Path) -> None:
         self.path = path.resolve()
@@ -71,7 +78,12 @@ class RunFolder:
         if self.header["format"] == 1:
             # Its checkpoints can only go on under the trainer's defaults of that time.
             self.header["task"]["train"]["defaults"] = 1
+        if self.header["format"] < 3:
+            self.header["project"] = asdict(before_format_3(self.header.pop("files"), self.path / "task"))
         self.header["format"] = FORMAT
+        self._saving = threading.RLock()
+        # Those in `env_kwargs`, where the caller has them.
+        self.secrets: Secrets | None = None
         self.state = self._read_state()
 
     @classmethod
@@ -85,71 +97,148 @@ class RunFolder:
         from importlib.metadata import version
 
         path = path.resolve()
-        # What an earlier try may have left before it was killed.
-        begun = {path / "task", path / "start", *path.glob(".run.json.*.partial")}
-        if path.exists() and (not path.is_dir() or set(path.iterdir()) - begun):
+        if path.exists() and not (path / _BEGUN).is_file() and (not path.is_dir() or any(path.iterdir())):
             raise InputError("not-empty", f"{path} exists and is not a run folder. Choose another --out.")
+        project = Project.named_by(task)
         header = {
             "format": FORMAT,
             "task": replace(task, folder=".").to_dict(),
             # Either may survive a move: the first if the run moves with the project, the second if it moves alone.
             "homes": [_relative(home, path), str(home)] if home else [],
-            "files": snapshot.digests(task),
+            "project": asdict(project),
             "versions": {"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}},
             **extra,
         }
         with writing_to(path):
-            snapshot.copy_files(task, path / "task")
+            path.mkdir(parents=True, exist_ok=True)
+            (path / _BEGUN).touch()
+            project.copy({name: located(Path(task.folder), name) for name in project.files}, path / "task")
             for name, source in (files or {}).items():
                 (path / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(source, path / name)
             write_json(path / "run.json", header)
+            (path / _BEGUN).unlink()
         return cls(path)
 
     @property
     def stored_task(self) -> Task:
-        return Task.from_dict(self.header["task"])
+        # Runs of formats 1 and 2 stored `env_kwargs` with their secrets.
+        return withheld(replace(Task.from_dict(self.header["task"]), secrets=self.secrets))
+
+    @property
+    def project(self) -> Project:
+        project = Project(**self.header["project"])
+        for place in map(PureWindowsPath, (project.folder, *project.places.values())):
+            if place.anchor or ".." in place.parts:
+                raise InputError("corrupt", f"The files that {self.path / 'run.json'} lists lie outside its folder.")
+        return project
 
     @property
     def home(self) -> Path | None:
-        """The folder of the user's own files, if they are still there."""
-        files = [*self.header["files"], *filter(None, [self.header.get("task_file")])]
+        """The folder of the user's own files, if those that the task names are still there."""
+        files = [name for name in files_of(self.stored_task) if not name.endswith(PICKLED)]
+        files += filter(None, [self.header.get("task_file")])
         homes = [(self.path / home).resolve() for home in self.header["homes"]]
-        return next((home for home in homes if home.is_dir() and all((home / f).is_file() for f in files)), None)
+        return next((home for home in homes if home.is_dir() and all(located(home, f).is_file() for f in files)), None)
 
     def task(self) -> Task:
         """The task on the user's own files, which must be unchanged, or else on the run's copies."""
-        if (home := self.home) is None:
+        if home := self.home:
+            self.require_unchanged(home)
+        if home is None or self.project.missing(home):
             return self.copied_task()
-        task = replace(self.stored_task, folder=str(home))
-        for file, digest in snapshot.digests(task).items():
-            if digest != self.header["files"][file]:
-                raise InputError(
-                    "changed-task",
-                    f"{home / file} has changed since this run began, so new results would not compare with its old "
-                    f"ones. Start a new run, or restore the file from {self.path / 'task'}.",
-                )
-        return task
+        return self.task_at(home)
+
+    def task_at(self, home: Path, as_named: bool = False) -> Task:
+        """The task on the files in `home`. A pickled factory is only in the run: `as_named` keeps its first name."""
+        task = replace(self.stored_task, folder=str(home), secrets=self._all_secrets())
+        return replace(task, env=str(self.copy_of(task.env))) if task.env.endswith(PICKLED) and not as_named else task
 
     def copied_task(self) -> Task:
-        """The task on the run's copies of its files, which must be as they were made."""
-        task = snapshot.rehomed(self.stored_task, self.path / "task")
-        for file, digest in snapshot.digests(task).items():
-            if digest not in self.header["files"].values():
-                said = f"{self.path / 'task' / file} is not the file that this run began with"
-                raise InputError("corrupt", f"{said}. Copy the original over it.")
-        return task
+        """The task on the run's copies of its files."""
+        self.require_whole_copies()
+        first_home = Path(*self.header["homes"][-1:])
+        return self.project.on_copies(self.task_at(first_home, as_named=True), self.path / "task")
+
+    def require_whole_copies(self, skip_large: bool = False) -> None:
+        project = self.project
+        for name in project.files.keys() - (project.too_large if skip_large else ()):
+            if not (copy := self.copy_of(name)).is_file() or not project.is_same(name, copy):
+                fault = "was too large to keep" if name in project.too_large else "is not the file that it began with"
+                raise InputError("corrupt", f"The run's {copy} {fault}. Copy the original, `{name}`, to there.")
+
+    def copy_of(self, name: str) -> Path:
+        return self.path / "task" / self.header["project"]["places"][name]
+
+    def require_unchanged(self, home: Path) -> None:
+        for name in self.project.changed(home):
+            raise InputError(
+                "changed-task",
+                f"{located(home, name)} has changed since this run began, so new results would not compare with its "
+                f"old ones. Restore it (the run's copy is {self.copy_of(name)}), or start a new run. "
+                + self.reuse_advice,
+            )
+
+    @property
+    def reuse_advice(self) -> str:
+        """How a new run can have the replies that this one has paid for, if there are any."""
+        if not any(self.path.glob("calls/*.reply.md")):
+            return ""
+        return (
+            f"With `--model replay/{self.path}`, a new run gets this one's replies without paying for them again. "
+            "If it needs more, resume it with your own --model."
+        )
+
+    def note_files(self, task: Task, read: Iterable[str], written: Iterable[str], roots: Iterable[str]) -> None:
+        """Take in the files that a job on the user's own has used. Refuse the job if any known one has changed."""
+        home = Path(task.folder)
+        with self._saving, working_in(self.path):
+            if home.is_relative_to(self.path):
+                return
+            old, outputs = self.project, set(written)
+            known = {str(located(home, name)) for name in old.files}
+            new = {path for path in read if not Path(path).is_relative_to(self.path)} - known
+            if new or outputs & known or not old.traced:
+                project = replace(
+                    old.extended(replace(self.stored_task, folder=task.folder), new, outputs, roots), traced=True
+                )
+                moved = [name for name, place in project.places.items() if old.places.get(name) != place]
+                if not project.changed(home):
+                    project.copy({name: located(home, name) for name in moved}, self.path / "task")
+                    self.header["project"] = asdict(project)
+                    self.save_settings()
+                    remove_copies(self.path / "task", {*old.places.values()} - {*project.places.values()})
+            self.require_unchanged(home)
+
+    def _all_secrets(self) -> Secrets | None:
+        """With those in the user's task file, which is the only place that keeps them."""
+        found: dict[str, str] = {}
+        if (name := self.header.get("task_file")) and (home := self.home):
+            without_secrets(read_toml(home / name, "task file").get("env_kwargs", {}), found)
+        found |= secrets.values if (secrets := self.stored_task.secrets) else {}
+        return Secrets(found) if found else None
 
     def save_settings(self, **tables: Any) -> None:
         """Replace some tables of the stored task."""
-        self.header["task"].update({name: asdict(table) for name, table in tables.items()})
-        self._require_in_place()
-        write_json(self.path / "run.json", self.header)
+        with self._saving:
+            self.header["task"].update({name: asdict(table) for name, table in tables.items()})
+            self._require_in_place()
+            write_json(self.path / "run.json", self.header)
 
     def save_state(self, **changes: Any) -> None:
         self._require_in_place()
         self.state = replace(self.state, **changes)
         write_json(self.path / "state.json", asdict(self.state))
+
+    @property
+    def probe_folder(self) -> Path:
+        probes = [self.path / (self.state.probe or "probe"), *sorted(self.path.glob("probe-*"))]
+        if not (probe := next((folder for folder in probes if (folder / RESULT).is_file()), None)):
+            raise InputError("not-begun", f"{self.path} has not probed its env yet. Resume it first, or wait a moment.")
+        return probe
+
+    def description(self) -> Description:
+        return read_json(self.probe_folder / RESULT, parse=lambda result: Description.from_dict(result["description"]))
 
     def candidate_folder(self, id: str) -> Path:
         return self.path / "candidates" / id
@@ -157,16 +246,23 @@ class RunFolder:
     def reward_path(self, candidate: Candidate) -> Path | None:
         return None if candidate.code is None else self.candidate_folder(candidate.id) / "reward.py"
 
+    def is_edited(self, candidate: Candidate) -> bool:
+        """Whether somebody has changed its reward.py, which is then theirs and is left alone."""
+        path, code = self.reward_path(candidate), (candidate.code or "").encode(errors="replace")
+        return bool(path and path.is_file() and path.read_bytes().splitlines() != code.splitlines())
+
     def save_candidate(self, candidate: Candidate) -> None:
         self._require_in_place()
         folder = self.candidate_folder(candidate.id)
+        record = folder / "candidate.json"
+        before = _read_candidate(record) if record.exists() else None
         # Resumed with another model, an unfinished round can give a slot new code. The old training is not its own.
-        if (folder / "candidate.json").exists() and _read_candidate(folder / "candidate.json").code != candidate.code:
+        if before and before.code != candidate.code:
             for stale in (*folder.glob("stage-*"), *folder.glob(ANALYSIS), *self.path.glob(f"clips/{candidate.id}")):
                 shutil.rmtree(stale)
-        if path := self.reward_path(candidate):
+        if (path := self.reward_path(candidate)) and not (before and self.is_edited(before)):
             write_text(path, candidate.code or "")
-        write_json(folder / "candidate.json", asdict(candidate))
+        write_json(record, asdict(candidate))
 
     def candidates(self) -> list[Candidate]:
         return in_order(map(_read_candidate, self.path.glob("candidates/*/candidate.json")))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ..core.errors import REDO, InputError
 from ..core.files import read_json
-from .layout import ANALYSIS, CHECKPOINT, EPISODES, LOOPS, RESULT, STAGE_FILES
+from .layout import ANALYSIS, CHECKPOINT, EPISODES, LOOPS, PEAK_POLICY, RESULT, STAGE_FILES
 
 # Only these are ever cleared, since people keep files of their own in a run's folder too.
 _PLACES = (
@@ -88,6 +88,8 @@ def _still_needed(folder: Path, run: Path) -> Iterator[str]:
         record = read_json(folder / RESULT).get("record")
         over = record and (record["holdout"] or (folder.parent / ANALYSIS).is_dir())
         yield from (file for file in STAGE_FILES if record and not (over and file == CHECKPOINT))
+        if record and not over and record.get("peak") not in (None, record["best"]):
+            yield PEAK_POLICY
 
 
 def _is_furthest(stage: Path) -> bool:

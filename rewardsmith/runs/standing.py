@@ -49,7 +49,7 @@ class Standing:
         return [by_id[id] for id in order]
 
     def contenders(self, candidates: Sequence[Candidate]) -> list[Candidate]:
-        """Those that may win, best first: a person's favourites, and the fully trained that beat random play."""
+        """Those that may win, best first: a person's favourites, and the fully trained that beat the baselines."""
         order = self.ranked(candidates)
         if not self._task.measure.defined:
             return order if len(order) == 1 else [c for c in order if self.judge_of(c)]
@@ -79,7 +79,9 @@ class Standing:
         if judge := self.judge_of(winner):
             count = len(self.steering.pairs("person" if judge == "person" else "model"))
             return _JUDGES[judge] + (f" (Bradley-Terry over {count} choices)" if count > 1 else "")
-        measures = ", then ".join(name for name in ("success", "score") if getattr(self._task.measure, name))
+        measure = self._task.measure
+        first = "success" if measure.success else "fail rate" if measure.fail and measure.score else None
+        measures = ", then ".join(filter(None, [first, measure.score and "score"]))
         measures += f", over {len(winner.by_seed)} seeds" if winner.by_seed else ""
         if self.steering.rules:
             unmet = "" if self.meets_requirements(winner) else " (which it does not meet)"

@@ -23,11 +23,26 @@ class SeedResult:
     score: float | None
     native_return: float | None
     episodes: int
+    fail_rate: float | None = None
+
+
+@dataclass(frozen=True)
+class Peak:
+    """Means over the seeds of each one's best checkpoint, however early. `parts`: it is clearly above the end."""
+
+    success: float | None
+    score: float | None
+    steps: int
+    fail_rate: float | None
+    parts: bool
 
 
 @dataclass(frozen=True)
 class Confirmed:
-    """Means over fresh trainings. `interval` is the 95% interval of success, or of score if there is no success."""
+    """Means over fresh trainings. `interval` is the 95% interval of success, or of score if there is no success.
+
+    Runs of formats 1 and 2 have no `peak`: their figures are those of the best checkpoint.
+    """
 
     success: float | None
     success_at_end: float | None
@@ -36,10 +51,13 @@ class Confirmed:
     per_seed: list[SeedResult]
     interval: list[float] | None
     score_interval: list[float] | None
+    fail_rate: float | None = field(default=None, kw_only=True)
+    peak: Peak | None = field(default=None, kw_only=True)
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "Confirmed":
-        return cls(**{**data, "per_seed": [SeedResult(**entry) for entry in data["per_seed"]]})
+        per_seed, peak = [SeedResult(**entry) for entry in data["per_seed"]], data.get("peak")
+        return cls(**{**data, "per_seed": per_seed, "peak": peak and Peak(**peak)})
 
 
 @dataclass(frozen=True)
@@ -47,6 +65,7 @@ class Best:
     """`selected` is the figure that won the search, which flatters it; report `confirmed`.
 
     `warm` is the same on fresh seeds from the run's warm start, and `rules` has each rule's value in confirmation.
+    `code` is the reward that earned these figures, whatever has been done to the file at `reward_path` since.
     """
 
     id: str
@@ -56,6 +75,7 @@ class Best:
     confirmed: Confirmed | None
     warm: Confirmed | None = None
     rules: dict[str, float | None] = field(default_factory=dict)
+    code: str | None = None
 
 
 @dataclass(frozen=True)
@@ -72,6 +92,7 @@ class CandidateSummary:
     diagnoses: list[str]
     idea: str
     duplicate_of: str | None
+    fail_rate: float | None = None
 
 
 @dataclass(frozen=True)
@@ -98,7 +119,10 @@ class RemarkSummary:
 
 @dataclass(frozen=True)
 class Spent:
-    """`env_steps` were trained on, confirmation included. `other_steps` went to probing and evaluation."""
+    """`env_steps` were trained on, confirmation included. `other_steps` went to probing and evaluation.
+
+    `lost_episodes` ended in an exception of the env's, such as `lost_to`.
+    """
 
     llm_calls: int
     input_tokens: int | None
@@ -107,6 +131,8 @@ class Spent:
     env_steps: int
     other_steps: int
     cpu_seconds: float
+    lost_episodes: int = 0
+    lost_to: str | None = None
 
 
 @dataclass(frozen=True)
@@ -132,7 +158,7 @@ class RunSummary:
 
 def summarise_run(run: RunFolder) -> RunSummary:
     state, task, candidates = run.state, run.stored_task, run.candidates()
-    standing = Standing(run)
+    standing, spent = Standing(run), _spent(run)
     best, known = _best(run, standing, candidates), {candidate.id for candidate in candidates}
     candidates += [Candidate(id, state.rounds_done) for id in standing.steering.added if id not in known]
     return RunSummary(
@@ -146,8 +172,8 @@ def summarise_run(run: RunFolder) -> RunSummary:
         best=best,
         baselines={name: Result(**result) for name, result in state.baselines.items()},
         candidates=[_candidate(run, candidate) for candidate in candidates],
-        spent=_spent(run),
-        warnings=state.warnings,
+        spent=spent,
+        warnings=[*state.warnings, *_lost(spent), *(_edited(run, c) for c in candidates if run.is_edited(c))],
         method=task.search.method,
         rounds=task.search.rounds,
         warm_start=run.header.get("warm_start"),
@@ -173,7 +199,22 @@ def _best(run: RunFolder, standing: Standing, candidates: list[Candidate]) -> Be
     confirmed, warm = (Confirmed.from_dict(figures) if figures else None for figures in stored)
     values = run.state.rule_values.get(winner.id, {})
     rules = {str(rule): values[rule.key] for rule in standing.steering.rules if rule.key in values}
-    return Best(winner.id, _reward_path(run, winner), reason, winner.result, confirmed, warm, rules)
+    return Best(winner.id, _reward_path(run, winner), reason, winner.result, confirmed, warm, rules, winner.code)
+
+
+def _lost(spent: Spent) -> list[str]:
+    count = f"{spent.lost_episodes:,} episode{'s were' if spent.lost_episodes > 1 else ' was'}"
+    said = (
+        f"{count} lost to an exception in the env. In a figure, such an episode counts as no success. {spent.lost_to}"
+    )
+    return [said] if spent.lost_episodes else []
+
+
+def _edited(run: RunFolder, candidate: Candidate) -> str:
+    return (
+        f"{run.reward_path(candidate)} has been edited. The figures, the code shown and any export are those of the "
+        "reward as it was trained. To try the edit, give the file to `rewardsmith add` or `rewardsmith train`."
+    )
 
 
 def _reward_path(run: RunFolder, candidate: Candidate) -> str | None:
@@ -196,16 +237,21 @@ def _candidate(run: RunFolder, c: Candidate) -> CandidateSummary:
         c.diagnoses,
         c.idea,
         c.duplicate_of,
+        c.result.fail_rate if c.result else None,
     )
 
 
 def job_totals(run: RunFolder) -> dict[str, Any]:
-    """The steps and CPU time of all the stored jobs."""
+    """The steps, CPU time and lost episodes of all the stored jobs."""
     paths = [path for pattern in _JOB_RESULTS for path in run.path.glob(pattern)]
     # Hidden folders hold work in progress.
     done = [path for path in paths if not any(part[0] == "." for part in path.relative_to(run.path).parts)]
     results = [read_json(path, parse=dict) for path in done]
-    return {key: sum(result.get(key, 0) for result in results) for key in ("env_steps", "other_steps", "cpu_seconds")}
+    keys = ("env_steps", "other_steps", "cpu_seconds", "lost_episodes")
+    totals = {key: sum(result.get(key, 0) for result in results) for key in keys}
+    return totals | {
+        "lost_to": min((str(result["lost_to"]) for result in results if "lost_to" in result), default=None)
+    }
 
 
 def _spent(run: RunFolder) -> Spent:

@@ -9,6 +9,7 @@ from ..core.task import Task
 from ..core.taskfile import parse_task
 from ..core.wording import measures
 from ..designer.measures import ask_for_measures, read_measures
+from ..runs.project import digest
 from .bench import Bench
 from .models import Models
 
@@ -39,6 +40,7 @@ def _settle_measures(bench: Bench, task: Task, models: Models, approved: bool) -
             f"Random play gets {measures(env.random)}; doing nothing gets {measures(env.idle)}.\n"
             "Edit the file if need be, then resume with --yes to approve it.",
         )
+    bench.run.header["approved_draft"] = digest(path)
     bench.run.save_settings(measure=bench.task.measure)
 
 
@@ -56,6 +58,7 @@ def _draft(bench: Bench, task: Task, models: Models) -> str:
 
 def _try(bench: Bench, task: Task, text: str) -> None:
     table = read_measures(text, list(task.fields))
+    table |= {"fail": task.measure.fail} if task.measure.fail else {}  # The user's own always counts.
     measure = parse_task({"goal": task.goal, "env": task.env, "measure": table}, bench.run.path, DRAFT).measure
     bench.describe(replace(task, measure=measure), probe_name(measure))
 

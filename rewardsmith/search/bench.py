@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..core.errors import Paused, RewardsmithError, working_in
+from ..core.references import PICKLED
 from ..core.task import Task
 from ..core.wording import measures
 from ..llm.commons import Commons
@@ -14,10 +15,12 @@ from ..runs.candidate import Candidate
 from ..runs.folder import RunFolder, RunStatus
 from ..runs.layout import START_POLICY
 from ..runs.mending import clear_damage
+from ..runs.project import located
 from ..runs.summary import job_totals
 from ..workers.cluster import Cluster, ClusterPool
+from ..workers.job import Profile, Shipment
 from ..workers.share import Workers
-from .lab import Lab, open_lab
+from .lab import ENV_FAULTS, Lab, open_lab
 from .progress import Listener, Meter
 
 Ending = tuple[RunStatus, str]
@@ -90,10 +93,12 @@ def work_on(
     meter, began = Meter(listener), clock()
     ending: Ending = "interrupted", "It was interrupted."
     # First, so that a cluster that cannot be joined leaves the status as it was.
-    own = ClusterPool(ray, task.search.workers, task.sandbox, run.path / ".scratch", [task.folder]) if ray else None
+    own = ClusterPool(ray, task.search.workers, Profile.of(task), run.path / ".scratch") if ray else None
     try:
         with working_in(run.path), open_lab(task, run.path, meter, shared.workers if shared else None, own) as lab:
             run.save_state(status="running", message="", job_totals=None)
+            lab.on_used = lambda used: run.note_files(task, used.read, used.written, used.roots)
+            lab.shipment = (lambda: _shipment(run, Path(task.folder))) if ray or shared else Shipment
             bench = Bench(run, lab, meter, shared.commons if shared else None)
             bench.warn(*clear_damage(run.path))
             ending = work(bench, task)
@@ -103,6 +108,8 @@ def work_on(
     except CancelledError:
         raise  # The workers were closed under it, which is an interruption.
     except RewardsmithError as error:
+        if error.code in ENV_FAULTS and run.reuse_advice:
+            error.message += f"\nA mended env needs a new run. {run.reuse_advice}"
         ending = "interrupted" if error.code in _DISK_FAULTS else "failed", error.message
         raise
     except Exception as error:
@@ -111,3 +118,17 @@ def work_on(
     finally:
         spent = run.state.main_cpu_seconds + clock() - began
         run.save_state(status=ending[0], message=ending[1], main_cpu_seconds=spent)
+
+
+def _shipment(run: RunFolder, folder: Path) -> Shipment:
+    """The run's project, where a task in `folder` finds it: the user's own files, or else the run's copies."""
+    project, on_copies = run.project, folder.is_relative_to(run.path)
+    paths = {
+        name: str(run.copy_of(name) if on_copies or name.endswith(PICKLED) else located(folder, name))
+        for name in project.files
+    }
+    return Shipment(
+        files=tuple(path for name, path in paths.items() if name not in project.too_large),
+        too_large=tuple(paths[name] for name in project.too_large),
+        roots=tuple(str(located(folder, root)) for root in project.roots),
+    )

@@ -1,13 +1,15 @@
-"""Training a reward from scratch on fresh seeds, and judging it on episodes that chose nothing."""
+"""Training a reward from scratch on fresh seeds, and judging it on held-out episodes."""
 
 from collections.abc import Sequence
 from pathlib import Path
+from statistics import fmean
 
 from ..core.errors import InputError, RewardError
 from ..core.findings import Finding
 from ..core.intervals import score_interval, success_interval
-from ..core.results import Result, pool
-from ..runs.summary import Confirmed, SeedResult
+from ..core.records import Record
+from ..core.results import Result, clearly_above, pool, rank
+from ..runs.summary import Confirmed, Peak, SeedResult
 from .lab import ENV_FAULTS, Lab
 from .trainings import Training, train_fully
 
@@ -28,13 +30,26 @@ def confirmed_result(trainings: Sequence[Training], floor: float | None = None) 
     scores = None if whole.score is None else score_interval([result.score or 0.0 for result in results], floor)
     rates = [result.success or 0.0 for result in results]
     per_seed = [
-        SeedResult(training.seed, r.success, r.success_at_end, r.score, r.native_return, r.episodes)
+        SeedResult(training.seed, r.success, r.success_at_end, r.score, r.native_return, r.episodes, r.fail_rate)
         for training, r in zip(trainings, results, strict=True)
     ]
     interval = scores if whole.success is None else success_interval(rates, whole.episodes)
-    return Confirmed(
-        whole.success, whole.success_at_end, whole.score, whole.native_return, per_seed, interval, scores
-    ), whole
+    means = whole.success, whole.success_at_end, whole.score, whole.native_return
+    peak = _peak([training.record for training in trainings], whole)
+    return Confirmed(*means, per_seed, interval, scores, fail_rate=whole.fail_rate, peak=peak), whole
+
+
+def _peak(records: Sequence[Record], end: Result) -> Peak | None:
+    """An earlier checkpoint that led only by the luck of its selection episodes is no peak."""
+    peaks = []
+    for record in records:
+        if not (record.best and record.peak and record.holdout):
+            return None
+        tried = {record.best.step: record.holdout}
+        tried |= {record.peak.step: record.peak_holdout} if record.peak_holdout else {}
+        peaks.append((step := rank(tried)[0], tried[step]))
+    whole, steps = pool([result for _, result in peaks]), round(fmean(step for step, _ in peaks))
+    return Peak(whole.success, whole.score, steps, whole.fail_rate, parts=clearly_above(whole, end))
 
 
 def first_fault(trainings: Sequence[Training]) -> Finding | None:

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from statistics import fmean
 
+from ..core.chance import beats_chance, pays_alike
+from ..core.description import too_easy
 from ..core.errors import InputError
-from ..core.results import Result, shows_signal
+from ..core.results import TIE_Z, Result, rate_lead
 from ..core.wording import measures
 from ..runs.candidate import Candidate
 from ..runs.standing import Standing
@@ -31,7 +33,7 @@ def shared_fault(batch: Sequence[Candidate]) -> str | None:
 
 
 def good_enough(bench: Bench, candidates: Sequence[Candidate]) -> bool:
-    """Whether the user's `stop_at` is reached: by success, or by score where the task has no success.
+    """Whether the user's `stop_at` is reached: by success, or where the task has none, by score without failing.
 
     It is not while a remark has yet to reach the model, nor by a candidate that misses a requirement.
     """
@@ -43,8 +45,10 @@ def good_enough(bench: Bench, candidates: Sequence[Candidate]) -> bool:
 
 
 def _reaches(result: Result, target: float) -> bool:
-    figure = result.score if result.success is None else result.success
-    return figure is not None and figure >= target
+    if result.success is not None:
+        return result.success >= target
+    faultless = Result(result.episodes, fail_rate=0.0)
+    return result.score is not None and result.score >= target and rate_lead(faultless, result) < TIE_Z
 
 
 def select(bench: Bench, candidates: Sequence[Candidate]) -> Candidate | None:
@@ -69,9 +73,10 @@ def conclude(bench: Bench, candidates: Sequence[Candidate], fault: str | None) -
         return "failed", fault or "No candidate could be trained."
     if not bench.task.measure.defined:
         return "waiting", "The task has no measure, and nothing has been preferred. Choose with `rewardsmith prefer`."
+    advice = too_easy(env.random, env.idle) or "Try more --steps, a graded score, or fields that say more of the goal."
     return "no-signal", (
         f"No candidate did clearly better than random play ({measures(env.random)}) and doing nothing "
-        f"({measures(env.idle)}). Try more --steps, a graded score, or fields that say more about the goal."
+        f"({measures(env.idle)}). {advice}"
     )
 
 
@@ -84,15 +89,18 @@ def _confirm(bench: Bench, best: Candidate) -> Ending | None:
     bench.meter.plan(f"Confirming {best.id}", len(starts) * len(seeds) * bench.task.train.steps)
     trained = [train_seeds(bench.lab, best.code or "", seeds, run.path / f / best.id, s) for f, s in starts.items()]
     if finding := first_fault([training for trainings in trained for training in trainings]):
-        best.status, best.findings = "failed", [finding, *best.findings]
+        best.fail(finding)
         bench.record(best)
         return None
     results = [confirmed_result(trainings, env.random.score) for trainings in trained]
     for name, (confirmed, _) in zip(("confirmations", "warm_confirmations"), results, strict=False):
         run.save_state(**{name: {**getattr(run.state, name), best.id: asdict(confirmed)}})
     _confirm_rules(bench, best, trained[0])
-    learnt = [shows_signal(whole, env.random, env.idle) for _, whole in results]
-    chance = f"On fresh seeds the best candidate, {best.id}, got {measures(results[0][1])}: no better than chance."
+    learnt = [_learnt(bench, trainings) for trainings in trained]
+    seeds_said = f"{len(seeds)} fresh seed{'s' * (len(seeds) > 1)}"
+    chance = f"On {seeds_said} the best candidate, {best.id}, got {measures(results[0][1])}: no better than chance."
+    if all(pays_alike(training.record, bench.task.horizon or 1) for training in trained[0]):
+        chance += " Its reward paid every episode the same."
     if learnt[0]:
         return "finished", _stopped_too_soon(bench, results[0][1])
     if any(learnt):
@@ -101,6 +109,13 @@ def _confirm(bench: Bench, best: Candidate) -> Ending | None:
         return "finished", f"{chance} It stands because a person preferred it."
     run.save_state(best=None, selected_by=None)
     return "no-signal", chance
+
+
+def _learnt(bench: Bench, trainings: Sequence[Training]) -> bool:
+    env, records = bench.lab.env, [training.record for training in trainings]
+    if all(pays_alike(record, bench.task.horizon or 1) for record in records):
+        return False
+    return beats_chance([r.holdout for r in records if r.holdout], env.random, env.idle, bench.lab.untrained())
 
 
 def _stopped_too_soon(bench: Bench, confirmed: Result) -> str:

@@ -62,9 +62,9 @@ class Pace:
         return (self.setup + steps * self.training + evaluated * self.evaluation) * _REWARD_OVERHEAD
 
     def confirming_seconds(self, task: Task, workers: int) -> float:
-        return self._seeds_seconds(task, task.search.confirm_seeds, workers)
+        return self.seeds_seconds(task, task.search.confirm_seeds, workers)
 
-    def _seeds_seconds(self, task: Task, seeds: int, workers: int) -> float:
+    def seeds_seconds(self, task: Task, seeds: int, workers: int) -> float:
         holdout = holdout_episodes(task) * self._length * self.evaluation
         one_seed = sum(self.stage_seconds(task, share) for _, share in stages(task.search)) + holdout
         # Seeds on their own overlap at the ends of stages.
@@ -76,7 +76,7 @@ class Pace:
         each_round = sum(
             self._turns(count, workers) * self.stage_seconds(task, share) for count, share in stages(search)
         )
-        each_round += self._seeds_seconds(task, search.retrials, workers) if search.retrials else 0.0
+        each_round += self.seeds_seconds(task, search.retrials, workers) if search.retrials else 0.0
         tuning = self._turns(search.tune + 1, workers) * self.stage_seconds(task, search.tune_share)
         tuning = tuning + self.stage_seconds(task, 1.0) if search.tune else 0.0
         return search.rounds * each_round + tuning + self.confirming_seconds(task, workers)
@@ -114,9 +114,12 @@ def search_steps(task: Task) -> int:
     return round(trainings * task.train.steps)
 
 
-def estimate_search(lab: Lab, task: Task) -> Estimate:
+def estimate_search(lab: Lab, task: Task, more_trainings: int = 0) -> Estimate:
     pace = measure_pace(lab, task)
-    return estimate_at(pace, lab.pool.size, templates_of(task))
+    estimate = estimate_at(pace, lab.pool.size, templates_of(task))
+    seconds = pace.seeds_seconds(pace.env.task, more_trainings, lab.pool.size) if more_trainings else 0.0
+    steps = estimate.env_steps + more_trainings * task.train.steps
+    return replace(estimate, wall_seconds=round(estimate.wall_seconds + seconds, 1), env_steps=steps)
 
 
 def estimate_at(pace: Pace, workers: int, templates: Templates) -> Estimate:

@@ -15,7 +15,7 @@ from ..runs.candidate import Candidate
 from ..runs.clips import clips_folder, read_clips
 from ..runs.layout import EPISODES, POLICY
 from ..runs.standing import Standing
-from ..workers.job import Job, JobFailed
+from ..workers.job import Job, JobFailed, Profile
 from ..workers.pool import Pool
 from ..workers.scratch import Scratch
 from ..workers.store import RESULT, store, stored
@@ -48,7 +48,7 @@ def make_clips(run_path: Path, task: Task, candidates: Sequence[Candidate], say:
         except InputError as error:
             return [f"No clips were made. {error.message}"]
         stack.callback(scratch.remove)
-        pool = stack.enter_context(Pool(task.search.workers, task.sandbox, scratch.path, [task.folder]))
+        pool = stack.enter_context(Pool(task.search.workers, Profile.of(task), scratch.path))
         shoots = {id: _submit(pool, _job(run_path, task, c, scratch.path / "clips" / id)) for id, c in due.items()}
         for id, shoot in shoots.items():
             try:

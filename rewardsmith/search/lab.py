@@ -1,7 +1,7 @@
 """The workers, the env that they have probed and the critic's bank. Each job's result is stored in `folder`."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
@@ -13,12 +13,13 @@ from ..core.description import Description
 from ..core.errors import InputError
 from ..core.findings import Finding
 from ..core.futures import after, ready
+from ..core.results import Result
 from ..core.task import Task
 from ..runs.cache import keep_leads, leads_path
 from ..runs.layout import EPISODES, LATEST_EPISODES, LEADS
 from ..trainer.plan import trains_together
 from ..workers.cluster import ClusterPool
-from ..workers.job import Job, JobFailed, Profile
+from ..workers.job import Job, JobFailed, Profile, Shipment, Used
 from ..workers.pool import Pool
 from ..workers.share import Share, Workers
 from .progress import Meter
@@ -46,11 +47,8 @@ def open_lab(
     task: Task, folder: Path, meter: Meter, workers: Workers | None = None, own: ClusterPool | None = None
 ) -> Iterator["Lab"]:
     """On `workers`, which stay open, or else on a pool of its own, which is `own` where that is given."""
-    with (
-        Share(workers, Profile(task.sandbox, (task.folder,)))
-        if workers
-        else own or Pool(task.search.workers, task.sandbox, folder / ".scratch", [task.folder])
-    ) as pool:
+    profile = Profile.of(task)
+    with Share(workers, profile) if workers else own or Pool(task.search.workers, profile, folder / ".scratch") as pool:
         yield Lab(pool, folder, meter)
 
 
@@ -61,6 +59,9 @@ class Lab:
         self.pool, self._folder, self.meter = pool, folder, meter
         self.scratch = folder / ".scratch"
         self._bank: dict[str, Path] = {}
+        # A run sets these, to learn its project from the jobs and to have it sent with them.
+        self.on_used: Callable[[Used], None] | None = None
+        self.shipment: Callable[[], Shipment] = Shipment
 
     @property
     def shares(self) -> list[float]:
@@ -131,6 +132,12 @@ class Lab:
         jobs = [Job("rewardsmith.trainer.pace:time_training", args, folder / str(n)) for n in range(workers)]
         return [self.needed(timing, "Timing the training") for timing in list(map(self.submit, jobs))]
 
+    def untrained(self) -> list[Result]:
+        """What untrained networks get, each from a seed of its own."""
+        folder = self._bank["explored"] / "untrained"
+        job = Job("rewardsmith.trainer.untrained:play_untrained", {"env": asdict(self.env)}, folder)
+        return [Result(**result) for result in self.needed(self.submit(job), "Playing untrained networks")["results"]]
+
     def signals(self) -> dict[str, Any]:
         job = Job(
             "rewardsmith.designer.signals:find_signals", {"env": asdict(self.env)}, self._folder / "signals", self._bank
@@ -154,6 +161,8 @@ class Lab:
 
     def submit(self, job: Job) -> Future[dict[str, Any]]:
         """A worker may be killed from outside, so a job that dies is tried once more."""
+
+        job = replace(job, on_used=self.on_used, shipment=self.shipment())
 
         def again(done: Future[dict[str, Any]]) -> Future[dict[str, Any]]:
             error = done.exception()

@@ -53,7 +53,7 @@ def race(bench: Bench, entrants: Iterable[Candidate], rules: Sequence[Rule], kee
         start(_going_on(lab, trainings, rules, keep or search.keep))
     for id, analysing in {id: analyse(lab, t) for id, t in trainings.items() if not t.fault}.items():
         if "finding" in (analysis := analysing.result()):
-            _fail(candidates[id], Finding(**analysis["finding"]))
+            candidates[id].fail(Finding(**analysis["finding"]))
         else:
             candidates[id].status = "trained" if trainings[id].stages == len(lab.shares) else "stopped"
         bench.record(candidates[id])
@@ -75,16 +75,11 @@ def _going_on(lab: Lab, trainings: Mapping[str, Training], rules: Sequence[Rule]
 def _note(bench: Bench, candidate: Candidate, training: Training) -> Training:
     candidate.env_steps = training.steps
     if training.fault:
-        _fail(candidate, training.fault)
-    elif training.record.best:
-        candidate.result = training.record.best.result
+        candidate.fail(training.fault)
+    else:
+        candidate.result = training.record.result
         rates = [point.result.success or 0.0 for point in training.record.curve if point.result]
         candidate.success_in_training = sum(rates) / max(len(rates), 1)
         candidate.stage = training.latest.relative_to(bench.run.path).as_posix()
     bench.record(candidate)
     return training
-
-
-def _fail(candidate: Candidate, finding: Finding) -> None:
-    candidate.status, candidate.result, candidate.stage = "failed", None, None
-    candidate.findings = [finding, *candidate.findings]

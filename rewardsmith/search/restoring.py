@@ -28,8 +28,7 @@ def _train_again(bench: Bench, candidate: Candidate) -> None:
     if not fault and (found := analyse(lab, training).result().get("finding")):
         fault = Finding(**found)
     if fault:
-        candidate.status, candidate.result, candidate.stage = "failed", None, None
-        candidate.findings = [fault, *candidate.findings]
-    elif training.record.best and not candidate.by_seed:
-        candidate.result = training.record.best.result
+        candidate.fail(fault)
+    elif not candidate.by_seed:
+        candidate.result = training.record.result
     bench.record(candidate)

@@ -1,7 +1,7 @@
 """Training the leader again on other seeds, so that it leads by its reward and not by its luck."""
 
 from ..core.findings import Finding
-from ..core.results import pool, rank
+from ..core.results import pool_seeds, rank
 from ..core.seeds import derive_seeds
 from ..runs.candidate import Candidate
 from ..runs.standing import Standing
@@ -20,7 +20,7 @@ def retry_leaders(bench: Bench) -> None:
         if leader is None or leader.by_seed or standing.judge_of(leader):
             return
         if fault := _retry(bench, leader):
-            leader.status, leader.findings = "failed", [fault, *leader.findings]
+            leader.fail(fault)
         bench.record(leader)
 
 
@@ -39,6 +39,6 @@ def _retry(bench: Bench, leader: Candidate) -> Finding | None:
     if "finding" in weakest:
         return Finding(**weakest["finding"])
     leader.by_seed = [leader.result, *results.values()]
-    leader.result = pool(leader.by_seed)
+    leader.result = pool_seeds(leader.by_seed)
     leader.feedback = with_retrials(leader, weakest, bench.task.parts)
     return None

@@ -32,7 +32,7 @@ def train_one(bench: Bench, task: Task, reward: str, seeds: list[int], ablating:
     trainings = train_seeds(bench.lab, reward, seeds, folder)
     candidate.env_steps = sum(training.steps for training in trainings)
     if fault := first_fault(trainings):
-        candidate.status, candidate.findings = "failed", [fault, *candidate.findings]
+        candidate.fail(fault)
         run.save_candidate(candidate)
         raise refusal([fault])
     candidate.status, candidate.result = "trained", trainings[0].record.holdout

@@ -34,6 +34,7 @@ def _submit(lab: Lab, jobs: Sequence[Job]) -> list[Future[Result]]:
             return ready([*_submit(lab, jobs[: len(jobs) // 2]), *_submit(lab, jobs[len(jobs) // 2 :])])
         share = done.result()["cpu_seconds"] / len(jobs)
         results = [{**result, "cpu_seconds": share} for result in done.result()["members"]]
+        results[0] |= {key: value for key, value in done.result().items() if key.startswith("lost_")}
         for number, (job, result) in enumerate(zip(jobs, results, strict=True)):
             store(result, whole.into / str(number), job.into)
         shutil.rmtree(whole.into)

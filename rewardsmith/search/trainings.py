@@ -12,7 +12,7 @@ from ..core.errors import InputError
 from ..core.findings import Finding
 from ..core.futures import after, gathered, ready
 from ..core.records import Record
-from ..runs.layout import ANALYSIS, COMBINER, STAGE_FILES, START_POLICY
+from ..runs.layout import ANALYSIS, COMBINER, PEAK_POLICY, STAGE_FILES, START_POLICY
 from ..trainer.plan import plan_for, trains_together
 from ..workers.job import Job, JobFailed
 from .lab import ENV_FAULTS, Lab, stopped
@@ -42,19 +42,20 @@ class Training:
 
 
 def advance(
-    lab: Lab, trainings: Sequence[Training], holdout: bool = False, until: float | None = None
+    lab: Lab, trainings: Sequence[Training], peak: bool = False, until: float | None = None
 ) -> list[Future[Training]]:
     """Train one more stage, which ends where the race's does, or at the share `until` of the budget.
 
-    The `trainings` have come equally far. The population trainer takes them all in one job.
+    The `trainings` have come equally far. The population trainer takes them all in one job. The race's last stage ends
+    with held-out episodes, which with `peak` the best checkpoint of the whole training plays too.
     """
-    jobs = [_job(lab, training, holdout, until) for training in trainings]
+    jobs = [_job(lab, training, peak, until) for training in trainings]
     running = submit_together(lab, jobs) if trains_together(lab.env.task) else map(lab.submit, jobs)
     return [after(done, partial(_read, each, job)) for done, each, job in zip(running, trainings, jobs, strict=True)]
 
 
 def train_fully(lab: Lab, trainings: Sequence[Training]) -> list[Training]:
-    """All the stages, and then an evaluation on episodes that chose nothing."""
+    """All the stages, and then an evaluation on held-out episodes."""
     groups = [trainings] if trains_together(lab.env.task) else [[training] for training in trainings]
     return [training for rest in [_finish(lab, group) for group in groups] for training in rest.result()]
 
@@ -68,17 +69,18 @@ def _finish(lab: Lab, group: Sequence[Training]) -> Future[Sequence[Training]]:
         further = {training.folder: training for training in done.result()}
         return _finish(lab, [further.get(training.folder, training) for training in group])
 
-    return after(gathered(advance(lab, going, holdout=going[0].stages + 1 == len(lab.shares))), go_on)
+    return after(gathered(advance(lab, going, peak=True)), go_on)
 
 
-def _job(lab: Lab, training: Training, holdout: bool, until: float | None) -> Job:
+def _job(lab: Lab, training: Training, peak: bool, until: float | None) -> Job:
     env = lab.env
     args = {
         "task": env.task.to_dict(),
         "fields": env.names,
         "plan": asdict(plan_for(env)),
         "until": until or lab.shares[training.stages],
-        "holdout": holdout,
+        "holdout": until is None and training.stages + 1 == len(lab.shares),
+        "peak": peak,
         "members": [
             {
                 "reward": training.reward,
@@ -89,6 +91,7 @@ def _job(lab: Lab, training: Training, holdout: bool, until: float | None) -> Jo
         ],
     }
     names = [*STAGE_FILES, *([COMBINER] if COMBINERS[env.task.parts.combiner].stateful else [])]
+    names += [PEAK_POLICY] if training.record.peak_is_apart else []
     earlier = {name: training.latest / name for name in names if training.stages}
     inputs = earlier or ({START_POLICY: training.start} if training.start else {})
     into, reached = (
@@ -102,7 +105,8 @@ def _read(training: Training, job: Job, done: Future[dict[str, Any]]) -> Future[
     error = done.exception()
     if isinstance(error, JobFailed):
         return ready(replace(training, fault=stopped(error)))
-    if isinstance(error, InputError) and error.code in ENV_FAULTS:
+    # An env that raises too often would decide the race, by which rewards lead to its fault. So the run stops.
+    if isinstance(error, InputError) and error.code in ENV_FAULTS and error.code != "env-error":
         return ready(replace(training, fault=Finding(error.code, error.message)))
     result = done.result()
     steps = training.steps + result["env_steps"]

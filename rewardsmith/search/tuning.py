@@ -3,7 +3,7 @@
 from ..core.results import rank
 from ..designer.tuner import Trial, describe_tuning, ranges, suggest_constants
 from ..runs.candidate import Candidate
-from ..runs.layout import STAGE_FILES
+from ..runs.layout import PEAK_POLICY, STAGE_FILES
 from ..runs.standing import Standing
 from .bench import Bench
 from .extras import take_in
@@ -52,7 +52,7 @@ def _try_constants(bench: Bench, id: str, source: str) -> list[Trial]:
         ]
         for running in advance(bench.lab, trainings, until=search.tune_share):
             done = running.result()
-            trials.append((done.reward, done.record.best.result if done.record.best else None))
-            for name in STAGE_FILES:
+            trials.append((done.reward, done.record.result))
+            for name in (*STAGE_FILES, PEAK_POLICY):
                 (done.latest / name).unlink(missing_ok=True)
     return trials

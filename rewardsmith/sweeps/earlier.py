@@ -51,8 +51,11 @@ def match(planned: list[Planned], dir: Path) -> Matched:
     for each, own, held in zip(planned, wanted, found, strict=True):
         name = held or (each.full_name if each.cell.name in taken else each.cell.name)
         named.append(replace(each, cell=replace(each.cell, name=name)))
-        if name in kept and kept[name] != own:
-            changed[name] = sorted(key for key in {*own, *kept[name]} if own.get(key) != kept[name].get(key))
+        if name in kept:
+            keys = sorted(key for key in {*own, *kept[name]} if own.get(key) != kept[name].get(key))
+            project, home = runs[name].project, Path(each.task.folder)
+            if keys := [*keys, *project.changed(home), *project.missing(home)]:
+                changed[name] = keys
     stale = {name for name in changed if _is_blank(runs[name])}
     if refused := {name: keys for name, keys in changed.items() if name not in stale}:
         raise _changed(dir, refused)
@@ -74,18 +77,18 @@ def _read_runs(dir: Path) -> tuple[dict[str, RunFolder], dict[str, dict[str, Any
 
 def _stored(run: RunFolder) -> dict[str, Any]:
     marks = {key: run.header.get(key) for key in ("cell", "prompts")}
-    return _fingerprint(run.stored_task.to_dict(), run.header["files"], marks)
+    return _fingerprint(run.stored_task.to_dict(), marks)
 
 
 def _wanted(each: Planned) -> dict[str, Any]:
-    return _fingerprint(json.loads(json.dumps(each.task.to_dict())), each.source.files, stamp(each))
+    return _fingerprint(json.loads(json.dumps(each.task.to_dict())), stamp(each))
 
 
-def _fingerprint(task: dict[str, Any], files: dict[str, str], marks: dict[str, Any]) -> dict[str, Any]:
-    """All that a cell's result depends on. A baseline reads no goal and asks no model."""
+def _fingerprint(task: dict[str, Any], marks: dict[str, Any]) -> dict[str, Any]:
+    """All that a cell's result depends on but its files. A baseline reads no goal and asks no model."""
     unread = ("goal", "llm.", "critic.") if (marks["cell"] or {}).get("baseline") else ()
     settings = {key: v for key, v in flattened(task) if results_depend_on(key) and not key.startswith(unread)}
-    return {**settings, **files, **marks}
+    return {**settings, **marks}
 
 
 def _is_blank(run: RunFolder) -> bool:

@@ -47,7 +47,7 @@ class Outcome:
 
     def __post_init__(self) -> None:
         figures = (self.success, self.score, self.episodes, self.random_score, self.steps, self.search_steps)
-        costs = astuple(self.spent) if self.spent else ()
+        costs = [cost for cost in astuple(self.spent) if not isinstance(cost, str)] if self.spent else []
         for figure in (*figures, *costs, *(number for point in self.progress for number in point)):
             if figure is not None and not (math.isfinite(figure) and abs(figure) < _LARGEST):
                 raise ValueError(f"{figure} is not a usable figure")

@@ -11,9 +11,10 @@ from typing import Any
 
 from ..core.errors import InputError
 from ..core.parts import asks_a_model
+from ..core.secrets import is_secret
 from ..core.task import Parts, SearchSettings, Task
 from ..llm.choose import default_model
-from ..runs import snapshot
+from ..runs.project import digests
 from ..search.confirmation import fresh_seeds
 from .file import Grid, changes_no_result, flattened
 from .folder import Cell
@@ -32,10 +33,6 @@ class Source:
     task: Task
     home: Path | None
     header: dict[str, Any]
-
-    @cached_property
-    def files(self) -> dict[str, str]:
-        return snapshot.digests(self.task)
 
     @cached_property
     def prompts(self) -> str | None:
@@ -72,6 +69,9 @@ class Planned:
 
 def plan(grid: Grid, resolver: Resolver) -> list[Planned]:
     """Every cell, by task, arm and repeat. Nothing is written, and no env is run."""
+    for key, values in grid.vary.items():
+        if key.startswith("env_kwargs.") and any(isinstance(value, str) and is_secret(key, value) for value in values):
+            raise InputError("bad-sweep", f"{grid.file}: `{key}` under [vary] holds a secret, which would name a cell.")
     planned: list[Planned] = []
     for task in grid.tasks:
         for designer in (*grid.methods, *grid.baselines):
@@ -92,8 +92,12 @@ def affects_training(key: str) -> bool:
 
 
 def results_depend_on(key: str) -> bool:
-    """The cell's own coordinates stand for the model, and a hash for the templates."""
-    return not changes_no_result(key) and key not in ("folder", "search.model", "search.prompts")
+    """The cell's own coordinates stand for the model, and a hash for the templates.
+
+    Without a field's `truncate` there is the same result, or none.
+    """
+    idle = changes_no_result(key) or (key.startswith("fields.") and key.endswith(".truncate"))
+    return not idle and key not in ("folder", "search.model", "search.prompts")
 
 
 class _Arms:
@@ -161,7 +165,7 @@ class _Arms:
             source = self._resolver(self._task, settings)
             if not source.task.measure.defined:
                 raise InputError("no-measure", "The task has no [measure], so its cells could not be compared.")
-            source.files  # noqa: B018 - a missing file is found now, and not when the cell's turn comes
+            digests(source.task)  # A missing file is found now, and not when the cell's turn comes.
         except InputError as error:
             where = ", ".join([Path(self._designer).stem, *(f"{k}={v!s:.40}" for k, v in point.items())])
             raise InputError(error.code, f"{self._grid.file}, for {Path(self._task).name} ({where}): {error}") from None

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 
 from ..core.task import Task
-from ..envs.opening import open_world, seed_globals
+from ..envs.generators import seed_globals
+from ..envs.opening import open_world
 from .plan import Plan, trains_together
 from .population.member import Member
 from .population.ppo import Population

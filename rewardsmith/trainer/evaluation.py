@@ -8,6 +8,7 @@ import numpy as np
 from ..core.episodes import Episode
 from ..core.policy import Network
 from ..core.task import Task
+from ..envs import processes
 from ..envs.opening import open_world
 from ..envs.play import play
 from ..envs.world import World
@@ -30,6 +31,7 @@ class Arena:
 
     def __init__(self, task: Task, members: int, episodes: int, width: int, reads: Collection[str] | None) -> None:
         self._width = min(episodes, _WIDEST if trains_together(task) else width)
+        self._width = min(self._width, processes.WIDEST) if task.train.sim == "processes" else self._width
         fitting = _STEPS_AT_ONCE // (episodes * (task.horizon or 1)) if self._width == episodes else 1
         self._at_once = min(max(fitting, 1), members)
         self._world = open_world(task, self._width * self._at_once, reads)
@@ -66,5 +68,6 @@ def _play_together(
 
 def spread(episodes: Sequence[Episode], count: int = KEPT_EPISODES) -> list[Episode]:
     """A few episodes, evenly from the best by the measures to the worst."""
-    ranked = sorted(episodes, key=lambda episode: episode.outcome.merit, reverse=True)
+    whole = [episode for episode in episodes if not episode.outcome.lost] or episodes
+    ranked = sorted(whole, key=lambda episode: episode.outcome.merit, reverse=True)
     return [ranked[index] for index in np.unique(np.linspace(0, len(ranked) - 1, count).round().astype(int))]

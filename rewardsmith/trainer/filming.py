@@ -17,12 +17,11 @@ from ..core.policy import Network
 from ..core.references import replays
 from ..core.task import Task
 from ..envs.camera import CANNOT_RENDER, Camera
+from ..envs.generators import seed_globals
 from ..envs.generic import GenericSim
 from ..envs.gl import INSTALL_GL, BackendOnImport
 from ..envs.loading import Loader
-from ..envs.opening import seed_globals
 from ..envs.play import play
-from ..envs.readers import readers_of
 from ..envs.world import World
 from ..runs.clips import KINDS, Kind
 from ..runs.layout import EPISODES, POLICY
@@ -71,6 +70,8 @@ def film(args: dict[str, Any], context: Context) -> dict[str, Any]:
             {**_label(kind, take, context), **series_of(take.episode, args["source"], list(task.fields), context.beat)}
             for kind, take in zip(_kinds(len(takes)), takes, strict=True)
         ]
+    # A simulator that the env's copies share may keep what this one left in it.
+    context.retire = task.train.sim == "processes"
     return {"clips": clips, "why_no_video": fault, "retry": retry}
 
 
@@ -107,7 +108,7 @@ def _shoot(task: Task, stored: Sequence[Episode], context: Context) -> list[_Tak
     loader = Loader(task)
     reel = Reel(Camera(loader.env_factory()))
     takes = []
-    with closing(GenericSim([reel], readers_of(task, loader))) as sim:
+    with closing(GenericSim.of(task, loader, [reel])) as sim:
         world = World(task, sim, loader)
         for number, episode in enumerate(stored):
             reel.expected = len(episode)
@@ -125,7 +126,7 @@ def _replay(world: World, stored: Episode, context: Context) -> Episode | None:
     actions = stored.rows["action"].reshape(len(stored) + 1, -1).astype(world.actions.idle.dtype)
 
     def player(_: np.ndarray, steps: np.ndarray, __: np.ndarray) -> np.ndarray:
-        if steps[0] == len(stored) or (steps[0] == 0 and not _agree(vars(world.state), stored, 1)):
+        if steps[0] == len(stored) or (steps[0] == 1 and not _agree(vars(world.state), stored, slice(1, 2))):
             raise _Differs
         return actions[steps + 1]
 
@@ -133,13 +134,13 @@ def _replay(world: World, stored: Episode, context: Context) -> Episode | None:
         played = play(world, [stored.seed], player, stored.source, context.beat)[0]
     except _Differs:
         return None
-    same = played.outcome.ending == stored.outcome.ending and _agree(played.rows, stored, len(stored) + 1)
+    same = played.outcome.ending == stored.outcome.ending and _agree(played.rows, stored, slice(None))
     return played if same else None
 
 
-def _agree(rows: dict[str, np.ndarray], stored: Episode, count: int) -> bool:
-    """Whether `rows` are the first `count` of the stored episode."""
-    pairs = ((rows[name], stored.rows[name][:count]) for name in rows.keys() & stored.rows.keys())
+def _agree(rows: dict[str, np.ndarray], stored: Episode, span: slice) -> bool:
+    """Whether `rows` are this `span` of the stored episode."""
+    pairs = ((rows[name], stored.rows[name][span]) for name in rows.keys() & stored.rows.keys())
     return all(a.shape == b.shape and np.allclose(a, b, TOLERANCE, TOLERANCE, equal_nan=True) for a, b in pairs)
 
 

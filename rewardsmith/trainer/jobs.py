@@ -12,6 +12,7 @@ from ..core.records import Point
 from ..core.seeds import derive_seeds
 from ..core.task import Task
 from ..envs.device import require_device
+from ..runs.layout import PEAK_POLICY, POLICY
 from ..workers.job import Context
 from .choosing import open_trainers
 from .evaluation import Arena
@@ -28,7 +29,10 @@ def check_device(args: dict[str, Any], context: Context) -> dict[str, Any]:
 
 
 def advance(args: dict[str, Any], context: Context) -> dict[str, Any]:
-    """Train one member up to the share `until` of the budget. With `holdout`, then evaluate its best checkpoint."""
+    """Train one member up to the share `until` of the budget. With `holdout`, then evaluate the kept checkpoint.
+
+    With `peak` too, the best checkpoint of the whole training plays the same episodes.
+    """
     task = Task.from_dict(args["task"])
     learner = Learner(task, args["members"][0], context.inputs, context.out)
     _stage(task, [learner], args, context)
@@ -63,7 +67,7 @@ def _stage(task: Task, learners: Sequence[Learner], args: dict[str, Any], contex
         if seated and (progress := _train(task, plan, seated, sorted(m for m in marks if first < m <= last), beat)):
             _judge(task, plan, progress, beat)
             if args["holdout"]:
-                _hold_out(task, list(progress), beat)
+                _hold_out(task, list(progress), args["peak"], beat)
 
 
 def _train(task: Task, plan: Plan, learners: list[Learner], marks: list[int], beat: Callable[[], None]) -> Progress:
@@ -94,12 +98,13 @@ def _judge(task: Task, plan: Plan, progress: Progress, beat: Callable[[], None])
                 if reached is marks[-1] or learner.can_afford_evaluation():
                     due[learner] = network, derive_seeds(episodes, learner.seed, "select")
             for learner, played in zip(due, arena.play(list(due.values()), beat), strict=True):
-                learner.judge(due[learner][0], played)
+                learner.judge(due[learner][0], played, marks[-1][0][0].step)
 
 
-def _hold_out(task: Task, learners: list[Learner], beat: Callable[[], None]) -> None:
-    episodes = holdout_episodes(task)
-    entrants = [(learner.best_network(), derive_seeds(episodes, learner.seed, "holdout")) for learner in learners]
+def _hold_out(task: Task, learners: list[Learner], with_peak: bool, beat: Callable[[], None]) -> None:
+    episodes, due = holdout_episodes(task), [(learner, POLICY) for learner in learners]
+    due += [(learner, PEAK_POLICY) for learner in learners if with_peak and learner.record.peak_is_apart]
+    entrants = [(learner.network(file), derive_seeds(episodes, learner.seed, "holdout")) for learner, file in due]
     with closing(Arena(task, len(learners), episodes, task.train.envs or 32, ())) as arena:
-        for learner, played in zip(learners, arena.play(entrants, beat), strict=True):
-            learner.hold_out(played)
+        for (learner, file), played in zip(due, arena.play(entrants, beat), strict=True):
+            learner.hold_out(file, played)

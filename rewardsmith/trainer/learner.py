@@ -18,10 +18,10 @@ from ..core.records import Evaluation, Point, Record
 from ..core.results import rank
 from ..core.seeds import derive_seeds
 from ..core.task import Task
-from ..runs.layout import CHECKPOINT, COMBINER, EPISODES, LATEST_EPISODES, POLICY, START_POLICY
+from ..runs.layout import CHECKPOINT, COMBINER, EPISODES, LATEST_EPISODES, PEAK_POLICY, POLICY, START_POLICY
 from .evaluation import spread
 from .paying import Payer
-from .plan import EVALUATION_SHARE, Plan
+from .plan import EVALUATION_SHARE, LAST_QUARTER, Plan
 from .protocol import Trainer
 from .seat import Seat
 
@@ -53,6 +53,8 @@ class Learner:
             trainer.load(self._inputs[CHECKPOINT])
             for name in (POLICY, EPISODES, LATEST_EPISODES):
                 shutil.copyfile(self._inputs[name], self._out / name)
+            if self.record.peak_is_apart:
+                shutil.copyfile(self._inputs[PEAK_POLICY], self._out / PEAK_POLICY)
             if self.seat.payer.combiner.stateful:
                 self.seat.payer.combiner.load(self._inputs[COMBINER])
         elif START_POLICY in self._inputs:
@@ -71,23 +73,32 @@ class Learner:
         cost = selection_episodes(self._task) * (recent.length if recent else self._task.horizon or 0)
         return record.eval_steps + cost <= EVALUATION_SHARE * record.env_steps
 
-    def judge(self, network: Network, played: list[store.Episode]) -> None:
-        """Keep the checkpoint that played these episodes, unless an earlier one is better."""
+    def judge(self, network: Network, played: list[store.Episode], end: int) -> None:
+        """Keep the checkpoint that played these episodes, unless an earlier one is better. The stage ends at `end`."""
         record, out = self._charged(played), self._out
-        latest = best = Evaluation(record.env_steps, summarise([episode.outcome for episode in played]))
-        if record.best and self._is_better(record.best, latest):
-            best = record.best
+        latest = Evaluation(record.env_steps, summarise([episode.outcome for episode in played]))
+        best = record.best if record.best and self._is_better(record.best, latest, end) else latest
+        earlier = record.peak or record.best
+        peak = earlier if earlier and _ranks_above(earlier, latest) else latest
+        if peak == best:
+            (out / PEAK_POLICY).unlink(missing_ok=True)
+        elif peak is latest:
+            network.save(out / PEAK_POLICY)
+        elif peak == record.best:
+            shutil.copyfile(out / POLICY, out / PEAK_POLICY)
         store.save(spread(played), out / LATEST_EPISODES)
         if best is latest:
             network.save(out / POLICY)
             shutil.copyfile(out / LATEST_EPISODES, out / EPISODES)
-        self.record = replace(record, evaluations=[*record.evaluations, latest], best=best)
+        self.record = replace(record, evaluations=[*record.evaluations, latest], best=best, peak=peak)
 
-    def best_network(self) -> Network:
-        return Network.load(self._out / POLICY)
+    def network(self, file: str) -> Network:
+        return Network.load(self._out / file)
 
-    def hold_out(self, played: list[store.Episode]) -> None:
-        self.record = replace(self._charged(played), holdout=summarise([episode.outcome for episode in played]))
+    def hold_out(self, file: str, played: list[store.Episode]) -> None:
+        """Take in the held-out episodes of the policy in `file`."""
+        record, result = self._charged(played), summarise([episode.outcome for episode in played])
+        self.record = replace(record, holdout=result) if file == POLICY else replace(record, peak_holdout=result)
 
     def result(self) -> dict[str, Any]:
         outcome = {"finding": self.fault.to_dict()} if self.fault else {"record": asdict(self.record)}
@@ -97,11 +108,15 @@ class Learner:
     def _charged(self, played: list[store.Episode]) -> Record:
         return replace(self.record, eval_steps=self.record.eval_steps + sum(map(len, played)))
 
-    def _is_better(self, earlier: Evaluation, latest: Evaluation) -> bool:
+    def _is_better(self, earlier: Evaluation, latest: Evaluation, end: int) -> bool:
         match self._task.parts.checkpoint:
             case "measures":
-                return rank({"latest": latest.result, "earlier": earlier.result})[0] == "earlier"
+                return earlier.step > LAST_QUARTER * end and _ranks_above(earlier, latest)
             case "own-return":
                 returns = {point.step: point.own_return for point in self.record.curve if point.own_return is not None}
                 return returns.get(earlier.step, -np.inf) > returns.get(latest.step, np.inf)
         return False
+
+
+def _ranks_above(earlier: Evaluation, latest: Evaluation) -> bool:
+    return rank({"latest": latest.result, "earlier": earlier.result})[0] == "earlier"

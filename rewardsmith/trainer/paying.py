@@ -5,12 +5,21 @@ from collections.abc import Callable, Collection
 import numpy as np
 
 from ..core.combiners import COMBINERS
+from ..core.errors import InputError
 from ..core.guarded import GuardedReward
 from ..core.reward import Terms
 from ..envs.world import Transition
 
+
+def _native(moved: Transition) -> Terms:
+    if not np.isfinite(moved.native_reward).all():
+        problem = "The baseline `native` needs the env's own reward to be one finite number at each step, and it is not"
+        raise InputError("bad-task", f"{problem}. Have a wrapper make it one, or train a reward file, which does not.")
+    return {"native": moved.native_reward}
+
+
 BASELINES: dict[str, Callable[[Transition], Terms]] = {
-    "native": lambda moved: {"native": moved.native_reward},
+    "native": _native,
     "sparse": lambda moved: {"success" if "success" in vars(moved.s) else "score": moved.sparse.astype(float)},
 }
 

@@ -3,14 +3,12 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Sequence
 from concurrent.futures import CancelledError, Future
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 from ..core.errors import InputError, writing_to
-from ..core.task import SandboxSettings
 from . import wire
 from .cores import usable_cores
 from .job import Job, Profile
@@ -29,19 +27,18 @@ _LINGER_SECONDS = 0.5
 class Pool:
     """Runs jobs in up to `size` processes, by default one for each usable core.
 
-    Workers keep their files under `scratch`, and can import from the folders `paths`. A relative
-    entry of `sandbox.writes` starts from the first of those. Each worker has a thread here, which
+    Workers keep their files under `scratch`, and run under `profile`. Each worker has a thread here, which
     also runs the callbacks of its jobs: they may submit jobs, but must not wait for one.
 
     A process serves one profile for life, since its confinement cannot be lifted and it keeps what it has imported.
     So a job with a profile of its own goes to a worker that has it where one is free, and else replaces a worker.
     """
 
-    def __init__(self, size: int | None, sandbox: SandboxSettings, scratch: Path, paths: Sequence[str] = ()) -> None:
+    def __init__(self, size: int | None, profile: Profile, scratch: Path) -> None:
         if size is not None and size < 1:
             raise InputError("workers", f"The number of workers must be at least 1, not {size}.")
         self.size = size or usable_cores()
-        self._own = _absolute(Profile(sandbox, tuple(paths)))
+        self._own = _absolute(profile)
         self._scratch = scratch.absolute()
         self._folder: Scratch | None = None
         # This guards everything below.
@@ -140,7 +137,8 @@ class Pool:
                     return taken
                 worker = self._workers.get(slot)
                 done = failed | (worker.imported if worker and worker.alive else set())
-                if module := next((module for module in self._modules if module not in done), None):
+                module = next((module for module in self._modules if module not in done), None)
+                if module and not (self._urgent or self._ordinary):
                     self._profiles.setdefault(slot, self._latest)
                     self._free.discard(slot)
                     self._changed.notify_all()
@@ -208,7 +206,7 @@ class Pool:
         with self._changed:
             if self._closed:
                 raise CancelledError
-            worker = self._workers[slot] = Worker(self._prepare_folders(profile), profile.sandbox, profile.paths)
+            worker = self._workers[slot] = Worker(self._prepare_folders(profile), profile)
         worker.wait_until_ready()
         return worker
 
@@ -233,7 +231,7 @@ def _absolute(profile: Profile) -> Profile:
     paths = tuple(str(Path(path).absolute()) for path in profile.paths)
     home = Path(paths[0]) if paths else Path.cwd()
     writes = [str(home / Path(path).expanduser()) for path in profile.sandbox.writes]
-    return Profile(replace(profile.sandbox, writes=writes), paths)
+    return replace(profile, sandbox=replace(profile.sandbox, writes=writes), paths=paths)
 
 
 def _cancel(future: Future[Result]) -> None:

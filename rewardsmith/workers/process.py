@@ -10,17 +10,17 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ..core.caches import kernel_folder
 from ..core.errors import InputError, writing_to
-from ..core.task import SandboxSettings
+from ..core.secrets import REMOVED, redacted
 from . import environment, wire
 from .interpreter import require_fit
-from .job import Job, JobFailed, Profile
+from .job import Job, JobFailed, Profile, Used
 
 # Starting and importing give no beats, and take long on a cold or busy disk.
 _IMPORT_SECONDS = 300.0
@@ -31,11 +31,11 @@ _TAIL_BYTES = 3000
 class Worker:
     """A confined process with a folder of its own. One thread drives it; any thread may `kill` it."""
 
-    def __init__(self, scratch: Path, sandbox: SandboxSettings, paths: Sequence[str]) -> None:
+    def __init__(self, scratch: Path, profile: Profile) -> None:
+        self.profile, self._sandbox = profile, (sandbox := profile.sandbox)
         if sandbox.python:
-            require_fit(sandbox.python, environment.variables(scratch, paths))
-        self._sandbox = sandbox
-        self.profile = Profile(sandbox, tuple(paths))
+            require_fit(sandbox.python, environment.variables(scratch, profile.paths))
+        self._granted = profile.secrets | {name: os.environ[name] for name in sandbox.variables if name in os.environ}
         with writing_to(scratch):
             self._folder = Path(tempfile.mkdtemp(prefix="w", dir=scratch))
             (self._folder / "tmp").mkdir()
@@ -46,7 +46,7 @@ class Worker:
         self.imported: set[str] = set()
         watched, self._lifeline = os.pipe()
         try:
-            self._process = self._launch(paths, watched if sys.platform == "linux" else None)
+            self._process = self._launch(watched if sys.platform == "linux" else None)
         except OSError as error:
             os.close(self._lifeline)
             python = sandbox.python or sys.executable
@@ -80,11 +80,17 @@ class Worker:
         self._send({"call": job.call, "args": job.args, "inputs": inputs, "out": str(out), "interval": interval})
         reply = self._await_reply(job.on_progress)
         if "error" in reply:
-            error = wire.rebuild_error(reply["error"], self._sandbox.memory_gb)
+            error = wire.rebuild_error(self._scrubbed(reply["error"]), self._sandbox.memory_gb)
             if isinstance(error, JobFailed):
                 self.kill()  # A failed allocation can leave a library in any state.
             raise error
+        if reply["retire"]:
+            self.kill()
+        if job.on_used:
+            job.on_used(Used(**reply["used"]))
         spent, self._cpu_counted = reply["cpu_total"] - self._cpu_counted, reply["cpu_total"]
+        if "lost_to" in reply["result"]:
+            reply["result"]["lost_to"] = self._scrubbed(reply["result"]["lost_to"])
         return {**reply["result"], "cpu_seconds": spent}, out
 
     def kill(self) -> None:
@@ -107,14 +113,17 @@ class Worker:
             self._process.stdin.close()
         shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _launch(self, paths: Sequence[str], lifeline: int | None) -> subprocess.Popen[bytes]:
-        python = self._sandbox.python
+    def _launch(self, lifeline: int | None) -> subprocess.Popen[bytes]:
+        python, paths = self._sandbox.python, self.profile.paths
         kept = kernel_folder() if self._sandbox.keep_kernels else None
         # Warp may store PTX, which CUDA's driver compiles further and caches for itself.
         kernels = dict.fromkeys(("WARP_CACHE_PATH", "CUDA_CACHE_PATH"), str(kept)) if kept else {}
         setup = {
             "path": list(paths) if python else environment.import_path(paths),
             "foreign": bool(python),
+            "folder": paths[0] if paths else str(Path.cwd()),
+            "env": self.profile.env,
+            "private": [str(self._folder), *kernels.values()],
             "writable": [str(self._folder), *self._sandbox.writes, *kernels.values()],
             "network": self._sandbox.network,
             "memory_gb": self._sandbox.memory_gb,
@@ -125,7 +134,7 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            env=environment.variables(self._folder / "tmp", paths) | kernels,
+            env=environment.variables(self._folder / "tmp", paths) | kernels | self._granted,
             pass_fds=() if lifeline is None else (lifeline,),
             # A group of its own keeps Ctrl-C away, and lets one signal end all that the worker started.
             start_new_session=True,
@@ -172,13 +181,23 @@ class Worker:
             "If one step can take that long, raise `stall_seconds` under [sandbox] in the task file.",
         )
 
+    def _scrubbed(self, said: Any) -> Any:
+        """An env's error may quote the secret that it was given, or one of its own, and errors are stored."""
+        if isinstance(said, dict):
+            return {key: self._scrubbed(inner) for key, inner in said.items()}
+        if not isinstance(said, str):
+            return said
+        for secret in (value for value in self._granted.values() if len(value) >= 4):
+            said = said.replace(secret, REMOVED)
+        return redacted("error.py", said.encode(errors="replace")).decode()
+
     def _death(self) -> JobFailed:
         with suppress(subprocess.TimeoutExpired):  # The pipe closes a moment before the status is known.
             self._process.wait(timeout=2)
         self.kill()
         ending = _ending(self._process.wait())
         self._readers[-1].join(timeout=1)
-        output = self._tail.decode(errors="replace").strip()
+        output = self._scrubbed(self._tail.decode(errors="replace").strip())
         return JobFailed("died", f"The worker {ending}." + (f" Its last output:\n{output}" if output else ""))
 
     def _read_messages(self) -> None:

@@ -9,12 +9,15 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NoReturn
 
 from ..core import pulse
+from ..envs import lost
 from . import wire
 from .confine import confine, die_with
+from .isolation import Isolation
 from .job import Context
 
 
@@ -54,11 +57,12 @@ def serve(setup: dict[str, Any]) -> NoReturn:
     if setup["lifeline"] is not None:
         die_with(setup["lifeline"])
     confine([Path(path) for path in setup["writable"]], setup["network"], setup["memory_gb"])
+    isolation = Isolation(setup["folder"], setup["env"], setup["private"])
     threading.Thread(target=channel.listen, daemon=True).start()
     channel.send(wire.encode({"ready": True}))
     while True:
         request = channel.requests.get()
-        channel.send(_warm(request["import"]) if "import" in request else _answer(request, channel))
+        channel.send(_warm(request["import"]) if "import" in request else _answer(request, channel, isolation))
 
 
 def _warm(module: str) -> bytes:
@@ -68,29 +72,32 @@ def _warm(module: str) -> bytes:
     return wire.encode({"ready": True})
 
 
-def _answer(request: wire.Message, channel: _Channel) -> bytes:
-    folder = Path.cwd()
+def _answer(request: wire.Message, channel: _Channel, isolation: Isolation) -> bytes:
     try:
-        return wire.encode({"result": _run(request, channel), "cpu_total": _cpu_total()})
+        return wire.encode({**_run(request, channel, isolation), "cpu_total": _cpu_total()})
     except BaseException as error:
         return wire.encode({"error": wire.describe_error(error)})
-    finally:
-        os.chdir(folder)
 
 
-def _run(request: wire.Message, channel: _Channel) -> dict[str, Any]:
+def _run(request: wire.Message, channel: _Channel, isolation: Isolation) -> wire.Message:
     module, _, name = request["call"].partition(":")
     function = getattr(importlib.import_module(module), name)
     inputs = {key: Path(path) for key, path in request["inputs"].items()}
+    context = Context(inputs, Path(request["out"]), channel.beat, request["interval"])
     channel.beat()
+    lost.messages.clear()
+    isolation.begin()
     pulse.listeners.append(channel.beat)
     try:
-        result = function(request["args"], Context(inputs, Path(request["out"]), channel.beat, request["interval"]))
-    finally:  # Between jobs, a beat would be taken for a reply.
-        pulse.listeners.clear()
+        result = function(request["args"], context)
+    finally:
+        pulse.listeners.clear()  # Between jobs, a beat would be taken for a reply.
+        used = isolation.end(list(request["inputs"].values()))
     if not isinstance(result, dict):
         raise TypeError(f"{request['call']} returned a {type(result).__name__}, not a dict.")
-    return result
+    if lost.messages:
+        result |= {"lost_episodes": len(lost.messages), "lost_to": lost.messages[0]}
+    return {"result": result, "used": asdict(used), "retire": context.retire}
 
 
 def _cpu_total() -> float:

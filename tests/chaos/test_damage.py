@@ -58,14 +58,14 @@ each_damage = pytest.mark.parametrize(
 
 @pytest.fixture(scope="module")
 def warm_worker(tmp_path_factory):
-    with Pool(1, SandboxSettings(), tmp_path_factory.mktemp("scratch")) as pool:
+    with Pool(1, Profile(SandboxSettings()), tmp_path_factory.mktemp("scratch")) as pool:
         yield pool
 
 
 @pytest.fixture
 def search(new_search, undisturbed, warm_worker, monkeypatch):
     """A finished search, whose resumes share one worker to spare its start."""
-    monkeypatch.setattr("rewardsmith.search.lab.Pool", lambda *own: Share(warm_worker, Profile(own[1], tuple(own[3]))))
+    monkeypatch.setattr("rewardsmith.search.lab.Pool", lambda *own: Share(warm_worker, own[1]))
     search = new_search(done=undisturbed)
     (search.folder / "line.py").unlink()
     return search

@@ -5,7 +5,7 @@ import pytest
 
 from rewardsmith.core.intervals import score_interval, success_interval, t_interval, wilson_interval
 from rewardsmith.core.outcomes import Outcome, summarise
-from rewardsmith.core.results import Result, pool, rank, score_lead, shows_signal, success_lead
+from rewardsmith.core.results import Result, pool, rank, rate_lead, score_lead, shows_signal
 
 
 def outcomes(*scores):
@@ -39,7 +39,7 @@ def test_exact_ties_keep_their_order():
 
 def test_leads_are_in_standard_errors():
     # 0.2 / sqrt(0.5 * 0.5 * 2 / 50), and 10 / sqrt(9**2 / 9 + 12**2 / 9).
-    assert success_lead(Result(50, 0.6), Result(50, 0.4)) == pytest.approx(2)
+    assert rate_lead(Result(50, 0.6), Result(50, 0.4)) == pytest.approx(2)
     assert score_lead(Result(10, score=10, score_sd=9), Result(10, score=0, score_sd=12)) == pytest.approx(2)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from rewardsmith.core.task import SandboxSettings
-from rewardsmith.workers.job import Job
+from rewardsmith.workers.job import Job, Profile
 from rewardsmith.workers.pool import Pool
 
 
@@ -13,7 +13,9 @@ from rewardsmith.workers.pool import Pool
 def make_pool(tmp_path):
     def make(size=1, paths=(), **sandbox):
         folders = [*map(str, paths), str(Path(__file__).parent)]
-        return stack.enter_context(Pool(size, SandboxSettings(**sandbox), tmp_path / "scratch space", folders))
+        return stack.enter_context(
+            Pool(size, Profile(SandboxSettings(**sandbox), tuple(folders)), tmp_path / "scratch space")
+        )
 
     with ExitStack() as stack:
         yield make

@@ -31,7 +31,9 @@ class Env(gym.Env):
 
 
 def open_pool(address, folder, **settings):
-    return ClusterPool(Cluster(address, **settings), 1, SandboxSettings(), folder, [HERE], sends=lambda _: True)
+    return ClusterPool(
+        Cluster(address, **settings), 1, Profile(SandboxSettings(), (HERE,)), folder, sends=lambda _: True
+    )
 
 
 @pytest.fixture(scope="class")

@@ -9,6 +9,7 @@ from rewardsmith.core.task import SandboxSettings
 from rewardsmith.workers.cluster import Cluster, ClusterPool, luggage
 from rewardsmith.workers.cluster.parcels import unpack
 from rewardsmith.workers.cluster.settings import Request
+from rewardsmith.workers.job import Profile
 
 
 def carried(folder, files, start, others=()):
@@ -73,10 +74,10 @@ def test_an_address_that_does_not_answer_is_refused(tmp_path):
     pytest.importorskip("ray")
     with socket.socket() as deaf, pytest.raises(InputError, match="Nothing answers"):
         deaf.bind(("127.0.0.1", 0))
-        ClusterPool(Cluster(f"127.0.0.1:{deaf.getsockname()[1]}"), 1, SandboxSettings(), tmp_path)
+        ClusterPool(Cluster(f"127.0.0.1:{deaf.getsockname()[1]}"), 1, Profile(SandboxSettings()), tmp_path)
 
 
 def test_without_ray_the_install_command_is_given(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
     with pytest.raises(InputError, match="pip install ray"):
-        ClusterPool(Cluster("auto"), 1, SandboxSettings(), tmp_path)
+        ClusterPool(Cluster("auto"), 1, Profile(SandboxSettings()), tmp_path)

@@ -15,6 +15,7 @@ import torch
 from ...core.errors import InputError
 from ...core.task import Task
 from ..device import Hosted, require_device
+from ..loading import env_arguments
 from ..sim import Sim
 from .making import configure, generators_kept, register, require_known, require_package
 from .managed import TIMES, LabSim
@@ -28,7 +29,7 @@ def open_sim(task: Task, id: str, num_envs: int) -> Sim:
     device = require_device(task.train.device)
     require_package("isaaclab", task)
     parse = importlib.import_module("isaaclab_tasks.utils").parse_env_cfg
-    id, settings = register(task, id), dict(task.env_kwargs)
+    id, settings = register(task, id), env_arguments(task)
     require_known(id, [key for key, spec in gym.registry.items() if "env_cfg_entry_point" in spec.kwargs], "isaaclab")
     presets = settings.pop("presets", [])
     chosen = [f"presets={name}" for name in ([presets] if isinstance(presets, str) else presets)]

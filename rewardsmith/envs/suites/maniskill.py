@@ -1,6 +1,5 @@
 """ManiSkill: `env = "maniskill:ID"`. `env_kwargs` go to the env's constructor."""
 
-import copy
 import importlib
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -14,7 +13,7 @@ import torch
 from ...core.errors import InputError
 from ...core.task import Task
 from ..device import Hosted, Moved, Shown, require_device
-from ..loading import blame
+from ..loading import blame, env_arguments
 from ..sim import Sim
 from .hooked import HookedSim
 from .making import generators_kept, register, require_known, require_package
@@ -46,7 +45,7 @@ def open_sim(task: Task, id: str, num_envs: int) -> Sim:
 
 
 def _make(task: Task, id: str, num_envs: int, backend: str) -> "ManiSkillSim":
-    settings = {"obs_mode": "state", "render_backend": "none", **copy.deepcopy(task.env_kwargs)}
+    settings = {"obs_mode": "state", "render_backend": "none", **env_arguments(task)}
     try:
         return attach(task, _specs()[id].make(**settings, num_envs=num_envs, sim_backend=backend))
     except (EOFError, SystemExit):  # It asks on the terminal whether to download, or gives up.

@@ -8,6 +8,7 @@ import torch
 
 from ...core.task import Task
 from ..device import Hosted, require_device
+from ..loading import env_arguments
 from ..sim import Sim
 from .making import configure, generators_kept, register, require_known, require_package
 from .managed import TIMES, LabSim
@@ -29,7 +30,7 @@ def open_sim(task: Task, id: str, num_envs: int) -> Sim:
     config = registry.load_env_cfg(id)
     # So that what is drawn once, such as terrain and masses, is the same in training and evaluation.
     config.seed = 0
-    configure(config, task.env_kwargs)
+    configure(config, env_arguments(task))
     config.scene.num_envs, config.auto_reset = num_envs, True
     with generators_kept(device):
         env = importlib.import_module("mjlab.envs").ManagerBasedRlEnv(cfg=config, device=str(device))

@@ -13,7 +13,7 @@ from typing import Any
 from ...core.errors import InputError, writing_to
 from ...core.references import is_reference, split_reference, with_file
 from ...core.task import SandboxSettings
-from ..job import Job
+from ..job import Job, Profile
 from ..pool import Pool
 from ..scratch import Scratch
 from ..store import RESULT
@@ -35,7 +35,7 @@ class Berth:
         """Beats, and then the outcome. `luggage` comes only when the job needs another worker than the last did."""
         try:
             if luggage is not None:
-                self._settle(luggage, SandboxSettings(**order["sandbox"]))
+                self._settle(luggage, order)
             yield from self._run(order, inputs)
         except Exception as error:
             yield {"error": self._as_on_driver(describe(error))}
@@ -47,12 +47,19 @@ class Berth:
             self._pool.close()
         self._scratch.remove()
 
-    def _settle(self, luggage: Luggage, sandbox: SandboxSettings) -> None:
+    def _settle(self, luggage: Luggage, order: Message) -> None:
         if self._pool is not None:
             self._pool.close()
         shutil.rmtree(self._copy, ignore_errors=True)
         unpack(luggage.files, self._copy)
-        self._pool = Pool(1, sandbox, self._scratch.path / "workers", [self._here(path) for path in luggage.paths])
+        for file in luggage.too_large:
+            if not Path(file).is_file():
+                raise InputError("too-large", f"{file} is too large to send. Put it at that path on every node.")
+            (link := Path(self._here(file))).parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(file)
+        paths = tuple(map(self._here, luggage.paths))
+        profile = Profile(SandboxSettings(**order["sandbox"]), paths, order["env"], order["secrets"])
+        self._pool = Pool(1, profile, self._scratch.path / "workers")
 
     def _run(self, order: Message, inputs: dict[str, Parcel]) -> Iterator[Message]:
         assert self._pool is not None

@@ -3,7 +3,7 @@
 import itertools
 import shutil
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import asdict
@@ -12,7 +12,6 @@ from typing import Any, Self
 
 from ...core.errors import InputError
 from ...core.futures import ready
-from ...core.task import SandboxSettings
 from .. import wire
 from ..job import Job, Profile
 from ..pool import Pool
@@ -39,13 +38,12 @@ class ClusterPool:
         self,
         cluster: Cluster,
         size: int | None,
-        sandbox: SandboxSettings,
+        profile: Profile,
         scratch: Path,
-        paths: Sequence[str] = (),
         sends: Callable[[str], bool] = is_training,
     ) -> None:
         require_reachable(cluster)
-        self._cluster, self._sends, self._own = cluster, sends, Profile(sandbox, tuple(paths))
+        self._cluster, self._sends, self._own = cluster, sends, profile
         self._ids = itertools.count()
         self._lock = threading.Lock()
         self._open: dict[int, tuple[Job, Future[Result]]] = {}
@@ -53,7 +51,7 @@ class ClusterPool:
         with ExitStack() as stack:
             self._folder = Scratch(scratch.absolute())
             stack.callback(self._folder.remove)
-            self._local = stack.enter_context(Pool(size, sandbox, scratch, paths))
+            self._local = stack.enter_context(Pool(size, profile, scratch))
             # Storing waits for the disk, and callbacks follow it, so neither may hold up the listener.
             self._landing = stack.enter_context(ThreadPoolExecutor(8, "landing"))
             self.link = Link(cluster, self._folder.path)
@@ -120,6 +118,9 @@ class ClusterPool:
             "urgent": job.urgent,
             "sandbox": asdict(profile.sandbox),
             "paths": [str(Path(path).absolute()) for path in profile.paths],
+            "env": profile.env,
+            "secrets": profile.secrets,
+            "shipment": asdict(job.shipment),
             "cwd": str(Path.cwd()),
             "request": asdict(self._cluster.request(job.args)),
         }

@@ -14,6 +14,7 @@ import torch
 from ....core.errors import InputError, suggest
 from ....core.task import Task
 from ...device import Hosted, Moved, Shown, require_device
+from ...loading import env_arguments
 from .bridge.wire import Message, Refusal, Server
 from .fields import find_fields, sources_of
 
@@ -76,7 +77,7 @@ class Bridged:
 
 
 def _settings(task: Task) -> tuple[Path, list[str], str]:
-    given = task.env_kwargs
+    given = env_arguments(task)
     for key in sorted(given.keys() - _SETTINGS):
         remedy = 'Settings of the task go in `overrides`, as in ["task.env.episodeLength=200"].'
         raise InputError("bad-task", f"Isaac Gym takes no `env_kwargs.{key}`. {suggest(key, _SETTINGS)} {remedy}")

@@ -1,0 +1,74 @@
+"""Whether training with a reward did better than chance. The seed is the unit of evidence, not the episode.
+
+A policy that learnt nothing still does something, and does the same in every episode, so no number of episodes shows
+that the reward taught it. Untrained networks, each from its own seed, show what a seed gets by chance.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from .records import Record
+from .results import Result, clearly_above, pool, shows_signal
+
+LEVEL = 0.01
+# A seed is clearly good if no more than a tenth of the untrained networks do better.
+GOOD_QUANTILE = 0.9
+# A network whose rate is this far below the seeds' ranks below them, whatever it scores.
+_RATE_GAP = 0.2
+_SHUFFLES = 20_000
+
+
+def beats_chance(seeds: Sequence[Result], random: Result, idle: Result, untrained: Sequence[Result]) -> bool:
+    """Whether the policies of these `seeds` rank above both baselines, by more than untrained networks would."""
+    whole = pool(seeds)
+    if not shows_signal(whole, random, idle):
+        return False
+    each_shows = all(shows_signal(seed, random, idle) for seed in seeds)
+    rates = np.array([network.rate for network in untrained])
+    tests = []
+    if all(clearly_above(_rate_only(whole), _rate_only(baseline)) for baseline in (random, idle)):
+        tests.append(([seed.rate for seed in seeds], _denoised(rates, rates * (1 - rates), untrained)))
+    if whole.score is not None and (scored := [network for network in untrained if network.score is not None]):
+        variances = np.array([(network.score_sd or 0.0) ** 2 for network in scored])
+        scores = _denoised(np.array([network.score for network in scored]), variances, scored)
+        scores[[network.rate < whole.rate - _RATE_GAP for network in scored]] = scores.min()
+        tests.append(([seed.score or 0.0 for seed in seeds], scores))
+    return not tests or any(
+        permutation_p(values, chance) <= LEVEL or (each_shows and min(values) >= np.quantile(chance, GOOD_QUANTILE))
+        for values, chance in tests
+    )
+
+
+def permutation_p(values: Sequence[float], chance: np.ndarray) -> float:
+    """How often as many, drawn from `values` and `chance` together, add up to as much."""
+    everyone = np.tile(np.concatenate([values, chance]), (_SHUFFLES, 1))
+    totals = np.random.default_rng(0).permuted(everyone, axis=1)[:, : len(values)].sum(axis=1)
+    return float(np.mean(totals >= math.fsum(values) - 1e-9 * np.ptp(everyone[0])))
+
+
+def pays_alike(record: Record, horizon: int) -> bool:
+    """Whether every episode of a training earned the same, so that nothing in its policy came from the reward.
+
+    A constant does teach where episodes end early: it is then a bonus for staying alive, or a cost of time.
+    """
+    names = {name for point in record.curve for name in point.terms}
+    ends = [{end for p in record.curve if (t := p.terms.get(name)) for end in (t.low, t.high)} for name in names]
+    if any(len(values) > 1 for values in ends):
+        return False
+    episodes = [(point.result.length, point.own_return or 0.0) for point in record.curve if point.result]
+    same_return = np.allclose([earned for _, earned in episodes], episodes[0][1] if episodes else 0.0, atol=0.0)
+    return same_return and all(length == horizon or earned == 0 for length, earned in episodes)
+
+
+def _rate_only(result: Result) -> Result:
+    return Result(result.episodes, result.success, fail_rate=result.fail_rate)
+
+
+def _denoised(means: np.ndarray, variances: np.ndarray, networks: Sequence[Result]) -> np.ndarray:
+    """Each network plays only a few episodes. This takes their noise out of the spread between the networks."""
+    noise = np.mean(variances / [max(network.episodes - 1, 1) for network in networks])
+    if not noise:
+        return means.astype(float)
+    return means.mean() + (means - means.mean()) * math.sqrt(max(1 - noise / (means.var() or noise), 0.0))

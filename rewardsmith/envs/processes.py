@@ -1,0 +1,177 @@
+"""The adapter for envs whose copies share a simulator: each copy runs in a process of its own.
+
+The processes fork from a new interpreter that has never made an env, so they inherit no simulator and no thread.
+"""
+
+import importlib
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Collection, Sequence
+from contextlib import closing, suppress
+from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from ..core.errors import InputError
+from ..core.pulse import pulse
+from ..core.task import Task
+from ..core.userfiles import is_library
+from .generators import module_generators, reseed, seed_globals
+from .generic import GenericSim
+from .loading import Loader
+from .sim import Reading, Stepped
+
+# A simulator can take 100 MB in each process, so evaluation plays on no more copies than this.
+WIDEST = 16
+_CLOSE_SECONDS = 10
+_DESCRIPTION = ("observation_space", "action_space", "dt", "time_limit", "fields")
+_HOST = """import json, sys
+root, path, pipes = json.loads(sys.argv[1])
+sys.path.insert(0, root)
+import rewardsmith
+sys.path[:] = path
+from rewardsmith.envs.processes import host
+host(pipes)"""
+
+
+def why_not(task: Task, make_env: Callable[[], gym.Env]) -> str | None:
+    return None if hasattr(os, "fork") else "it needs `fork`, which this system lacks"
+
+
+def open_sim(task: Task, make_env: Callable[[], gym.Env], num_envs: int) -> "ProcessSim":
+    return ProcessSim(task, num_envs)
+
+
+class ProcessSim:
+    """A `Sim` whose every env is a `GenericSim` of one, in another process."""
+
+    name = "processes"
+
+    def __init__(self, task: Task, num_envs: int) -> None:
+        self.num_envs = num_envs
+        self._pipes, theirs = zip(*(Pipe() for _ in range(num_envs)), strict=True)
+        handles = [pipe.fileno() for pipe in theirs]
+        setup = [str(Path(__file__).parents[2]), sys.path, handles]
+        command = [sys.executable, "-P", "-c", _HOST, json.dumps(setup)]
+        self._host = subprocess.Popen(command, pass_fds=handles, stdin=subprocess.DEVNULL)
+        for pipe in theirs:
+            pipe.close()
+        first_seed = int(np.random.randint(2**30))
+        try:
+            described = self._ask({env: (task.to_dict(), first_seed + env) for env in range(num_envs)}, pulse)
+        except BaseException:
+            self.close()
+            raise
+        self.observation_space, self.action_space, self.dt, self.time_limit, self.fields = described[0]
+        self._latest: dict[int, Reading] = {}
+
+    def select(self, names: Collection[str]) -> None:
+        self._ask(dict.fromkeys(range(self.num_envs), ("select", set(names))))
+
+    def reset(self, ids: np.ndarray, seeds: Sequence[int] | None) -> Reading:
+        chosen = {env: None if seeds is None else [seeds[at]] for at, env in enumerate(ids.tolist())}
+        readings = self._ask({env: ("reset", np.arange(1), seed) for env, seed in chosen.items()})
+        self._latest |= readings
+        names = {name for reading in readings.values() for name in reading.unset}
+        unset = {name: np.array([name in reading.unset for reading in readings.values()]) for name in names}
+        return _joined(list(readings.values()), readings)._replace(unset=unset)
+
+    def step(self, actions: np.ndarray, live: np.ndarray | None = None) -> Stepped:
+        envs = range(self.num_envs) if live is None else np.flatnonzero(live).tolist()
+        steps = self._ask({env: ("step", actions[env : env + 1]) for env in envs})
+        reward, terminated, truncated = np.zeros(self.num_envs), *np.zeros((2, self.num_envs), bool)
+        for env, stepped in steps.items():
+            self._latest[env], (reward[env],), (terminated[env],), (truncated[env],) = stepped
+        rows = [self._latest[env] for env in range(self.num_envs)]
+        return Stepped(_joined(rows, {env: self._latest[env] for env in steps}), reward, terminated, truncated)
+
+    def close(self) -> None:
+        for pipe in self._pipes:
+            pipe.close()
+        try:
+            self._host.wait(_CLOSE_SECONDS)
+        except subprocess.TimeoutExpired:
+            self._host.kill()
+            self._host.wait()
+
+    def _ask(self, requests: dict[int, Any], heard: Callable[[], None] = lambda: None) -> dict[int, Any]:
+        """All are sent before any answer is read, so the envs work at the same time."""
+        answers = {}
+        try:
+            for env, request in requests.items():
+                self._pipes[env].send(request)
+            for env in requests:
+                answers[env] = self._pipes[env].recv()
+                heard()
+        except (EOFError, OSError):
+            raise InputError("env-error", "A process that ran one copy of the env has died.") from None
+        for answer in answers.values():
+            if isinstance(answer, BaseException):
+                raise answer
+        return answers
+
+
+def _joined(rows: list[Reading], fresh: dict[int, Reading]) -> Reading:
+    """`fresh` are those of the `rows` that this call brought, by env."""
+    obs = {name: np.concatenate([row.obs[name] for row in rows]) for name in rows[0].obs}
+    values = {name: np.concatenate([row.values[name] for row in rows]) for name in rows[0].values}
+    return Reading(obs, values, lost={env: reading.lost[0] for env, reading in fresh.items() if reading.lost})
+
+
+def host(handles: list[int]) -> None:
+    """Fork a process for each pipe. The first says which libraries the env needs, so they load only once more."""
+    heard, told = Pipe(duplex=False)
+    for at, handle in enumerate(handles):
+        if not os.fork():
+            try:
+                for other in handles[at + 1 :]:
+                    os.close(other)
+                _serve(Connection(handle), None if at else told)
+            finally:
+                os._exit(0)
+        os.close(handle)
+        if not at:
+            told.close()
+            with suppress(Exception):  # Each process meets the same fault, and has someone to tell.
+                for library in heard.recv():
+                    importlib.import_module(library)
+    for _ in handles:
+        os.wait()
+
+
+def _serve(pipe: Connection, host: Connection | None) -> None:
+    settings, seed = pipe.recv()
+    try:
+        sim = _open(Task.from_dict(settings), seed, host)
+    except Exception as error:
+        pipe.send(error)
+        return
+    with closing(sim), suppress(EOFError, BrokenPipeError):
+        pipe.send([getattr(sim, name) for name in _DESCRIPTION])
+        while True:
+            method, *arguments = pipe.recv()
+            try:
+                with np.errstate(all="ignore"):
+                    answer = getattr(sim, method)(*arguments)
+            except Exception as error:
+                answer = error
+            pipe.send(answer)
+
+
+def _open(task: Task, seed: int, host: Connection | None) -> GenericSim:
+    before, loader = set(sys.modules), Loader(task)
+    seed_globals(seed)
+    env = loader.env_factory()()
+    if host:
+        new = {name: getattr(sys.modules[name], "__file__", None) for name in list(sys.modules) if "." not in name}
+        host.send([name for name, file in new.items() if name not in before and file and is_library(file)])
+    # Copies that start from the same state of a module's generator would play the same episodes.
+    seed_globals(seed)
+    for generator in module_generators(env):
+        reseed(generator, seed)
+    return GenericSim.of(task, loader, [env])

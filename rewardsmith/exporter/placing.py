@@ -1,0 +1,78 @@
+"""Putting an export into its folder, without replacing anything that a person made or edited there."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from ..core.errors import InputError
+from ..core.files import read_json, write_bytes, write_json
+from ..runs.project import remove_copies
+
+FORMAT = 2
+RECORD = "export.json"
+# An export of format 1 has no record of its files, so those that are replaced are kept in this folder.
+PREVIOUS = "previous"
+
+
+def require_free(out: Path) -> dict[str, Any] | None:
+    """The record of the earlier export in `out`, if it holds one. Any other folder must be empty."""
+    if (out / RECORD).is_file():
+        match read_json(out / RECORD, "Restore it, or choose another --out."):
+            case {"format": int(found)} if found > FORMAT:
+                versions = f"has format {found}, and this rewardsmith writes {FORMAT}"
+                raise InputError("newer-format", f"{out} {versions}. Upgrade rewardsmith, or choose another --out.")
+            case {"format": int(), "candidate": str()} as record:
+                return dict(record)
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise InputError("not-empty", f"{out} exists and is not an earlier export. Choose another --out.")
+    return None
+
+
+def move_into_place(made: Path, record: dict[str, Any], out: Path, rewards: Collection[str]) -> None:
+    """Move the export in `made` to `out`. `rewards` are those that an export of this run may hold unedited."""
+    new = {path.relative_to(made).as_posix(): _digest(path) for path in sorted(made.rglob("*")) if path.is_file()}
+    del new[RECORD]
+    earlier = require_free(out) or {}
+    replaced = [name for name, digest in new.items() if (out / name).exists() and _digest(out / name) != digest]
+    if earlier.get("format") == 1:
+        if "reward.py" in replaced and (out / "reward.py").read_bytes() not in map(str.encode, rewards):
+            raise _edited(out, ["reward.py"])
+        for name in (*replaced, RECORD):
+            if not (kept := out / PREVIOUS / name).exists():
+                write_bytes(kept, (out / name).read_bytes())
+    elif earlier:
+        written = earlier.get("files", {})
+        edited = [name for name in replaced if _digest(out / name) != written.get(name)]
+        if edited := edited + [RECORD] * (earlier.get("digest") != _sealed(earlier)["digest"]):
+            raise _edited(out, edited)
+        stale = {path.relative_to(out).as_posix(): path for path in out.rglob("*") if path.is_file()}
+        stale = {name: path for name, path in stale.items() if name in written.keys() - new.keys()}
+        remove_copies(out, [name for name, path in stale.items() if _digest(path) == written[name]])
+    else:  # First, so that a folder that is left half filled is known as ours.
+        write_json(out / RECORD, _sealed({**record, "files": new}))
+    for name in new:
+        write_bytes(out / name, (made / name).read_bytes())
+    for cache in [*out.glob("__pycache__"), *out.glob("_runtime/**/__pycache__"), *out.glob("task/**/__pycache__")]:
+        shutil.rmtree(cache, ignore_errors=True)
+    write_json(out / RECORD, _sealed({**record, "files": new}))
+
+
+def _sealed(record: dict[str, Any]) -> dict[str, Any]:
+    """With a digest of the rest, which shows an edit of the record itself."""
+    rest = {key: value for key, value in record.items() if key != "digest"}
+    return {**rest, "digest": hashlib.sha256(json.dumps(rest, sort_keys=True).encode()).hexdigest()}
+
+
+def _digest(path: Path) -> str | None:
+    """Line ends do not count, as version control may change them."""
+    return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest() if path.is_file() else None
+
+
+def _edited(out: Path, names: list[str]) -> InputError:
+    remedy = "Nothing was changed. Move what you want to keep, or choose another --out."
+    return InputError(
+        "edited", f"In {out}, you have edited or added {', '.join(names)}, which this would replace. {remedy}"
+    )
