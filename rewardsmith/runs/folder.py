@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
+from itertools import islice
 from pathlib import Path, PureWindowsPath
 from typing import Any, Literal
 
@@ -94,8 +95,6 @@ class RunFolder:
 
         `files` are copied to these places in the folder.
         """
-        from importlib.metadata import version
-
         path = path.resolve()
         if path.exists() and not (path / _BEGUN).is_file() and (not path.is_dir() or any(path.iterdir())):
             raise InputError("not-empty", f"{path} exists and is not a run folder. Choose another --out.")
@@ -106,7 +105,7 @@ class RunFolder:
             # Either may survive a move: the first if the run moves with the project, the second if it moves alone.
             "homes": [_relative(home, path), str(home)] if home else [],
             "project": asdict(project),
-            "versions": {"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}},
+            "versions": _versions(),
             **extra,
         }
         with writing_to(path):
@@ -308,6 +307,14 @@ class RunFolder:
         if not (self.path / "run.json").is_file():
             message = f"{self.path} was moved or deleted while it was worked on. Resume it where it is now."
             raise InputError("moved", message)
+
+
+def _versions() -> dict[str, str]:
+    """A machine that only trains may lack some of the packages."""
+    from importlib.metadata import distributions
+
+    found = {name: each.version for name in _PACKAGES for each in islice(distributions(name=name), 1)}
+    return {"python": platform.python_version(), **found}
 
 
 def _read_candidate(path: Path) -> Candidate:

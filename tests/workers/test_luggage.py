@@ -4,45 +4,32 @@ import sys
 
 import pytest
 
+from rewardsmith.core.dependencies import Dependencies
 from rewardsmith.core.errors import InputError
 from rewardsmith.core.task import SandboxSettings
 from rewardsmith.workers.cluster import Cluster, ClusterPool, luggage
 from rewardsmith.workers.cluster.parcels import unpack
 from rewardsmith.workers.cluster.settings import Request
-from rewardsmith.workers.job import Profile
+from rewardsmith.workers.job import Profile, Shipment
 
 
-def carried(folder, files, start, others=()):
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    found = luggage.gather([folder / start], [], [], [str(folder / other) for other in others])
-    return {name.removeprefix(f"{luggage.mirrored(folder)}/") for name, data in found.files.items() if data is not None}
-
-
-def test_imports_and_named_assets_are_carried_and_nothing_else(tmp_path):
-    wanted = {
-        "env.py": "import a, numpy\nfrom pack import b\nX = 'arm.xml', '.env', 'keys.json', 'runs'",
-        "a.py": "import env",
-        "pack/__init__.py": "from . import b",
-        "pack/b.py": "",
-        "arm.xml": '<compiler meshdir="meshes"/>',
-        "meshes/hand.stl": "",
-    }
-    unwanted = dict.fromkeys((".env", "keys.json", "other.py", "pack/.env", "runs/a/run.json", "runs/a/p.npz"), "")
-    assert carried(tmp_path, wanted | unwanted, "env.py") == set(wanted)
+def test_the_shipment_is_carried_with_the_jobs_own_code_and_nothing_else(tmp_path):
+    files = {"env.py": "", "data/prices.json": "", "jobs.py": "import helper, numpy", "helper.py": ""}
+    for name, text in (files | {"keys.json": "", "big.npy": ""}).items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    shipment = Shipment((str(tmp_path / "env.py"), str(tmp_path / "data/prices.json")), (str(tmp_path / "big.npy"),))
+    found = luggage.gather(shipment, ["jobs"], [], [str(tmp_path)])
+    sent = {name for name, content in found.files.items() if content is not None}
+    assert sent == {luggage.mirrored(tmp_path / name) for name in files} and found.too_large == shipment.too_large
 
 
 def test_a_pickled_factory_brings_the_module_that_it_refers_to(tmp_path):
-    pickled = pickle.dumps(socket.create_server).replace(b"socket", b"my_env")
-    files = {"run/env.pickle": pickled, "script/my_env.py": ""}
-    assert carried(tmp_path, files, "run/env.pickle", ["script"]) == set(files)
-
-
-def test_too_much_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(luggage, "MOST_BYTES", 100)
-    with pytest.raises(InputError, match=r"big\.npy"):
-        carried(tmp_path, {"env.py": "'big.npy'", "big.npy": "x" * 100}, "env.py")
+    (tmp_path / "env.pickle").write_bytes(pickle.dumps(socket.create_server).replace(b"socket", b"my_env"))
+    (tmp_path / "my_env.py").touch()
+    needs = Dependencies(tmp_path, [tmp_path])
+    needs.add([tmp_path / "env.pickle"])
+    assert {path.name for path in needs.found} == {"env.pickle", "my_env.py"}
 
 
 def test_a_parcel_cannot_write_outside_its_folder(tmp_path):

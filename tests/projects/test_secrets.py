@@ -1,0 +1,133 @@
+"""Keys, tokens and passwords reach no run, export or page."""
+
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import rewardsmith
+from rewardsmith.core.secrets import redacted
+
+SECRET = "zq7Hunter2x9kLmN4pQr"
+QUICK = {"steps": 3072, "critic": {"explore_steps": 0}}
+NEEDS_TOKEN = f"""
+from line import Line
+
+def make(token):
+    assert token[::-1] == "{SECRET[::-1]}", f"The server refused {{token}}"
+    return Line()
+"""
+
+
+def holding(secret, *folders):
+    return [
+        path
+        for folder in folders
+        for path in Path(folder).rglob("*")
+        if path.is_file() and secret.encode() in path.read_bytes()
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("config.py", 'API_KEY = "{}"'),
+        ("config.py", "wandb_key: str = '{}'"),
+        ("config.py", 'T = os.environ.get("HF_TOKEN", "{}")'),
+        ("config.py", 'os.environ["DB_PASSWORD"] = "{}"'),
+        ("config.py", 'connect(host, password="{}")'),
+        ("config.py", 'H = {{"Authorization": "Bearer {}"}}'),
+        ("config.py", 'URL = "postgres://me:{}@db/prices"'),
+        ("config.py", 'URL = "https://db/prices?day=1&token={}"'),
+        ("config.py", 'X = "sk-{}"  # anything'),
+        ("settings.yaml", "speed: 1\nclientSecret: {}\n"),
+        ("settings.json", '{{"api-key": "{}", "speed": 1}}'),
+        (".env", "AWS_SECRET_ACCESS_KEY={}\r\n"),
+        ("token.txt", "{}\n"),
+        ("id_rsa", "-----BEGIN RSA PRIVATE KEY-----\n{}\n-----END RSA PRIVATE KEY-----"),
+    ],
+)
+def test_a_secret_is_taken_out_however_it_is_written(name, text):
+    copy = redacted(name, text.format(SECRET).encode())
+    assert SECRET.encode() not in copy and redacted(name, copy) == copy
+    if name.endswith(".py"):
+        compile(copy, name, "exec")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'KEY = "yellow"',
+        'obs_key = "observation_vector_flat"',
+        'PAD_TOKEN = "<padding>"',
+        'SECRET_ROOM = "north wing"',
+        'credentials = "service.json"',
+        'ITEMS = ["password", "lantern"]',
+        'api_key = os.environ["MY_API_KEY"]',
+        'if token == "forward":\n    pass',
+    ],
+)
+def test_what_only_sounds_like_one_is_left(text):
+    assert redacted("env.py", text.encode()) == text.encode()
+
+
+@given(st.binary(), st.sampled_from(["a.py", "a.yaml", "a.bin"]))
+def test_any_other_content_is_copied_byte_for_byte(content, name):
+    assert redacted(name, content) == content
+
+
+def test_secrets_that_the_env_does_not_need_are_left_behind_and_the_export_plays(line, write, play, tmp_path):
+    write(
+        {
+            "config.py": f'API_KEY = "{SECRET}"\nSPEED = 1',
+            "mine.py": "import config\nfrom line import Line\nmake = lambda password: Line()",
+        }
+    )
+    line.write_text(f'{line.read_text()}\n[env_kwargs]\npassword = "{SECRET}"\n')
+    out = tmp_path / "out"
+    rewardsmith.train(line, "good.py", env="mine.py:make", out=out / "run", **QUICK)
+    rewardsmith.report(out / "run", out=out / "report.html")
+    assert play(rewardsmith.export(out / "run", out=out / "export")) == 1.0
+    Path("config.py").write_text('API_KEY = "a-replaced-key-0123456789"\nSPEED = 1')
+    assert rewardsmith.resume(out / "run").status == "finished"
+    assert not holding(SECRET, out)
+
+
+@pytest.mark.parametrize("written", [f'"{SECRET}"', '{ from_env = "MY_TOKEN" }'], ids=["in the file", "from_env"])
+def test_a_token_that_the_env_needs_reaches_it_and_nothing_else(line, write, play, tmp_path, monkeypatch, written):
+    write({"mine.py": NEEDS_TOKEN})
+    line.write_text(f"{line.read_text().replace('line.py:Line', 'mine.py:make')}\n[env_kwargs]\ntoken = {written}\n")
+    monkeypatch.setenv("MY_TOKEN", SECRET)
+    out, variable = tmp_path / "out", "MY_TOKEN" if "from_env" in written else "REWARDSMITH_KWARG_TOKEN"
+    rewardsmith.run(line, model="builtin", candidates=1, out=out / "run", **QUICK)
+    assert rewardsmith.resume(out / "run", rounds=2).best.confirmed.success == 1.0
+    export = rewardsmith.export(out / "run", out=out / "export")
+    assert (
+        f"needs the environment variable `{variable}`"
+        in json.loads((export / "export.json").read_text())["report"]["text"]
+    )
+    monkeypatch.setenv(variable, SECRET)
+    assert play(export) == 1.0 and not holding(SECRET, out)
+
+
+def test_an_error_that_quotes_the_token_is_stored_without_it(line, write):
+    write({"mine.py": NEEDS_TOKEN})
+    with pytest.raises(rewardsmith.InputError, match="The server refused REMOVED"):
+        rewardsmith.train(line, "good.py", env="mine.py:make", env_kwargs={"token": "a-wrong-token-1"}, out="run")
+    assert not holding("a-wrong-token-1", "run")
+
+
+def test_a_variable_that_the_env_reads_itself_can_be_let_through(line, write, monkeypatch):
+    write({"mine.py": "import os\nfrom line import Line\nos.environ['MY_TOKEN']"})
+    monkeypatch.setenv("MY_TOKEN", SECRET)
+    with pytest.raises(rewardsmith.InputError, match="MY_TOKEN"):
+        rewardsmith.check(line, env="mine.py:Line")
+    assert rewardsmith.check(line, env="mine.py:Line", sandbox={"variables": "MY_TOKEN"}).ok
+
+
+def test_a_factory_that_would_be_pickled_with_a_key_is_refused(line):
+    key = f"sk-{SECRET}"
+    with pytest.raises(rewardsmith.InputError, match="holds a key"):
+        rewardsmith.train(line, "native", env=lambda: key)
