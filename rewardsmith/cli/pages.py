@@ -13,7 +13,7 @@ from .output import emit
 
 def report(
     run: o.Run,
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The HTML file to write.", show_default=False)],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A new HTML file, or an old report.", show_default=False)],
     as_json: o.Json = False,
 ) -> None:
     """Write one offline page with a run's result, clips, rewards, curves and prompts; or about a sweep."""
