@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ..core.wording import number
+from ..pages.figures import TITLES, columns, figure, peak_text
 from . import options as o
 from .live import live
 from .output import emit, printable
@@ -101,11 +102,14 @@ def _estimate(result: "SweepEstimate") -> str:
 
 
 def _cells(cells: Sequence["CellResult"]) -> str:
-    rows = [["cell", "status", "success", "score"]]
+    names = columns(cells)
+    rows = [["cell", "status", *(TITLES[name] for name in names), "seeds", "peak"]]
     for cell in cells:
-        success = "-" if cell.success is None else f"{cell.success:.2f}"
-        rows.append([cell.name, cell.status, success, "-" if cell.score is None else number(cell.score)])
-    return table(rows)
+        figures = [figure(getattr(cell, name), name) for name in names]
+        peak = peak_text(cell.peak) + " *" * cell.peak.parts if cell.peak else "-"
+        rows.append([cell.name, cell.status, *figures, str(cell.seeds or "-"), peak])
+    lost = "\n\n* Training peaked earlier and then lost it. The figures are those of the end of training."
+    return table(rows) + lost * any(cell.peak.parts for cell in cells if cell.peak)
 
 
 def _unfinished(cells: Sequence["CellResult"]) -> str:

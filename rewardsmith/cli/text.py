@@ -1,13 +1,12 @@
 """Results as plain text."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..core.files import read_text
 from ..core.results import Result
 from ..core.wording import measures, number
-from ..runs.summary import CandidateSummary, Confirmed, RemarkSummary, RunSummary, Spent
+from ..pages.figures import TITLES, columns, figure, is_measured, over_seeds, peak_note, peak_text, run_columns, seeds
+from ..runs.summary import Best, CandidateSummary, Confirmed, RemarkSummary, RunSummary, Spent
 
 if TYPE_CHECKING:
     from ..api.doctor import Health
@@ -28,28 +27,24 @@ def run_summary(run: RunSummary) -> str:
     facts += [["Warm-started", f"from the policy of {run.warm_start}"]] if run.warm_start else []
     parts = [table([*facts, ["Spent", _spent(run.spent)]]), run.message, *(f"Warning: {w}" for w in run.warnings)]
     if run.candidates:
-        parts.append(candidates(run.candidates))
+        parts.append(candidates(run.candidates, run_columns(run)))
     parts += [remark(each) for each in run.remarks if not each.withdrawn]
     for judge in ("person", "model"):
         if choices := [f"{each.better} > {each.worse}" for each in run.preferences if each.by == judge]:
             parts.append(f"A {judge} preferred: {', '.join(choices)}")
     if best := run.best:
-        if best.reward_path:
-            parts.append(f"# {best.reward_path}\n{read_text(Path(best.reward_path), 'reward').strip()}")
-        measured = best.selected and (best.selected.success, best.selected.score) != (None, None)
-        rows = [["Best", f"{best.id}, by {best.selected_by}"]]
-        rows += [["In the search", measures(best.selected)]] if best.selected and run.model and measured else []
-        rows += _baselines(run.baselines)
-        waiting = [["Confirmed", "not yet; `resume` does that" if measured else "nothing to confirm"]]
-        rows += _confirmed("From scratch," if best.warm else "Confirmed", best.confirmed) if best.confirmed else waiting
-        rows += _confirmed("Warm-started,", best.warm) if best.warm else []
-        rows += [["Confirmed rule", f"{number(value)}; {rule}"] for rule, value in best.rules.items()]
-        parts.append(table(rows))
+        parts += [f"# {best.reward_path}\n{best.code.strip()}"] if best.code else []
+        parts.append(table(_best(run, best)))
+        parts += [peak_note(best.confirmed)] if best.confirmed else []
+        parts += [peak_note(best.warm, "Warm-started training")] if best.warm and best.warm.peak else []
     return "\n\n".join(filter(None, parts))
 
 
-def candidates(shown: Sequence[CandidateSummary]) -> str:
-    return table([["id", "status", "steps", "success", "score", "parents", "notes"], *map(_candidate, shown)])
+def candidates(shown: Sequence[CandidateSummary], names: Sequence[str] = ()) -> str:
+    """`names` are the measures to show; by default, those that the candidates have."""
+    names = names or columns(shown)
+    head = ["id", "status", "steps", *(TITLES[name] for name in names), "parents", "notes"]
+    return table([head, *(_candidate(candidate, names) for candidate in shown)])
 
 
 def remark(said: RemarkSummary) -> str:
@@ -76,7 +71,8 @@ def methods(listed: Sequence["Method"], markdown: bool) -> str:
 def training(result: "TrainResult") -> str:
     rows = [["Run", result.run], ["Spent", f"{result.env_steps:,} env steps, {result.cpu_seconds:.0f} CPU seconds"]]
     rows += _baselines(result.baselines) + _confirmed("Trained", result)
-    return table([*rows, ["Env's own return", number(result.native_return)]])
+    rows.append(["Env's own return", f"{number(result.native_return)} on {seeds(len(result.per_seed))}"])
+    return "\n\n".join(filter(None, [*(f"Warning: {w}" for w in result.warnings), table(rows), peak_note(result)]))
 
 
 def estimate(result: "Estimate") -> str:
@@ -121,31 +117,47 @@ def reward_check(result: "CheckResult") -> str:
     return "\n\n".join([*parts, verdict])
 
 
-def _candidate(c: CandidateSummary) -> list[str]:
+def _best(run: RunSummary, best: Best) -> list[list[str]]:
+    rows = [["Best", f"{best.id}, by {best.selected_by}"]]
+    if best.selected and run.model and is_measured(best.selected):
+        rows.append(["In the search", measures(best.selected)])
+    rows += _baselines(run.baselines)
+    if not best.confirmed:
+        # A search on `fail` alone has no measure to confirm by.
+        confirmable = best.selected and (best.selected.success, best.selected.score) != (None, None)
+        return [*rows, ["Confirmed", "not yet; `resume` does that" if confirmable else "nothing to confirm"]]
+    rows += _confirmed("From scratch," if best.warm else "Confirmed", best.confirmed)
+    rows += _confirmed("Warm-started,", best.warm) if best.warm else []
+    count = seeds(len(best.confirmed.per_seed))
+    return rows + [["Confirmed rule", f"{number(value)} on {count}; {rule}"] for rule, value in best.rules.items()]
+
+
+def _candidate(c: CandidateSummary, names: Sequence[str]) -> list[str]:
     notes = (
         f"of {c.duplicate_of}"
         if c.duplicate_of
         else ", ".join(dict.fromkeys([*(f.code for f in c.findings), *c.diagnoses]))
     )
-    success, score = "-" if c.success is None else f"{c.success:.2f}", "-" if c.score is None else number(c.score)
-    return [c.id, c.status, f"{c.env_steps:,}", success, score, " ".join(c.parents), notes]
+    figures = [figure(getattr(c, name), name) for name in names]
+    return [c.id, c.status, f"{c.env_steps:,}", *figures, " ".join(c.parents), notes]
 
 
 def _baselines(baselines: Mapping[str, Result]) -> list[list[str]]:
     titles = {"random": "Random play", "idle": "Doing nothing"}
-    measured = {name: r for name, r in baselines.items() if r.success is not None or r.score is not None}
-    return [[titles[name], measures(result)] for name, result in measured.items()]
+    return [[titles[name], measures(result)] for name, result in baselines.items() if is_measured(result)]
 
 
 def _confirmed(title: str, confirmed: Confirmed) -> list[list[str]]:
-    rows = []
-    for name, interval in (("success", confirmed.interval), ("score", confirmed.score_interval)):
-        show = "{:.2f}".format if name == "success" else number
-        if (mean := getattr(confirmed, name)) is not None:
-            span = f" (95% interval {show(interval[0])} to {show(interval[1])})" if interval else ""
-            seeds = ", ".join(show(getattr(seed, name)) for seed in confirmed.per_seed)
-            each = f"; by seed {seeds}" if interval else "; one seed"
-            rows.append([f"{title} {name}", f"{show(mean)}{span}{each}"])
+    rows, count = [], seeds(len(confirmed.per_seed))
+    for name, words in TITLES.items():
+        if found := over_seeds(confirmed, name):
+            said = f"{figure(found.mean, name)} on {count}"
+            if found.interval:
+                low, high = (figure(end, name) for end in found.interval)
+                said += f" (95% interval {low} to {high}); by seed {', '.join(figure(v, name) for v in found.values)}"
+            rows.append([f"{title} {words}", said])
+    if rows and confirmed.peak:
+        rows.append([f"{title} peak" if title.endswith(",") else "Peak", peak_text(confirmed.peak)])
     return rows
 
 

@@ -6,10 +6,12 @@ from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from ..core.errors import RewardsmithError
 from ..llm.ledger import spent
 from ..runs.folder import RunFolder
+from ..runs.summary import Confirmed, Peak
 from ..search.bench import Shared, work_on
 from ..search.loop import search
 from ..search.progress import Listener
@@ -21,7 +23,7 @@ from .plan import Planned
 
 @dataclass(frozen=True)
 class CellResult(Cell):
-    """`status` is its run's, or `pending` if it has not begun. `success` and `score` are the confirmed ones."""
+    """`status` is its run's, or `pending` if it has not begun. The figures are those confirmed on `seeds` seeds."""
 
     run: str
     status: str
@@ -29,6 +31,9 @@ class CellResult(Cell):
     success: float | None = None
     score: float | None = None
     usd: float | None = 0.0
+    fail_rate: float | None = None
+    seeds: int = 0
+    peak: Peak | None = None
 
 
 def work_on_cell(each: Planned, dir: Path, stale: bool, shared: Shared, listener: Listener) -> Exception | None:
@@ -62,16 +67,23 @@ def result_of(cell: Cell, dir: Path, run: RunFolder | None = None) -> CellResult
             return result(status="failed" if error else "pending", message=error or "")
         run = run or RunFolder(path)
         state, usd = run.state, spent(path / "calls")["usd"]
-    except (RewardsmithError, TypeError) as damage:
+        figures = _figures(state.confirmations.get(state.best or ""))
+    except (RewardsmithError, TypeError, KeyError, AttributeError) as damage:
         return result(
             status="failed", message=f"Its folder cannot be read; delete that to redo the cell. {damage}", usd=None
         )
     if state.status in ("finished", "no-signal"):
-        confirmed = state.confirmations.get(state.best or "", {})
-        figures = {name: confirmed.get(name) for name in ("success", "score")}
         return result(status=state.status, message=state.message, usd=usd, **figures)
     status = "interrupted" if state.status == "running" and not run.is_held() else state.status
     return result(status="failed" if error else status, message=error or state.message, usd=usd)
+
+
+def _figures(stored: dict[str, Any] | None) -> dict[str, Any]:
+    if not stored:
+        return {}
+    confirmed = Confirmed.from_dict(stored)
+    figures = {name: getattr(confirmed, name) for name in ("success", "fail_rate", "score", "peak")}
+    return figures | {"seeds": len(confirmed.per_seed)}
 
 
 def _folder(each: Planned, dir: Path, stale: bool) -> RunFolder:

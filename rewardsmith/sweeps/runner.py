@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from ..core.errors import RewardsmithError
-from ..core.wording import number
+from ..pages.figures import TITLES, figure, seeds
 from ..search.bench import Shared
 from ..search.estimate import search_steps
 from ..search.progress import Listener
@@ -140,6 +140,6 @@ def _in_working_order(todo: Sequence[Planned]) -> list[Planned]:
 def _news(result: CellResult) -> str:
     if result.status == "failed":
         return f"failed: {result.message.partition(chr(10))[0]}"
-    figures = [] if result.success is None else [f"success {result.success:.2f}"]
-    figures += [] if result.score is None else [f"score {number(result.score)}"]
-    return ", ".join([result.status, *figures])
+    known = [name for name in TITLES if getattr(result, name) is not None]
+    figures = [f"{TITLES[name]} {figure(getattr(result, name), name)}" for name in known]
+    return ", ".join([result.status, *figures]) + (f" on {seeds(result.seeds)}" if figures else "")
