@@ -1,12 +1,15 @@
 """The charts of trainings, and of a whole search."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from ..core.records import Record
+from ..core.results import Result, rank
 from ..runs.candidate import Candidate
 from .charts import LineChart, Points, Range, line_chart
+from .figures import TITLES
 
-RANGES: dict[str, Range | None] = {"success": (0.0, 1.0), "score": None}
+RANGES: dict[str, Range | None] = {"success": (0.0, 1.0), "fail_rate": (0.0, 1.0), "score": None}
 
 
 def measure_charts(records: Mapping[str, Record]) -> list[LineChart]:
@@ -15,9 +18,10 @@ def measure_charts(records: Mapping[str, Record]) -> list[LineChart]:
     def points(record: Record, measure: str) -> Points:
         return [(point.step, getattr(point.result, measure)) for point in record.curve if point.result]
 
+    titles = {measure: title.capitalize() for measure, title in TITLES.items()} | {"length": "Episode length"}
     charts = (
         line_chart(title, {name: points(r, measure) for name, r in records.items()}, y_range=RANGES.get(measure))
-        for measure, title in (("success", "Success"), ("score", "Score"), ("length", "Episode length"))
+        for measure, title in titles.items()
     )
     return [chart for chart in charts if chart]
 
@@ -34,13 +38,17 @@ def term_charts(records: Mapping[str, Record]) -> list[LineChart]:
 
 
 def round_charts(candidates: Sequence[Candidate]) -> list[LineChart]:
-    """The highest figure that each round reached. Empty until there are two rounds to compare."""
+    """The figures of each round's leader by the measures. Empty until there are two rounds to compare."""
+    rounds: dict[int, dict[str, Result]] = defaultdict(dict)
+    for c in candidates:
+        if c.result:
+            rounds[c.round][c.id] = c.result
+    leaders = {round: results[rank(results)[0]] for round, results in rounds.items()}
     charts = []
-    for measure, bounds in RANGES.items():
-        highest: dict[int, float] = {}
-        for c in candidates:
-            if c.result and (value := getattr(c.result, measure)) is not None:
-                highest[c.round] = max(value, highest.get(c.round, value))
-        if len(highest) > 1:
-            charts.append(line_chart(f"Highest {measure} in each round", {"": [*highest.items()]}, "round", bounds))
+    for measure, title in TITLES.items():
+        points = [(round, value) for round, r in leaders.items() if (value := getattr(r, measure)) is not None]
+        if len(points) > 1:
+            charts.append(
+                line_chart(f"{title.capitalize()} of each round's best", {"": points}, "round", RANGES[measure])
+            )
     return [chart for chart in charts if chart]

@@ -16,6 +16,7 @@ from ..runs.standing import Standing
 from ..runs.summary import RunSummary, summarise_run
 from .chores import Chore, Chores
 from .confined import open_confined
+from .figures import is_measured
 from .frame import render_macro
 from .players import player
 from .resuming import Resumer
@@ -118,6 +119,6 @@ def open_pairs(run: RunSummary, ranked: Sequence[Candidate]) -> list[tuple[str, 
 
 def _label(candidate: Candidate) -> str:
     result = candidate.result
-    figures = [measures(result)] if result and (result.success, result.score) != (None, None) else []
+    figures = [measures(result)] if result and is_measured(result) else []
     stopped = ["stopped early"] if candidate.status == "stopped" else []
     return " \N{MIDDLE DOT} ".join([candidate.id, *figures, *stopped])

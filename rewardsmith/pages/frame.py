@@ -3,13 +3,14 @@
 import base64
 import hashlib
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
-from ..core.wording import measures, number
+from ..core.wording import measures
+from . import figures
 from .charts import compact
 from .listing import pieces
 
@@ -60,12 +61,12 @@ def _jinja() -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    jinja.filters.update(figure=_figure, whole=_whole, compact=compact, measures=measures, pieces=pieces)
+    jinja.filters.update(whole=_whole, compact=compact, measures=measures, pieces=pieces)
+    jinja.filters.update(figure=partial(figures.figure, unknown=UNKNOWN), words=figures.TITLES.__getitem__)
+    jinja.filters.update(seeds=figures.seeds, peak=figures.peak_text, peak_note=figures.peak_note)
+    jinja.filters.update(columns=figures.run_columns)
+    jinja.tests.update(measured=figures.is_measured)
     return jinja
-
-
-def _figure(value: float | None, measure: str = "score") -> str:
-    return UNKNOWN if value is None else f"{value:.2f}" if measure == "success" else number(value)
 
 
 def _whole(value: float | None) -> str:

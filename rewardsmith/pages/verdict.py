@@ -6,6 +6,7 @@ from typing import Literal
 from ..runs.summary import Confirmed, RunSummary
 from .charts import DotPlot, Row, dot_plot
 from .curves import RANGES
+from .figures import is_measured, over_seeds
 
 BASELINES = {"random": "Random play", "idle": "Doing nothing"}
 
@@ -32,12 +33,16 @@ def verdict(run: RunSummary, searched: bool) -> Verdict:
     count = len(best.confirmed.per_seed)
     seeds = f"{count} {'fresh ' * searched}seed{'s' * (count != 1)}"
     trained = f"was trained from scratch on {seeds}"
-    if best.confirmed.success is None and best.confirmed.score is None:
+    if not is_measured(best.confirmed):
         return Verdict("warn", "Not measured", f"{best.id} {trained}, but the task has no measure to judge it by.")
-    detail = f"{best.id if searched else 'The reward'} {trained}, and judged on episodes that chose nothing."
+    detail = f"{best.id if searched else 'The reward'} {trained}, and evaluated on held-out episodes."
     title = "Confirmed" if searched else "Trained"
     if best.confirmed.success == 0:
         return Verdict("warn", f"{title}, but it never succeeded", detail)
+    if (best.confirmed.fail_rate or 0.0) > 0.5:
+        return Verdict("warn", f"{title}, but most episodes fail", detail)
+    if best.confirmed.peak and best.confirmed.peak.parts:
+        return Verdict("warn", f"{title}, but below its peak", detail)
     return Verdict("good", title, detail)
 
 
@@ -58,8 +63,5 @@ def _rows(run: RunSummary, measure: str, searched: bool) -> list[Row]:
 
 
 def _over_seeds(name: str, trainings: Confirmed | None, measure: str, leading: bool) -> list[Row]:
-    if trainings is None or (mean := getattr(trainings, measure)) is None:
-        return []
-    interval = trainings.interval if measure == "success" else trainings.score_interval
-    values = [value for seed in trainings.per_seed if (value := getattr(seed, measure)) is not None]
-    return [Row(name, mean, interval, values, leading)]
+    found = over_seeds(trainings, measure) if trainings else None
+    return [Row(name, found.mean, found.interval, found.values, leading)] if found else []

@@ -9,7 +9,21 @@ import pytest
 
 import rewardsmith
 from rewardsmith.pages import offline
+from rewardsmith.pages.curves import round_charts
+from rewardsmith.pages.desk import Desk
+from rewardsmith.runs.folder import RunFolder
 from rewardsmith.runs.steering import record_preference
+
+# How a report of the first release opens.
+FIRST_RELEASE = (
+    '<!doctype html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
+    '<meta http-equiv="Content-Security-Policy" content="default-src &#39;none&#39;; '
+    "style-src &#39;sha256-8nZl5eJOyPivqzfWRmqH7Jf6W3rvdXoCvBquVeASSEM=&#39;; "
+    "script-src &#39;sha256-UmWZh+gTIWpcwH1B9SDr+rk35fVunf22vIdxojI7oVw=&#39;; "
+    'img-src data:; media-src data:; base-uri &#39;none&#39;; form-action &#39;none&#39;">'
+    '<meta name="viewport" content="width=device-width, initial-scale=1">\n<link rel="icon" href="data:,">\n'
+    "<title>battery \N{MIDDLE DOT} rewardsmith</title>\n<style>:root {"
+)
 
 
 def written(run):
@@ -143,3 +157,91 @@ def test_a_large_run_keeps_every_candidate_but_only_the_clips_that_fit(run, enla
     assert time.process_time() - began < 10 and len(page) < 100 * small
     assert page.count('<details class="candidate"') == 200 and "clips are left out" in page
     assert 3 < page.count("<video") < 300 and "<video" in page.partition('<section id="reward">')[0]
+
+
+def reviewed(run):
+    """What a reader sees of each changing part of the review page."""
+    parts = Desk(run, None).state()["parts"]
+    return {name: words(f"<main>{part}".replace("</t", " </t")) for name, part in parts.items()}
+
+
+def confirm(run, edit, **changes):
+    [(id, stored)] = json.loads((run / "state.json").read_text())["confirmations"].items()
+    edit(run / "state.json", confirmations={id: stored | changes})
+
+
+def test_a_fail_rate_is_shown_with_every_result(cases, tmp_path):
+    battery = shutil.copytree(cases / "projects/battery", tmp_path / "battery")
+    small = {"steps": 4096, "eval_episodes": 20, "workers": 1}
+    result = rewardsmith.train(battery / "task.toml", "native", seeds=2, out=(run := tmp_path / "run"), **small)
+    page, rates = written(run).replace("</t", " </t"), [f"{seed.fail_rate:.2f}" for seed in result.per_seed]
+    lead = rf"most episodes fail {result.fail_rate:.2f} fail rate .* By seed {', '.join(rates)} On 2 seeds \S+ score"
+    assert re.search(lead, words(page, "result"))
+    assert re.search(rf"Fail rate Score .* winner . {rates[0]} ", words(page, "candidates"))
+    assert re.search(rf"seed 1 . . {rates[1]} .* Random play . . 1\.00", words(page, "baselines"))
+    assert "Fail rate" in words(page, "curves")
+    review = reviewed(run)
+    assert f"fail rate {result.fail_rate:.2f}" in review["progress"] and "on 2 seeds" in review["progress"]
+    assert re.search(rf"Fail rate Score native leads . {rates[0]} ", review["standings"])
+
+
+def test_a_task_without_fail_shows_no_fail_rate(run):
+    shown = [words(written(run), section) for section in ("result", "baselines", "curves")]
+    assert "Success Score" in words(written(run), "candidates")
+    assert "fail rate" not in " ".join([*shown, *reviewed(run).values()]).lower()
+
+
+def test_the_tree_and_the_rounds_do_not_favour_a_score_won_by_failing(run, edit):
+    figures = {"r1c1": (1, 0.02, 5.0), "r1c2": (1, 0.97, 9.0), "r2c1": (2, 0.0, 6.0)}
+    shutil.copytree(run / "candidates/r1c1", run / "candidates/r2c1")
+    for id, (round, fails, score) in figures.items():
+        result = {"episodes": 100, "fail_rate": fails, "score": score}
+        edit(run / "candidates" / id / "candidate.json", id=id, round=round, result=result)
+    assert "r1c2 fail rate 0.97 score 9" in words(written(run), "candidates")
+    fail_rates, scores = round_charts(RunFolder(run).candidates())
+    assert (fail_rates.title, scores.y.low, scores.y.high) == ("Fail rate of each round's best", 5, 6)
+
+
+@pytest.mark.parametrize("parts", [True, False])
+def test_a_peak_stands_beside_the_figure_and_a_lost_one_is_said_in_words(run, edit, parts):
+    confirm(run, edit, peak={"success": 0.79, "score": None, "steps": 15_000, "fail_rate": None, "parts": parts})
+    for shown in (words(written(run), "result"), reviewed(run)["progress"]):
+        assert re.search(r"Peak success 0\.79, at 15,000 steps, on \d seeds", shown)
+        assert ("peaked earlier and then lost it. The figure is that of the end" in shown) == parts
+
+
+def test_a_figure_with_no_peak_is_called_that_of_the_best_checkpoint(run, edit):
+    confirm(run, edit, peak=None)
+    assert "that of the best checkpoint" in words(written(run), "result")
+
+
+def test_lost_episodes_are_among_the_costs(run, edit, markup):
+    assert "Episodes lost" not in words(written(run), "cost")
+    totals = json.loads((run / "state.json").read_text())["job_totals"]
+    edit(run / "state.json", job_totals=totals | {"lost_episodes": 7, "lost_to": markup})
+    assert f"Episodes lost 7 Lost to {markup}" in words(written(run), "cost")
+
+
+def test_the_pages_show_the_code_that_earned_the_figure_and_not_an_edit(run):
+    best = rewardsmith.show(run).best
+    (run / "candidates" / best.id / "reward.py").write_text("def reward(s):\n    return {'my_edit': 0}\n")
+    for shown in (written(run), Desk(run, None).pane(best.id, str)["html"]):
+        assert "s.x - prev.x" in shown and "my_edit" not in shown
+    assert "has been edited" in words(written(run), "result") and "has been edited" in reviewed(run)["progress"]
+
+
+def test_an_earlier_report_is_replaced(run):
+    (run.parent / "report.html").write_text(FIRST_RELEASE, encoding="utf-8")
+    assert "Confirmed" in written(run) and "Confirmed" in written(run)
+
+
+@pytest.mark.parametrize("name", ["mine.html", "task.toml", "empty", "my run/run.json", "my run/clips/r1c1/best.mp4"])
+def test_any_other_file_is_left_as_it_is(run, name):
+    title = "<title>My notes \N{MIDDLE DOT} rewardsmith</title>"
+    own = {"mine.html": f'<!doctype html>\n<html lang="en">\n<head>\n{title}', "task.toml": 'goal = "Go."', "empty": ""}
+    if name in own:
+        (run.parent / name).write_text(own[name], encoding="utf-8")
+    before = (run.parent / name).read_bytes()
+    with pytest.raises(rewardsmith.InputError, match="is not a report of ours"):
+        rewardsmith.report(run, out=run.parent / name)
+    assert (run.parent / name).read_bytes() == before
