@@ -19,6 +19,8 @@ class Series:
     points: list[tuple[float, float]]
     steps: float | None
     end: Estimate
+    seeds: int
+    fail_rate: float | None
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class BudgetChart:
     x: Axis
     y: Axis
     series: list[Series]
+    can_fail: bool
 
     def path(self, series: Series) -> str:
         return trace(series.points, self.x, self.y)
@@ -57,9 +60,11 @@ def _chart(
     heights = [best for each in series for _, best in each.points] + [each.end.value for each in series]
     heights += [end for each in series if each.steps is not None for end in each.end.interval or ()]
     across = axis([0, 1, *(each.steps or 0 for each in series)])
-    return BudgetChart(groups[0].task, measure, across, axis((0, 1) if measure == "success" else heights), series)
+    up = axis((0, 1) if measure == "success" else heights)
+    return BudgetChart(groups[0].task, measure, across, up, series, any(group.can_fail for group in groups))
 
 
 def _series(group: Group, style: int, end: Estimate) -> Series:
     steps = None if group.baseline else mean_of(each.spent.env_steps for each in group.results if each.spent)
-    return Series(group.arm, style, mean_progress([each.progress for each in group.results]), steps, end)
+    points = mean_progress([each.progress for each in group.results])
+    return Series(group.arm, style, points, steps, end, group.seeds, mean_of(group.fail_rates))

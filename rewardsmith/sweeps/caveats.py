@@ -26,10 +26,13 @@ def caveats(tasks: Tasks) -> list[Caveat]:
     return [
         *_without_result(outcomes),
         *_no_signal(outcomes),
+        *_mixed_checkpoints(outcomes),
+        *_lost_peaks(outcomes),
         *_unequal_tasks(tasks),
         *_unequal_budgets(tasks, "steps for each training", lambda outcome: outcome.steps, 1.0),
         *_unequal_budgets(tasks, "search steps spent", lambda outcome: outcome.search_steps, BUDGET_SLACK),
         *_score_only(tasks),
+        *_fails_first(tasks),
         *_poor_baselines(tasks),
     ]
 
@@ -45,6 +48,19 @@ def _no_signal(outcomes: Sequence[Outcome]) -> Iterator[Caveat]:
     if sources := Counter(outcome.source for outcome in outcomes if outcome.status == "no-signal"):
         kinds = ", ".join(f"{count} at the figure of {source}" for source, count in sources.items())
         yield Caveat("no-signal", f"A search that found no signal counts against its arm: {kinds}.")
+
+
+def _mixed_checkpoints(outcomes: Sequence[Outcome]) -> Iterator[Caveat]:
+    older = [outcome.cell.name for outcome in outcomes if outcome.seeds and not outcome.peak]
+    if older and any(outcome.peak for outcome in outcomes):
+        why = "Cells made by an earlier release report the best checkpoint of the whole training, and the rest its end"
+        yield Caveat("mixed-checkpoints", f"{why}, so they do not compare. The older cells: {_some(older)}.")
+
+
+def _lost_peaks(outcomes: Sequence[Outcome]) -> Iterator[Caveat]:
+    if names := [outcome.cell.name for outcome in outcomes if outcome.peak and outcome.peak.parts]:
+        message = "Training peaked earlier and then lost it, and the figures are those of the end of training"
+        yield Caveat("lost-peak", f"{message}: {_some(names)}.")
 
 
 def _unequal_tasks(tasks: Tasks) -> Iterator[Caveat]:
@@ -72,8 +88,25 @@ def _unequal_budgets(
 
 
 def _score_only(tasks: Tasks) -> Iterator[Caveat]:
-    if names := [task for task, groups in tasks.items() if groups[0].measure == "score"]:
+    if names := [
+        task for task, groups in tasks.items() if groups[0].measure == "score" and not _is_fails_first(groups)
+    ]:
         yield Caveat("score-only", f"Compared by score, and left out of the mean of success: {_some(names)}.")
+
+
+def _fails_first(tasks: Tasks) -> Iterator[Caveat]:
+    chosen = {task: groups for task, groups in tasks.items() if _is_fails_first(groups)}
+    if chosen:
+        how = f"Compared by fail rate and then score, and left out of the mean of success: {_some(chosen)}"
+        yield Caveat("fail-first", f"{how}. The normalised score is of score alone, so read it beside the fail rate.")
+    arms = (group for groups in chosen.values() for group in groups)
+    if unknown := [f"'{group.arm}' on {group.task}" for group in arms if group.results and not group.fail_rates]:
+        why = "An earlier release kept no fail rate, so these are compared by score alone and may fail more often"
+        yield Caveat("unknown-fail-rate", f"{why}: {_some(unknown, '; ')}.")
+
+
+def _is_fails_first(groups: Sequence[Group]) -> bool:
+    return any(group.fails_first for group in groups)
 
 
 def _poor_baselines(tasks: Tasks) -> Iterator[Caveat]:

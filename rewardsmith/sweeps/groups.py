@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
+from typing import Literal
 
 from .outcomes import Measure, Outcome
 
@@ -31,10 +32,29 @@ class Group:
         return self.figures(self.measure) if self.measure else []
 
     @property
+    def can_fail(self) -> bool:
+        return any(outcome.can_fail for outcome in self.outcomes)
+
+    @property
+    def fails_first(self) -> bool:
+        """Whether a lower fail rate ranks above a higher score."""
+        return self.can_fail and self.measure == "score"
+
+    @cached_property
+    def fail_rates(self) -> list[float]:
+        """Empty unless every result has one, since a mean of some would stand beside a score of all."""
+        rates = self.figures("fail_rate")
+        return rates if len(rates) == len(self.results) else []
+
+    @property
+    def seeds(self) -> int:
+        return sum(outcome.seeds for outcome in self.results)
+
+    @property
     def random_score(self) -> float | None:
         return mean_of(outcome.random_score for outcome in self.results)
 
-    def figures(self, measure: Measure) -> list[float]:
+    def figures(self, measure: Measure | Literal["fail_rate"]) -> list[float]:
         return [figure for outcome in self.results if (figure := getattr(outcome, measure)) is not None]
 
     def serves(self, other: "Group") -> bool:

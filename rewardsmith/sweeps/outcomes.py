@@ -1,16 +1,18 @@
 """What each cell of a sweep came to. Reading it runs no stored code."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from ..core.errors import InputError
 from ..core.files import read_json
-from ..core.results import Result
+from ..core.results import Result, rank
+from ..runs.candidate import Candidate
 from ..runs.folder import RunFolder
 from ..runs.standing import Standing
-from ..runs.summary import Confirmed, RunSummary, Spent, summarise_run
+from ..runs.summary import Confirmed, Peak, RunSummary, Spent, summarise_run
 from .folder import Cell, cell_error, cell_folder
 
 Measure = Literal["success", "score"]
@@ -27,7 +29,8 @@ class Outcome:
     """`status` is its run's, or else `missing`, `damaged` or `unconfirmed`. `source` is None if it has no result.
 
     `steps` is the budget of one training, and `search_steps` what the search spent before confirmation. `progress`
-    has, after each round, the env steps so far and the best unconfirmed figure so far.
+    has, after each round, the env steps so far and the best unconfirmed figure so far. `can_fail` says that the
+    task has `measure.fail`. Cells of the first release have no `peak`, and their confirmations no `fail_rate`.
     """
 
     cell: Cell
@@ -44,15 +47,21 @@ class Outcome:
     search_steps: int | None = None
     spent: Spent | None = None
     progress: list[tuple[int, float]] = field(default_factory=list)
+    can_fail: bool = False
+    fail_rate: float | None = None
+    seeds: int = 0
+    peak: Peak | None = None
 
     def __post_init__(self) -> None:
         figures = (self.success, self.score, self.episodes, self.random_score, self.steps, self.search_steps)
         costs = [cost for cost in astuple(self.spent) if not isinstance(cost, str)] if self.spent else []
-        for figure in (*figures, *costs, *(number for point in self.progress for number in point)):
+        peak = astuple(self.peak) if self.peak else ()
+        for figure in (*figures, *costs, *peak, *(number for point in self.progress for number in point)):
             if figure is not None and not (math.isfinite(figure) and abs(figure) < _LARGEST):
                 raise ValueError(f"{figure} is not a usable figure")
-        if self.success is not None and not (0 <= self.success <= 1 and self.episodes > 0):
-            raise ValueError(f"{self.success} of {self.episodes} episodes is not a success rate")
+        for name, rate in (("success", self.success), ("fail", self.fail_rate)):
+            if rate is not None and not (0 <= rate <= 1 and self.episodes > 0):
+                raise ValueError(f"{rate} of {self.episodes} episodes is not a {name} rate")
 
 
 def read_outcome(dir: Path, cell: Cell) -> Outcome:
@@ -79,7 +88,9 @@ def _of_run(cell: Cell, folder: RunFolder, error: str | None) -> Outcome:
             status, message = "unconfirmed", message or "It has no confirmed figure."
         elif error and status == "interrupted":
             status, message = "failed", error
-    random = run.baselines.get("random")
+    random, confirmed = run.baselines.get("random"), figures if isinstance(figures, Confirmed) else None
+    # The highest score may be that of a candidate which ranks last.
+    ranked = folder.candidates() if measure == "score" and task.measure.fail else []
     return Outcome(
         cell,
         status,
@@ -94,7 +105,11 @@ def _of_run(cell: Cell, folder: RunFolder, error: str | None) -> Outcome:
         steps=task.train.steps,
         search_steps=None if cell.baseline else sum(c.env_steps for c in run.candidates) + _trial_steps(folder),
         spent=run.spent,
-        progress=_progress(run, measure) if measure and not cell.baseline else [],
+        progress=_progress(run, measure, ranked) if measure and not cell.baseline else [],
+        can_fail=bool(task.measure.fail),
+        fail_rate=figures.fail_rate if figures else None,
+        seeds=len(confirmed.per_seed) if confirmed else 0,
+        peak=confirmed.peak if confirmed else None,
     )
 
 
@@ -120,13 +135,18 @@ def _trial_steps(folder: RunFolder) -> int:
     return sum(read_json(path, parse=dict).get("env_steps", 0) for path in stages)
 
 
-def _progress(run: RunSummary, measure: Measure) -> list[tuple[int, float]]:
-    """By round, since a round's candidates train side by side. Until one has trained, random play is the best."""
+def _progress(run: RunSummary, measure: Measure, ranked: Sequence[Candidate]) -> list[tuple[int, float]]:
+    """By round, since a round's candidates train side by side. Until one has trained, random play is the best.
+
+    Where candidates are given to be `ranked`, the best figure is that of their leader.
+    """
     points = []
     for round in sorted({candidate.round for candidate in run.candidates}):
         so_far = [candidate for candidate in run.candidates if candidate.round <= round]
         figures = [figure for candidate in so_far if (figure := getattr(candidate, measure)) is not None]
         best = max(figures, default=getattr(run.baselines.get("random"), measure, None))
+        if results := {c.id: c.result for c in ranked if c.result and c.round <= round}:
+            best = getattr(results[rank(results)[0]], measure)
         if best is not None:
             points.append((sum(candidate.env_steps for candidate in so_far), best))
     return points

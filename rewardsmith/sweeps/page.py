@@ -8,9 +8,10 @@ from urllib.parse import quote
 from ..core.errors import InputError
 from ..pages.frame import Assets, render
 from ..pages.offline import report_page
+from ..pages.replacing import require_replaceable
 from .budgets import budget_charts
 from .groups import by_task
-from .sheets import KEY, note, sheets
+from .sheets import KEY, label, note, sheets
 from .table import tabulate
 
 # A run's page takes far longer to make than its line of the table. A larger sweep links to folders instead.
@@ -18,22 +19,26 @@ MOST_PAGES = 100
 
 
 def sweep_pages(dir: Path, out: Path) -> Iterator[tuple[Path, str]]:
-    """Each file to write, with `out` last. The runs' pages go in a folder beside it."""
+    """Each file to write, with `out` last. The runs' pages go in a folder beside it, and are checked first."""
     table = tabulate(dir)
     folders = {outcome.cell.name: Path(outcome.run) for outcome in table.cells if outcome.run}
     targets, paged = dict(folders), len(folders) <= MOST_PAGES
-    for name, folder in folders.items() if paged else ():
+    files = {name: out.with_name(f"{out.stem}-runs") / f"{name}.html" for name in folders if paged}
+    for file in files.values():
+        require_replaceable(file)
+    for name, file in files.items():
         try:
-            page = report_page(folder)
+            page = report_page(folders[name])
         except (InputError, OSError):
             continue  # Its folder is linked, and `report` on that says what is wrong.
-        targets[name] = out.with_name(f"{out.stem}-runs") / f"{name}.html"
-        yield targets[name], page
+        targets[name] = file
+        yield file, page
     values = {
         "name": Path(table.sweep).name,
         "table": table,
         "tasks": by_task(table.cells),
         "sheets": sheets(table),
+        "label": label,
         "charts": budget_charts(table),
         "links": {name: _link(target, out.parent) for name, target in targets.items()},
     }

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ..core.wording import number
+from ..pages.figures import figure, seeds
 from .outcomes import Outcome
 from .statistics import Estimate
 from .table import Cost, Row, Table
@@ -11,6 +12,7 @@ from .table import Cost, Row, Table
 UNKNOWN = "-"
 KEY = (
     "Figures are confirmed on fresh seeds, with 95% intervals over the repeats in brackets. "
+    "Seeds counts the trainings behind a row, and a peak is of their best checkpoints. "
     "Normalised is (arm - sparse) / |native - sparse|. A dash is unknown."
 )
 _COSTS = ["Env steps", "CPU s", "Tokens in", "Tokens out", "USD"]
@@ -44,19 +46,40 @@ def note(outcome: Outcome) -> str:
     return text if len(text) <= _MESSAGE_LENGTH else f"{text[:_MESSAGE_LENGTH]}..."
 
 
+def label(outcome: Outcome) -> str:
+    """A cell's result in a few words, such as `-16.3, fail rate 0.97 (3 seeds)`."""
+    if not (outcome.source and outcome.measure):
+        return ""
+    said = figure(getattr(outcome, outcome.measure), outcome.measure)
+    said += f", fail rate {_known(outcome.fail_rate, rate)}" if outcome.can_fail else ""
+    return f"{said} ({seeds(outcome.seeds)})" if outcome.seeds else said
+
+
 def _results(table: Table) -> Sheet:
-    rows = [
-        [r.task, r.arm, _runs(r), _estimate(r.success, rate), _estimate(r.score, number), _known(r.normalised, rate)]
-        for r in table.rows
-    ]
-    return Sheet("By task", ["Task", "Arm", "Runs", "Success", "Score", "Normalised"], rows, 2)
+    fails, peaks = table.can_fail, any(row.peak for row in table.rows)
+    head = ["Task", "Arm", "Runs", "Success", *["Fail rate"] * fails, "Score", "Normalised", "Seeds", *["Peak"] * peaks]
+    rows = []
+    for r in table.rows:
+        figures = [_estimate(r.success, rate), *[_estimate(r.fail_rate, rate)] * fails, _estimate(r.score, number)]
+        rows.append([r.task, r.arm, _runs(r), *figures, _known(r.normalised, rate), str(r.seeds), *[_peak(r)] * peaks])
+    return Sheet("By task", head, rows, 2)
+
+
+def _peak(row: Row) -> str:
+    if not (row.peak and row.measure):
+        return UNKNOWN
+    fails = "" if row.peak.fail_rate is None else f", fail rate {rate(row.peak.fail_rate)}"
+    return f"{row.measure} {figure(getattr(row.peak, row.measure), row.measure)}{fails}"
 
 
 def _overall(table: Table) -> Sheet:
-    rows = [
-        [o.arm, *_over(o.success, o.success_tasks), *_over(o.normalised, o.normalised_tasks)] for o in table.overall
-    ]
-    return Sheet("Interquartile mean over tasks", ["Arm", "Success", "Tasks", "Normalised", "Tasks"], rows, 1)
+    fails = table.can_fail
+    head = ["Arm", "Success", "Tasks", *["Fail rate", "Tasks"] * fails, "Normalised", "Tasks", "Seeds"]
+    rows = []
+    for o in table.overall:
+        rates = _over(o.success, o.success_tasks) + _over(o.fail_rate, o.fail_rate_tasks) * fails
+        rows.append([o.arm, *rates, *_over(o.normalised, o.normalised_tasks), str(o.seeds)])
+    return Sheet("Interquartile mean over tasks", head, rows, 1)
 
 
 def _improvements(table: Table) -> Sheet:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
+from ..runs.summary import Peak
 from .statistics import Estimate
 from .table import Cost, Table
 
@@ -16,7 +17,10 @@ _COLUMNS = [
     *(name + end for name in ("success", "score", "normalised", "probability") for end in ("", "_low", "_high")),
     *_COSTS,
     "note",
+    *("seeds", "peak_success", "peak_score", "peak_steps"),
 ]
+# Last, so that the others are in the same places with or without them.
+_FAIL_COLUMNS = ["fail_rate", "fail_rate_low", "fail_rate_high", "peak_fail_rate"]
 # What a spreadsheet would take for a formula, or for a number or a date.
 _NOT_TEXT = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|\s*\.?\d[\d.,:/eE+\-%\s]*$")
 
@@ -24,7 +28,8 @@ _NOT_TEXT = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|\s*\.?\d[\d.,:/eE+\-
 def as_csv(table: Table) -> str:
     """Numbers are bare and exact, and what is unknown is empty."""
     out = io.StringIO()
-    writer = csv.DictWriter(out, _COLUMNS, lineterminator="\n")
+    columns = _COLUMNS + _FAIL_COLUMNS * table.can_fail
+    writer = csv.DictWriter(out, columns, extrasaction="ignore", lineterminator="\n")
     writer.writeheader()
     writer.writerows({column: _inert(value) for column, value in line.items()} for line in _lines(table))
     return out.getvalue().removesuffix("\n")
@@ -34,11 +39,13 @@ def _lines(table: Table) -> Iterator[dict[str, Any]]:
     for row in table.rows:
         names = {"kind": "task", "task": row.task, "arm": row.arm, "cells": row.cells, "runs": row.runs}
         figures = _figure("success", row.success) | _figure("score", row.score) | {"normalised": row.normalised}
+        figures |= _figure("fail_rate", row.fail_rate) | _peak(row.peak) | {"seeds": row.seeds}
         yield names | figures | asdict(row.spent)
     for arm in table.overall:
-        for name, tasks in (("success", arm.success_tasks), ("normalised", arm.normalised_tasks)):
-            if tasks:
-                yield {"kind": "iqm", "arm": arm.arm, "tasks": len(tasks)} | _figure(name, getattr(arm, name))
+        for name in ("success", "fail_rate", "normalised"):
+            if tasks := getattr(arm, f"{name}_tasks"):
+                names = {"kind": "iqm", "arm": arm.arm, "tasks": len(tasks), "seeds": arm.seeds}
+                yield names | _figure(name, getattr(arm, name))
         yield {"kind": "spent", "arm": arm.arm} | asdict(arm.spent)
     for pair in table.improvements:
         names = {"kind": "improvement", "arm": pair.arm, "over": pair.over, "tasks": len(pair.tasks)}
@@ -48,10 +55,12 @@ def _lines(table: Table) -> Iterator[dict[str, Any]]:
         state = {
             "status": each.status,
             "success": each.success,
+            "fail_rate": each.fail_rate,
             "score": each.score,
+            "seeds": each.seeds,
             "note": each.source or each.message,
         }
-        yield names | state | {name: getattr(each.spent, name, None) for name in _COSTS}
+        yield names | state | _peak(each.peak) | {name: getattr(each.spent, name, None) for name in _COSTS}
     for caveat in table.caveats:
         yield {"kind": "caveat", "status": caveat.code, "note": caveat.message}
 
@@ -61,6 +70,10 @@ def _figure(name: str, estimate: Estimate | None) -> dict[str, Any]:
         return {}
     low, high = estimate.interval or (None, None)
     return {name: estimate.value, f"{name}_low": low, f"{name}_high": high}
+
+
+def _peak(peak: Peak | None) -> dict[str, Any]:
+    return {f"peak_{name}": getattr(peak, name, None) for name in ("success", "fail_rate", "score", "steps")}
 
 
 def _inert(value: Any) -> Any:

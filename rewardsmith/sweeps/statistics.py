@@ -82,6 +82,16 @@ def iqm_estimate(tasks: Sequence[Runs], seed: int = 0) -> Estimate:
 
 
 def improvement(tasks: Sequence[tuple[Sequence[float], Sequence[float]]]) -> Estimate:
+    """The chance that a run of the first arm has a higher value than one of the second."""
+    return chance_of_winning([pairs_won(first, second) for first, second in tasks])
+
+
+def pairs_won(first: Sequence[float], second: Sequence[float]) -> np.ndarray:
+    """Shape (first, second): 1 where the first is higher, 0 where it is lower, and 0.5 for a tie."""
+    return (np.sign(np.subtract.outer(first, second)) + 1) / 2
+
+
+def chance_of_winning(wins: Sequence[np.ndarray]) -> Estimate:
     """The chance that a run of the first arm beats one of the second, on a task drawn at random.
 
         P = mean over tasks of (pairs won + pairs tied / 2) / pairs
@@ -89,7 +99,6 @@ def improvement(tasks: Sequence[tuple[Sequence[float], Sequence[float]]]) -> Est
     Its variance is DeLong's, the closed form of the stratified bootstrap's. The interval is made as a success
     rate's is, to allow for unseen runs that always lose or always win.
     """
-    wins = [(np.sign(np.subtract.outer(first, second)) + 1) / 2 for first, second in tasks]
     value = fmean(float(won.mean()) for won in wins)
     if min(min(won.shape) for won in wins) < 2:
         return Estimate(value, None)

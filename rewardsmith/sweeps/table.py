@@ -7,12 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
+import numpy as np
+
 from ..core.intervals import score_interval, success_interval
+from ..core.results import TIE_Z, Result, rate_lead
+from ..runs.summary import Peak
 from .caveats import Caveat, caveats
 from .folder import read_cells
 from .groups import Group, baselines_of, by_task, mean_of
 from .outcomes import Measure, Outcome, read_outcome
-from .statistics import Estimate, Runs, improvement, iqm_estimate, normalised
+from .statistics import Estimate, Runs, chance_of_winning, iqm_estimate, normalised, pairs_won
 
 # Beyond this many arms, nobody could read every pair.
 MOST_ARMS = 16
@@ -33,7 +37,10 @@ class Cost:
 
 @dataclass(frozen=True)
 class Row:
-    """One arm on one task: means over the `runs` of its `cells` that have a result. `normalised` is of `measure`."""
+    """One arm on one task: means over the `runs` of its `cells` that have a result. `normalised` is of `measure`.
+
+    `seeds` counts the trainings behind all of those runs. `peak.parts` is true if it is for any of them.
+    """
 
     task: str
     arm: str
@@ -46,11 +53,14 @@ class Row:
     score: Estimate | None
     normalised: float | None
     spent: Cost
+    fail_rate: Estimate | None
+    seeds: int
+    peak: Peak | None
 
 
 @dataclass(frozen=True)
 class Overall:
-    """One arm's interquartile means, each with the tasks that it is over."""
+    """One arm's interquartile means, each with the tasks that it is over. `seeds` are those of all its tasks."""
 
     arm: str
     success: Estimate | None
@@ -58,11 +68,14 @@ class Overall:
     normalised: Estimate | None
     normalised_tasks: list[str]
     spent: Cost
+    fail_rate: Estimate | None
+    fail_rate_tasks: list[str]
+    seeds: int
 
 
 @dataclass(frozen=True)
 class Improvement:
-    """The chance that a run of `arm` beats a run of `over`, on the tasks where both have results."""
+    """The chance that a run of `arm` ranks above a run of `over`, on the tasks where both have results."""
 
     arm: str
     over: str
@@ -78,6 +91,11 @@ class Table:
     improvements: list[Improvement]
     caveats: list[Caveat]
     cells: list[Outcome]
+
+    @property
+    def can_fail(self) -> bool:
+        """Whether any task has `measure.fail`."""
+        return any(outcome.can_fail for outcome in self.cells)
 
 
 def tabulate(dir: Path) -> Table:
@@ -101,7 +119,7 @@ def tabulate(dir: Path) -> Table:
 
 
 def _row(group: Group, same_task: Sequence[Group]) -> Row:
-    rates, scores = group.figures("success"), group.figures("score")
+    rates, scores, fails = group.figures("success"), group.figures("score"), group.fail_rates
     episodes = sum(outcome.episodes for outcome in group.results)
     return Row(
         group.task,
@@ -115,7 +133,19 @@ def _row(group: Group, same_task: Sequence[Group]) -> Row:
         score=Estimate(fmean(scores), score_interval(scores, group.random_score)) if scores else None,
         normalised=_normalised(group, same_task),
         spent=_cost(group.outcomes),
+        fail_rate=Estimate(fmean(fails), success_interval(fails, episodes)) if fails else None,
+        seeds=group.seeds,
+        peak=_peak(group),
     )
+
+
+def _peak(group: Group) -> Peak | None:
+    """None unless every result has one."""
+    peaks = [outcome.peak for outcome in group.results if outcome.peak]
+    if not peaks or len(peaks) < len(group.results):
+        return None
+    means = {name: mean_of(getattr(peak, name) for peak in peaks) for name in ("success", "score", "fail_rate")}
+    return Peak(**means, steps=round(fmean(peak.steps for peak in peaks)), parts=any(peak.parts for peak in peaks))
 
 
 def _normalised(group: Group, same_task: Sequence[Group]) -> float | None:
@@ -127,6 +157,7 @@ def _overall(arm: str, own: Sequence[Group], tasks: Mapping[str, Sequence[Group]
     rated = [group for group in own if group.measure == "success" and group.values]
     # A baseline's normalised score is 0 or 1 by definition.
     scaled = [group for group in own if not group.baseline and _normalised(group, tasks[group.task]) is not None]
+    failing = [group for group in own if group.fail_rates]
     return Overall(
         arm,
         _as_rate(iqm_estimate([_runs(group) for group in rated])) if rated else None,
@@ -134,6 +165,9 @@ def _overall(arm: str, own: Sequence[Group], tasks: Mapping[str, Sequence[Group]
         iqm_estimate([_runs(group, *baselines_of(group, tasks[group.task])) for group in scaled]) if scaled else None,
         [group.task for group in scaled],
         _cost(outcome for group in own for outcome in group.outcomes),
+        _as_rate(iqm_estimate([Runs(group.fail_rates, 0.0, 1.0) for group in failing])) if failing else None,
+        [group.task for group in failing],
+        sum(group.seeds for group in own),
     )
 
 
@@ -160,7 +194,20 @@ def _improvement(arms: Arms, arm: str, over: str) -> Improvement | None:
     shared = [task for task in first if task in second and first[task].values and second[task].values]
     if not shared:
         return None
-    return Improvement(arm, over, improvement([(first[task].values, second[task].values) for task in shared]), shared)
+    return Improvement(arm, over, chance_of_winning([_wins(first[task], second[task]) for task in shared]), shared)
+
+
+def _wins(first: Group, second: Group) -> np.ndarray:
+    """By the measure, except that with no test of success a clearly lower fail rate decides, as in a search."""
+    wins = pairs_won(first.values, second.values)
+    if not (first.fails_first and first.fail_rates and second.fail_rates):
+        return wins
+    ours, theirs = (
+        [Result(each.episodes, fail_rate=each.fail_rate) for each in group.results if each.score is not None]
+        for group in (first, second)
+    )
+    leads = np.array([[rate_lead(own, other) for other in theirs] for own in ours])
+    return np.where(abs(leads) < TIE_Z, wins, leads > 0)
 
 
 def _cost(outcomes: Iterable[Outcome]) -> Cost:

@@ -7,7 +7,7 @@ from rewardsmith.core.results import Result
 from rewardsmith.core.task import Measure, SearchSettings, Task, TrainSettings
 from rewardsmith.runs.candidate import Candidate
 from rewardsmith.runs.folder import FORMAT, RunState
-from rewardsmith.runs.summary import Confirmed, SeedResult
+from rewardsmith.runs.summary import Confirmed, Peak, SeedResult
 from rewardsmith.sweeps.folder import Cell, cell_folder, write_cells
 
 
@@ -28,14 +28,27 @@ class Sweep:
         write_cells(self.path, self.cells)
         return self.cells[-1]
 
-    def run(self, task, arm, figure, status="finished", steps=1000, rounds=2, usd=0.25, rated=True, varied=None):
-        """With no `figure`, nothing was confirmed."""
+    def run(
+        self,
+        task,
+        arm,
+        figure,
+        status="finished",
+        steps=1000,
+        rounds=2,
+        usd=0.25,
+        rated=True,
+        varied=None,
+        fails=None,
+        peak=None,
+    ):
+        """With no `figure`, nothing was confirmed. `fails` is the confirmed fail rate, and `peak` a figure."""
         folder = cell_folder(self.path, cell := self.list(task, arm, varied))
 
         def result(value):
             return Result(100, value if rated else None, None, 10 * value, 1.0)
 
-        measure = Measure(success="s.x > 1" if rated else None, score="s.x")
+        measure = Measure(success="s.x > 1" if rated else None, score="s.x", fail=None if fails is None else "s.x < 0")
         settings = {"train": TrainSettings(steps=steps), "search": SearchSettings(rounds=rounds)}
         stored = Task("A goal.", "trap.py:make", measure=measure, **settings).to_dict()
         write_json(folder / "run.json", {"format": FORMAT, "task": stored, "homes": [], "files": {}})
@@ -52,8 +65,9 @@ class Sweep:
         state = RunState(status, "A message." * (status != "finished"), baselines=baselines)
         if figure is not None:
             whole = result(figure)
-            seeds = [SeedResult(seed, whole.success, None, whole.score, None, 100) for seed in range(3)]
-            confirmed = Confirmed(whole.success, None, whole.score, None, seeds, None, None)
+            seeds = [SeedResult(seed, whole.success, None, whole.score, None, 100, fails) for seed in range(3)]
+            top = peak and Peak(result(peak).success, result(peak).score, 500, fails, parts=peak > figure)
+            confirmed = Confirmed(whole.success, None, whole.score, None, seeds, None, None, fail_rate=fails, peak=top)
             state.confirmations = {candidate.id: asdict(confirmed)}
             state.best = None if status == "no-signal" else candidate.id
             write_json(folder / "confirm/c/seed-1/stage-1/result.json", {"env_steps": 3 * steps, "cpu_seconds": 6})
