@@ -38,7 +38,7 @@ lint: install-all
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-BENCHMARKS := training population breakdown searching busy builtin critic scaling sweeping coverage tabling
+BENCHMARKS := training population breakdown searching busy builtin critic chance scaling sweeping coverage tabling
 
 bench: install-all
 	set -e; for name in $(BENCHMARKS) metaworld_speed warp_physics bundled cluster; do $(BIN)/python benchmarks/$$name.py; done

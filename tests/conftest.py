@@ -20,6 +20,12 @@ def _no_keys_and_no_shared_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True)
+def _own_import_path(monkeypatch):
+    """Loading an env adds its folder, which workers would inherit in later tests."""
+    monkeypatch.setattr(sys, "path", sys.path[:])
+
+
 @pytest.fixture(scope="session")
 def cases():
     return TESTS / "cases"

@@ -59,11 +59,11 @@ def sweep(
 
 
 def ablated_training(result: "TrainResult") -> str:
-    from ..search.ablation import FEWEST_SEEDS
+    from ..search.ablation import FEWEST_SEEDS, MEASURES
 
     ablation = result.ablation or []
-    shown = [name for name in ("success", "score") if getattr(result, name) is not None]
-    rows = [["without", *(title for name in shown for title in (name, "change")), "the term"]]
+    shown = [name for name in MEASURES if getattr(result, name) is not None]
+    rows = [["without", *(title for name in shown for title in (TITLES[name], "change")), "the term"]]
     for each in ablation:
         rows.append([each.term, *(text for name in shown for text in _change(getattr(each, name), name)), each.verdict])
     note = "Changes are from the whole reward on the same seeds, with 95% intervals. Unclear does not mean useless."
@@ -76,7 +76,7 @@ def ablated_training(result: "TrainResult") -> str:
 def _change(change: "Change | None", name: str) -> list[str]:
     if change is None:
         return ["-", "-"]
-    show = "{:.2f}".format if name == "success" else number
+    show = number if name == "score" else "{:.2f}".format
     span = f" ({show(change.interval[0])} to {show(change.interval[1])})" if change.interval else ""
     return [show(change.without), f"{'+' if change.change > 0 else ''}{show(change.change)}{span}"]
 

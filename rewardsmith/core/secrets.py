@@ -20,7 +20,7 @@ _SURE_NAME = re.compile(
 _TOKEN_NAME = re.compile(r"(token|(^|_)(auth|bearer|cookie))$")
 _KEY_NAME = re.compile(r"(^|_)(key|pat)$")
 # A file, the name of a variable, or a blank to fill in.
-_NO_SECRET = re.compile(r"[\w./~\\-]+\.[a-z]{2,4}|[A-Z]+(_[A-Z]+)+|[<\[{$%].*|REMOVED|None|null|true|false")
+_NO_SECRET = re.compile(r"[\w./~\\-]+\.[a-z]{2,4}|[A-Z]+(_[A-Z]+)+|[<\[{$%].*|.*REMOVED.*|None|null|true|false")
 _BY_SHAPE = re.compile(
     r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?P<pem>[^-]+)"
     r"|://[^/\s:@]{0,200}:(?P<url>[^/\s@{$%][^/\s@]{0,200})@"

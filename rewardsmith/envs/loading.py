@@ -100,6 +100,7 @@ class Loader:
 
     def _find_factory(self) -> Callable[..., Any]:
         name = self._task.env.strip()
+        _import_from(Path(self._task.folder))
         if is_reference(name):
             return self.function(name)[0]
         if name.endswith(PICKLED):
@@ -121,10 +122,7 @@ class Loader:
 
     def module(self, path: Path) -> ModuleType:
         if path not in self._modules:
-            if str(path.parent) not in sys.path:
-                # Ahead of the user's other folders, and behind the libraries, so that it shadows none of those.
-                libraries = [at for at, entry in enumerate(sys.path) if is_library(entry)]
-                sys.path.insert(max(libraries, default=-1) + 1, str(path.parent))
+            _import_from(path.parent)
             spec = importlib.util.spec_from_file_location(f"_task_{path.stem}", path)
             assert spec is not None
             module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
@@ -135,6 +133,13 @@ class Loader:
                 raise blame("env-error", f"Importing {path}", error) from None
             self._modules[path] = module
         return self._modules[path]
+
+
+def _import_from(folder: Path) -> None:
+    """Ahead of the user's other folders, and behind the libraries, so that it shadows none of those."""
+    after = max((at for at, entry in enumerate(sys.path) if is_library(entry)), default=-1) + 1
+    if str(folder) not in sys.path[: after + 1]:
+        sys.path[after:] = [str(folder), *(entry for entry in sys.path[after:] if entry != str(folder))]
 
 
 def _no_function(where: str, name: str, module: ModuleType) -> InputError:

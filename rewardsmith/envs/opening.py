@@ -196,7 +196,7 @@ def _watch(
         beat()
         awaited = [name for name, values in seen.values.items() if not values and task.fields[name].initial is None]
         timed = horizon or len(seen.truncated_at) >= _TRUNCATIONS
-        if timed and not awaited and step >= (_SETTLE_STEPS if readers else 1):
+        if timed and not awaited and not starting and step >= (_SETTLE_STEPS if readers else 1):
             break
     return seen
 

@@ -49,8 +49,11 @@ def _remembers_observations(wrapper: Any, fresh: dict[str, Any]) -> bool:
     """
     generators = Generators(wrapper)
 
+    def renew() -> None:
+        wrapper.__dict__ = _copied(fresh, wrapper)
+
     def shown(before: Tape, tape: Tape) -> bytes:
-        vars(wrapper).update(_copied(fresh, wrapper))
+        renew()
         with generators.rewound():
             _replay(wrapper, before)
             return pickle.dumps(_replay(wrapper, tape))
@@ -62,7 +65,7 @@ def _remembers_observations(wrapper: Any, fresh: dict[str, Any]) -> bool:
     except Exception:  # A fault of the env's is reported by the play that follows.
         return False
     finally:
-        vars(wrapper).update(_copied(fresh, wrapper))
+        renew()
 
 
 def _record(env: gym.Env, seed: int) -> Tape:
@@ -85,8 +88,8 @@ def _replay(wrapper: Any, tape: Tape) -> list[Any]:
 
 
 def _copied(attributes: dict[str, Any], wrapper: Any) -> dict[str, Any]:
-    """Without copying the env, or what cannot be copied."""
-    memo, copies = {id(layer): layer for layer in layers(wrapper)}, {}
+    """The env, and whatever cannot be copied, stay the same objects."""
+    memo, copies = {id(layer): layer for layer in layers(wrapper)}, dict(attributes)
     for name, value in attributes.items():
         with suppress(Exception):
             copies[name] = copy.deepcopy(value, memo)

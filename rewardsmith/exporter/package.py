@@ -90,7 +90,7 @@ class _Export:
 
     def play(self) -> Played:
         """Without the secrets that were left out of it, and only if it needs them, with them."""
-        away_from = [Path.cwd(), self._home, *(located(self._home, root) for root in self._project.roots)]
+        away_from = [Path.cwd(), self._home]
         stripped, without = self._stripped(), copy.deepcopy(self.record)
         withheld = [
             each for each in variables_in(without["task"]["env_kwargs"]) if each["from_env"].startswith(WITHHELD)

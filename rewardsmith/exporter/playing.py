@@ -77,7 +77,8 @@ def _play(wrapper: Any, policy: Any, seeds: list[int], context: Context) -> Iter
 
 def _play_batch(wrapper: Any, policy: Any, seeds: list[int], context: Context) -> Iterator[Outcome]:
     """Each env plays the same number of episodes, so short ones are not favoured."""
-    count = min(len(seeds), _SUITE_ENVS)
+    unbatched = wrapper.TASK.train.sim == "maniskill" and wrapper.TASK.train.device == "cpu"
+    count = 1 if unbatched else min(len(seeds), _SUITE_ENVS)
     env, left = wrapper.make_env(count), [len(seeds) // count] * count
     act, sim = policy.Policy(env), env.rewardsmith.world.sim.inner
     env.reset(seed=seeds[0])

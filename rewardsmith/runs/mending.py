@@ -15,7 +15,7 @@ from .layout import ANALYSIS, CHECKPOINT, EPISODES, LOOPS, PEAK_POLICY, RESULT, 
 
 # Only these are ever cleared, since people keep files of their own in a run's folder too.
 _PLACES = (
-    *("probe*", "signals", "banks", "rounds", "calls", "candidates"),
+    *("probe*", "signals", "untrained", "banks", "rounds", "calls", "candidates"),
     *("retrials", "confirm*", "tuning", "ablate", "clips"),
 )
 _PARTIAL = ".*.partial"

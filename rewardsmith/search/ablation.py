@@ -22,6 +22,7 @@ ABLATION = "ablation.json"
 # Training often either takes off or does not, and two seeds then agree by chance too often.
 FEWEST_SEEDS = 3
 
+MEASURES = ("success", "fail_rate", "score")
 Verdict = Literal["helps", "harms", "unclear", "failed"]
 
 
@@ -44,13 +45,14 @@ class Change:
 
 @dataclass(frozen=True)
 class Ablated:
-    """A term `helps` if the result is clearly worse without it, by success or else by score."""
+    """A term `helps` if the result is clearly worse without it, by the task's own ranking."""
 
     term: str
     verdict: Verdict
     success: Change | None = None
     score: Change | None = None
     message: str = ""
+    fail_rate: Change | None = None
 
 
 def require_ablatable(task: Task) -> None:
@@ -87,7 +89,7 @@ def ablate(bench: Bench, whole: Sequence[Training], known: Sequence[str]) -> Non
 
 def read_ablation(run: Path) -> list[Ablated]:
     def ablated(entry: dict[str, Any]) -> Ablated:
-        changes: dict[str, Any] = {name: Change(**entry[name]) for name in ("success", "score") if entry[name]}
+        changes: dict[str, Any] = {name: Change(**entry[name]) for name in MEASURES if entry.get(name)}
         return Ablated(**entry | changes)
 
     return [ablated(entry) for entry in read_json(run / ABLATION)]
@@ -98,8 +100,10 @@ def compare(term: str, whole: Sequence[Result], without: Sequence[Result]) -> Ab
     episodes = sum(result.episodes for result in whole)
     success = _change([r.success for r in whole], [r.success for r in without], episodes)
     score = _change([r.score for r in whole], [r.score for r in without], None)
-    sign = next((change.sign for change in (success, score) if change and change.sign), 0)
-    return Ablated(term, "helps" if sign < 0 else "harms" if sign else "unclear", success, score)
+    fail_rate = _change([r.fail_rate for r in whole], [r.fail_rate for r in without], episodes)
+    first = success.sign if success else -fail_rate.sign if fail_rate else 0
+    sign = first or (score.sign if score else 0)
+    return Ablated(term, "helps" if sign < 0 else "harms" if sign else "unclear", success, score, fail_rate=fail_rate)
 
 
 def _change(whole: Sequence[float | None], without: Sequence[float | None], episodes: int | None) -> Change | None:

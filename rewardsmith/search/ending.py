@@ -101,6 +101,9 @@ def _confirm(bench: Bench, best: Candidate) -> Ending | None:
     chance = f"On {seeds_said} the best candidate, {best.id}, got {measures(results[0][1])}: no better than chance."
     if all(pays_alike(training.record, bench.task.horizon or 1) for training in trained[0]):
         chance += " Its reward paid every episode the same."
+    if (peak := results[0][0].peak) and peak.parts:
+        at_peak = measures(Result(0, peak.success, score=peak.score, fail_rate=peak.fail_rate))
+        chance += f" Training peaked at {at_peak} near step {peak.steps:,}, and then lost that."
     if learnt[0]:
         return "finished", _stopped_too_soon(bench, results[0][1])
     if any(learnt):

@@ -13,7 +13,7 @@ from ..llm.model import render
 from ..llm.prices import Prices
 from ..llm.provider import Usage
 from ..prompts.templates import Templates
-from ..trainer.plan import EVALUATION_SHARE, trains_together
+from ..trainer.plan import LATE_EVALUATION_SHARE, trains_together
 from .briefs import first_brief
 from .lab import Lab
 from .models import templates_of
@@ -58,15 +58,14 @@ class Pace:
 
     def stage_seconds(self, task: Task, share: float) -> float:
         steps = share * task.train.steps
-        evaluated = max(EVALUATION_SHARE * steps, selection_episodes(task) * self._length)
+        evaluated = max(LATE_EVALUATION_SHARE * steps, selection_episodes(task) * self._length)
         return (self.setup + steps * self.training + evaluated * self.evaluation) * _REWARD_OVERHEAD
 
     def confirming_seconds(self, task: Task, workers: int) -> float:
         return self.seeds_seconds(task, task.search.confirm_seeds, workers)
 
     def seeds_seconds(self, task: Task, seeds: int, workers: int) -> float:
-        holdout = holdout_episodes(task) * self._length * self.evaluation
-        one_seed = sum(self.stage_seconds(task, share) for _, share in stages(task.search)) + holdout
+        one_seed = sum(self.stage_seconds(task, share) for _, share in stages(task.search)) + self._holdout(task)
         # Seeds on their own overlap at the ends of stages.
         turns = self._turns(seeds, workers)
         return one_seed * ((turns + max(seeds / workers, 1)) / 2 if self.each_more is None else turns)
@@ -76,10 +75,14 @@ class Pace:
         each_round = sum(
             self._turns(count, workers) * self.stage_seconds(task, share) for count, share in stages(search)
         )
+        each_round += self._turns(stages(search)[-1][0], workers) * self._holdout(task)
         each_round += self.seeds_seconds(task, search.retrials, workers) if search.retrials else 0.0
         tuning = self._turns(search.tune + 1, workers) * self.stage_seconds(task, search.tune_share)
         tuning = tuning + self.stage_seconds(task, 1.0) if search.tune else 0.0
         return search.rounds * each_round + tuning + self.confirming_seconds(task, workers)
+
+    def _holdout(self, task: Task) -> float:
+        return holdout_episodes(task) * self._length * self.evaluation
 
     def _turns(self, count: int, workers: int) -> float:
         """How many times as long as one training `count` of them take."""

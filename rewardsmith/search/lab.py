@@ -59,9 +59,10 @@ class Lab:
         self.pool, self._folder, self.meter = pool, folder, meter
         self.scratch = folder / ".scratch"
         self._bank: dict[str, Path] = {}
-        # A run sets these, to learn its project from the jobs and to have it sent with them.
-        self.on_used: Callable[[Used], None] | None = None
-        self.shipment: Callable[[], Shipment] = Shipment
+        self._used: set[str] = set()
+        # A run replaces these, to keep the project that it learns from the jobs.
+        self.on_used: Callable[[Used], None] = lambda used: self._used.update(used.read)
+        self.shipment: Callable[[], Shipment] = lambda: Shipment(tuple(sorted(self._used)))
 
     @property
     def shares(self) -> list[float]:
@@ -134,7 +135,7 @@ class Lab:
 
     def untrained(self) -> list[Result]:
         """What untrained networks get, each from a seed of its own."""
-        folder = self._bank["explored"] / "untrained"
+        folder = self._folder / "untrained"
         job = Job("rewardsmith.trainer.untrained:play_untrained", {"env": asdict(self.env)}, folder)
         return [Result(**result) for result in self.needed(self.submit(job), "Playing untrained networks")["results"]]
 

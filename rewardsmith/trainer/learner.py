@@ -21,7 +21,7 @@ from ..core.task import Task
 from ..runs.layout import CHECKPOINT, COMBINER, EPISODES, LATEST_EPISODES, PEAK_POLICY, POLICY, START_POLICY
 from .evaluation import spread
 from .paying import Payer
-from .plan import EVALUATION_SHARE, LAST_QUARTER, Plan
+from .plan import EVALUATION_SHARE, LAST_QUARTER, LATE_EVALUATION_SHARE, Plan
 from .protocol import Trainer
 from .seat import Seat
 
@@ -71,7 +71,8 @@ class Learner:
     def can_afford_evaluation(self) -> bool:
         record, recent = self.record, self.record.curve[-1].result
         cost = selection_episodes(self._task) * (recent.length if recent else self._task.horizon or 0)
-        return record.eval_steps + cost <= EVALUATION_SHARE * record.env_steps
+        late = record.env_steps > LAST_QUARTER * self._task.train.steps and self._task.parts.checkpoint == "measures"
+        return record.eval_steps + cost <= (LATE_EVALUATION_SHARE if late else EVALUATION_SHARE) * record.env_steps
 
     def judge(self, network: Network, played: list[store.Episode], end: int) -> None:
         """Keep the checkpoint that played these episodes, unless an earlier one is better. The stage ends at `end`."""

@@ -10,6 +10,8 @@ from ..core.task import Task, TrainSettings
 CURVE_POINTS = 16
 # Between the ends of stages, checkpoints are evaluated only while that stays below this share of the steps.
 EVALUATION_SHARE = 0.1
+# The same for the last quarter of a training, whose best checkpoint is kept.
+LATE_EVALUATION_SHARE = 0.2
 # A reward is judged by the checkpoints after this share of the steps, as users' own trainers keep the last.
 LAST_QUARTER = 0.75
 LONG_HORIZON = 500

@@ -15,7 +15,7 @@ from ..core.userfiles import is_library, is_users
 from .job import Used
 
 # The packages of the suites are often installed as editable, and start a simulator that cannot be started twice.
-_SIMULATORS = ("isaac", "omni", "carb", "pxr", "mjlab", "mani_skill")
+_SIMULATORS = ("isaac", "omni", "carb", "pxr", "mjlab", "mani_skill", "sapien")
 _WRITING = os.O_WRONLY | os.O_RDWR
 
 

@@ -20,6 +20,7 @@ MADE_AGAIN = (
     *(f"probe/{name}" for name in ("result.json", "episodes.npz", "loops.json")),
     *(f"banks/3/{name}" for name in ("result.json", "episodes.npz", "loops.json")),
     *(f"candidates/BEST/stage-2/{name}" for name in STAGE),
+    "untrained/result.json",
     "candidates/BEST/stage-1/result.json",
     "candidates/r1c1/stage-1/policy.npz",
     "candidates/BEST/analysis/result.json",

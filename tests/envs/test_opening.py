@@ -9,7 +9,7 @@ from rewardsmith.envs.loading import Loader
         ("CartPole-v1", {"horizon": None}, 500),
         ("CartPole-v1", {"horizon": 900}, 900),
         ("limited", {"horizon": None}, 4),
-        ("limited", {"horizon": 900}, 4),
+        ("limited", {"horizon": 900}, 900),
         ("Counter", {"horizon": None, "env_kwargs": {"cuts_at": 7}}, 7),
         ("gymnasium.envs.classic_control:CartPoleEnv", {}, 5),
     ],
@@ -23,6 +23,10 @@ def test_the_horizon_is_settled_with_the_env(settled, env, keys, horizon):
 def test_an_env_without_a_fixed_time_limit_needs_a_horizon(refusal, monkeypatch, env_kwargs):
     monkeypatch.setattr("rewardsmith.envs.opening._MOST_SETTLE_STEPS", 200)
     assert "Set `horizon`" in refusal(horizon=None, env_kwargs=env_kwargs)
+
+
+def test_a_factory_that_returns_one_env_each_time_gets_a_process_for_each_copy(settled):
+    assert settled("shared").train.sim == "processes"
 
 
 def test_the_batch_adapter_says_why_it_cannot_run(refusal):
@@ -49,7 +53,6 @@ def test_an_error_in_the_env_shows_its_place_and_none_of_ours(refusal):
         ("Fixed", {"kind": "none"}, "is None"),
         ("Fixed", {"kind": "nan"}, "no reward is at fault"),
         ("Counter", {"colour": 1}, "unexpected keyword argument 'colour'"),
-        ("shared", {}, "the same env each time"),
         ("nothing", {}, "must return the env"),
         ("Countr", {}, "Did you mean `Counter`"),
         ("toy_envs.py:Counter()", {}, "[env_kwargs]"),

@@ -31,8 +31,8 @@ def test_the_members_of_a_set_are_their_own_identity(played):
     assert rows["cell_id"].tolist() == [[0, 1], [1, -1]]
 
 
-def test_items_beyond_the_limit_are_left_out(played):
-    rows = played(fields={"x": {"from": "[5, 6, 7]", "max_items": 2}})[0].rows
+def test_items_beyond_the_limit_are_left_out_if_the_task_asks(played):
+    rows = played(fields={"x": {"from": "[5, 6, 7]", "max_items": 2, "truncate": True}})[0].rows
     assert rows["x"][-1].tolist() == [5, 6]
 
 

@@ -181,7 +181,7 @@ def test_a_rare_exception_costs_its_episode_and_is_counted(project):
     project("rare-crash")
     run = rewardsmith.run("task.toml", model="builtin", candidates=3)
     assert run.status == "finished" and run.best.confirmed.success > 0.9 and run.spent.lost_episodes > 0
-    assert any("were lost" in warning and "solver did not converge" in warning for warning in run.warnings)
+    assert any("lost to an exception" in warning and "solver did not converge" in warning for warning in run.warnings)
 
 
 def test_an_exception_in_reset_costs_only_that_start(line, write):
@@ -192,7 +192,7 @@ def test_an_exception_in_reset_costs_only_that_start(line, write):
 
 
 def test_frequent_exceptions_stop_the_run_and_it_says_how_to_keep_its_replies(line, reply, replay):
-    model = replay(reply('{"right": s.x - prev.x}'), reply('{"left": prev.x - s.x}'))
+    model = replay(reply('{"right": s.x - prev.x, "done": 1.0 * s.success}'), reply('{"left": prev.x - s.x}'))
     settings = {"candidates": 2, "critic": {"screen": "off", "explore_steps": 0}}
     with pytest.raises(rewardsmith.InputError, match=r"(?s)on fire.*limit is 5%.*--model replay/") as stop:
         rewardsmith.run(line, model=model, env_kwargs={"break_after": 250}, out="broken", **settings)

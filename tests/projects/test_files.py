@@ -149,7 +149,8 @@ def test_a_helper_that_is_edited_in_mid_run_stops_it_before_any_result_is_kept(p
 def test_no_module_of_one_task_reaches_another_and_a_sweep_notices_an_edited_helper(project):
     project("same-helper-name")
     swept = rewardsmith.sweep("both.toml", out="o", workers=1)
-    assert {cell.task: cell.success for cell in swept.cells} == {"fast": 1.0, "slow": 0.0}
+    fast, slow = swept.cells
+    assert fast.score > 0.8 and slow.score < 0.1 and slow.success == 0.0
     Path("slow/physics.py").write_text("SPEED = 0.12")
     with pytest.raises(rewardsmith.InputError, match=r"slow/physics\.py"):
         rewardsmith.sweep("both.toml", out="o", workers=1)

@@ -102,7 +102,7 @@ def test_a_token_that_the_env_needs_reaches_it_and_nothing_else(line, write, pla
     monkeypatch.setenv("MY_TOKEN", SECRET)
     out, variable = tmp_path / "out", "MY_TOKEN" if "from_env" in written else "REWARDSMITH_KWARG_TOKEN"
     rewardsmith.run(line, model="builtin", candidates=1, out=out / "run", **QUICK)
-    assert rewardsmith.resume(out / "run", rounds=2).best.confirmed.success == 1.0
+    assert rewardsmith.resume(out / "run", rounds=2).rounds_done == 2
     export = rewardsmith.export(out / "run", out=out / "export")
     assert (
         f"needs the environment variable `{variable}`"

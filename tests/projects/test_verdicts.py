@@ -14,7 +14,7 @@ from rewardsmith.core.results import Result, pool_seeds, rank, shows_signal
 QUICK = {"steps": 3072, "critic": {"screen": "off", "explore_steps": 0}}
 RIGHT = '{"right": s.x - prev.x, "done": 1.0 * s.success}'
 # It pays for going right until a policy finds that waiting short of the end pays far more.
-LOITERS = "def reward(s, prev):\n    return {'right': s.x - prev.x, 'near': 0.2 * (s.x > 0.7) * (s.x < 1.0)}"
+LOITERS = "def reward(s, prev):\n    return {'right': s.x - prev.x, 'near': 0.02 * (s.x > 0.8) * (s.x < 1.0)}"
 
 
 def seeds(*rates):

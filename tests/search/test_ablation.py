@@ -6,6 +6,7 @@ import pytest
 
 import rewardsmith
 from rewardsmith.core.errors import InputError
+from rewardsmith.core.results import Result
 from rewardsmith.core.state import State
 from rewardsmith.search.ablation import compare
 from rewardsmith.trainer.paying import Payer
@@ -22,7 +23,7 @@ QUICK = {"steps": 1536, "cuts": [], "critic": {"explore_steps": 0}}
 
 
 def results(*rates, episodes=100):
-    return [SimpleNamespace(success=rate, score=None, episodes=episodes) for rate in rates]
+    return [Result(success=rate, score=None, episodes=episodes) for rate in rates]
 
 
 def test_the_term_that_carries_the_task_is_found_and_every_step_is_counted(line):
@@ -71,3 +72,9 @@ def test_the_interval_is_paired():
 )
 def test_no_difference_is_claimed_that_the_seeds_do_not_support(whole, without):
     assert compare("a", whole, without).verdict == "unclear"
+
+
+def test_without_success_a_term_that_keeps_the_limit_helps_whatever_it_costs_in_score():
+    whole = [Result(100, score=1.0 + seed / 100, fail_rate=0.0) for seed in range(3)]
+    without = [Result(100, score=2.0, fail_rate=0.95 + seed / 100) for seed in range(3)]
+    assert compare("safety", whole, without).verdict == "helps"

@@ -47,5 +47,5 @@ def test_a_candidate_whose_worker_dies_without_a_word_is_labelled_and_the_run_go
 
 def test_an_env_that_breaks_in_every_training_stops_the_run_with_its_own_error(line, reply, replay):
     model = replay(reply(RIGHT), reply(LEFT))
-    with pytest.raises(rewardsmith.InputError, match=r"(?s)Every training in round 1 failed.*the motor is on fire"):
+    with pytest.raises(rewardsmith.InputError, match=r"(?s)the motor is on fire.*the limit is 5%"):
         rewardsmith.run(line, model=model, candidates=2, rounds=3, envs=1, env_kwargs={"break_after": 500}, **QUICK)

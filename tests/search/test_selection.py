@@ -7,16 +7,6 @@ import rewardsmith
 
 RIGHT = '{"right": s.x - prev.x, "done": 1.0 * (s.x >= 1.0)}'
 QUICK = {"steps": 3072, "cuts": [], "critic": {"screen": "off", "explore_steps": 0}}
-# An imported module outlives a job, so each candidate meets other tosses.
-LUCKY = """
-from coin import COIN
-from line import Line
-
-class Lucky(Line):
-    def reset(self, **options):
-        self.heads = COIN.random() < 0.5
-        return super().reset(**options)
-"""
 
 
 class Heard(list):
@@ -30,16 +20,14 @@ class Heard(list):
 
 
 def test_the_luckiest_of_sixteen_equals_is_reported_at_its_true_worth(line, reply, replay):
-    line.with_name("lucky.py").write_text(LUCKY)
-    line.with_name("coin.py").write_text("import random\nCOIN = random.Random(0)")
+    # A far digit of where it arrives is a toss of a coin, and each policy meets other tosses.
     task = {
         "goal": "Move right.",
-        "env": "lucky.py:Lucky",
+        "env": "line.py:Line",
         "horizon": 20,
-        "fields": {"heads": {"from": "env.heads"}},
-        "measure": {"success": "(s.x >= 1.0) & s.heads"},
+        "measure": {"success": "(s.x >= 1.0) & (np.floor(1e7 * s.x) % 2 == 0)"},
     }
-    model = replay(*(reply(RIGHT.replace("1.0 *", f"{1 + slot / 8} *")) for slot in range(16)))
+    model = replay(*(reply(f'{{"pace": -np.abs(s.action[:, 0] - {0.7 + slot / 200})}}') for slot in range(16)))
     result = rewardsmith.run(task, model=model, rounds=1, candidates=16, eval_episodes=16, clips=0, workers=1, **QUICK)
     selected, (low, high) = result.best.selected.success, result.best.confirmed.interval
     assert selected == max(candidate.success for candidate in result.candidates) > 0.6

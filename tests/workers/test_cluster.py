@@ -12,7 +12,7 @@ from rewardsmith.core.errors import InputError, Paused
 from rewardsmith.core.task import SandboxSettings, Task
 from rewardsmith.workers.cluster import Cluster, ClusterPool
 from rewardsmith.workers.confine import barriers
-from rewardsmith.workers.job import Job, JobFailed, Profile
+from rewardsmith.workers.job import Job, JobFailed, Profile, Shipment
 
 psutil = pytest.importorskip("psutil")
 
@@ -101,7 +101,8 @@ class TestOnePool:
         for name, text in files.items():
             (home / name).write_text(text)
         task = Task("Go.", f"{home}/env.py:Env" if absolute else "env.py:Env", folder=str(home)).to_dict()
-        result = pool.submit(Job("node_jobs:make_env", {"task": task}, tmp_path / "done")).result()
+        shipment = Shipment(tuple(str(home / name) for name in files))
+        result = pool.submit(Job("node_jobs:make_env", {"task": task}, tmp_path / "done", shipment=shipment)).result()
         assert result["copied"] and result["found"] == [3, 5, "<m/>"]
         assert (result["task"], result["file"]) == (task, str(home / "env.py"))
 

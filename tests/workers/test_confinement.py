@@ -56,7 +56,7 @@ def test_the_users_files_are_importable_but_shadow_nothing(make_pool, job, tmp_p
         patch.setenv("PATH", "")
         modules = ["my_env", "random", "iniconfig", "rewardsmith"]
         seen = make_pool(paths=[task]).submit(job("surroundings", {"modules": modules})).result()
-    assert seen["cwd"] == str(here)
+    assert seen["cwd"] == str(task)
     assert seen["files"]["my_env"] == str(task / "my_env.py")
     assert seen["files"]["rewardsmith"] == rewardsmith.__file__
 

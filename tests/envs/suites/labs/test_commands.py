@@ -12,7 +12,7 @@ import rewardsmith
 from rewardsmith import InputError
 
 GAP = "np.abs(s.puck_pos[:, 0] - s.goal)"
-CLOSER = '{"closer": prev.gap - s.gap, "count": 0.001 * mem.steps}'
+CLOSER = '{"closer": prev.gap - s.gap, "count": 0.001 * mem.steps, "there": 5.0 * s.success}'
 REWARD = f'MEMORY = {{"steps": 0}}\n\ndef reward(s, prev, mem):\n    mem.steps = mem.steps + 1\n    return {CLOSER}\n'
 OWN = """import gymnasium as gym
 from toy_lab import config
@@ -118,7 +118,7 @@ def test_an_export_pays_its_reward_in_the_simulators_own_env(run, standin_python
             age = 1 if (at, env) == (20, 2) else age + 1
             x, goal = step["x"][env], step["goal"][env]
             gap = abs(x + push - goal)
-            assert step["reward"][env] == pytest.approx(abs(x - goal) - gap + 0.001 * age, abs=1e-5)
+            assert step["reward"][env] == pytest.approx(abs(x - goal) - gap + 0.001 * age + 5 * (gap < 0.05), abs=1e-5)
             assert step["terminated"][env] == (gap < 0.05 or x + push < -1) and step["truncated"][env] == (age == 15)
             if step["terminated"][env] or step["truncated"][env]:
                 age = 0
