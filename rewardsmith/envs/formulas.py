@@ -17,8 +17,8 @@ from .loading import Loader, blame
 from .spaces import canonical
 
 _PURE_MODULES = {"__future__", "collections", "dataclasses", "functools", "math", "numpy", "scipy", "typing"}
-# In so many first calls, an expression is also run on one env alone. Fields are often zero in the very first.
-_CHECKED_CALLS = 6
+# An expression is also run on one env alone: in so many first calls, and in one of so many later ones.
+_FIRST_CHECKED, _CHECKED_EVERY = 6, 61
 _BATCHED = "The first axis of every field is the env: index as s.obs[:, 0] and reduce with axis=-1."
 
 
@@ -52,14 +52,14 @@ class Formula:
         self.expects_nan = (
             re.search(r"isnan|isfinite|nan_to_num|\bnan[a-z]+\(|\bfm(in|ax)\(", ast.unparse(tree)) is not None
         )
-        self._checks = 0 if is_reference(text) or "np.random" in text else _CHECKED_CALLS
+        self._repeats, self._calls = not (is_reference(text) or "np.random" in text), 0
 
     def __call__(self, s: State, prev: State) -> np.ndarray:
         """One value for each env."""
         value = self._evaluate(s, prev)
-        if self._checks:
-            self._checks -= 1
-            self._require_independence(s, prev, value)
+        self._calls += 1
+        if self._repeats and (self._calls <= _FIRST_CHECKED or not self._calls % _CHECKED_EVERY):
+            self._require_independence(s, prev, value, -self._calls % len(value))
         return value
 
     def _evaluate(self, s: State, prev: State) -> np.ndarray:
@@ -110,10 +110,11 @@ class Formula:
                 case ast.Attribute(ast.Name("s" | "prev"), name) if name not in self._fields:
                     raise self._unknown(name)
 
-    def _require_independence(self, s: State, prev: State, value: np.ndarray) -> None:
+    def _require_independence(self, s: State, prev: State, value: np.ndarray, env: int) -> None:
         """A reduction without `axis` mixes the envs, yet may broadcast back to the right shape."""
-        alone = self._evaluate(*(State({name: rows[-1:] for name, rows in vars(x).items()}) for x in (s, prev)))
-        if alone.shape != value[-1:].shape or not np.allclose(alone, value[-1:], equal_nan=True):
+        own = slice(env, env + 1)
+        alone = self._evaluate(*(State({name: rows[own] for name, rows in vars(x).items()}) for x in (s, prev)))
+        if alone.shape != value[own].shape or not np.allclose(alone, value[own], equal_nan=True):
             raise InputError("bad-task", f"`{self.key}` gives one env a value that depends on the others. {_BATCHED}")
 
     def _remedy(self, error: Exception) -> str:

@@ -88,7 +88,8 @@ class Project:
         for name, source in sources.items():
             if name not in self.too_large:
                 write_bytes(into / self.places[name], redacted(source.name, source.read_bytes()))
-        (into / self.folder).mkdir(parents=True, exist_ok=True)
+        if not any(Path(place).is_relative_to(self.folder) for place in self.places.values()):
+            write_bytes(into / self.folder / ".keep", b"")  # Relative paths start there, so it must exist.
 
     def on_copies(self, task: Task, copy: Path) -> Task:
         """The task, naming the files in the folder `copy`."""

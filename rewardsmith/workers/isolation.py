@@ -6,6 +6,7 @@ import random
 import re
 import sys
 from collections import Counter
+from contextlib import suppress
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from typing import Any
@@ -30,7 +31,8 @@ class Isolation:
         sys.addaudithook(self._audit)
 
     def begin(self) -> None:
-        os.chdir(self._folder)
+        with suppress(FileNotFoundError):  # The copy of a project without files may lack its folder.
+            os.chdir(self._folder)
         self._path, self._before = sys.path[:], set(sys.modules)
         self._read, self._written, self._listed = set(), set(), set()
         importlib.invalidate_caches()

@@ -108,3 +108,8 @@ def test_a_collection_that_overflows_is_an_error_unless_the_cut_is_asked_for(pro
     with pytest.raises(rewardsmith.InputError, match="has 9 items"):
         success()
     assert (success(max_items=9), success(truncate=True)) == (0.0, 1.0)
+
+
+def test_a_measure_that_mixes_the_envs_only_late_in_an_episode_is_refused(line):
+    with pytest.raises(rewardsmith.InputError, match="depends on the others"):
+        rewardsmith.check(line, measure={"fail": "(s.step > 8) & np.any(s.x < -0.5)"})
