@@ -1,0 +1,1 @@
+"""A two-link reaching arm on PyBullet."""
