@@ -19,7 +19,7 @@ from .inputs import StrPath, read_reward
 class Start:
     """`files` are what the run copies, by their place in it. `warm` names the policy's origin, if there is one.
 
-    `probed` has the scaling of the inputs that this policy knows.
+    `probed` has the scaling of the inputs and actions that this policy knows.
     """
 
     files: dict[str, Path] = field(default_factory=dict)
@@ -47,7 +47,8 @@ def starting_point(source: StrPath | None) -> Start:
     if run.is_edited(best):
         raise InputError("changed-task", f"{reward} was edited after its policy was trained. Give --from that file.")
     found = run.description().task.probed
-    probed = Probed(wrapper_state=found.wrapper_state, obs_scaling=found.obs_scaling, inherited=True)
+    known = {name: getattr(found, name) for name in ("wrapper_state", "obs_scaling", "unbounded_range")}
+    probed = Probed(**known, inherited=True)
     files = {START_REWARD: reward, START_POLICY: run.path / best.stage / POLICY}
     return Start(files, f"{run.path.name}/{best.id}", probed)
 

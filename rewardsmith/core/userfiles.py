@@ -22,8 +22,13 @@ def is_library(path: str) -> bool:
 def is_users(path: str, folder: str) -> bool:
     """Whether the file at the absolute `path` may be part of the project whose task is in `folder`."""
     file, home = Path(path), Path(folder)
-    foreign = (*map(Path, (*_SYSTEM, sys.prefix, sys.base_prefix)), _OURS, *_library_folders())
-    if any(file.is_relative_to(top) and not home.is_relative_to(top) for top in foreign):
+    system, libraries = map(Path, (*_SYSTEM, sys.prefix, sys.base_prefix)), (_OURS, *_library_folders())
+    if any(file.is_relative_to(top) and not home.is_relative_to(top) for top in system):
+        return False
+    # A bundled task lies within a library, whose other files are not the task's.
+    if any(
+        file.is_relative_to(top) and not (home.is_relative_to(top) and file.is_relative_to(home)) for top in libraries
+    ):
         return False
     own = [
         part for part in Path(os.path.relpath(file, home) if file.drive == home.drive else file).parts if part != ".."

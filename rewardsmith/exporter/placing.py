@@ -15,6 +15,21 @@ FORMAT = 2
 RECORD = "export.json"
 # An export of format 1 has no record of its files, so those that are replaced are kept in this folder.
 PREVIOUS = "previous"
+# How the digests begin of each wrapper.py, policy.py and payer.py that such an export was written with.
+_FORMAT_1_CODE = (
+    *(
+        "1e1fd3fa5fdd",
+        "452e6ca0263f",
+        "47e9240f3f3b",
+        "4972c75f0426",
+        "6fb819eb189c",
+    ),
+    *(
+        "7a956c14c6be",
+        "dd559f4bccf5",
+        "eb2c11579685",
+    ),
+)
 
 
 def require_free(out: Path) -> dict[str, Any] | None:
@@ -38,8 +53,8 @@ def move_into_place(made: Path, record: dict[str, Any], out: Path, rewards: Coll
     earlier = require_free(out) or {}
     replaced = [name for name, digest in new.items() if (out / name).exists() and _digest(out / name) != digest]
     if earlier.get("format") == 1:
-        if "reward.py" in replaced and (out / "reward.py").read_bytes() not in map(str.encode, rewards):
-            raise _edited(out, ["reward.py"])
+        if edited := [name for name in replaced if _edited_in_format_1(out, name, rewards)]:
+            raise _edited(out, edited)
         for name in (*replaced, RECORD):
             if not (kept := out / PREVIOUS / name).exists():
                 write_bytes(kept, (out / name).read_bytes())
@@ -58,6 +73,14 @@ def move_into_place(made: Path, record: dict[str, Any], out: Path, rewards: Coll
     for cache in [*out.glob("__pycache__"), *out.glob("_runtime/**/__pycache__"), *out.glob("task/**/__pycache__")]:
         shutil.rmtree(cache, ignore_errors=True)
     write_json(out / RECORD, _sealed({**record, "files": new}))
+
+
+def _edited_in_format_1(out: Path, name: str, rewards: Collection[str]) -> bool:
+    if name == "reward.py":
+        return (out / name).read_bytes().splitlines() not in (code.encode().splitlines() for code in rewards)
+    if name in ("wrapper.py", "policy.py", "payer.py"):
+        return not (_digest(out / name) or "").startswith(_FORMAT_1_CODE)
+    return name.startswith("task/")
 
 
 def _sealed(record: dict[str, Any]) -> dict[str, Any]:

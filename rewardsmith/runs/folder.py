@@ -208,6 +208,10 @@ class RunFolder:
                     self.save_settings()
                     remove_copies(self.path / "task", {*old.places.values()} - {*project.places.values()})
             self.require_unchanged(home)
+            for name in self.project.missing(home):
+                raise InputError(
+                    "changed-task", f"{located(home, name)} has gone. Resume to go on with the run's copy."
+                )
 
     def _all_secrets(self) -> Secrets | None:
         """With those in the user's task file, which is the only place that keeps them."""

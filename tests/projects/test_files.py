@@ -194,3 +194,12 @@ def test_a_large_file_is_hashed_and_listed_but_not_copied(line, write, play, tmp
 def test_the_project_goes_to_a_cluster(line, write, ray_cluster):
     write({"mine.py": ENV.format("import json\nSPEED = lambda: json.load(open('speed.json'))"), "speed.json": "1"})
     assert rewardsmith.train(line, "good.py", env="mine.py:Mine", ray=ray_cluster.address, **QUICK).success == 1.0
+
+
+def test_a_bundled_tasks_project_is_its_own_file_and_no_more_of_the_package(tmp_path):
+    (tmp_path / "grid.toml").write_text(
+        'tasks = ["hopper-backflip"]\nmethods = []\nbaselines = ["native"]\nhorizon = 50\n'
+        "[train]\nsteps = 512\neval_episodes = 2\n[search]\nconfirm_seeds = 1\n"
+    )
+    (cell,) = rewardsmith.sweep(tmp_path / "grid.toml", out=tmp_path / "out", workers=1).cells
+    assert cell.status == "finished" and files_of(cell.run) == {"hopper_flip.py"}

@@ -127,6 +127,16 @@ def test_an_export_of_format_1_plays_the_episode_that_its_run_stored(copy, secon
     np.testing.assert_allclose(rewards, -np.abs(actions - 0.6), atol=1e-6)
 
 
+@pytest.mark.parametrize("name", ["reward.py", "wrapper.py", "task/line.py"])
+def test_an_edited_export_of_format_1_is_not_written_over(copy, second, name):
+    export = copy("export-format-1")
+    (export / name).write_text((export / name).read_text() + "# mine\n")
+    before = contents(export)
+    with pytest.raises(rewardsmith.InputError, match=name):
+        rewardsmith.export(second, out=export)
+    assert contents(export) == before
+
+
 @pytest.mark.parametrize(
     ("name", "header", "use"),
     [
