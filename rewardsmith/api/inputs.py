@@ -2,12 +2,10 @@
 
 import dataclasses
 import os
-import pickletools
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import pairwise
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -15,7 +13,7 @@ from typing import Any
 from ..core.errors import InputError, suggest
 from ..core.files import read_text
 from ..core.references import PICKLED, split_reference, suite_of, with_file
-from ..core.secrets import is_secret, withheld
+from ..core.secrets import holds_secret, withheld
 from ..core.task import SECTIONS, Task
 from ..core.taskfile import overlay, parse_task, read_toml
 from ..envs.bundled import bundled_tasks
@@ -143,18 +141,23 @@ def _fit_sandbox(task: Task, own: Mapping[str, Any]) -> Task:
 def _pickle(factory: Callable[..., Any], folder: Path) -> str:
     import cloudpickle
 
+    class Pickler(cloudpickle.Pickler):
+        def persistent_id(self, part: Any) -> None:
+            if holds_secret(part):
+                remedy = 'Take it as an argument, with `env_kwargs={"key": {"from_env": "NAME"}}`.'
+                raise InputError(
+                    "bad-task", f"The env factory holds a key or a password, which would be stored. {remedy}"
+                )
+
     path = folder / f"env{PICKLED}"
     try:
-        path.write_bytes(cloudpickle.dumps(factory))
+        with path.open("wb") as file:
+            Pickler(file).dump(factory)
+    except InputError:
+        raise
     except Exception as error:
         message = (
             f"The env factory cannot be sent to a worker ({error}). Put it in a file and name it `file.py:factory`."
         )
         raise InputError("bad-task", message) from None
-    texts = [text for _, text, _ in pickletools.genops(path.read_bytes()) if isinstance(text, str)]
-    if any(is_secret(name if name.isupper() else "", value) for name, value in pairwise(["", *texts])):
-        remedy = 'Take it as an argument, with `env_kwargs={"key": {"from_env": "NAME"}}`.'
-        raise InputError(
-            "bad-task", f"The env factory holds a key or a password, and would be stored with it. {remedy}"
-        )
     return str(path)

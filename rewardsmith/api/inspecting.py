@@ -16,6 +16,7 @@ from ..designer.language import first_messages
 from ..designer.measures import measures_messages
 from ..llm.choose import check_model, default_model, split_model
 from ..llm.model import render
+from ..runs.summary import lost_warning
 from ..search.briefs import first_brief
 from ..search.estimate import Estimate, estimate_search
 from ..search.lab import Lab, Verdict
@@ -99,7 +100,7 @@ def check(
         action_space=env.action_space,
         fields=fields,
         baselines={"random": env.random, "idle": env.idle},
-        warnings=env.warnings,
+        warnings=[*env.warnings, *lost_warning(lab.probed.get("lost_episodes", 0), lab.probed.get("lost_to"))],
         findings=verdict.findings + objections,
         not_checked=verdict.not_checked,
         alignment=verdict.alignment,

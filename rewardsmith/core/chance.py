@@ -13,8 +13,8 @@ from .records import Record
 from .results import Result, clearly_above, pool, shows_signal
 
 LEVEL = 0.01
-# A seed is clearly good if no more than a tenth of the untrained networks do better.
-GOOD_QUANTILE = 0.9
+# A seed is clearly good if it gets this share of the way from the median untrained network to the best tenth of them.
+GOOD_SHARE = 0.9
 # A network whose rate is this far below the seeds' ranks below them, whatever it scores.
 _RATE_GAP = 0.2
 _SHUFFLES = 20_000
@@ -36,7 +36,7 @@ def beats_chance(seeds: Sequence[Result], random: Result, idle: Result, untraine
         scores[[network.rate < whole.rate - _RATE_GAP for network in scored]] = scores.min()
         tests.append(([seed.score or 0.0 for seed in seeds], scores))
     return not tests or any(
-        permutation_p(values, chance) <= LEVEL or (each_shows and min(values) >= np.quantile(chance, GOOD_QUANTILE))
+        permutation_p(values, chance) <= LEVEL or (each_shows and min(values) >= _clearly_good(chance))
         for values, chance in tests
     )
 
@@ -60,6 +60,11 @@ def pays_alike(record: Record, horizon: int) -> bool:
     episodes = [(point.result.length, point.own_return or 0.0) for point in record.curve if point.result]
     same_return = np.allclose([earned for _, earned in episodes], episodes[0][1] if episodes else 0.0, atol=0.0)
     return same_return and all(length == horizon or earned == 0 for length, earned in episodes)
+
+
+def _clearly_good(chance: np.ndarray) -> float:
+    median, top = np.quantile(chance, [0.5, 0.9])
+    return float(median + GOOD_SHARE * (top - median))
 
 
 def _rate_only(result: Result) -> Result:

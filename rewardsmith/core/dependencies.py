@@ -11,9 +11,9 @@ import glob
 import pickletools
 import re
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import product
 from os.path import isdir, isfile, normpath
 from pathlib import Path
 
@@ -122,7 +122,15 @@ class Dependencies:
 
 
 def _folders(parents: set[Path], words: set[str]) -> set[Path]:
-    paths = (parent / word.lstrip("/") for parent, word in product(parents, words))
+    """Those that the `words` name from one of the `parents`. A table has many words, so each is only looked up."""
+    by_start = defaultdict(list)
+    for word in words:
+        by_start[word.lstrip("/").partition("/")[0]].append(word.lstrip("/"))
+    paths = [Path(word) for word in words if word.startswith("/")]
+    for parent in parents:
+        with suppress(OSError):
+            starts = (".", "..", *(entry.name for entry in parent.iterdir()))
+            paths += [parent / word for start in starts for word in by_start.get(start, ())]
     return {Path(normpath(path)) for path in paths if isdir(path)}
 
 

@@ -1,7 +1,10 @@
 """Finding keys, tokens and passwords in a user's files and `env_kwargs`, so that they are never stored."""
 
+import ast
+import inspect
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
@@ -13,14 +16,20 @@ REMOVED = "REMOVED"
 # How the variable that stands in for a secret in `env_kwargs` begins.
 WITHHELD = "REWARDSMITH_KWARG_"
 
+_NAME_ENDS = "pass|secret|credential|auth|pwd|key|token|bearer|cookie|pat|appid|app_id|licen"
 _SURE_NAME = re.compile(
     r"(passw(or)?d|passphrase|secret|credentials?|authorization|(^|_)(pwd|pass)"
     r"|(api|access|private|secret|licen[cs]e|auth|app|subscription)_?key)s?$"
 )
 _TOKEN_NAME = re.compile(r"(token|(^|_)(auth|bearer|cookie))$")
-_KEY_NAME = re.compile(r"(^|_)(key|pat)$")
-# A file, the name of a variable, or a blank to fill in.
-_NO_SECRET = re.compile(r"[\w./~\\-]+\.[a-z]{2,4}|[A-Z]+(_[A-Z]+)+|[<\[{$%].*|.*REMOVED.*|None|null|true|false")
+_KEY_NAME = re.compile(r"(^|_)(key|token|pat|app_?id|licen[cs]e)s?$")
+_TELLING_NAME = re.compile(r"(passw(or)?d|secret|credential|token)(_|\d)|(^|_|api)key(_|\d|$)")
+# A file, or a blank to fill in.
+_NO_SECRET = re.compile(
+    r"[\w./~\\-]+\.[a-z]{2,4}|<.*>|\[.*\]|\$?\{.*\}|\$[A-Z_]+|%.*s|.*REMOVED.*|None|null|true|false"
+)
+# A file that has none of these, in any case, needs no closer look.
+_HINTS = f"{_NAME_ENDS.replace('|', ' ')} :// sk- sk_ xox aiza hf_ gh akia eyj".encode().split()
 _BY_SHAPE = re.compile(
     r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?P<pem>[^-]+)"
     r"|://[^/\s:@]{0,200}:(?P<url>[^/\s@{$%][^/\s@]{0,200})@"
@@ -30,10 +39,11 @@ _BY_SHAPE = re.compile(
     r"|eyJ[\w-]{10,}\.[\w-]{10,}\.[\w-]{10,})"
 )
 # These start at the telling end of a name, which keeps a search through a large table quick.
-_NAME_END = r"(?i:passw(?:or)?d|passphrase|secret|credential|authorization|pwd|pass|key|token|auth|bearer|cookie|pat)s?"
+_NAME_END = rf"(?i:{_NAME_ENDS})\w{{0,20}}"
 _QUOTED = re.compile(
     rf"""{_NAME_END}(?P<end>)(?:["']\]?\s{{0,9}}[:=,]|(?:: ?[\w |\[\]]{{1,30}})? {{0,40}}=| {{0,40}}:)\s{{0,40}}"""
-    r"""\(?\s{0,40}[rbuRBU]?(?P<quote>["'])(?P=quote){0,2}(?P<value>(?:(?!(?P=quote))[^\n]){1,4000})(?P=quote)"""
+    r"(?:(?:[fF]ield|SecretStr)?\((?:default=)?)?"
+    r"""\s{0,40}[rbuRBU]?(?P<quote>["'])(?P=quote){0,2}(?P<value>(?:(?!(?P=quote))[^\n]){1,4000})(?P=quote)"""
 )
 _BARE = re.compile(rf"""{_NAME_END}(?P<end>) {{0,40}}[:=>] {{0,40}}(?P<value>[^\s"'#<][^\s<]{{0,4000}})""")
 _NAME = re.compile(r"[\w-]*$")
@@ -46,15 +56,17 @@ def is_secret(name: str, value: str) -> bool:
     name = re.sub(r"(?<=[a-z])(?=[A-Z])|[.-]", "_", name).lower()
     if len(value) < 4 or _NO_SECRET.fullmatch(value):
         return False
-    random = len(value) >= 16 and " " not in value and any(map(str.isdigit, value))
-    return bool(_SURE_NAME.search(name) or (_TOKEN_NAME.search(name) and len(value) >= 6)) or (
-        random and bool(_KEY_NAME.search(name))
-    )
+    mixed = any(map(str.isdigit, value)) and any(map(str.isalpha, value)) and " " not in value
+    random = mixed and len(value) >= (16 if "_" in value else 10)
+    if _SURE_NAME.search(name) or (_TOKEN_NAME.search(name) and len(value) >= 6):
+        return True
+    # As in `API_KEY_PROD`, but not `tokenizer_name` or `token_url`.
+    return random and bool(_KEY_NAME.search(name) or (_TELLING_NAME.search(name) and "/" not in value))
 
 
 def redacted(name: str, content: bytes) -> bytes:
     """The content of the file `name`, with each secret in it replaced by REMOVED."""
-    if b"\0" in content[:8192]:
+    if b"\0" in content[:8192] or (len(content) > 4096 and not any(map(content.lower().__contains__, _HINTS))):
         return content
     text, path = content.decode("latin-1"), PurePath(name)
     if (
@@ -68,6 +80,19 @@ def redacted(name: str, content: bytes) -> bytes:
         parts += [text[at:start], REMOVED] if start >= at else []
         at = max(at, end)
     return "".join([*parts, text[at:]]).encode("latin-1")
+
+
+def holds_secret(part: Any) -> bool:
+    """Whether an object that is being pickled shows one: as text, by a name in it, or in its source."""
+    if inspect.isfunction(part):
+        with suppress(ValueError):  # A cell may be empty.
+            cells = [cell.cell_contents for cell in part.__closure__ or ()]
+            return holds_secret(dict(zip(part.__code__.co_freevars, cells, strict=True)))
+    if inspect.iscode(part):
+        with suppress(OSError):
+            return redacted("factory.py", source := inspect.getsource(part).encode()) != source
+    pairs = part.items() if type(part) is dict else [("", part)]
+    return any(type(name) is type(value) is str and is_secret(name, value) for name, value in pairs)
 
 
 def withheld(task: Task) -> Task:
@@ -102,11 +127,47 @@ def variables_in(value: Any) -> Iterator[dict[str, Any]]:
 
 
 def _spans(text: str, code: bool) -> Iterator[tuple[int, int]]:
+    for value in _named_in_code(text) if code else ():
+        yield from (match.span(1) for match in re.finditer(f"[\"']({re.escape(value)})[\"']", text))
     for match in _BY_SHAPE.finditer(text):
         yield match.span(match.lastgroup or 0)
     for match in (match for pattern in (_QUOTED, _BARE)[: 2 - code] for match in pattern.finditer(text)):
         name = _NAME.search(text[max(match.start() - 40, 0) : match.start("end")])
         # In code, a name and a value with a comma between are one setting only as a variable and its default.
-        listed = "," in text[match.start("end") : match.start("value")] and not (name and name[0].isupper())
+        listed = "," in text[match.start("end") : match.start("value")] and (
+            not (name and name[0].isupper()) or match["value"].isupper()
+        )
         if name and not listed and is_secret(name[0], match["value"]) and not _BY_SHAPE.search(match["value"]):
             yield match.span("value")
+
+
+def _named_in_code(text: str) -> set[str]:
+    """Secrets that lie deeper in what is assigned to their name: in a list, a dict, a default or an `or`."""
+    try:
+        nodes = list(ast.walk(ast.parse(text)))
+    except (SyntaxError, ValueError, RecursionError):
+        return set()
+    found = set()
+    for node in nodes:
+        match node:
+            case ast.Assign([ast.Name(name) | ast.Attribute(attr=name)], value) | ast.keyword(str(name), value):
+                found |= _secrets_in(name, value)
+            case ast.AnnAssign(ast.Name(name) | ast.Attribute(attr=name), value=ast.expr() as value):
+                found |= _secrets_in(name, value)
+    return found
+
+
+def _secrets_in(name: str, node: ast.expr, listed: bool = False) -> set[str]:
+    """A `listed` text is one of several, as the words of a game are, and so must look random too."""
+    match node:
+        case ast.Constant(str(value)) if is_secret(name, value) and not _BY_SHAPE.search(value):
+            return {value} if not listed or is_secret("key", value) else set()
+        case ast.BoolOp(values=parts) | ast.Call(
+            ast.Attribute(attr="get" | "getenv") | ast.Name("getenv"), [_, *parts]
+        ):
+            return {value for part in parts for value in _secrets_in(name, part, listed)}
+        case ast.IfExp(body=first, orelse=second):
+            return _secrets_in(name, first, listed) | _secrets_in(name, second, listed)
+        case ast.List(parts) | ast.Tuple(parts) | ast.Set(parts) | ast.Dict(values=parts):
+            return {value for part in parts for value in _secrets_in(name, part, True)}
+    return set()

@@ -176,6 +176,8 @@ class Probed:
     obs_scaling: list[list[float]] = field(default_factory=list)
     # The two above are those of a warm start's policy, and are not measured again.
     inherited: bool = False
+    # Copies of the env in one process disturb one another.
+    shares_simulator: bool = False
     # An action's range that is wider than this stands for "no bounds".
     unbounded_range: float = 1e18
     # Collections are cut to `max_items` without being asked to.

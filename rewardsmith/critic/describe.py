@@ -49,7 +49,8 @@ def seeding_warnings(world: World, idle: Sequence[Episode]) -> list[str]:
         world.reset(list(range(world.num_envs)))
         starts.append(world.obs)
     if replays(world.task) and not all(np.array_equal(starts[0], start) for start in starts):
-        return ["The env ignores its seed: equal seeds gave different starts, so results will not repeat exactly."]
+        cause = "The env ignores its seed, or remembers earlier episodes: equal seeds gave different starts"
+        return [f"{cause}, so results may not repeat exactly."]
     first = idle[0].rows
     if len(idle) > 1 and all(np.array_equal(first[name], e.rows[name]) for e in idle for name in first):
         return ["Every seed gave the same episode, so all evaluation episodes may be alike and intervals too narrow."]

@@ -1,7 +1,10 @@
 """The copy of the user's project in an export: its env runs there as it did in their own folder."""
 
+import gc
+import hashlib
 import os
 import sys
+import weakref
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -24,11 +27,26 @@ class ExportedProject:
         self.task = replace(Task.from_dict(record["task"]), folder=str(export / record["task"]["folder"]))
         self._export, self._project = export, record["project"]
         self._roots = [os.path.normpath(Path(self.task.folder, root)) for root in self._project["roots"]]
+        self._working_folder = self.task.folder
+        self.open_envs: weakref.WeakKeyDictionary[gym.Env, int] = weakref.WeakKeyDictionary()
         self._own: dict[str, Any] = {}
         self._outside: list[tuple[Path, list[str], dict[str, Any]]] = []
 
     def prepare(self) -> None:
-        """Make the folders that the env needs, and link the files that were too large to copy."""
+        """Before an env is made: see that it will play as in the run, and give it its folders and large files."""
+        self._working_folder = self.task.folder
+        if self.task.probed.shares_simulator and self.open_envs:
+            gc.collect()
+            if os.getpid() in self.open_envs.values():
+                remedy = "Close the other, or give each a process of its own, as SubprocVecEnv and AsyncVectorEnv do."
+                raise InputError(
+                    "unsupported-env", f"Two copies of this env in one process share a simulator. {remedy}"
+                )
+        for place, digest in self._project["lacking_secrets"].items():
+            if hashlib.sha256((self._export / place).read_bytes()).hexdigest() == digest:
+                raise InputError(
+                    "no-secret", f"The env needs what stands as REMOVED in {self._export / place}. Put it back."
+                )
         for folder in (".", *self.task.sandbox.writes):
             with suppress(OSError):
                 Path(self.task.folder, Path(folder).expanduser()).mkdir(parents=True, exist_ok=True)
@@ -48,10 +66,11 @@ class ExportedProject:
         sys.modules.update({} if self._outside else self._own)
         self._outside.append((Path.cwd(), sys.path[:], theirs))
         sys.path[:0] = self._roots
-        os.chdir(self.task.folder)
+        os.chdir(self._working_folder)
 
     def __exit__(self, *_: object) -> None:
         folder, sys.path[:], theirs = self._outside.pop()
+        self._working_folder = str(Path.cwd())  # The env may have changed it.
         os.chdir(folder)
         if not self._outside:
             self._own = self._take_modules()
@@ -67,6 +86,7 @@ class InProject(gym.Wrapper):
     def __init__(self, env: gym.Env, project: ExportedProject) -> None:
         super().__init__(env)
         self._project = project
+        project.open_envs[self] = os.getpid()
 
     def reset(self, **options: Any) -> Any:
         with self._project:
@@ -81,5 +101,6 @@ class InProject(gym.Wrapper):
             return self.env.render()
 
     def close(self) -> None:
+        self._project.open_envs.pop(self, None)
         with self._project:
             self.env.close()

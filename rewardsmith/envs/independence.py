@@ -14,11 +14,13 @@ from ..core.task import Task
 from .generators import Generators, seed_globals
 from .generic import GenericSim
 from .loading import Loader
+from .processes import ProcessSim
+from .sim import Sim
 from .spaces import Actions
 
 _NEIGHBOURS = 2
-# A slow env plays only what fits in the CPU time.
-_FEWEST_STEPS, _MOST_STEPS, _SECONDS = 12, 300, 0.3
+# A slow env plays only what fits in the time.
+_FEWEST_STEPS, _MOST_STEPS, _SECONDS = 30, 300, 0.5
 
 Row = list[np.ndarray]
 
@@ -55,6 +57,18 @@ def copies_are_independent(task: Task, loader: Loader, beat: Callable[[], None])
     return None
 
 
+def processes_are_independent(task: Task, beat: Callable[[], None]) -> bool:
+    """False if copies disturb one another even from processes of their own, as through one server or one file."""
+
+    def rows(count: int) -> Generator[Row, None, None]:
+        seed_globals(0)
+        with closing(ProcessSim(task, count)) as sim:
+            yield from _rows(task, sim, beat)
+
+    alone = _opening(rows(1))
+    return _same(alone, rows(1 + _NEIGHBOURS)) or not _same(alone, rows(1))
+
+
 class _Neighbour(gym.Wrapper):
     """Leaves random generators as it found them. Copies may share one of those, and still be independent."""
 
@@ -74,32 +88,38 @@ class _Neighbour(gym.Wrapper):
 def _play(
     task: Task, loader: Loader, env: gym.Env, makers: list[Callable[[], gym.Env]], beat: Callable[[], None]
 ) -> Generator[Row, None, None]:
-    """All that `env` shows at each step, without end. The neighbours hold their actions, and so wander far."""
     generators = Generators(env)
     with generators.rewound():
-        sim = GenericSim.of(task, loader, [env, *(_Neighbour(make(), generators) for make in makers)])
-        sim.select(sim.fields)
-        actions, (own, theirs) = Actions(sim.action_space), map(np.random.default_rng, (0, 1))
-        lengths, episodes = np.zeros((2, sim.num_envs), int)
-        while True:
-            if len(ids := np.flatnonzero(lengths == 0)):
-                sim.reset(ids, (1000 * ids + episodes[ids]).tolist())
-                episodes[ids] += 1
-                held = actions.sample(theirs, len(makers))
-            reading, reward, terminated, truncated = sim.step(np.concatenate([actions.sample(own, 1), held]))
-            # The neighbours' episodes are shorter, so that their resets fall within those of `env`.
-            limits = np.maximum((task.horizon or 1) // (1 + np.arange(sim.num_envs)), 1)
-            lengths = np.where(terminated | truncated, 0, (lengths + 1) % limits)
-            yield [rows[0] for rows in (*reading.obs.values(), *reading.values.values(), reward, terminated, truncated)]
-            beat()
+        envs = [env, *(_Neighbour(make(), generators) for make in makers)]
+        yield from _rows(task, GenericSim.of(task, loader, envs), beat)
+
+
+def _rows(task: Task, sim: Sim, beat: Callable[[], None]) -> Generator[Row, None, None]:
+    """All that the first env shows at each step, without end. The others hold their actions, and so wander far."""
+    sim.select(sim.fields)
+    actions, (own, theirs) = Actions(sim.action_space), map(np.random.default_rng, (0, 1))
+    lengths, episodes = np.zeros((2, sim.num_envs), int)
+    # The others' episodes are shorter, so that their resets fall within those of the first.
+    limits = np.maximum((task.horizon or 1) // (1 + np.arange(sim.num_envs)), 1)
+    while True:
+        if len(ids := np.flatnonzero(lengths == 0)):
+            sim.reset(ids, (1000 * ids + episodes[ids]).tolist())
+            episodes[ids] += 1
+            held = actions.sample(theirs, sim.num_envs - 1)
+        reading, reward, terminated, truncated = sim.step(np.concatenate([actions.sample(own, 1), held]))
+        lengths = np.where(terminated | truncated, 0, (lengths + 1) % limits)
+        values = (*reading.obs.values(), *(reading.values[name] for name in sorted(reading.values)))
+        yield [rows[0] for rows in (*values, reward, terminated, truncated)]
+        beat()
 
 
 def _opening(rows: Generator[Row, None, None]) -> list[Row]:
-    taken, deadline = [], time.process_time() + _SECONDS
+    taken, deadline = [], 0.0
     with closing(rows):
         for row in islice(rows, _MOST_STEPS):
             taken.append(row)
-            if len(taken) >= _FEWEST_STEPS and time.process_time() > deadline:
+            deadline = deadline or time.monotonic() + _SECONDS
+            if len(taken) >= _FEWEST_STEPS and time.monotonic() > deadline:
                 break
     return taken
 

@@ -15,7 +15,7 @@ from ..core.references import suite_of
 from ..core.task import Task
 from .adapters import choose_adapter, load_adapter
 from .generic import GenericSim
-from .independence import copies_are_independent
+from .independence import copies_are_independent, processes_are_independent
 from .loading import Loader
 from .lost import LostEpisodes
 from .readers import Reader, as_numbers, readers_of
@@ -110,7 +110,14 @@ def settle(task: Task, beat: Callable[[], None] = lambda: None) -> Task:
         if has_own_wrappers(env) and not task.probed.inherited:
             state = running_statistics(make, task.horizon or 1, beat)
             task = replace(task, probed=replace(task.probed, wrapper_state=state))
-        adapter = "processes" if adapter == "processes" or _needs_processes(task, loader, beat) else adapter
+        independent = copies_are_independent(task, loader, beat)
+        task = replace(task, probed=replace(task.probed, shares_simulator=independent is False))
+        adapter = "processes" if _needs_processes(task, independent, make) else adapter
+    if adapter == "processes" and not processes_are_independent(task, beat):
+        problem = (
+            "Copies of the env disturb one another even from separate processes, as through one server or one file"
+        )
+        raise InputError("unsupported-env", f"{problem}. Have each copy that the factory makes start its own.")
     return replace(task, train=replace(task.train, sim=adapter))
 
 
@@ -122,10 +129,9 @@ def shorter_than_horizon(limit: int, horizon: int) -> InputError:
     )
 
 
-def _needs_processes(task: Task, loader: Loader, beat: Callable[[], None]) -> bool:
+def _needs_processes(task: Task, independent: bool | None, make: Callable[[], gym.Env]) -> bool:
     """An env that cannot be shown to be independent gets them too, unless its task asks for `generic`."""
-    independent = copies_are_independent(task, loader, beat)
-    obstacle = load_adapter("processes").why_not(task, loader.env_factory())
+    obstacle = load_adapter("processes").why_not(task, make)
     if independent is False and obstacle:
         shared = "Copies of the env in one process disturb one another, as if they shared a simulator"
         raise InputError("unsupported-env", f"{shared}. Each could have a process of its own, but {obstacle}.")

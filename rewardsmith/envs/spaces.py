@@ -174,7 +174,7 @@ class ObsScaling:
         """The entries that these rows of float64 call for."""
         mean, sd = obs.mean(axis=0), (obs - obs[0]).std(axis=0)
         # Rounding leaves a trace in an entry that is really constant.
-        varies = sd > 1e-14 * np.maximum(np.abs(mean), sd.max(initial=0.0))
+        varies = sd > 1e-14 * np.maximum(np.abs(mean), min(sd.max(initial=0.0), 0.1))
         awkward = np.where(varies, (sd < 1e-3) | (sd > 1e6) | (np.abs(mean) > 1e3 * sd), np.abs(mean) > 1e3)
         scale = np.where(varies, sd, 1.0)
         return [[index, float(mean[index]), float(scale[index])] for index in np.flatnonzero(awkward).tolist()]

@@ -43,7 +43,8 @@ def check_export(
                 "export-differs",
                 f"Away from your project the export gets {measures(again)}, where the same policy got "
                 f"{measures(policy.result)} in the run. Nothing was exported. The env depends on something that was "
-                "not carried: a file that compiled code opens, a folder's listing, a variable, or earlier episodes.",
+                "not carried, such as a folder's listing or a file that only compiled code opens. To have a file "
+                "carried, open it once in the env's Python code.",
             )
     return played
 

@@ -1,8 +1,10 @@
 """Writing an export. It carries copies of the modules that ran in training, so it computes the very same state."""
 
 import copy
+import hashlib
 import shutil
 import tempfile
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -68,7 +70,6 @@ class _Export:
         self._project = self._copy_project()
         self.task = self._project.on_copies(run.task_at(self._home, as_named=True), Path("task")).settled_as(env.task)
         self._kind = {None: "", "isaacgym": "isaacgym_"}.get(suite_of(self.task), "suite_")
-        self._needs_secrets = False
         shipped = replace(
             self.task,
             folder=Path(self.task.folder).as_posix(),
@@ -105,7 +106,12 @@ class _Export:
         except InputError:
             if not (stripped or withheld):
                 raise
-        self._needs_secrets = True
+        lacking = {place: hashlib.sha256((self.folder / place).read_bytes()).hexdigest() for place in stripped}
+        if withheld and stripped:  # It may need only the variables.
+            with suppress(InputError):
+                write_json(self.folder / RECORD, self.record)
+                return check_export(self.folder, self.task, self._policy, away_from, {})
+        self.record["project"]["lacking_secrets"] = lacking
         write_json(self.folder / RECORD, self.record)
         return check_export(self.folder, self.task, self._policy, away_from, stripped)
 
@@ -151,6 +157,7 @@ class _Export:
             "roots": roots,
             "modules": sorted(name for name in modules if "__init__" not in name),
             "too_large": too_large,
+            "lacking_secrets": {},
         }
 
     def _original(self, name: str) -> Path:
@@ -192,7 +199,11 @@ class _Export:
         ]
         lines = [f"It needs the environment variable `{name}`." for name in (*variables, *self.task.sandbox.variables)]
         for place in self._stripped():
-            need = "The env needs it: put it back." if self._needs_secrets else "The env played without it."
+            need = (
+                "Put it back: it was there for the play above."
+                if self.record["project"]["lacking_secrets"]
+                else "The env played without it."
+            )
             lines.append(f"A secret in `{place}` was replaced by {REMOVED}. {need}")
         for place, original in self.record["project"]["too_large"].items():
             why = f"over the {LARGEST_COPIED >> 20} MB for a file, or the limit for all"
@@ -203,6 +214,8 @@ class _Export:
             f"The env reads `{path}` from there, and not from the export."
             for path in (played.outside if played else ())
         ]
+        if self.task.probed.shares_simulator:
+            lines.append("Copies of the env share a simulator, so each needs a process of its own.")
         return ["", *(f"- {line}" for line in lines)] if lines else []
 
 

@@ -173,7 +173,11 @@ def summarise_run(run: RunFolder) -> RunSummary:
         baselines={name: Result(**result) for name, result in state.baselines.items()},
         candidates=[_candidate(run, candidate) for candidate in candidates],
         spent=spent,
-        warnings=[*state.warnings, *_lost(spent), *(_edited(run, c) for c in candidates if run.is_edited(c))],
+        warnings=[
+            *state.warnings,
+            *lost_warning(spent.lost_episodes, spent.lost_to),
+            *(_edited(run, c) for c in candidates if run.is_edited(c)),
+        ],
         method=task.search.method,
         rounds=task.search.rounds,
         warm_start=run.header.get("warm_start"),
@@ -202,12 +206,9 @@ def _best(run: RunFolder, standing: Standing, candidates: list[Candidate]) -> Be
     return Best(winner.id, _reward_path(run, winner), reason, winner.result, confirmed, warm, rules, winner.code)
 
 
-def _lost(spent: Spent) -> list[str]:
-    count = f"{spent.lost_episodes:,} episode{'s were' if spent.lost_episodes > 1 else ' was'}"
-    said = (
-        f"{count} lost to an exception in the env. In a figure, such an episode counts as no success. {spent.lost_to}"
-    )
-    return [said] if spent.lost_episodes else []
+def lost_warning(count: int, example: str | None) -> list[str]:
+    lost = f"{count:,} episode{'s were' if count > 1 else ' was'} lost to an exception in the env"
+    return [f"{lost}. In a figure, such an episode counts as no success. {example}"] if count else []
 
 
 def _edited(run: RunFolder, candidate: Candidate) -> str:

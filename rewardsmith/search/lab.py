@@ -54,6 +54,8 @@ def open_lab(
 
 class Lab:
     env: Description
+    # The result of the latest probe.
+    probed: dict[str, Any]
 
     def __init__(self, pool: Workers, folder: Path, meter: Meter) -> None:
         self.pool, self._folder, self.meter = pool, folder, meter
@@ -77,7 +79,8 @@ class Lab:
         probing = self.submit(Job("rewardsmith.critic.probing:probe", {"task": task.to_dict()}, folder, inputs))
         if warm:
             self.pool.warm("rewardsmith.trainer.jobs")
-        found = Description.from_dict(self.needed(probing, "Probing the env")["description"])
+        self.probed = self.needed(probing, "Probing the env")
+        found = Description.from_dict(self.probed["description"])
         keep_leads(folder / LEADS, cached)
         # A stored probe knows what the env settled, but not what was changed on resuming.
         self.env, self._bank = replace(found, task=task.settled_as(found.task)), {"explored": folder}

@@ -1,6 +1,7 @@
 """Playing policies on seeded episodes."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import closing
 from itertools import islice
 
 import numpy as np
@@ -42,6 +43,20 @@ class Arena:
 
     def close(self) -> None:
         self._world.sim.close()
+
+
+def play_held_out(task: Task, entrants: Sequence[Entrant], beat: Callable[[], None]) -> Iterator[list[Episode]]:
+    """A user's own env is played as they will play it: one new copy, and one episode after another.
+
+    It may walk through its levels in order or keep a curriculum, and many copies would each show only its beginning.
+    """
+    if task.train.sim in ("generic", "processes"):
+        for network, seeds in entrants:
+            with closing((world := open_world(task, 1, ())).sim):
+                yield evaluate(world, network, seeds, beat)
+    else:
+        with closing(Arena(task, len(entrants), len(entrants[0][1]), task.train.envs or 32, ())) as arena:
+            yield from arena.play(entrants, beat)
 
 
 def evaluate(world: World, network: Network, seeds: Sequence[int], beat: Callable[[], None]) -> list[Episode]:

@@ -15,7 +15,7 @@ from ..envs.device import require_device
 from ..runs.layout import PEAK_POLICY, POLICY
 from ..workers.job import Context
 from .choosing import open_trainers
-from .evaluation import Arena
+from .evaluation import Arena, play_held_out
 from .learner import Learner
 from .plan import CURVE_POINTS, Plan
 
@@ -105,6 +105,5 @@ def _hold_out(task: Task, learners: list[Learner], with_peak: bool, beat: Callab
     episodes, due = holdout_episodes(task), [(learner, POLICY) for learner in learners]
     due += [(learner, PEAK_POLICY) for learner in learners if with_peak and learner.record.peak_is_apart]
     entrants = [(learner.network(file), derive_seeds(episodes, learner.seed, "holdout")) for learner, file in due]
-    with closing(Arena(task, len(learners), episodes, task.train.envs or 32, ())) as arena:
-        for (learner, file), played in zip(due, arena.play(entrants, beat), strict=True):
-            learner.hold_out(file, played)
+    for (learner, file), played in zip(due, play_held_out(task, entrants, beat), strict=True):
+        learner.hold_out(file, played)

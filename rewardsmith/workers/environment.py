@@ -13,6 +13,7 @@ _SECRET_NAME = re.compile(
 )
 _SECRET_VALUE = re.compile(r"://[^/\s:@]*:[^/\s@]+@|^(sk-|hf_|ghp_|github_pat_)[\w-]{16,}$|PRIVATE KEY-----")
 
+_PROVIDERS = ("OPENAI_", "ANTHROPIC_")
 _THREAD_CAPS = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
@@ -46,6 +47,11 @@ def variables(temporary: Path, paths: Sequence[str]) -> dict[str, str]:
         **{name: str(temporary / name.lower()) for name in _CACHES},
         "PYTHONHASHSEED": "0",
     }
+
+
+def withheld_names() -> list[str]:
+    """The variables that an env must ask for. A model provider's are never the env's business."""
+    return [name for name in os.environ.keys() - _without_secrets(os.environ).keys() if not name.startswith(_PROVIDERS)]
 
 
 def import_path(paths: Sequence[str]) -> list[str]:

@@ -11,30 +11,36 @@ from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from typing import Any
 
+from ..core.errors import InputError
 from ..core.references import SUITES
 from ..core.userfiles import is_library, is_users
 from .job import Used
 
 # The packages of the suites are often installed as editable, and start a simulator that cannot be started twice.
 _SIMULATORS = ("isaac", "omni", "carb", "pxr", "mjlab", "mani_skill", "sapien")
+_PLUMBING = ("os", "genericpath", "posixpath", "pathlib", "collections")
 _WRITING = os.O_WRONLY | os.O_RDWR
 
 
 class Isolation:
-    """Runs a worker's jobs in the task's `folder`. `private` are the worker's own folders, and `env` is its task's."""
+    """Runs a worker's jobs in the task's `folder`. `private` are the worker's own folders, `env` is its task's, and
+    `withheld` are the secret variables that the user has set and the worker has not.
+    """
 
-    def __init__(self, folder: str, env: str, private: list[str]) -> None:
+    def __init__(self, folder: str, env: str, private: list[str], withheld: list[str]) -> None:
         self._folder, self._private, self._suite = folder, private, env.partition(":")[0] in SUITES
         self._read: set[str] = set()
         self._written: set[str] = set()
         self._listed: set[str] = set()
+        self._missed: list[str] = []
         sys.addaudithook(self._audit)
+        self._watch_lookups(set(withheld))
 
     def begin(self) -> None:
         with suppress(FileNotFoundError):  # The copy of a project without files may lack its folder.
             os.chdir(self._folder)
         self._path, self._before = sys.path[:], set(sys.modules)
-        self._read, self._written, self._listed = set(), set(), set()
+        self._read, self._written, self._listed, self._missed = set(), set(), set(), []
         importlib.invalidate_caches()
         random.seed(0)
         if numpy := sys.modules.get("numpy"):
@@ -49,10 +55,14 @@ class Isolation:
         skipped = tuple(f"{path}{os.sep}" for path in (*inputs, *self._private))
         modules = {name: file for name, file in modules.items() if self._is_users(file)}
         data = {path for path in read - written if not f"{path}{os.sep}".startswith(skipped) and self._is_users(path)}
-        data = {path for path in data if Path(path).is_file()}
+        data = {path for path in data if os.path.isfile(path)}  # noqa: PTH113 - any word of a command may be here
         if not self._suite:
             self._forget(modules)
         sys.path[:] = self._path
+        for name in self._missed:
+            problem = f"The env reads the variable {name}, which looks like a secret and so is kept from workers"
+            remedy = f'Let it through with `variables = ["{name}"]` under [sandbox], or unset it'
+            raise InputError("withheld-variable", f"{problem}. It might then run otherwise than for you. {remedy}.")
         code = {name: file for name, file in modules.items() if not file.startswith(skipped)}
         return Used(
             read=sorted(data | _siblings(data, listed) | set(code.values())),
@@ -60,7 +70,39 @@ class Isolation:
             roots=sorted({root for name, file in code.items() if (root := _root_of(name, file))}),
         )
 
+    def _watch_lookups(self, withheld: set[str]) -> None:
+        """Python has no audit event for reading a variable, or for asking whether a file exists."""
+        kind = type(os.environ)
+        lookup, stat = kind.__getitem__, os.stat
+
+        def watched_lookup(variables: Any, name: Any) -> Any:
+            if name in withheld and self._asked_by_user():
+                self._missed.append(name)
+            return lookup(variables, name)
+
+        def watched_stat(path: Any, **options: Any) -> os.stat_result:
+            found = stat(path, **options)
+            if not isinstance(path, int) and self._asked_by_user():
+                self._read.add(os.path.abspath(os.fsdecode(path)))  # noqa: PTH100
+            return found
+
+        kind.__getitem__, os.stat = watched_lookup, watched_stat  # type: ignore[method-assign]
+        for supported in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+            supported.update([watched_stat] if stat in supported else [])
+
+    def _asked_by_user(self) -> bool:
+        """Whether their own code, and not a library, made the call that is being watched."""
+        frame = sys._getframe(2)
+        while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _PLUMBING:
+            frame = frame.f_back
+        module, file = frame.f_globals.get("__name__", ""), frame.f_code.co_filename
+        return not (module.startswith("rewardsmith") or file.startswith("<") or is_library(file))
+
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "subprocess.Popen":
+            words = [arguments[1]] if isinstance(arguments[1], str | bytes | os.PathLike) else arguments[1]
+            named = (part for word in map(os.fsdecode, words) for part in (word, *word.split()) if len(part) < 250)
+            self._read.update(map(os.path.abspath, named))
         if event not in ("open", "os.listdir", "os.scandir", "sqlite3.connect", "ctypes.dlopen"):
             return
         if not isinstance(arguments[0], str | bytes | os.PathLike):

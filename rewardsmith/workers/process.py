@@ -123,6 +123,7 @@ class Worker:
             "foreign": bool(python),
             "folder": paths[0] if paths else str(Path.cwd()),
             "env": self.profile.env,
+            "withheld": [name for name in environment.withheld_names() if name not in self._granted],
             "private": [str(self._folder), *kernels.values()],
             "writable": [str(self._folder), *self._sandbox.writes, *kernels.values()],
             "network": self._sandbox.network,

@@ -57,7 +57,7 @@ def serve(setup: dict[str, Any]) -> NoReturn:
     if setup["lifeline"] is not None:
         die_with(setup["lifeline"])
     confine([Path(path) for path in setup["writable"]], setup["network"], setup["memory_gb"])
-    isolation = Isolation(setup["folder"], setup["env"], setup["private"])
+    isolation = Isolation(setup["folder"], setup["env"], setup["private"], setup["withheld"])
     threading.Thread(target=channel.listen, daemon=True).start()
     channel.send(wire.encode({"ready": True}))
     while True:

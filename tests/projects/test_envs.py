@@ -1,5 +1,7 @@
 """Envs that share a simulator, keep statistics, raise now and then, or have awkward sizes."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -88,6 +90,10 @@ def test_copies_that_move_one_robot_get_a_process_each_and_cannot_do_the_impossi
         "task.toml", "reward.py", steps=3072, envs=4, eval_episodes=8, critic={"explore_steps": 0}
     )
     assert (result.sim, result.success) == ("processes", 0.0) and 0.5 < result.score < 0.91
+    twice = "from wrapper import make_env\nmake_env().close()\nfirst = make_env()\nprint('one')\nmake_env()"
+    export = rewardsmith.export(result.run, out="mine")
+    done = subprocess.run([sys.executable, "-c", twice], cwd=export, capture_output=True, text=True)
+    assert done.stdout == "one\n" and "share a simulator" in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -105,6 +111,27 @@ def test_copies_that_move_one_robot_get_a_process_each_and_cannot_do_the_impossi
 def test_shared_state_is_told_from_randomness(line, write, noise, sim):
     write({"mine.py": NOISY.format(noise)})
     assert settled(line, env="mine.py:Mine").train.sim == sim
+
+
+def test_copies_that_share_a_file_are_refused(line, write, tmp_path):
+    shares = f"""
+    import numpy as np
+    from line import Line
+
+    class Mine(Line):
+        def reset(self, **options):
+            self.robot = np.memmap({str(tmp_path / "robot")!r}, float, "r+")
+            self.robot[0] = 0.0
+            return super().reset(**options)
+
+        def step(self, action):
+            self.robot[0] += action[0]
+            return super().step(self.robot / 10)
+    """
+    (tmp_path / "robot").write_bytes(bytes(8))
+    write({"mine.py": shares})
+    with pytest.raises(rewardsmith.InputError, match="even from separate processes"):
+        settled(line, env="mine.py:Mine")
 
 
 def test_copies_in_processes_play_as_they_do_in_one_and_draw_different_numbers(line, write):
@@ -189,6 +216,8 @@ def test_an_exception_in_reset_costs_only_that_start(line, write):
     write({"mine.py": f"from line import Line\n{raises}        assert self.x < 0.097\n        return started"})
     result = rewardsmith.train(line, "good.py", env="mine.py:Mine", **QUICK)
     assert result.success == 1.0 and result.lost_episodes > 0
+    checked = rewardsmith.check(line, env="mine.py:Mine", eval_episodes=300, critic={"explore_steps": 0})
+    assert "lost to an exception" in checked.warnings[-1]
 
 
 def test_frequent_exceptions_stop_the_run_and_it_says_how_to_keep_its_replies(line, reply, replay):

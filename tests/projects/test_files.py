@@ -73,6 +73,21 @@ def test_the_envs_own_policy_and_wrapper_modules_are_not_taken_for_the_exports(l
     assert play(rewardsmith.export(run, out=tmp_path / "export")) == 1.0
 
 
+@pytest.mark.parametrize(
+    "uses",
+    [
+        "import os\nSPEED = lambda: os.path.exists('data/on.flag')",
+        "import subprocess, sys\nON = subprocess.call([sys.executable, 'data/sim.py']) == 0\nSPEED = lambda: ON",
+        "import os\nos.chdir(os.path.dirname(__file__) + '/data')\nSPEED = lambda: not open('on.flag').read()",
+    ],
+    ids=["tested for", "run", "after chdir"],
+)
+def test_a_file_that_is_used_in_another_way_is_carried_too(line, write, play, tmp_path, uses):
+    write({"mine.py": ENV.format(uses), "data/on.flag": "", "data/sim.py": ""})
+    run = rewardsmith.train(line, "good.py", env="mine.py:Mine", **QUICK).run
+    assert play(rewardsmith.export(run, out=tmp_path / "export")) == 1.0
+
+
 def test_levels_that_no_episode_drew_are_carried_and_the_envs_own_log_is_not(line, write):
     draws = """
     from line import Line

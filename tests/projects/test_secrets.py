@@ -1,6 +1,7 @@
 """Keys, tokens and passwords reach no run, export or page."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -34,6 +35,14 @@ def holding(secret, *folders):
     ("name", "text"),
     [
         ("config.py", 'API_KEY = "{}"'),
+        ("config.py", 'TOKEN = os.environ.get("T") or "{}"'),
+        ("config.py", 'API_KEYS = {{"weather": "{}"}}'),
+        ("config.py", 'API_TOKENS = ["{}"]'),
+        ("config.py", 'password: str = os.environ.get("PW", "{}")'),
+        ("config.py", 'OPENWEATHER_APPID = "{}"'),
+        ("config.py", 'API_KEY_PROD = "{}"'),
+        ("config.py", 'token: str = field(default="{}")'),
+        ("config.py", 'PASSWORD = "${}"'),
         ("config.py", "wandb_key: str = '{}'"),
         ("config.py", 'T = os.environ.get("HF_TOKEN", "{}")'),
         ("config.py", 'os.environ["DB_PASSWORD"] = "{}"'),
@@ -61,6 +70,12 @@ def test_a_secret_is_taken_out_however_it_is_written(name, text):
     [
         'KEY = "yellow"',
         'obs_key = "observation_vector_flat"',
+        'tokenizer_name = "gpt2-medium-v1"',
+        'secrets = ["apple", "berry"]',
+        'token = table.get("forward")',
+        'key_bindings = "wasd"',
+        'NEEDED = ("API_KEY", "DB_PASSWORD")',
+        'api_key = os.getenv("MY_API_KEY")',
         'PAD_TOKEN = "<padding>"',
         'SECRET_ROOM = "north wing"',
         'credentials = "service.json"',
@@ -120,14 +135,37 @@ def test_an_error_that_quotes_the_token_is_stored_without_it(line, write):
 
 
 def test_a_variable_that_the_env_reads_itself_can_be_let_through(line, write, monkeypatch):
-    write({"mine.py": "import os\nfrom line import Line\nos.environ['MY_TOKEN']"})
+    write({"mine.py": "import os\nfrom line import Line\nos.getenv('MY_TOKEN')"})
     monkeypatch.setenv("MY_TOKEN", SECRET)
-    with pytest.raises(rewardsmith.InputError, match="MY_TOKEN"):
+    with pytest.raises(rewardsmith.InputError, match="reads the variable MY_TOKEN"):
         rewardsmith.check(line, env="mine.py:Line")
     assert rewardsmith.check(line, env="mine.py:Line", sandbox={"variables": "MY_TOKEN"}).ok
 
 
-def test_a_factory_that_would_be_pickled_with_a_key_is_refused(line):
-    key = f"sk-{SECRET}"
+@pytest.mark.parametrize("held", ["in a closure", "in a global", "in its code", "in a partial"])
+def test_a_factory_that_would_be_pickled_with_a_key_is_refused(line, held):
+    token = SECRET
+    factories = {
+        "in a closure": lambda: token,
+        "in a global": lambda: SECRET,
+        "in its code": lambda: print(token="k93jf8e7dh2"),
+        "in a partial": partial(print, token=SECRET),
+    }
     with pytest.raises(rewardsmith.InputError, match="holds a key"):
-        rewardsmith.train(line, "native", env=lambda: key)
+        rewardsmith.train(line, "native", env=factories[held])
+
+
+def test_an_export_whose_env_needs_a_removed_secret_says_so_until_it_is_put_back(line, write, play, tmp_path):
+    write(
+        {
+            "config.py": f'TOKEN = "{SECRET}"',
+            "mine.py": f"{NEEDS_TOKEN}\nimport config\nmine = lambda: make(config.TOKEN)",
+        }
+    )
+    export = rewardsmith.export(
+        rewardsmith.train(line, "good.py", env="mine.py:mine", **QUICK).run, out=tmp_path / "export"
+    )
+    with pytest.raises(AssertionError, match="Put it back"):
+        play(export)
+    (export / "task/config.py").write_text(Path("config.py").read_text())
+    assert play(export) == 1.0

@@ -110,11 +110,30 @@ def test_an_export_has_the_best_policy_of_all_the_seeds(search):
 
 def test_an_export_that_plays_otherwise_than_in_the_run_is_an_error_and_is_not_written(line, write):
     depends = "import os\nfrom line import Line\nclass Mine(Line):\n    def step(self, action):\n"
-    write({"mine.py": f"{depends}        return super().step(action * os.path.exists('marker'))", "marker": ""})
+    write({"mine.py": f"{depends}        return super().step(action * ('marker' in os.listdir()))", "marker": ""})
     run = rewardsmith.train(line, "good.py", env="mine.py:Mine", **QUICK).run
     with pytest.raises(rewardsmith.InputError, match=r"export gets success 0\.00.* got success 1\.00"):
         rewardsmith.export(run, out="mine")
     assert not Path("mine").exists()
+
+
+def test_an_env_that_walks_through_its_levels_is_reported_as_one_copy_plays_them(line, write):
+    walks = """
+    from line import Line
+
+    class Mine(Line):
+        level = 0
+
+        def reset(self, **options):
+            self.level += 1
+            return super().reset(**options)
+
+        def step(self, action):
+            return super().step(action * (self.level <= 50))
+    """
+    write({"mine.py": walks})
+    result = rewardsmith.train(line, "good.py", env="mine.py:Mine", eval_episodes=100, **QUICK)
+    assert result.success == 0.5 == report(rewardsmith.export(result.run, out="mine"))["success"]
 
 
 def test_an_export_replaces_no_file_that_was_edited_and_keeps_those_that_were_added(search):
