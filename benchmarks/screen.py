@@ -16,6 +16,7 @@ from measuring import table
 from rewardsmith.core.results import rank, standing
 from rewardsmith.runs.candidate import Candidate
 from rewardsmith.runs.folder import RunFolder
+from rewardsmith.runs.project_files import current_task
 from rewardsmith.search.lab import open_lab
 from rewardsmith.search.progress import Meter, Silent
 from rewardsmith.search.trainings import Training, train_fully
@@ -29,7 +30,7 @@ def failed_screens(run: RunFolder, candidate: Candidate) -> set[str]:
 
 
 def tally(run: RunFolder, counts: dict[str, Counter[str]]) -> None:
-    task = run.task()
+    task = current_task(run)
     fit = [c for c in run.candidates() if c.status in ("trained", "stopped", "screened-out")]
     results = {c.id: c.result for c in fit if c.status == "trained" and c.result}
     with tempfile.TemporaryDirectory() as folder, open_lab(task, Path(folder), Meter(Silent())) as lab:

@@ -10,6 +10,7 @@ from ..runs.candidate import Candidate
 from ..runs.clips import Clips, read_clips
 from ..runs.folder import RunFolder
 from ..runs.layout import EPISODES
+from ..runs.project_files import copied_task, current_task
 from ..search.filming import make_clips
 from ..search.progress import Listener, Silent
 from .inputs import StrPath
@@ -52,7 +53,7 @@ def _settled_task(run: RunFolder) -> Task:
     if probe is None:
         raise InputError("corrupt", f"{run.path} has lost its probe of the env. Resume the run to redo it.")
     try:
-        task = run.task()
+        task = current_task(run)
     except InputError:
-        task = run.copied_task()  # The user's files have changed, and the episodes were played on the old ones.
+        task = copied_task(run)  # The user's files have changed, and the episodes were played on the old ones.
     return task.settled_as(Task.from_dict(read_json(probe)["description"]["task"]))

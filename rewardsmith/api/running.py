@@ -13,6 +13,7 @@ from ..core.errors import InputError, writing_to
 from ..core.fields import identifier
 from ..runs.folder import RunFolder
 from ..runs.project import digests
+from ..runs.project_files import current_task
 from ..runs.summary import Confirmed, RunSummary, summarise_run
 from ..search.ablation import Ablated, read_ablation, require_ablatable
 from ..search.bench import work_on
@@ -203,7 +204,7 @@ def _go_on(
         if ablate is not None and ablate != folder.header.get("ablate", False):
             folder.header["ablate"] = ablate
             folder.save_settings()
-        task = folder.task()
+        task = current_task(folder)
         if order := folder.header.get("train"):
             seeds = [task.search.seed + index for index in range(order["seeds"])]
             work = partial(train_one, reward=order["reward"], seeds=seeds, ablating=folder.header.get("ablate", False))

@@ -9,6 +9,7 @@ from typing import Any
 
 from ..core.task import Task
 from ..runs.folder import RunFolder
+from ..runs.project_files import current_task
 from ..search.lab import Lab, open_lab
 from ..search.progress import Meter, Silent
 from .inputs import TaskLike, resolve
@@ -28,7 +29,7 @@ def scratch_lab(task: TaskLike | None, settings: Mapping[str, Any]) -> Iterator[
 @contextmanager
 def lab_beside(run: RunFolder) -> Iterator[tuple[Lab, Path]]:
     """A lab in a run's env, and its temporary folder. Another process may be working on the run."""
-    env, task = run.description(), run.task()
+    env, task = run.description(), current_task(run)
     with (
         tempfile.TemporaryDirectory(prefix="rewardsmith-") as folder,
         open_lab(task, Path(folder), Meter(Silent())) as lab,

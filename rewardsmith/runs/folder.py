@@ -4,7 +4,7 @@ import os
 import platform
 import shutil
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from itertools import islice
@@ -15,12 +15,11 @@ from ..core.description import Description
 from ..core.errors import InputError, working_in, writing_to
 from ..core.files import read_json, write_json, write_text
 from ..core.references import PICKLED, files_of
-from ..core.secrets import withheld, without_secrets
+from ..core.secrets import withheld
 from ..core.task import Secrets, Task
-from ..core.taskfile import read_toml
 from .candidate import Candidate, in_order
 from .layout import ANALYSIS, RESULT
-from .project import Project, before_format_3, located, remove_copies
+from .project import Project, before_format_3, located
 
 FORMAT = 3
 # Marks a folder as ours while it is being filled, before it has a run.json.
@@ -82,7 +81,8 @@ class RunFolder:
         if self.header["format"] < 3:
             self.header["project"] = asdict(before_format_3(self.header.pop("files"), self.path / "task"))
         self.header["format"] = FORMAT
-        self._saving = threading.RLock()
+        # Workers' threads save what they learn of the project.
+        self.saving = threading.RLock()
         # Those in `env_kwargs`, where the caller has them.
         self.secrets: Secrets | None = None
         self.state = self._read_state()
@@ -140,43 +140,8 @@ class RunFolder:
         homes = [(self.path / home).resolve() for home in self.header["homes"]]
         return next((home for home in homes if home.is_dir() and all(located(home, f).is_file() for f in files)), None)
 
-    def task(self) -> Task:
-        """The task on the user's own files, which must be unchanged, or else on the run's copies."""
-        if home := self.home:
-            self.require_unchanged(home)
-        if home is None or self.project.missing(home):
-            return self.copied_task()
-        return self.task_at(home)
-
-    def task_at(self, home: Path, as_named: bool = False) -> Task:
-        """The task on the files in `home`. A pickled factory is only in the run: `as_named` keeps its first name."""
-        task = replace(self.stored_task, folder=str(home), secrets=self._all_secrets())
-        return replace(task, env=str(self.copy_of(task.env))) if task.env.endswith(PICKLED) and not as_named else task
-
-    def copied_task(self) -> Task:
-        """The task on the run's copies of its files."""
-        self.require_whole_copies()
-        first_home = Path(*self.header["homes"][-1:])
-        return self.project.on_copies(self.task_at(first_home, as_named=True), self.path / "task")
-
-    def require_whole_copies(self, skip_large: bool = False) -> None:
-        project = self.project
-        for name in project.files.keys() - (project.too_large if skip_large else ()):
-            if not (copy := self.copy_of(name)).is_file() or not project.is_same(name, copy):
-                fault = "was too large to keep" if name in project.too_large else "is not the file that it began with"
-                raise InputError("corrupt", f"The run's {copy} {fault}. Copy the original, `{name}`, to there.")
-
     def copy_of(self, name: str) -> Path:
         return self.path / "task" / self.header["project"]["places"][name]
-
-    def require_unchanged(self, home: Path) -> None:
-        for name in self.project.changed(home):
-            raise InputError(
-                "changed-task",
-                f"{located(home, name)} has changed since this run began, so new results would not compare with its "
-                f"old ones. Restore it (the run's copy is {self.copy_of(name)}), or start a new run. "
-                + self.reuse_advice,
-            )
 
     @property
     def reuse_advice(self) -> str:
@@ -188,42 +153,13 @@ class RunFolder:
             "If it needs more, resume it with your own --model."
         )
 
-    def note_files(self, task: Task, read: Iterable[str], written: Iterable[str], roots: Iterable[str]) -> None:
-        """Take in the files that a job on the user's own has used. Refuse the job if any known one has changed."""
-        home = Path(task.folder)
-        with self._saving, working_in(self.path):
-            if home.is_relative_to(self.path):
-                return
-            old, outputs = self.project, set(written)
-            known = {str(located(home, name)) for name in old.files}
-            new = {path for path in read if not Path(path).is_relative_to(self.path)} - known
-            if new or outputs & known or not old.traced:
-                project = replace(
-                    old.extended(replace(self.stored_task, folder=task.folder), new, outputs, roots), traced=True
-                )
-                moved = [name for name, place in project.places.items() if old.places.get(name) != place]
-                if not project.changed(home):
-                    project.copy({name: located(home, name) for name in moved}, self.path / "task")
-                    self.header["project"] = asdict(project)
-                    self.save_settings()
-                    remove_copies(self.path / "task", {*old.places.values()} - {*project.places.values()})
-            self.require_unchanged(home)
-            for name in self.project.missing(home):
-                raise InputError(
-                    "changed-task", f"{located(home, name)} has gone. Resume to go on with the run's copy."
-                )
-
-    def _all_secrets(self) -> Secrets | None:
-        """With those in the user's task file, which is the only place that keeps them."""
-        found: dict[str, str] = {}
-        if (name := self.header.get("task_file")) and (home := self.home):
-            without_secrets(read_toml(home / name, "task file").get("env_kwargs", {}), found)
-        found |= secrets.values if (secrets := self.stored_task.secrets) else {}
-        return Secrets(found) if found else None
+    def save_project(self, project: Project) -> None:
+        self.header["project"] = asdict(project)
+        self.save_settings()
 
     def save_settings(self, **tables: Any) -> None:
         """Replace some tables of the stored task."""
-        with self._saving:
+        with self.saving:
             self.header["task"].update({name: asdict(table) for name, table in tables.items()})
             self._require_in_place()
             write_json(self.path / "run.json", self.header)

@@ -33,6 +33,8 @@ class Project:
     folder: str = "."
     roots: list[str] = field(default_factory=list)
     too_large: list[str] = field(default_factory=list)
+    # Files that looked like inputs, until the env was seen to write them.
+    outputs: list[str] = field(default_factory=list)
     # Whether a worker has watched the env run. Until then, only what reading the code finds is known.
     traced: bool = False
 
@@ -44,32 +46,41 @@ class Project:
         self, task: Task, read: Iterable[str] = (), written: Iterable[str] = (), roots: Iterable[str] = ()
     ) -> "Project":
         """With what a job has used, by absolute paths. What the env writes is its output, and no part of it."""
-        home, outputs = Path(task.folder), set(map(Path, written))
-        known = {located(home, name): name for name in self.files}
+        home = Path(task.folder)
         beside = [located(home, name).parent for name in files_of(task) if not name.endswith(PICKLED)]
         folders = list(dict.fromkeys([*beside, home, *(located(home, root) for root in [*self.roots, *roots])]))
+        paths = {name: located(home, name) for name in self.files}
         needs = Dependencies(home, folders)
-        needs.add([*known, *map(Path, read)], texts_in(task.env_kwargs))
-        names = {path: known.get(path) or _name(path, home) for path in sorted({*known, *needs.found} - outputs)}
-        too_large, total = [], 0
-        for path, name in sorted(names.items(), key=lambda item: (item[1] not in self.files, item[0].suffix != ".py")):
-            size = path.stat().st_size if path.is_file() else 0
-            if name in self.too_large or (
-                name not in self.places and (size > LARGEST_COPIED or total + size > MOST_COPIED)
-            ):
-                too_large += [] if name in files_of(task) else [name]
-            total += 0 if name in too_large else size
-        lying = {path for path, name in names.items() if name != task.env}
-        used = [folder for folder in folders if any(path.is_relative_to(folder) for path in lying)]
-        top = Path(os.path.commonpath([home, *used, *(path.parent for path in lying)]))
+        needs.add([*paths.values(), *map(Path, read)], texts_in(task.env_kwargs))
+        paths |= {_name(path, home): path for path in sorted(needs.found - {*paths.values()})}
+        made = {*map(Path, written), *(located(home, name) for name in self.outputs)}
+        outputs = {*self.outputs, *(name for name, path in paths.items() if path in made)}
+        paths = {name: path for name, path in paths.items() if name not in outputs}
+        # A pickled factory lies nowhere in particular.
+        lying = {name: path for name, path in paths.items() if name != task.env}
+        used = [folder for folder in folders if any(path.is_relative_to(folder) for path in lying.values())]
+        top = Path(os.path.commonpath([home, *used, *(path.parent for path in lying.values())]))
         return replace(
             self,
-            files={name: self.files.get(name) or digest(path) for path, name in names.items()},
-            places={name: _name(path, top) if path in lying else path.name for path, name in names.items()},
+            files={name: self.files.get(name) or digest(path) for name, path in paths.items()},
+            places={name: _name(path, top) if name in lying else path.name for name, path in paths.items()},
             folder=_name(home, top),
             roots=[_name(folder, home) for folder in used],
-            too_large=too_large,
+            too_large=self._too_large({name: path for name, path in lying.items() if name not in files_of(task)}),
+            outputs=sorted(outputs),
         )
+
+    def _too_large(self, paths: Mapping[str, Path]) -> list[str]:
+        """Room goes first to what is copied already, and then to code."""
+        left_out, total = [], 0
+        for name in sorted(paths, key=lambda name: (name not in self.places, not name.endswith(".py"))):
+            size = paths[name].stat().st_size if paths[name].is_file() else 0
+            fits = size <= LARGEST_COPIED and total + size <= MOST_COPIED
+            if name in self.too_large or not (fits or name in self.places):
+                left_out.append(name)
+            else:
+                total += size
+        return left_out
 
     def changed(self, home: Path) -> list[str]:
         """The files that are there, and are not as they were."""

@@ -16,6 +16,7 @@ from ..runs.folder import RunFolder, RunStatus
 from ..runs.layout import START_POLICY
 from ..runs.mending import clear_damage
 from ..runs.project import located
+from ..runs.project_files import note_files
 from ..runs.summary import job_totals
 from ..workers.cluster import Cluster, ClusterPool
 from ..workers.job import Profile, Shipment
@@ -97,7 +98,7 @@ def work_on(
     try:
         with working_in(run.path), open_lab(task, run.path, meter, shared.workers if shared else None, own) as lab:
             run.save_state(status="running", message="", job_totals=None)
-            lab.on_used = lambda used: run.note_files(task, used.read, used.written, used.roots)
+            lab.on_used = lambda used: note_files(run, task, used.read, used.written, used.roots)
             lab.shipment = (lambda: _shipment(run, Path(task.folder))) if ray or shared else Shipment
             bench = Bench(run, lab, meter, shared.commons if shared else None)
             bench.warn(*clear_damage(run.path))

@@ -218,3 +218,31 @@ def test_a_bundled_tasks_project_is_its_own_file_and_no_more_of_the_package(tmp_
     )
     (cell,) = rewardsmith.sweep(tmp_path / "grid.toml", out=tmp_path / "out", workers=1).cells
     assert cell.status == "finished" and files_of(cell.run) == {"hopper_flip.py"}
+
+
+def test_a_file_that_compiled_code_writes_for_the_env_is_no_edit(line, write):
+    counts = """
+    import sqlite3
+    from line import Line
+
+    with sqlite3.connect("out/starts.db") as starts:
+        starts.execute("create table if not exists starts (one)")
+        starts.execute("insert into starts values (1)")
+    """
+    write({"mine.py": counts})
+    run = rewardsmith.train(line, "good.py", env="mine.py:Line", sandbox={"writes": "out"}, **QUICK).run
+    assert rewardsmith.resume(run).status == "finished" and files_of(run) == {"line.py", "mine.py"}
+
+
+def test_one_file_may_be_named_in_two_ways(line, write, play, tmp_path):
+    write({"mine.py": "from line import Line\ndef there(s):\n    return s.x >= 1.0"})
+    run = rewardsmith.train(line, "good.py", env="./mine.py:Line", measure={"success": "mine.py:there"}, **QUICK).run
+    assert play(rewardsmith.export(run, out=tmp_path / "export")) == 1.0
+
+
+def test_a_factory_from_python_brings_its_modules_and_data(line, write, play, tmp_path, monkeypatch):
+    write({"mine.py": ENV.format("SPEED = lambda: float(open('speed.txt').read())"), "speed.txt": "1"})
+    run = rewardsmith.train(line, "good.py", env=lambda: __import__("mine").Mine(), **QUICK).run
+    export = rewardsmith.export(run, out=tmp_path / "export")
+    Path("mine.py").unlink(), Path("speed.txt").unlink()
+    assert play(export) == 1.0 and rewardsmith.resume(run).status == "finished"

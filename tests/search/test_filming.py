@@ -18,6 +18,7 @@ from rewardsmith.envs.play import play
 from rewardsmith.runs.candidate import Candidate
 from rewardsmith.runs.clips import read_clips
 from rewardsmith.runs.folder import RunFolder
+from rewardsmith.runs.project_files import current_task
 from rewardsmith.search.bench import work_on
 from rewardsmith.search.filming import film, make_clips
 from rewardsmith.search.progress import Silent
@@ -85,7 +86,7 @@ def test_a_crash_while_rendering_leaves_the_series_and_is_tried_again(drawn_run,
         film(bench, run.candidates())
         return "finished", ""
 
-    work_on(run, run.task(), Silent(), work)
+    work_on(run, current_task(run), Silent(), work)
     [warning] = [warning for warning in run.state.warnings if "SIGABRT" in warning]
     assert run.state.status == "finished" and "\n" not in warning
     assert all(not clip.video and clip.terms for id in ("r1c1", "r1c2") for clip in read_clips(drawn_run, id).clips)

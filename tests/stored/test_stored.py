@@ -103,6 +103,26 @@ def test_a_run_of_format_2_goes_on_with_nothing_trained_again(second):
     assert "# Reward r1c2" in prompt and "> Go gently." in prompt
 
 
+def test_a_run_of_format_3_is_read_exported_and_resumed_on_its_own_copy_of_the_project(copy, tmp_path):
+    third = copy("run-format-3")
+    before, shown = contents(third), rewardsmith.show(third)
+    confirmed = shown.best.confirmed
+    assert (confirmed.success, confirmed.fail_rate, confirmed.peak.steps) == (1.0, 0.0, 6144)
+    assert (rewardsmith.export(third, out=tmp_path / "export") / "task/params.json").is_file()
+    assert contents(third) == before
+    assert rewardsmith.resume(third, retrials=1, model="manual").best.selected.success == 1.0
+
+
+@pytest.mark.parametrize("renewed", [False, True], ids=["as stored", "exported over"])
+def test_an_export_of_format_2_plays_the_episode_that_its_run_stored(copy, renewed):
+    export, third = copy("export-format-2"), copy("run-format-3")
+    if renewed:
+        rewardsmith.export(third, out=export)
+    episode = episodes.load(third / "candidates/r1c1/stage-1/episodes.npz")[0]
+    printed = subprocess.check_output([sys.executable, "-c", PLAY, str(episode.seed)], cwd=export)
+    np.testing.assert_allclose(np.transpose(json.loads(printed))[0], episode.rows["action"][1:, 0], atol=1e-5)
+
+
 def test_a_sweep_of_format_1_is_tabled_reported_and_found_complete_by_its_own_files(copy, tmp_path):
     sweep, files = copy("sweep-format-1"), copy("files-format-1")
     before = contents(sweep / "cells")
