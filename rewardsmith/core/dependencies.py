@@ -27,6 +27,7 @@ MESHES = (".stl", ".obj", ".mtl", ".msh", ".dae", ".ply", ".glb", ".gltf", ".vtk
 OTHERS = (".png", ".jpg", ".jpeg", ".bmp", ".tga", ".h5", ".hdf5", ".nc", ".parquet", ".feather", ".onnx", ".npy")
 _SETTINGS = (".json", ".yaml", ".yml", ".toml", ".ini", ".cfg")
 _REFERRING = (".xml", ".mjcf", ".urdf", ".sdf", ".usda", ".sumocfg", ".obj", ".mtl", ".dae", ".gltf", *_SETTINGS)
+_WRITERS = ("save", "imsave", "imwrite", "mimsave", "write", "to_", "dump")
 _LARGEST_READ = 8 * 2**20
 _QUOTED = re.compile(r"""["']([^"'\n<>]{1,300})["']""")
 _BLANK = re.compile(r"\{[^{}]*\}|%[\d.]*[sdif]")
@@ -143,11 +144,13 @@ def _patterns(name: str) -> list[str]:
 
 
 def _run_on_import(node: ast.AST) -> Iterator[ast.AST]:
-    """All but docstrings, and what only runs when the file is a script or is type-checked."""
+    """All but docstrings, calls that write a file, and what only runs when the file is a script or is type-checked."""
     yield node
     for child in ast.iter_child_nodes(node) if not isinstance(node, ast.JoinedStr) else ():
         match child:
             case ast.If(ast.Compare(ast.Name("__name__")) | ast.Name("TYPE_CHECKING")) | ast.Expr(ast.Constant()):
+                continue
+            case ast.Call(ast.Attribute(attr=name) | ast.Name(name)) if name.startswith(_WRITERS):
                 continue
         yield from _run_on_import(child)
 

@@ -42,6 +42,11 @@ def write_bytes(path: Path, content: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
+def keep_executable(source: Path, copy: Path) -> None:
+    if executable := source.stat().st_mode & 0o111:
+        copy.chmod(copy.stat().st_mode | executable)
+
+
 def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=1) + "\n")
 

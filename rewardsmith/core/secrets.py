@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from itertools import accumulate
 from pathlib import PurePath
 from typing import Any
 
@@ -18,15 +19,17 @@ WITHHELD = "REWARDSMITH_KWARG_"
 
 _NAME_ENDS = "pass|secret|credential|auth|pwd|key|token|bearer|cookie|pat|appid|app_id|licen"
 _SURE_NAME = re.compile(
-    r"(passw(or)?d|passphrase|secret|credentials?|authorization|(^|_)(pwd|pass)"
-    r"|(api|access|private|secret|licen[cs]e|auth|app|subscription)_?key)s?$"
+    r"(passw(or)?d|passphrase|credentials?|authorization|(db|sql|user|admin|login|smtp)_?(pass|pwd)"
+    r"|(api|access|private|secret|licen[cs]e|auth|app|client|subscription|bearer)_?(key|secret|token))s?$"
 )
-_TOKEN_NAME = re.compile(r"(token|(^|_)(auth|bearer|cookie))$")
+# These also name a filter's band, a game's hidden word and a piece on its board.
+_DOUBTFUL_NAME = re.compile(r"(token|secret|(^|_)(pass|pwd|auth|bearer|cookie))$")
 _KEY_NAME = re.compile(r"(^|_)(key|token|pat|app_?id|licen[cs]e)s?$")
 _TELLING_NAME = re.compile(r"(passw(or)?d|secret|credential|token)(_|\d)|(^|_|api)key(_|\d|$)")
-# A file, or a blank to fill in.
+# A file, a blank to fill in, a flag or a fraction.
 _NO_SECRET = re.compile(
-    r"[\w./~\\-]+\.[a-z]{2,4}|<.*>|\[.*\]|\$?\{.*\}|\$[A-Z_]+|%.*s|.*REMOVED.*|None|null|true|false"
+    r"[\w./~\\-]+\.(json|ya?ml|toml|ini|cfg|conf|txt|env|pem|key|crt|csv|py)|<.*>|\[.*\]|\$?\{.*\}|\$[A-Z_]+|%.*s"
+    r"|.*REMOVED.*|(?i:none|null|true|false)|-?\d*\.\d+(e-?\d+)?|-?\d+e-?\d+"
 )
 # A file that has none of these, in any case, needs no closer look.
 _HINTS = f"{_NAME_ENDS.replace('|', ' ')} :// sk- sk_ xox aiza hf_ gh akia eyj".encode().split()
@@ -34,6 +37,7 @@ _BY_SHAPE = re.compile(
     r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?P<pem>[^-]+)"
     r"|://[^/\s:@]{0,200}:(?P<url>[^/\s@{$%][^/\s@]{0,200})@"
     r"|[?&](?i:token|access_token|api_?key|key|password|secret)=(?P<query>[\w.~+-]{6,})"
+    r"|(?<=[\w;] |.;)(?i:password|pwd)=(?P<dsn>[^\s;\"'{%$(),]{4,200})(?=[\"';]| \w+=)"
     r"|\bBearer (?P<bearer>[\w.~+/=-]{12,})"
     r"|\b(?P<known>(?:sk-|sk_live_|github_pat_|glpat-|xox[abp]-|AIza)[\w-]{16,}|(?:hf_|gh[pousr]_|AKIA)[A-Za-z0-9]{16,}"
     r"|eyJ[\w-]{10,}\.[\w-]{10,}\.[\w-]{10,})"
@@ -43,10 +47,11 @@ _NAME_END = rf"(?i:{_NAME_ENDS})\w{{0,20}}"
 _QUOTED = re.compile(
     rf"""{_NAME_END}(?P<end>)(?:["']\]?\s{{0,9}}[:=,]|(?:: ?[\w |\[\]]{{1,30}})? {{0,40}}=| {{0,40}}:)\s{{0,40}}"""
     r"(?:(?:[fF]ield|SecretStr)?\((?:default=)?)?"
-    r"""\s{0,40}[rbuRBU]?(?P<quote>["'])(?P=quote){0,2}(?P<value>(?:(?!(?P=quote))[^\n]){1,4000})(?P=quote)"""
+    r"""\s{0,40}[rbufRBUF]?(?P<quote>["'])(?P=quote){0,2}(?P<value>(?:(?!(?P=quote))[^\n]){1,4000})(?P=quote)"""
 )
-_BARE = re.compile(rf"""{_NAME_END}(?P<end>) {{0,40}}[:=>] {{0,40}}(?P<value>[^\s"'#<][^\s<]{{0,4000}})""")
+_BARE = re.compile(rf"""{_NAME_END}(?P<end>) {{0,40}}[:=>] {{0,40}}(?P<value>[^\s"'#<](?: ?[^\s<#,}}]){{0,4000}})""")
 _NAME = re.compile(r"[\w-]*$")
+_LITERAL = re.compile(r"""[ruRU]?(?P<quote>"{3}|'{3}|"|')(?P<value>.+)(?P=quote)""", re.DOTALL)
 
 
 def is_secret(name: str, value: str) -> bool:
@@ -58,7 +63,7 @@ def is_secret(name: str, value: str) -> bool:
         return False
     mixed = any(map(str.isdigit, value)) and any(map(str.isalpha, value)) and " " not in value
     random = mixed and len(value) >= (16 if "_" in value else 10)
-    if _SURE_NAME.search(name) or (_TOKEN_NAME.search(name) and len(value) >= 6):
+    if _SURE_NAME.search(name) or (_DOUBTFUL_NAME.search(name) and len(value) >= (6 if mixed else 12)):
         return True
     # As in `API_KEY_PROD`, but not `tokenizer_name` or `token_url`.
     return random and bool(_KEY_NAME.search(name) or (_TELLING_NAME.search(name) and "/" not in value))
@@ -111,10 +116,10 @@ def without_secrets(value: Any, found: dict[str, str], path: tuple[str, ...] = (
     if isinstance(value, list):
         return [without_secrets(inner, found, (*path, str(at))) for at, inner in enumerate(value)]
     name = next((part for part in reversed(path) if not part.isdecimal()), "")
-    if not (isinstance(value, str) and is_secret(name, value)):
+    if type(value) not in (str, int) or not is_secret(name, str(value)):
         return value
-    found[variable := WITHHELD + identifier("_".join(path)).upper()] = value
-    return {"from_env": variable}
+    found[variable := WITHHELD + identifier("_".join(path)).upper()] = str(value)
+    return {"from_env": variable, **({"as": "int"} if type(value) is int else {})}
 
 
 def variables_in(value: Any) -> Iterator[dict[str, Any]]:
@@ -127,8 +132,7 @@ def variables_in(value: Any) -> Iterator[dict[str, Any]]:
 
 
 def _spans(text: str, code: bool) -> Iterator[tuple[int, int]]:
-    for value in _named_in_code(text) if code else ():
-        yield from (match.span(1) for match in re.finditer(f"[\"']({re.escape(value)})[\"']", text))
+    yield from _named_in_code(text) if code else ()
     for match in _BY_SHAPE.finditer(text):
         yield match.span(match.lastgroup or 0)
     for match in (match for pattern in (_QUOTED, _BARE)[: 2 - code] for match in pattern.finditer(text)):
@@ -141,27 +145,35 @@ def _spans(text: str, code: bool) -> Iterator[tuple[int, int]]:
             yield match.span("value")
 
 
-def _named_in_code(text: str) -> set[str]:
-    """Secrets that lie deeper in what is assigned to their name: in a list, a dict, a default or an `or`."""
+def _named_in_code(text: str) -> Iterator[tuple[int, int]]:
+    """Secrets that lie deeper in what is assigned to their name: in a list, a dict, a default, an `or` or in pieces."""
+    content = text.encode("latin-1")
     try:
-        nodes = list(ast.walk(ast.parse(text)))
+        nodes = list(ast.walk(ast.parse(content)))
     except (SyntaxError, ValueError, RecursionError):
-        return set()
-    found = set()
+        return
+    found: set[ast.expr] = set()
     for node in nodes:
         match node:
             case ast.Assign([ast.Name(name) | ast.Attribute(attr=name)], value) | ast.keyword(str(name), value):
                 found |= _secrets_in(name, value)
             case ast.AnnAssign(ast.Name(name) | ast.Attribute(attr=name), value=ast.expr() as value):
                 found |= _secrets_in(name, value)
-    return found
+    starts = [0, 0, *accumulate(map(len, content.splitlines(keepends=True)))]
+    for literal in found:
+        start, end = (
+            starts[literal.lineno] + literal.col_offset,
+            starts[literal.end_lineno or 0] + (literal.end_col_offset or 0),
+        )
+        if quoted := _LITERAL.fullmatch(text, start, end):
+            yield quoted.span("value")
 
 
-def _secrets_in(name: str, node: ast.expr, listed: bool = False) -> set[str]:
+def _secrets_in(name: str, node: ast.expr, listed: bool = False) -> set[ast.expr]:
     """A `listed` text is one of several, as the words of a game are, and so must look random too."""
     match node:
         case ast.Constant(str(value)) if is_secret(name, value) and not _BY_SHAPE.search(value):
-            return {value} if not listed or is_secret("key", value) else set()
+            return {node} if not listed or is_secret("key", value) else set()
         case ast.BoolOp(values=parts) | ast.Call(
             ast.Attribute(attr="get" | "getenv") | ast.Name("getenv"), [_, *parts]
         ):

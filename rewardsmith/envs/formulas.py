@@ -2,7 +2,7 @@
 
 import ast
 import math
-import re
+from collections import defaultdict
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -19,6 +19,7 @@ from .spaces import canonical
 _PURE_MODULES = {"__future__", "collections", "dataclasses", "functools", "math", "numpy", "scipy", "typing"}
 # An expression is also run on one env alone: in so many first calls, and in one of so many later ones.
 _FIRST_CHECKED, _CHECKED_EVERY = 6, 61
+_NAN_AWARE = ("isnan", "isfinite", "fmin", "fmax")
 _BATCHED = "The first axis of every field is the env: index as s.obs[:, 0] and reduce with axis=-1."
 
 
@@ -48,10 +49,7 @@ class Formula:
         named = None if is_reference(text) else _fields_named(tree)
         self.exact = named is not None
         self.reads = _fields_read(tree, fields) if named is None else named
-        # Code that asks about NaN knows what to do with it.
-        self.expects_nan = (
-            re.search(r"isnan|isfinite|nan_to_num|\bnan[a-z]+\(|\bfm(in|ax)\(", ast.unparse(tree)) is not None
-        )
+        self.nan_expected = _asked_about_nan(tree)
         self._repeats, self._calls = not (is_reference(text) or "np.random" in text), 0
 
     def __call__(self, s: State, prev: State) -> np.ndarray:
@@ -146,6 +144,28 @@ def _confined(expression: str, fields: Collection[str]) -> Callable[..., Any]:
     from ..core.guarded import guarded_expression  # An export has no copy of it, and never comes here.
 
     return guarded_expression(expression, fields)
+
+
+def _asked_about_nan(tree: ast.AST) -> set[str]:
+    """The fields that reach a call such as `np.isnan`, directly or through variables and helpers."""
+    sources: dict[str, list[ast.expr]] = defaultdict(list)
+    calls = [(ast.unparse(node.func).rpartition(".")[2], node) for node in ast.walk(tree) if isinstance(node, ast.Call)]
+    for node in ast.walk(tree):
+        match node:
+            case ast.Assign([target], value) | ast.NamedExpr(target, value):
+                for name in (part.id for part in ast.walk(target) if isinstance(part, ast.Name)):
+                    sources[name].append(value)
+            case ast.FunctionDef(function, ast.arguments(args=parameters)):
+                for arguments in (call.args for called, call in calls if called == function):
+                    for parameter, argument in zip(parameters, arguments, strict=False):
+                        sources[parameter.arg].append(argument)
+    waiting = [part for name, call in calls if name.startswith("nan") or name in _NAN_AWARE for part in call.args]
+    fields = set()
+    while waiting:
+        for node in ast.walk(waiting.pop()):
+            fields |= {node.attr} if isinstance(node, ast.Attribute) else set()
+            waiting += sources.pop(node.id, []) if isinstance(node, ast.Name) else []
+    return fields
 
 
 def _fields_named(tree: ast.AST) -> set[str] | None:

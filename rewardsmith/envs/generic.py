@@ -110,10 +110,11 @@ class GenericSim:
 
     def _reset(self, env: int, seed: int | None, extra: dict[str, Any], lost: dict[int, str]) -> Any:
         for attempt in range(_RESET_TRIES):
+            own = None if seed is None else seed + attempt * _OTHER_SEED
             try:
                 if self._pinned:
-                    self._pinned[env].restore()
-                return self._envs[env].reset(seed=None if seed is None else seed + attempt * _OTHER_SEED, **extra)
+                    self._pinned[env].restore(own)
+                return self._envs[env].reset(seed=own, **extra)
             except (Exception, SystemExit) as error:
                 if isinstance(error, TypeError) and "reset() got an unexpected keyword" in str(error):
                     raise _old_api("reset() must take `seed` and `options`") from None

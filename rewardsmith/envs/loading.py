@@ -43,10 +43,12 @@ def env_arguments(task: Task) -> dict[str, Any]:
 
     def filled(value: Any) -> Any:
         match value:
-            case {"from_env": str(name), **rest} if rest.keys() <= {"default"}:
-                if name not in os.environ and not rest:
+            case {"from_env": str(name), **rest} if rest.keys() <= {"default", "as"}:
+                if name in os.environ:
+                    return int(os.environ[name]) if rest.get("as") == "int" else os.environ[name]
+                if "default" not in rest:
                     raise InputError("no-variable", f"`env_kwargs` needs the environment variable {name}. Set it.")
-                return os.environ.get(name, rest.get("default"))
+                return rest["default"]
             case dict():
                 return {key: filled(inner) for key, inner in value.items()}
             case list() | tuple():

@@ -38,11 +38,11 @@ class NanInputs:
     def _run(
         self, formula: Formula, call: Callable[[State, State], np.ndarray], s: State, prev: State
     ) -> tuple[np.ndarray, str | None]:
-        if formula.expects_nan or not any(self._causes):
+        if not any(self._causes):
             return call(s, prev), None
-        met: list[str] = []
+        met: list[tuple[str, str]] = []
         value = call(*(_watched(state, causes, met) for state, causes in zip((s, prev), self._causes, strict=True)))
-        return value, next(iter(met), None)
+        return value, next((cause for name, cause in met if name not in formula.nan_expected), None)
 
     def _nan_among(self, names: list[str], values: Arrays) -> dict[str, str]:
         causes = {}
@@ -57,10 +57,10 @@ class NanInputs:
         return causes
 
 
-def _watched(state: State, causes: Mapping[str, str], met: list[str]) -> State:
+def _watched(state: State, causes: Mapping[str, str], met: list[tuple[str, str]]) -> State:
     class Watched(State):
         def __getattribute__(self, name: str) -> Any:
-            met.extend([causes[name]] if name in causes else [])
+            met.extend([(name, causes[name])] if name in causes else [])
             return super().__getattribute__(name)
 
     return Watched(vars(state))

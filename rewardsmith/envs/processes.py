@@ -53,7 +53,7 @@ class ProcessSim:
     name = "processes"
 
     def __init__(self, task: Task, num_envs: int) -> None:
-        self.num_envs = num_envs
+        self.num_envs, self._in_step = num_envs, False
         self._pipes, theirs = zip(*(Pipe() for _ in range(num_envs)), strict=True)
         handles = [pipe.fileno() for pipe in theirs]
         setup = [str(Path(__file__).parents[2]), sys.path, handles]
@@ -91,6 +91,12 @@ class ProcessSim:
         return Stepped(_joined(rows, {env: self._latest[env] for env in steps}), reward, terminated, truncated)
 
     def close(self) -> None:
+        # The worker learns the project from what this process opens, so it is told what the others did.
+        if self._in_step:
+            with suppress(InputError):
+                opened = self._ask(dict.fromkeys(range(self.num_envs), ("opened",))).values()
+                for path, flags in set().union(*opened):
+                    sys.audit("open", path, None, flags)
         for pipe in self._pipes:
             pipe.close()
         try:
@@ -101,7 +107,7 @@ class ProcessSim:
 
     def _ask(self, requests: dict[int, Any], heard: Callable[[], None] = lambda: None) -> dict[int, Any]:
         """All are sent before any answer is read, so the envs work at the same time."""
-        answers = {}
+        answers, self._in_step = {}, False
         try:
             for env, request in requests.items():
                 self._pipes[env].send(request)
@@ -113,6 +119,7 @@ class ProcessSim:
         for answer in answers.values():
             if isinstance(answer, BaseException):
                 raise answer
+        self._in_step = True
         return answers
 
 
@@ -145,6 +152,13 @@ def host(handles: list[int]) -> None:
 
 
 def _serve(pipe: Connection, host: Connection | None) -> None:
+    opened: set[tuple[str, int]] = set()
+
+    def note(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and not isinstance(arguments[0], int):
+            opened.add((os.path.abspath(os.fsdecode(arguments[0])), arguments[2]))  # noqa: PTH100
+
+    sys.addaudithook(note)
     settings, seed = pipe.recv()
     try:
         sim = _open(Task.from_dict(settings), seed, host)
@@ -157,7 +171,7 @@ def _serve(pipe: Connection, host: Connection | None) -> None:
             method, *arguments = pipe.recv()
             try:
                 with np.errstate(all="ignore"):
-                    answer = getattr(sim, method)(*arguments)
+                    answer = opened if method == "opened" else getattr(sim, method)(*arguments)
             except Exception as error:
                 answer = error
             pipe.send(answer)

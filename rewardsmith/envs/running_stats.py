@@ -18,6 +18,8 @@ from .wrappers import layers, named_wrappers, numbers_in
 
 CALIBRATION_STEPS = 5000
 _TAPE_STEPS = 30
+# A wrapper may gather this many observations before it uses them.
+_WARM_UP_STEPS = 2000
 _STATELESS = (TimeLimit, OrderEnforcing, PassiveEnvChecker)
 
 # What an env returned from one reset, and from the steps after it.
@@ -52,16 +54,24 @@ def _remembers_observations(wrapper: Any, fresh: dict[str, Any]) -> bool:
     def renew() -> None:
         wrapper.__dict__ = _copied(fresh, wrapper)
 
-    def shown(before: Tape, tape: Tape) -> bytes:
+    def shown(before: Tape, tape: Tape, repeats: int) -> bytes:
         renew()
         with generators.rewound():
-            _replay(wrapper, before)
+            for _ in range(repeats):
+                _replay(wrapper, before)
             return pickle.dumps(_replay(wrapper, tape))
 
     try:
         tapes = [_record(wrapper.env, seed) for seed in (0, 1)]
-        first, second = (tape[: min(map(len, tapes))] for tape in tapes)
-        return shown(first, first) == shown(first, first) != shown(second, first)
+        first, second = (_ended(tape[: min(map(len, tapes))]) for tape in tapes)
+        states = []
+        for before in (first, second):
+            shown(before, first, 1)
+            states.append(repr(numbers_in(vars(wrapper))))
+        return states[0] != states[1] and any(
+            shown(first, first, repeats) == shown(first, first, repeats) != shown(second, first, repeats)
+            for repeats in (1, _WARM_UP_STEPS // len(first))
+        )
     except Exception:  # A fault of the env's is reported by the play that follows.
         return False
     finally:
@@ -74,6 +84,11 @@ def _record(env: gym.Env, seed: int) -> Tape:
     while len(tape) <= _TAPE_STEPS and not any((step := env.step(actions.native(actions.sample(rng, 1)[0])))[2:4]):
         tape.append(copy.deepcopy(step))
     return tape
+
+
+def _ended(tape: Tape) -> Tape:
+    """With its last step truncated, for a wrapper that updates only when an episode ends."""
+    return [*tape[:-1], (*tape[-1][:3], True, tape[-1][4])] if len(tape) > 1 else tape
 
 
 def _replay(wrapper: Any, tape: Tape) -> list[Any]:

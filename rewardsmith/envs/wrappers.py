@@ -57,10 +57,10 @@ class PinnedStatistics:
             kind = name.rpartition(" ")[0]
             raise InputError("unsupported-env", f"The env lacks the wrapper {kind}, which the policy was trained with.")
 
-    def restore(self) -> None:
-        """Call this before each reset."""
+    def restore(self, seed: int | None) -> None:
+        """Call this before each reset, with its seed."""
         if not self._begun:
-            self._env.reset(seed=0)  # A wrapper may make its statistics only on seeing an observation.
+            self._env.reset(seed=seed)  # A wrapper may make its statistics only on seeing an observation.
             self._begun = True
         for name, numbers in self._state.items():
             _restore(vars(self._wrappers[name]), numbers)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import InputError
-from ..core.files import read_json, write_bytes, write_json
+from ..core.files import keep_executable, read_json, write_bytes, write_json
 from ..runs.project import remove_copies
 
 FORMAT = 2
@@ -70,6 +70,7 @@ def move_into_place(made: Path, record: dict[str, Any], out: Path, rewards: Coll
         write_json(out / RECORD, _sealed({**record, "files": new}))
     for name in new:
         write_bytes(out / name, (made / name).read_bytes())
+        keep_executable(made / name, out / name)
     for cache in [*out.glob("__pycache__"), *out.glob("_runtime/**/__pycache__"), *out.glob("task/**/__pycache__")]:
         shutil.rmtree(cache, ignore_errors=True)
     write_json(out / RECORD, _sealed({**record, "files": new}))

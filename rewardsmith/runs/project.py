@@ -11,7 +11,7 @@ from typing import Any
 
 from ..core.dependencies import Dependencies
 from ..core.errors import InputError
-from ..core.files import write_bytes
+from ..core.files import keep_executable, write_bytes
 from ..core.references import PICKLED, files_of, is_reference, split_reference, texts_in, with_file
 from ..core.secrets import redacted
 from ..core.task import Task
@@ -35,6 +35,8 @@ class Project:
     too_large: list[str] = field(default_factory=list)
     # Files that looked like inputs, until the env was seen to write them.
     outputs: list[str] = field(default_factory=list)
+    # Files that the env looked for in vain. It would run otherwise if they appeared.
+    absent: list[str] = field(default_factory=list)
     # Whether a worker has watched the env run. Until then, only what reading the code finds is known.
     traced: bool = False
 
@@ -43,7 +45,12 @@ class Project:
         return cls(digests(task)).extended(task)
 
     def extended(
-        self, task: Task, read: Iterable[str] = (), written: Iterable[str] = (), roots: Iterable[str] = ()
+        self,
+        task: Task,
+        read: Iterable[str] = (),
+        written: Iterable[str] = (),
+        roots: Iterable[str] = (),
+        absent: Iterable[str] = (),
     ) -> "Project":
         """With what a job has used, by absolute paths. What the env writes is its output, and no part of it."""
         home = Path(task.folder)
@@ -54,7 +61,7 @@ class Project:
         needs.add([*paths.values(), *map(Path, read)], texts_in(task.env_kwargs))
         paths |= {_name(path, home): path for path in sorted(needs.found - {*paths.values()})}
         made = {*map(Path, written), *(located(home, name) for name in self.outputs)}
-        outputs = {*self.outputs, *(name for name, path in paths.items() if path in made)}
+        outputs = {*self.outputs, *(name for name in (*paths, *self.absent) if located(home, name) in made)}
         paths = {name: path for name, path in paths.items() if name not in outputs}
         # A pickled factory lies nowhere in particular.
         lying = {name: path for name, path in paths.items() if name != task.env}
@@ -68,6 +75,7 @@ class Project:
             roots=[_name(folder, home) for folder in used],
             too_large=self._too_large({name: path for name, path in lying.items() if name not in files_of(task)}),
             outputs=sorted(outputs),
+            absent=sorted({*self.absent, *(_name(Path(path), home) for path in absent)} - outputs),
         )
 
     def _too_large(self, paths: Mapping[str, Path]) -> list[str]:
@@ -84,8 +92,8 @@ class Project:
 
     def changed(self, home: Path) -> list[str]:
         """The files that are there, and are not as they were."""
-        paths = {name: located(home, name) for name in self.files}
-        return [name for name, path in paths.items() if path.is_file() and not self.is_same(name, path)]
+        there = {name: path for name in (*self.files, *self.absent) if (path := located(home, name)).is_file()}
+        return [name for name, path in there.items() if name in self.absent or not self.is_same(name, path)]
 
     def missing(self, home: Path) -> list[str]:
         return [name for name in self.files if not (name.endswith(PICKLED) or located(home, name).is_file())]
@@ -99,6 +107,7 @@ class Project:
         for name, source in sources.items():
             if name not in self.too_large:
                 write_bytes(into / self.places[name], redacted(source.name, source.read_bytes()))
+                keep_executable(source, into / self.places[name])
         if not any(Path(place).is_relative_to(self.folder) for place in self.places.values()):
             write_bytes(into / self.folder / ".keep", b"")  # Relative paths start there, so it must exist.
 

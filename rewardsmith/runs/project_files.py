@@ -47,7 +47,14 @@ def require_whole_copies(run: RunFolder, but: Collection[str] = ()) -> None:
             raise InputError("corrupt", f"The run's {copy} {fault}. Copy the original, `{name}`, to there.")
 
 
-def note_files(run: RunFolder, task: Task, read: Collection[str], written: Collection[str], roots: list[str]) -> None:
+def note_files(
+    run: RunFolder,
+    task: Task,
+    read: Collection[str],
+    written: Collection[str],
+    roots: list[str],
+    absent: Collection[str],
+) -> None:
     """Take in the files that a job of `task` has used. Refuse the job if a known one has changed or gone."""
     home = Path(task.folder)
     if home.is_relative_to(run.path):
@@ -58,11 +65,11 @@ def note_files(run: RunFolder, task: Task, read: Collection[str], written: Colle
         writable = [located(home, folder) for folder in task.sandbox.writes]
         changed = (located(home, name) for name in (*old.changed(home), *old.missing(home)) if name[-3:] != ".py")
         outputs = {*written, *(str(path) for path in changed if any(map(path.is_relative_to, writable)))}
-        known = {str(located(home, name)) for name in old.files}
+        known = {str(located(home, name)) for name in (*old.files, *old.absent, *old.outputs)}
         new = {path for path in read if not Path(path).is_relative_to(run.path)} - known
-        new -= {str(located(home, name)) for name in old.outputs}
-        if new or outputs & known or not old.traced:
-            project = old.extended(replace(run.stored_task, folder=task.folder), new, outputs, roots)
+        outputs -= {str(located(home, name)) for name in old.outputs}
+        if new or outputs & known or {*absent} - known or not old.traced:
+            project = old.extended(replace(run.stored_task, folder=task.folder), new, outputs, roots, absent)
             if not (project.changed(home) or project.missing(home)):
                 moved = [name for name, place in project.places.items() if old.places.get(name) != place]
                 project.copy({name: located(home, name) for name in moved}, run.path / "task")
@@ -76,5 +83,6 @@ def note_files(run: RunFolder, task: Task, read: Collection[str], written: Colle
 def _require_unchanged(run: RunFolder, home: Path) -> None:
     for name in run.project.changed(home):
         why = "has changed since this run began, so new results would not compare with its old ones"
-        remedy = f"Restore it (the run's copy is {run.copy_of(name)}), or start a new run. {run.reuse_advice}"
+        undo = "Remove it" if name in run.project.absent else f"Restore it (the run's copy is {run.copy_of(name)})"
+        remedy = f"{undo}, or start a new run. {run.reuse_advice}"
         raise InputError("changed-task", f"{located(home, name)} {why}. {remedy.strip()}")

@@ -98,7 +98,7 @@ def work_on(
     try:
         with working_in(run.path), open_lab(task, run.path, meter, shared.workers if shared else None, own) as lab:
             run.save_state(status="running", message="", job_totals=None)
-            lab.on_used = lambda used: note_files(run, task, used.read, used.written, used.roots)
+            lab.on_used = lambda used: note_files(run, task, **vars(used))
             lab.shipment = (lambda: _shipment(run, Path(task.folder))) if ray or shared else Shipment
             bench = Bench(run, lab, meter, shared.commons if shared else None)
             bench.warn(*clear_damage(run.path))

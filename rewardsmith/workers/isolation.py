@@ -32,6 +32,7 @@ class Isolation:
         self._read: set[str] = set()
         self._written: set[str] = set()
         self._listed: set[str] = set()
+        self._sought: set[str] = set()
         self._missed: list[str] = []
         sys.addaudithook(self._audit)
         self._watch_lookups(set(withheld))
@@ -40,7 +41,7 @@ class Isolation:
         with suppress(FileNotFoundError):  # The copy of a project without files may lack its folder.
             os.chdir(self._folder)
         self._path, self._before = sys.path[:], set(sys.modules)
-        self._read, self._written, self._listed, self._missed = set(), set(), set(), []
+        self._read, self._written, self._listed, self._sought, self._missed = set(), set(), set(), set(), []
         importlib.invalidate_caches()
         random.seed(0)
         if numpy := sys.modules.get("numpy"):
@@ -50,11 +51,12 @@ class Isolation:
 
     def end(self, inputs: list[str]) -> Used:
         """What the job used besides its `inputs`. The user's modules are forgotten, so the next job loads its own."""
-        read, written, listed = set(self._read), set(self._written), set(self._listed)
+        read, written, listed = self._read | self._sought, set(self._written), set(self._listed)
         modules = {name: file for name in sys.modules.keys() - self._before if (file := self._file_of(name))}
         skipped = tuple(f"{path}{os.sep}" for path in (*inputs, *self._private))
         modules = {name: file for name, file in modules.items() if self._is_users(file)}
         data = {path for path in read - written if not f"{path}{os.sep}".startswith(skipped) and self._is_users(path)}
+        absent = {path for path in data & self._sought if not os.path.lexists(path)}
         data = {path for path in data if os.path.isfile(path)}  # noqa: PTH113 - any word of a command may be here
         if not self._suite:
             self._forget(modules)
@@ -68,6 +70,7 @@ class Isolation:
             read=sorted(data | _siblings(data, listed) | set(code.values())),
             written=sorted(path for path in written if not path.startswith(skipped)),
             roots=sorted({root for name, file in code.items() if (root := _root_of(name, file))}),
+            absent=sorted(absent),
         )
 
     def _watch_lookups(self, withheld: set[str]) -> None:
@@ -81,10 +84,9 @@ class Isolation:
             return lookup(variables, name)
 
         def watched_stat(path: Any, **options: Any) -> os.stat_result:
-            found = stat(path, **options)
-            if not isinstance(path, int) and self._asked_by_user():
-                self._read.add(os.path.abspath(os.fsdecode(path)))  # noqa: PTH100
-            return found
+            if isinstance(path, str | bytes | os.PathLike) and self._asked_by_user():
+                self._sought.add(os.path.abspath(os.fsdecode(path)))  # noqa: PTH100
+            return stat(path, **options)
 
         kind.__getitem__, os.stat = watched_lookup, watched_stat  # type: ignore[method-assign]
         for supported in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
@@ -111,7 +113,7 @@ class Isolation:
         if event == "open" and arguments[2] & _WRITING:
             self._written.add(path)
         elif event not in ("os.listdir", "os.scandir"):
-            self._read.add(path)
+            (self._sought if self._asked_by_user() else self._read).add(path)
         elif "importlib" not in sys._getframe(1).f_code.co_filename:
             self._listed.add(path)
 

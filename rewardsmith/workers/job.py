@@ -32,11 +32,15 @@ class Profile:
 
 @dataclass(frozen=True)
 class Used:
-    """The user's files that a job imported or `read`, those that it has `written`, and the `roots` of its imports."""
+    """The user's files that a job imported or `read`, those that it has `written`, and the `roots` of its imports.
+
+    `absent` are those that their code looked for in vain.
+    """
 
     read: list[str]
     written: list[str]
     roots: list[str]
+    absent: list[str]
 
 
 @dataclass(frozen=True)

@@ -188,7 +188,7 @@ class Pool:
         # An equal job may have finished while this one waited.
         if (result := stored(job.into)) is None:
             try:
-                result, out = self._worker(slot).run(job)
+                result, out = self._run_in_worker(slot, job)
             except Exception:
                 # A library or an env reports a full disk in its own way, and no candidate must fail for it.
                 if self._folder is not None:
@@ -196,6 +196,20 @@ class Pool:
                 raise
             store(result, out, job.into)
         return result
+
+    def _run_in_worker(self, slot: int, job: Job) -> tuple[Result, Path]:
+        """Each job imports the user's modules again, and some can be imported only once in a process."""
+        worker = self._worker(slot)
+        used, worker.used = worker.used, True
+        try:
+            return worker.run(job)
+        except InputError as error:
+            if not (
+                used and error.code == "env-error" and error.message.startswith(("Importing", "Loading", "Making"))
+            ):
+                raise
+        self._retire(slot)
+        return self._run_in_worker(slot, job)
 
     def _worker(self, slot: int) -> Worker:
         """The live worker in `slot`, started if need be."""

@@ -44,6 +44,7 @@ class Worker:
         self._cpu_counted = 0.0
         self._killed = False
         self.imported: set[str] = set()
+        self.used = False
         watched, self._lifeline = os.pipe()
         try:
             self._process = self._launch(watched if sys.platform == "linux" else None)

@@ -60,6 +60,14 @@ class Centred(gym.Wrapper):
         obs, *rest = self.env.step(action)
         return self.seen(obs), *rest
 
+class Patient(Centred):
+    def seen(self, obs):
+        centred = super().seen(obs)
+        return obs if self.count < 100 else centred
+
+def patient():
+    return Patient(flat())
+
 def centred():
     return Centred(flat())
 
@@ -147,7 +155,7 @@ def test_copies_in_processes_play_as_they_do_in_one_and_draw_different_numbers(l
     assert first != second
 
 
-@pytest.mark.parametrize("make", ["normalised", "centred"])
+@pytest.mark.parametrize("make", ["normalised", "centred", "patient"])
 def test_a_wrapper_with_running_statistics_shows_the_same_whatever_was_played_before(line, write, make):
     write({"mine.py": WRAPPED})
     world = open_world(settled(line, env=f"mine.py:{make}", fields=X), 1)
@@ -155,8 +163,12 @@ def test_a_wrapper_with_running_statistics_shows_the_same_whatever_was_played_be
     def episode(push):
         return play_episodes(world, [0], lambda *_: np.full((1, 1), push, np.float32), "", lambda: None)[0].rows["obs"]
 
-    first, _, again = episode(0.5), episode(-1.0), episode(0.5)
+    first, *_, again = map(episode, [0.5, *[-1.0] * 6, 0.5])
     np.testing.assert_array_equal(first, again)
+    unseeded = [open_world(world.task, 1) for _ in range(2)]
+    for each in unseeded:
+        each.reset(None)
+    assert unseeded[0].state.x != unseeded[1].state.x
 
 
 def test_a_wrapper_that_counts_episodes_is_left_to_count(line, write):

@@ -246,3 +246,42 @@ def test_a_factory_from_python_brings_its_modules_and_data(line, write, play, tm
     export = rewardsmith.export(run, out=tmp_path / "export")
     Path("mine.py").unlink(), Path("speed.txt").unlink()
     assert play(export) == 1.0 and rewardsmith.resume(run).status == "finished"
+
+
+def test_an_optional_file_that_appears_later_is_a_change(line, write):
+    write({"mine.py": ENV.format("import os\nSPEED = lambda: not os.path.exists('frozen.txt')")})
+    run = rewardsmith.train(line, "good.py", env="mine.py:Mine", **QUICK).run
+    Path("frozen.txt").touch()
+    with pytest.raises(rewardsmith.InputError, match=r"frozen\.txt has changed.*Remove it"):
+        rewardsmith.resume(run)
+
+
+def test_a_helper_that_can_be_imported_only_once_in_a_process_still_trains(line, write):
+    write({"once.py": "import multiprocessing\nmultiprocessing.set_start_method('spawn')"})
+    write({"mine.py": "import once\nfrom line import Line"})
+    assert rewardsmith.train(line, "good.py", env="mine.py:Line", **QUICK).success == 1.0
+
+
+def test_a_program_and_a_file_that_only_a_trained_copy_in_its_own_process_opens_are_carried(
+    line, write, play, tmp_path
+):
+    late = """
+    import subprocess
+    from line import Line
+
+    class Mine(Line):
+        def step(self, action):
+            if self.x > 0.8:
+                open("bonus.txt").close()
+            return super().step(action)
+
+        def render(self):
+            self.figure.savefig("curve.png")
+
+    subprocess.check_call(["./done.sh"])
+    """
+    write({"mine.py": late, "bonus.txt": "", "done.sh": "#!/bin/sh", "curve.png": ""})
+    Path("done.sh").chmod(0o755)
+    run = rewardsmith.train(line, "good.py", env="mine.py:Mine", sim="processes", envs=4, **QUICK).run
+    assert files_of(run) == {"line.py", "mine.py", "bonus.txt", "done.sh"}
+    assert play(rewardsmith.export(run, out=tmp_path / "export")) == 1.0

@@ -82,9 +82,10 @@ def test_a_measurement_that_starts_late_needs_an_initial(line, write):
         {"measure": {"fail": "s.clearance < 0.1"}},
         {"measure": {"fail": "s.near"}, "fields": {"near": "s.clearance < 0.1"}},
         {"measure": {"fail": "near.py:near"}},
+        {"measure": {"fail": "(s.clearance < 0.1) | ~np.isfinite(s.x)"}},
         {"episode": {"end_on": "prev.clearance < 0.1"}},
     ],
-    ids=["read", "through a field", "in a function", "end rule"],
+    ids=["read", "through a field", "in a function", "another is asked about", "end rule"],
 )
 def test_nan_in_a_measures_input_names_the_field_and_step(project, tmp_path, settings):
     project("nan-measures")
@@ -93,10 +94,13 @@ def test_nan_in_a_measures_input_names_the_field_and_step(project, tmp_path, set
         rewardsmith.check("task.toml", **settings)
 
 
-@pytest.mark.parametrize("fail", ["np.isnan(s.clearance) | (s.clearance < 0.1)", "near.py:far"])
+@pytest.mark.parametrize("fail", ["np.isnan(s.clearance) | (s.clearance < 0.1)", "near.py:far", "near.py:careful"])
 def test_nan_that_a_measure_expects_or_never_reads_is_no_fault(project, tmp_path, fail):
     project("nan-measures")
-    (tmp_path / "nan-measures/near.py").write_text("import os\ndef far(s):\n    return s.x > 0.4")
+    (tmp_path / "nan-measures/near.py").write_text(
+        "import os\ndef far(s):\n    return s.x > 0.4\nimport numpy as np\ndef bad(v):\n    return np.isnan(v)\n"
+        "def careful(s):\n    c = s.clearance\n    return bad(c)"
+    )
     assert rewardsmith.check("task.toml", measure={"fail": fail}).baselines["random"].fail_rate > 0
 
 

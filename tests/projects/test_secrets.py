@@ -40,6 +40,11 @@ def holding(secret, *folders):
         ("config.py", 'API_TOKENS = ["{}"]'),
         ("config.py", 'password: str = os.environ.get("PW", "{}")'),
         ("config.py", 'OPENWEATHER_APPID = "{}"'),
+        ("config.py", 'PASSWORD = "{}.ok"'),
+        ("config.py", 'API_KEY = f"{}"'),
+        ("config.py", 'API_KEY = ("abc123"\n    "{}")'),
+        ("config.py", 'DSN = "host=db password={} port=1"'),
+        ("settings.yaml", "password: correct horse {}  # mine"),
         ("config.py", 'API_KEY_PROD = "{}"'),
         ("config.py", 'token: str = field(default="{}")'),
         ("config.py", 'PASSWORD = "${}"'),
@@ -73,6 +78,8 @@ def test_a_secret_is_taken_out_however_it_is_written(name, text):
         'tokenizer_name = "gpt2-medium-v1"',
         'secrets = ["apple", "berry"]',
         'token = table.get("forward")',
+        'MOVES = {"pass": "skip", "secret": "apple"}',
+        "connect(host=host, password=password)",
         'key_bindings = "wasd"',
         'NEEDED = ("API_KEY", "DB_PASSWORD")',
         'api_key = os.getenv("MY_API_KEY")',
@@ -86,6 +93,17 @@ def test_a_secret_is_taken_out_however_it_is_written(name, text):
 )
 def test_what_only_sounds_like_one_is_left(text):
     assert redacted("env.py", text.encode()) == text.encode()
+
+
+def test_numbers_and_flags_in_a_settings_file_are_left():
+    text = b"low_pass: 0.12\nhigh_pass: none\ncost_per_token: 0.00002\nhas_secret: False\n<low_pass>0.25</low_pass>"
+    assert redacted("settings.yaml", text) == text
+
+
+def test_a_password_that_is_a_number_reaches_the_env_as_one(line, write):
+    write({"mine.py": "from line import Line\nmake = lambda password: Line() if password // 2 == 44556677 else None"})
+    rewardsmith.train(line, "good.py", env="mine.py:make", env_kwargs={"password": 89113354}, out="run", **QUICK)
+    assert not holding("89113354", "run")
 
 
 @given(st.binary(), st.sampled_from(["a.py", "a.yaml", "a.bin"]))

@@ -23,6 +23,7 @@ class Luggage:
     files: Parcel
     paths: tuple[str, ...]
     too_large: tuple[str, ...]
+    programs: tuple[str, ...]
     digest: str
 
 
@@ -41,7 +42,8 @@ def gather(shipment: Shipment, modules: Iterable[str], paths: Sequence[str], oth
     digest = hashlib.sha256(repr((used, shipment.too_large)).encode())
     for name, content in parcel.items():
         digest.update(os.fsencode(name) + hashlib.sha256(content or b"").digest())
-    return Luggage(parcel, used, shipment.too_large, digest.hexdigest()[:16])
+    programs = tuple(file for file in shipment.files if os.access(file, os.X_OK))
+    return Luggage(parcel, used, shipment.too_large, programs, digest.hexdigest()[:16])
 
 
 def _read(file: Path) -> bytes:

@@ -52,6 +52,8 @@ class Berth:
             self._pool.close()
         shutil.rmtree(self._copy, ignore_errors=True)
         unpack(luggage.files, self._copy)
+        for program in luggage.programs:
+            Path(self._here(program)).chmod(0o755)
         for file in luggage.too_large:
             if not Path(file).is_file():
                 raise InputError("too-large", f"{file} is too large to send. Put it at that path on every node.")
