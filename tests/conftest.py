@@ -21,9 +21,11 @@ def _no_keys_and_no_shared_cache(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def _own_import_path(monkeypatch):
+def _own_import_path():
     """Loading an env adds its folder, which workers would inherit in later tests."""
-    monkeypatch.setattr(sys, "path", sys.path[:])
+    before = sys.path[:]
+    yield
+    sys.path[:] = before
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,1 @@
+"""Computes the state as it was computed in training."""

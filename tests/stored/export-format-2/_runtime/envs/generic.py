@@ -1,0 +1,186 @@
+"""The adapter for any Gymnasium env: N unedited instances, stepped in turn."""
+
+import sys
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from ..core.errors import InputError
+from ..core.fields import Field
+from ..core.task import Task
+from .loading import Loader, blame
+from .readers import Reader, readers_of
+from .sim import Arrays, Reading, Stepped
+from .spaces import Actions, Leaf, Observations
+from .wrappers import PinnedStatistics, time_limit
+
+_RESET_TRIES = 4
+# A reset that is tried again gets a seed this much higher, clear of those of the other episodes.
+_OTHER_SEED = 1_000_003
+
+
+class GenericSim:
+    """A `Sim` over `envs`. `returned` keeps each env's latest observation and info, and `rewards` its own reward.
+
+    An exception in an env's `step` or `reset` costs only that episode if the sim is `tolerant`.
+    """
+
+    name = "generic"
+
+    def __init__(
+        self,
+        envs: Sequence[gym.Env],
+        readers: Sequence[Reader] = (),
+        wrapper_state: Mapping[str, Any] | None = None,
+        tolerant: bool = False,
+    ) -> None:
+        self._envs, self._readers, self._tolerant = envs, readers, tolerant
+        self._pinned = [PinnedStatistics(env, wrapper_state) for env in envs] if wrapper_state else []
+        self._bare = [env.unwrapped for env in envs]
+        if len(set(map(id, self._bare))) < len(envs):
+            raise InputError("unsupported-env", "The env's factory returns the same env each time. Make a new one.")
+        self.num_envs = len(envs)
+        self.observation_space, self.action_space = envs[0].observation_space, envs[0].action_space
+        self._observations, self._actions = Observations(self.observation_space), Actions(self.action_space)
+        dt = getattr(self._bare[0], "dt", None)
+        self.dt = float(dt) if isinstance(dt, int | float | np.number) else 1.0
+        self.time_limit = time_limit(envs[0])
+        self._mujoco = _mujoco_reader(self._bare)
+        self.fields: dict[str, Field] = dict(self._mujoco.fields) if self._mujoco else {}
+        self.fields.update({field.name: field for reader in readers for field in reader.fields})
+        self._selected: list[Reader] = []
+        self.returned: list[tuple[Any, Any]] = [(None, None)] * self.num_envs
+        self.rewards: list[Any] = [None] * self.num_envs
+        self._rows: list[list[Any]] = [[]] * self.num_envs
+
+    @classmethod
+    def of(cls, task: Task, loader: Loader, envs: Sequence[gym.Env], tolerant: bool = True) -> "GenericSim":
+        return cls(envs, readers_of(task, loader), task.probed.wrapper_state, tolerant)
+
+    def select(self, names: Collection[str]) -> None:
+        self._selected = [reader for reader in self._readers if any(f.name in names for f in reader.fields)]
+        if self._mujoco:
+            self._mujoco.select(names)
+
+    def reset(self, ids: np.ndarray, seeds: Sequence[int] | None, options: Any = None) -> Reading:
+        for reader in self._selected:
+            reader.restart(ids)
+        extra = {} if options is None else {"options": options}
+        lost: dict[int, str] = {}
+        for at, env in enumerate(ids.tolist()):
+            returned = self._reset(env, None if seeds is None else int(seeds[at]), extra, lost)
+            if not (isinstance(returned, tuple) and len(returned) == 2 and isinstance(returned[1], dict)):
+                raise _old_api("reset() must return (obs, info)")
+            if self._mujoco:
+                self._mujoco.follow(env, self._bare[env].model, self._bare[env].data)
+            self._take(env, *returned)
+        unset = {}
+        for column, reader in enumerate(self._selected):
+            unset.update(reader.unset([self._rows[env][column] for env in ids]))
+        return Reading(*self._arrays(ids, "reset()"), unset, lost)
+
+    def step(self, actions: np.ndarray, live: np.ndarray | None = None) -> Stepped:
+        reward, terminated, truncated = np.zeros(self.num_envs), *np.zeros((2, self.num_envs), bool)
+        lost: dict[int, str] = {}
+        for env in range(self.num_envs) if live is None else np.flatnonzero(live).tolist():
+            try:
+                returned = self._envs[env].step(self._actions.native(actions[env]))
+            except (Exception, SystemExit) as error:
+                lost[env], truncated[env] = self._tolerate("The env's step()", error), True
+                continue
+            try:
+                obs, self.rewards[env], terminated[env], truncated[env], info = returned
+            except (TypeError, ValueError):
+                raise _old_api("step() must return (obs, reward, terminated, truncated, info)") from None
+            reward[env] = _one_number(self.rewards[env])
+            self._take(env, obs, info)
+        ids = np.arange(self.num_envs)
+        if self._mujoco and self._mujoco.diverged(np.setdiff1d(ids, list(lost)) if lost else ids):
+            raise InputError("diverged", "The MuJoCo simulation became unstable. Try a smaller timestep.")
+        return Stepped(Reading(*self._arrays(ids, "step()"), lost=lost), reward, terminated, truncated)
+
+    def close(self) -> None:
+        for env in self._envs:
+            # What was played stands, and an error that is on its way up must not be masked.
+            with suppress(Exception):
+                env.close()
+
+    def _reset(self, env: int, seed: int | None, extra: dict[str, Any], lost: dict[int, str]) -> Any:
+        for attempt in range(_RESET_TRIES):
+            own = None if seed is None else seed + attempt * _OTHER_SEED
+            try:
+                if self._pinned:
+                    self._pinned[env].restore(own)
+                return self._envs[env].reset(seed=own, **extra)
+            except (Exception, SystemExit) as error:
+                if isinstance(error, TypeError) and "reset() got an unexpected keyword" in str(error):
+                    raise _old_api("reset() must take `seed` and `options`") from None
+                lost[env] = self._tolerate("The env's reset()", error)
+        raise InputError("env-error", lost[env])
+
+    def _tolerate(self, doing: str, error: BaseException) -> str:
+        """The message for an exception that costs one episode. Any other is raised."""
+        fault = blame("env-error", doing, error)
+        if not self._tolerant or fault is error or isinstance(error, SystemExit | PermissionError):
+            raise fault from None
+        return str(fault)
+
+    def _take(self, env: int, obs: Any, info: Any) -> None:
+        self.returned[env] = obs, info
+        self._rows[env] = [reader.raw(obs, info, self._bare[env]) for reader in self._selected]
+
+    def _arrays(self, ids: np.ndarray, call: str) -> tuple[Arrays, Arrays]:
+        """The observations and the fields of the envs `ids`, as the latest `call` left them."""
+        observations = [self.returned[env][0] for env in ids]
+        obs = {name: _stacked(name, leaf, observations, call) for name, leaf in self._observations.leaves.items()}
+        values = self._mujoco.read(ids) if self._mujoco else {}
+        for column, reader in enumerate(self._selected):
+            values.update(reader.stack(ids.tolist(), [self._rows[env][column] for env in ids]))
+        return obs, values
+
+
+def _stacked(name: str, leaf: Leaf, observations: list[Any], call: str) -> np.ndarray:
+    """One part of each of the `observations`, in the shape that its space says."""
+    try:
+        parts = [leaf.pick(obs) for obs in observations]
+        with suppress(ValueError):
+            if (stacked := np.array(parts)).shape[1:] == leaf.space.shape and stacked.dtype.kind in "biuf":
+                return stacked
+        arrays = [np.asarray(part) for part in parts]
+    except (LookupError, TypeError, ValueError) as error:
+        raise blame("env-error", "Reading an observation as its `observation_space` says", error) from None
+    for part, array in zip(parts, arrays, strict=True):
+        if array.dtype.kind not in "biuf":
+            raise InputError("env-error", f"The observation `{name}` is {part!r:.80}, but its space is {leaf.space}.")
+        if array.size != leaf.size:
+            shapes = f"has shape {array.shape}, but its space says {leaf.space.shape}"
+            raise InputError("env-error", f"From the env's {call}, the observation `{name}` {shapes}.")
+    return np.array([array.reshape(leaf.space.shape) for array in arrays])
+
+
+def _one_number(reward: Any) -> float:
+    """The env's own reward. NaN if it is not one number, which only the baseline `native` minds."""
+    try:
+        return float(reward.item() if isinstance(reward, np.ndarray) else reward)
+    except (TypeError, ValueError, RuntimeError):
+        return np.nan
+
+
+def _old_api(rule: str) -> InputError:
+    return InputError(
+        "unsupported-env", f"The env does not follow Gymnasium's API: {rule}. Is it written for the old `gym`?"
+    )
+
+
+def _mujoco_reader(envs: Sequence[Any]) -> Any:
+    # An env that has not imported MuJoCo cannot hold a model, and importing it takes time.
+    mujoco = sys.modules.get("mujoco")
+    model, data = getattr(envs[0], "model", None), getattr(envs[0], "data", None)
+    if not (mujoco and isinstance(model, mujoco.MjModel) and isinstance(data, mujoco.MjData)):
+        return None
+    from .mujoco_reader import MujocoReader
+
+    return MujocoReader([(env.model, env.data) for env in envs])

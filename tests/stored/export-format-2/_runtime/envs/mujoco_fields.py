@@ -1,0 +1,207 @@
+"""The named state of any MuJoCo model: what each field means, and how it follows from MjData.
+
+Exports carry a copy of this file, so it imports only NumPy, MuJoCo and `core.fields`.
+"""
+
+import itertools
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from ..core.fields import Field, identifier
+
+Arrays = dict[str, np.ndarray]
+
+# Not an array of MjData: one flag per geom, worked out from the contacts.
+ON_FLOOR = "on_floor"
+
+_XYZ = ("x", "y", "z")
+_WXYZ = ("w", "x", "y", "z")
+_SENSORS = {
+    "touch": ("normal contact force", "N"),
+    "accelerometer": ("acceleration with gravity, in its site's frame", "m/s^2"),
+    "velocimeter": ("velocity in its site's frame", "m/s"),
+    "gyro": ("angular velocity in its site's frame", "rad/s"),
+    "force": ("force in its site's frame", "N"),
+    "torque": ("torque in its site's frame", "N m"),
+    "rangefinder": ("distance along a ray, -1 for no hit", "m"),
+}
+
+
+@dataclass(frozen=True)
+class Formula:
+    """`view` gives `field` from the MjData arrays named in `needs`, stacked over envs, in NumPy or in torch."""
+
+    field: Field
+    needs: tuple[str, ...]
+    view: Callable[[Mapping[str, Any]], Any]
+
+
+class MujocoFields:
+    """The fields of one model, and the maths for the selected ones."""
+
+    def __init__(self, model: mujoco.MjModel) -> None:
+        self._formulas = _catalogue(model)
+        self.fields = {name: formula.field for name, formula in self._formulas.items()}
+        self.select(())
+
+    def select(self, names: Collection[str]) -> None:
+        """Compute only these fields. Names that are not ours are ignored."""
+        self._selected = [(name, formula) for name, formula in self._formulas.items() if name in names]
+        self.needs = frozenset(need for _, formula in self._selected for need in formula.needs)
+
+    def compute(self, arrays: Mapping[str, np.ndarray]) -> Arrays:
+        return {name: formula.view(arrays).copy() for name, formula in self._selected}
+
+    def views(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
+        """The selected fields with no copy: most change when `arrays` do."""
+        return {name: formula.view(arrays) for name, formula in self._selected}
+
+
+def _catalogue(model: mujoco.MjModel) -> dict[str, Formula]:
+    """Every field of `model`. An object whose field names are taken gets a number: `arm_2_pos`."""
+    formulas: dict[str, Formula] = {}
+    for stem, group in _objects(model):
+        for numbered in itertools.chain([stem], (f"{stem}_{count}" for count in itertools.count(2))):
+            names = [identifier(f"{numbered}_{formula.field.name}") for formula in group]
+            if formulas.keys().isdisjoint(names):
+                break
+        for name, formula in zip(names, group, strict=True):
+            formulas[name] = replace(formula, field=replace(formula.field, name=name))
+    return formulas
+
+
+def _objects(model: mujoco.MjModel) -> Iterator[tuple[str, list[Formula]]]:
+    """Each object's name with its formulas, whose fields are so far named by their suffix alone."""
+    rest = mujoco.MjData(model)
+    mujoco.mj_kinematics(model, rest)
+    for joint, name in _named(model.joint, range(model.njnt)):
+        yield name, _joint(model, joint, rest.xaxis[joint])
+    for body, name in _named(model.body, range(1, model.nbody)):
+        yield name, _body(model, body, "the body")
+    for body in range(1, model.nbody):
+        if not model.body(body).name and model.body_jntnum[body]:
+            name = model.joint(int(model.body_jntadr[body])).name
+            if name:
+                yield name, _body(model, body, f"the body that joint {name} moves")
+    for site, name in _named(model.site, range(model.nsite)):
+        yield name, [_part(Field("site_pos", "position of the site", (3,), unit="m", labels=_XYZ), "site_xpos", site)]
+    for sensor, name in _named(model.sensor, range(model.nsensor)):
+        yield name, [_sensor(model, sensor)]
+    for geom, name in _named(model.geom, _geoms_that_can_land(model)):
+        yield name, [_part(Field("on_floor", "the geom touches the floor", dtype="bool"), ON_FLOOR, geom)]
+
+
+def _named(view: Callable[[int], Any], ids: Sequence[int]) -> list[tuple[int, str]]:
+    return [(index, view(index).name) for index in ids if view(index).name]
+
+
+def _part(field: Field, source: str, where: int | slice | tuple[int, slice]) -> Formula:
+    index = (slice(None), *where) if isinstance(where, tuple) else (slice(None), where)
+    return Formula(field, (source,), lambda arrays: arrays[source][index])
+
+
+def _run(field: Field, source: str, start: int) -> Formula:
+    """As many entries of `source` as `field` holds, from `start` on."""
+    return _part(field, source, slice(int(start), int(start) + field.shape[0]) if field.shape else int(start))
+
+
+def _joint(model: mujoco.MjModel, joint: int, axis: np.ndarray) -> list[Formula]:
+    position, velocity = _joint_fields(model, joint, axis)
+    return [_run(position, "qpos", model.jnt_qposadr[joint]), _run(velocity, "qvel", model.jnt_dofadr[joint])]
+
+
+def _joint_fields(model: mujoco.MjModel, joint: int, axis: np.ndarray) -> tuple[Field, Field]:
+    kind = mujoco.mjtJoint(int(model.jnt_type[joint]))
+    if kind == mujoco.mjtJoint.mjJNT_FREE:
+        pose, twist = (*_XYZ, "qw", "qx", "qy", "qz"), ("vx", "vy", "vz", "wx", "wy", "wz")
+        frames = "free joint: world-frame velocity, then angular velocity in the body's own frame"
+        return (
+            Field("qpos", "free joint: position in m, then orientation quaternion", (7,), labels=pose),
+            Field("qvel", frames, (6,), unit="m/s, rad/s", labels=twist),
+        )
+    if kind == mujoco.mjtJoint.mjJNT_BALL:
+        return (
+            Field("qpos", "ball joint: quaternion from its rest pose, not world-frame", (4,), labels=_WXYZ),
+            Field("qvel", "ball joint: angular velocity in the body's own frame", (3,), unit="rad/s", labels=_XYZ),
+        )
+    low, high = model.jnt_range[joint]
+    limits = f"range {low:.3g} to {high:.3g}" if model.jnt_limited[joint] else "no limits"
+    where = f"{_direction(axis)} (in the rest pose)"
+    if kind == mujoco.mjtJoint.mjJNT_SLIDE:
+        return (
+            Field("qpos", f"slide position along {where}, {limits}", unit="m"),
+            Field("qvel", "slide velocity", unit="m/s"),
+        )
+    return (
+        Field("qpos", f"hinge angle, right-handed about {where}, not wrapped, {limits}", unit="rad"),
+        Field("qvel", "hinge angular velocity", unit="rad/s"),
+    )
+
+
+def _direction(axis: np.ndarray) -> str:
+    main = int(np.abs(axis).argmax())
+    if abs(axis[main]) > 0.9999:
+        return ("+" if axis[main] > 0 else "-") + _XYZ[main]
+    return "(" + ", ".join(f"{value + 0.0:g}" for value in axis.round(2)) + ")"
+
+
+def _body(model: mujoco.MjModel, body: int, what: str) -> list[Formula]:
+    position = Field("pos", f"position of the origin of {what}", (3,), unit="m", labels=_XYZ)
+    orientation = Field("quat", f"orientation of {what}", (4,), labels=_WXYZ)
+    linear = Field("linvel", f"velocity of the origin of {what}", (3,), unit="m/s", labels=_XYZ)
+    angular = Field("angvel", f"angular velocity of {what}", (3,), unit="rad/s", labels=_XYZ)
+    return [
+        _part(position, "xpos", body),
+        _part(orientation, "xquat", body),
+        Formula(linear, ("cvel", "xpos", "subtree_com"), partial(_origin_velocity, body, int(model.body_rootid[body]))),
+        _part(angular, "cvel", (body, slice(0, 3))),
+    ]
+
+
+def _origin_velocity(body: int, root: int, arrays: Mapping[str, Any]) -> Any:
+    """v + w x r, since MuJoCo's `cvel` is (w, v) at the centre of mass of the body's whole tree."""
+    cvel = arrays["cvel"][:, body]
+    wx, wy, wz = cvel[:, :3].T
+    x, y, z = (arrays["xpos"][:, body] - arrays["subtree_com"][:, root]).T
+    velocity = 1.0 * cvel[:, 3:]  # A copy, in either library.
+    # Written out because np.cross takes several times as long on small batches.
+    velocity[:, 0] += wy * z - wz * y
+    velocity[:, 1] += wz * x - wx * z
+    velocity[:, 2] += wx * y - wy * x
+    return velocity
+
+
+def _sensor(model: mujoco.MjModel, sensor: int) -> Formula:
+    kind = mujoco.mjtSensor(int(model.sensor_type[sensor])).name.removeprefix("mjSENS_").lower()
+    meaning, unit = _SENSORS.get(kind, ("", ""))
+    about = f"{kind} sensor" + (f": {meaning}" if meaning else "")
+    if kind.startswith("frame") and model.sensor_refid[sensor] >= 0:
+        about += ", relative to its reference frame"
+    size = int(model.sensor_dim[sensor])
+    is_vector = size == 3 and (kind.startswith(("frame", "subtree")) or (kind in _SENSORS and kind != "rangefinder"))
+    labels = _XYZ if is_vector else _WXYZ if kind.endswith("quat") else ()
+    field = Field("sensor", about, () if size == 1 else (size,), unit=unit, labels=labels)
+    return _run(field, "sensordata", model.sensor_adr[sensor])
+
+
+def floors_of(model: mujoco.MjModel) -> frozenset[int]:
+    """Every plane, and every geom fixed to the world with `floor` or `ground` in its name."""
+    planes = np.flatnonzero(model.geom_type == int(mujoco.mjtGeom.mjGEOM_PLANE)).tolist()
+    fixed = np.flatnonzero(model.body_weldid[model.geom_bodyid] == 0).tolist()
+    named = {geom: name.lower().replace("background", "") for geom, name in _named(model.geom, fixed)}
+    return frozenset(planes + [geom for geom, name in named.items() if "floor" in name or "ground" in name])
+
+
+def _geoms_that_can_land(model: mujoco.MjModel) -> list[int]:
+    """Moving geoms that collide with a floor. A flag for any other would be false for ever, and mislead."""
+    floors = sorted(floors_of(model))
+    kind, affinity = model.geom_contype, model.geom_conaffinity
+    collides = ((kind[:, None] & affinity[floors]) | (affinity[:, None] & kind[floors])).any(axis=1)
+    collides[model.pair_geom1[np.isin(model.pair_geom2, floors)]] = True
+    collides[model.pair_geom2[np.isin(model.pair_geom1, floors)]] = True
+    return np.flatnonzero(collides & (model.body_weldid[model.geom_bodyid] != 0)).tolist()

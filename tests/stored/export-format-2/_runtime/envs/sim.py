@@ -1,0 +1,61 @@
+"""The protocol that every simulator adapter follows."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+import gymnasium as gym
+import numpy as np
+
+from ..core.fields import Field
+
+Arrays = dict[str, np.ndarray]
+
+
+class Reading(NamedTuple):
+    """What some envs show now, one row each, in arrays that the simulator will not touch again.
+
+    `obs` has one array for each leaf of the observation space, named as `spaces.leaves` names them
+    (`obs` for a flat observation). `values` has the selected fields, as float64, int64 or bool.
+    After a reset, `unset` flags for some fields the rows that hold only a stand-in. `lost` has, by env, the message of
+    an exception that cost an episode: a step then truncates it and repeats its last row, and a reset tried again.
+    """
+
+    obs: Arrays
+    values: Arrays
+    unset: Mapping[str, np.ndarray] = {}
+    lost: Mapping[int, str] = {}
+
+
+class Stepped(NamedTuple):
+    """The true state after a step, with the env's own reward and end flags, each of shape (N,)."""
+
+    reading: Reading
+    native_reward: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+
+
+class Sim(Protocol):
+    """N envs stepped at once. It never resets an env unasked, and need not enforce `time_limit`.
+
+    An env that diverges, or raises and cannot go on, is an `InputError` with the code `env-error` or `diverged`.
+    """
+
+    name: str
+    num_envs: int
+    observation_space: gym.Space
+    action_space: gym.Space
+    dt: float
+    time_limit: int | None
+    fields: dict[str, Field]
+
+    def select(self, names: Collection[str]) -> None:
+        """Compute only these of `fields` from the next reset on. At first none is selected."""
+
+    def reset(self, ids: np.ndarray, seeds: Sequence[int] | None) -> Reading:
+        """Start new episodes in the envs `ids` (ascending) and read just those. No seeds: their streams go on."""
+
+    def step(self, actions: np.ndarray, live: np.ndarray | None = None) -> Stepped:
+        """Apply one row of `actions` to each env. Rows outside the mask `live` are finite but mean nothing."""
+
+    def close(self) -> None: ...
