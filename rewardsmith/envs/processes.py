@@ -132,6 +132,8 @@ def _joined(rows: list[Reading], fresh: dict[int, Reading]) -> Reading:
 
 def host(handles: list[int]) -> None:
     """Fork a process for each pipe. The first says which libraries the env needs, so they load only once more."""
+    if sys.platform == "win32":
+        raise OSError("Windows has no fork.")
     heard, told = Pipe(duplex=False)
     for at, handle in enumerate(handles):
         if not os.fork():

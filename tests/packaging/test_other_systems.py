@@ -37,7 +37,8 @@ def test_a_search_stops_bad_rewards_and_ends_in_a_report_and_an_export(elsewhere
     line.write_bytes(line.read_bytes().replace(b"Move right", "Move \N{RIGHTWARDS ARROW}".encode()))
     replies = tmp_path / "replies"
     replies.mkdir()
-    for number, terms in enumerate(['{"progrès": s.x - prev.x}', "np.save('x', s.x)", "sum(range(10**12))"]):
+    sound = '{"progrès": s.x - prev.x, "arrived": 1.0 * (s.x >= 1.0)}'
+    for number, terms in enumerate([sound, "np.save('x', s.x)", "sum(range(10**12))"]):
         (replies / f"{number}.md").write_bytes(reply(terms).encode())
     settings = ["search.repairs=0", "search.confirm_seeds=1", "sandbox.stall_seconds=20"]
     flags = ["--model", f"replay/{replies}", "--candidates", 3, *(f"--set={setting}" for setting in settings)]
