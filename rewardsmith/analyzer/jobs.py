@@ -14,7 +14,7 @@ from ..core.records import Record
 from ..core.results import clearly_above
 from ..core.wording import measures
 from ..runs.layout import EPISODES
-from ..workers.job import Context
+from ..workers.job import Context, job
 from .diagnoses import Evidence, diagnose
 from .feedback import describe_curves, describe_episode, describe_result
 
@@ -23,14 +23,14 @@ MOST_HABITS = 64
 _DULL = {"action", "step", "horizon", "dt", "terminated", "truncated", "success"}
 
 
-def analyse(args: dict[str, Any], context: Context) -> dict[str, Any]:
+@job("driver")
+def analyse(context: Context, env: Description, source: str, record: Record) -> dict[str, Any]:
     """The parts of the feedback on the training `record` of `source`."""
-    env, record = Description.from_dict(args["env"]), Record.from_dict(args["record"])
     assert record.best and record.result
     episodes = store.load(context.inputs[EPISODES])
     with np.errstate(all="ignore"):
         try:
-            reward = GuardedReward(args["source"], env.names, combiner=env.task.parts.combiner)
+            reward = GuardedReward(source, env.names, combiner=env.task.parts.combiner)
             paid = store.rescore(reward, episodes, reward.reads, context.beat)
         except RewardFault as fault:
             return {"finding": fault.finding.to_dict()}

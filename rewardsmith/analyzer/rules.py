@@ -10,15 +10,15 @@ from ..core.guarded import GuardedReward
 from ..core.reward import total
 from ..core.rules import Rule
 from ..runs.layout import EPISODES
-from ..workers.job import Context
+from ..workers.job import Context, job
 
 
-def measure_rule(args: dict[str, Any], context: Context) -> dict[str, Any]:
+@job("driver")
+def measure_rule(context: Context, rule: Rule, fields: list[str]) -> dict[str, Any]:
     """The rule's `value`, or else its `problem`."""
-    rule = Rule(**args["rule"])
     try:
         with np.errstate(all="ignore"):
-            code = GuardedReward(rule.source, args["fields"])
+            code = GuardedReward(rule.source, fields)
             episodes = store.load(context.inputs[EPISODES], code.reads)
             series = [total(paid) for paid in store.rescore(code, episodes, code.reads, context.beat)]
     except RewardFault as fault:

@@ -14,6 +14,7 @@ from ..core.task import SandboxSettings
 from ..envs.bundled import ENTRY_POINTS, EXTRAS
 from ..envs.gl import INSTALL_GL, find_backend
 from ..llm.endpoint import KEY_VARIABLES, find_endpoint, setting
+from ..trainer.health import report
 from ..workers.confine import barriers
 from ..workers.job import Job, JobFailed, Profile
 from ..workers.pool import Pool
@@ -46,7 +47,7 @@ def doctor() -> Health:
 def _in_a_worker() -> Iterator[Check]:
     with tempfile.TemporaryDirectory() as folder, Pool(None, Profile(SandboxSettings()), Path(folder)) as pool:
         try:
-            found = pool.submit(Job("rewardsmith.trainer.health:report", {}, Path(folder, "health"))).result()
+            found = pool.submit(Job(report(), Path(folder, "health"))).result()
         except (JobFailed, RewardsmithError) as error:
             cause = error.message.strip().splitlines()[-1]
             yield Check("install", "broken", f"a worker cannot train: {cause}", "In a clone, run: pip install .")

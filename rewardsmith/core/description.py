@@ -6,6 +6,7 @@ from typing import Any
 
 from .fields import Field
 from .results import Result
+from .serialize import from_json
 from .task import Task
 
 # What the policies in runs of formats 1 and 2 were trained under.
@@ -49,21 +50,8 @@ class Description:
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Description":
-        """The inverse of `dataclasses.asdict`, after a trip through JSON."""
-
-        def entry(field: Mapping[str, Any], **ranges: Any) -> FieldRange:
-            tuples = {name: tuple(field[name]) for name in ("shape", "labels")}
-            return FieldRange(Field(**{**field, **tuples}), **ranges)
-
-        return cls(
-            **{
-                **data,
-                "task": Task.from_dict({"probed": _PROBED_BEFORE_FORMAT_3, **data["task"]}),
-                "fields": [entry(**item) for item in data["fields"]],
-                "random": Result(**data["random"]),
-                "idle": Result(**data["idle"]),
-            }
-        )
+        """A stored description, of any run format."""
+        return from_json(cls, {**data, "task": {"probed": _PROBED_BEFORE_FORMAT_3, **data["task"]}})
 
 
 def too_easy(random: Result, idle: Result) -> str | None:

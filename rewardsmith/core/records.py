@@ -1,8 +1,6 @@
 """What one training has shown so far."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from .results import Result
 
@@ -60,33 +58,3 @@ class Record:
     def peak_is_apart(self) -> bool:
         """Whether the peak is another checkpoint than the kept one, and so has a file of its own."""
         return self.peak not in (None, self.best)
-
-    @classmethod
-    def from_dict(cls, data: Mapping[str, Any]) -> "Record":
-        """The inverse of `dataclasses.asdict`."""
-
-        def result(entry: Any) -> Any:
-            return entry and Result(**entry)
-
-        def evaluation(entry: Any) -> Any:
-            return entry and Evaluation(entry["step"], result(entry["result"]))
-
-        curve = [
-            Point(
-                p["step"],
-                {name: TermStats(**t) for name, t in p["terms"].items()},
-                result(p["result"]),
-                p["own_return"],
-            )
-            for p in data["curve"]
-        ]
-        return cls(
-            env_steps=data["env_steps"],
-            eval_steps=data["eval_steps"],
-            curve=curve,
-            evaluations=[evaluation(entry) for entry in data["evaluations"]],
-            best=evaluation(data["best"]),
-            holdout=result(data["holdout"]),
-            peak=evaluation(data.get("peak")),
-            peak_holdout=result(data.get("peak_holdout")),
-        )

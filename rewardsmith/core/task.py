@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
+from .serialize import from_json
+
 
 @dataclass(frozen=True)
 class FieldSpec:
@@ -239,6 +241,4 @@ class Task:
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Task":
         """The inverse of `to_dict`. A missing setting takes its default."""
-        parts = {name: kind(**data.get(name, {})) for name, kind in SECTIONS.items()}
-        fields = {name: FieldSpec(**spec) for name, spec in data.get("fields", {}).items()}
-        return cls(**{**data, **parts, "fields": fields, "probed": Probed(**data.get("probed", {}))})
+        return from_json(cls, data)

@@ -10,7 +10,7 @@ from ..core.description import Description
 from ..core.episodes import rescore
 from ..core.findings import RewardFault
 from ..core.guarded import GuardedReward
-from ..workers.job import Context
+from ..workers.job import Context, job
 from .conditions import Conditions
 from .errors import require_independence, require_speed
 from .names import unknown_fields
@@ -20,9 +20,9 @@ from .valued import Valued
 from .warnings import judge
 
 
-def criticise(args: dict[str, Any], context: Context) -> dict[str, Any]:
+@job("driver")
+def criticise(context: Context, env: Description, source: str) -> dict[str, Any]:
     """The errors in `source`, or else its warnings."""
-    source, env = args["source"], Description.from_dict(args["env"])
     combiner = env.task.parts.combiner
     try:
         with np.errstate(all="ignore"):
@@ -43,20 +43,21 @@ def criticise(args: dict[str, Any], context: Context) -> dict[str, Any]:
         return {"findings": [fault.finding.to_dict()]}
 
 
-def list_terms(args: dict[str, Any], context: Context) -> dict[str, Any]:
+@job("driver")
+def list_terms(context: Context, source: str, fields: list[str]) -> dict[str, Any]:
     """The names of the terms that `source`, which is free of errors, returns anywhere in the bank."""
     with np.errstate(all="ignore"):
-        reward = GuardedReward(args["source"], args["fields"])
+        reward = GuardedReward(source, fields)
         episodes = load_bank(context.inputs.values(), reward.reads)[0]
         return {"terms": list(rescore(reward, episodes, reward.reads, context.beat)[0])}
 
 
-def compare(args: dict[str, Any], context: Context) -> dict[str, Any]:
+@job("driver")
+def compare(context: Context, env: Description, sources: list[str]) -> dict[str, Any]:
     """How two `sources`, both free of errors, differ on the bank."""
-    env = Description.from_dict(args["env"])
     gamma, sides = env.task.train.gamma, []
     with np.errstate(all="ignore"):
-        rewards = [GuardedReward(source, env.names, combiner=env.task.parts.combiner) for source in args["sources"]]
+        rewards = [GuardedReward(source, env.names, combiner=env.task.parts.combiner) for source in sources]
         episodes = load_bank(context.inputs.values(), [name for reward in rewards for name in reward.reads])[0]
         for reward in rewards:
             paid = rescore(reward, episodes, reward.reads, context.beat)

@@ -19,7 +19,7 @@ from ..envs.opening import for_few_envs, open_world, physics_warnings, settle, s
 from ..envs.play import play
 from ..envs.spaces import ObsScaling
 from ..envs.world import World
-from ..workers.job import Context
+from ..workers.job import Context, job
 from .bank import bounded, credited, new_leads, record_exploration, starts_that_fit
 from .contrasts import play_contrasts
 from .describe import field_range, seeding_warnings, visible_measures
@@ -35,12 +35,13 @@ _SCALING_STEPS = 12
 _KNOWN = ("batch", "jax", "warp", *SUITES)
 
 
-def probe(args: dict[str, Any], context: Context) -> dict[str, Any]:
+@job("driver")
+def probe(context: Context, task: Task) -> dict[str, Any]:
     """Exercise the env, describe it, and store the first part of the bank."""
     seed_globals(0)
     physics_warnings()  # Those of this worker's earlier jobs.
     with np.errstate(all="ignore"):
-        task = settle(Task.from_dict(args["task"]), context.beat)
+        task = settle(task, context.beat)
         with _worlds(for_few_envs(task)) as (world, lean):
             task = _with_obs_scaling(task, [world, lean], context)
             seeds = derive_seeds(max(holdout_episodes(task), selection_episodes(task)), "probe")
@@ -71,11 +72,11 @@ def probe(args: dict[str, Any], context: Context) -> dict[str, Any]:
     return {"description": asdict(description), "other_steps": searched + sum(map(len, random + idle + explored))}
 
 
-def extend_bank(args: dict[str, Any], context: Context) -> dict[str, Any]:
+@job("driver")
+def extend_bank(context: Context, task: Task, policies: dict[str, str]) -> dict[str, Any]:
     """The trained part of the bank: that of the round before, and the episodes of the policies trained since."""
-    task = Task.from_dict(args["task"])
     seed_globals(0)
-    fresh = [e for key, id in args["policies"].items() for e in credited(store.load(context.inputs[key]), id)]
+    fresh = [e for key, id in policies.items() for e in credited(store.load(context.inputs[key]), id)]
     fresh = list({(e.source, e.seed, e.outcome): e for e in fresh}.values())
     fresh.sort(key=lambda episode: episode.outcome.merit, reverse=True)
     explored = load_bank([context.inputs["explored"]], ())[0]

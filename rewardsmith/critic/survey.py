@@ -20,7 +20,7 @@ from ..envs.opening import open_world, settle
 from ..envs.sim import Sim
 from ..envs.spaces import Actions
 from ..envs.world import World
-from ..workers.job import Context
+from ..workers.job import Context, job
 
 STEPS = 400
 GUESSED_HORIZON = 200
@@ -31,9 +31,10 @@ _SUITE_ENVS, _SUITE_STEPS = 11, 40
 _BOOKKEEPING = re.compile(r"^(_|reset_)|_buf$")
 
 
-def survey(args: dict[str, Any], context: Context) -> dict[str, Any]:
+@job("driver")
+def survey(context: Context, task: Task) -> dict[str, Any]:
     """The horizon, the fields that need no naming, and each number in `info` and on the env, by its expression."""
-    task, limited = Task.from_dict(args["task"]), True
+    limited = True
     seed_globals(0)
     try:
         task = settle(task, context.beat)

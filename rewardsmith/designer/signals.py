@@ -17,7 +17,7 @@ from ..core.findings import RewardFault
 from ..core.guarded import guarded_expression
 from ..core.source import names_read
 from ..runs.layout import EPISODES
-from ..workers.job import Context
+from ..workers.job import Context, job
 
 MOST_FIELD_SIGNALS = 6
 _MOST_TRIED = 600
@@ -36,9 +36,9 @@ class Signal:
     high: float
 
 
-def find_signals(args: dict[str, Any], context: Context) -> dict[str, Any]:
+@job("driver")
+def find_signals(context: Context, env: Description) -> dict[str, Any]:
     """A worker's job. Also says whether longer episodes are the better ones, and whether any ends badly."""
-    env = Description.from_dict(args["env"])
     episodes = [episode for path in context.inputs.values() for episode in store.load(path / EPISODES)]
     episodes = [
         episode for episode in episodes if episode.source in ("random", "explored", "held", "quick end", "late end")

@@ -14,6 +14,7 @@ from ..core.task import Task
 from ..core.wording import measures
 from ..workers.job import Job, JobFailed, Profile, Used
 from ..workers.pool import Pool
+from .playing import play_export
 from .policies import TrainedPolicy
 
 # In standard errors, either way.
@@ -62,17 +63,13 @@ def _play(
     export: Path, task: Task, seeds: list[int], away_from: Sequence[Path], restored: Mapping[str, Path]
 ) -> Played:
     used: list[Used] = []
-    args = {
-        "seeds": seeds,
-        "suite": bool(suite_of(task)),
-        "away_from": list(map(str, away_from)),
-        "restored": {place: str(path) for place, path in restored.items()},
-    }
+    originals = {place: str(path) for place, path in restored.items()}
+    call = play_export(seeds, bool(suite_of(task)), list(map(str, away_from)), originals)
     # The export makes the folders that it writes to in its own copy.
     sandbox = replace(task.sandbox, writes=[path for path in task.sandbox.writes if path.startswith(("/", "~"))])
     (empty := export.with_name("elsewhere")).mkdir(exist_ok=True)
     into = export.with_name(f"played-{seeds[0]}-{len(list(export.parent.iterdir()))}")
-    job = Job("rewardsmith.exporter.playing:play_export", args, into, {"export": export}, on_used=used.append)
+    job = Job(call, into, {"export": export}, on_used=used.append)
     with Pool(1, Profile.of(replace(task, folder=str(empty), sandbox=sandbox)), export.with_name("scratch")) as pool:
         try:
             result = Result(**pool.submit(job).result()["result"])

@@ -25,13 +25,14 @@ from ..workers.job import Job, JobFailed, Profile, Used
 from ..workers.pool import Pool
 from .checking import Played, check_export
 from .placing import FORMAT, RECORD, move_into_place, require_free
+from .playing import watch_env
 from .policies import TrainedPolicy, best_policy, choose_candidate
 from .readme import needs, report, write_readme
 
 RUNTIME = {
     "core": (
         *("combiners", "errors", "fields", "findings", "outcomes", "policy"),
-        *("references", "results", "reward", "state", "task", "userfiles"),
+        *("references", "results", "reward", "serialize", "state", "task", "userfiles"),
     ),
     "envs": (
         *("catalogue", "exported", "formulas", "generic", "loading", "lost", "mujoco_fields"),
@@ -167,9 +168,7 @@ class _Export:
 def _watch(task: Task, scratch: Path) -> Used:
     """A run of format 1 or 2 has not recorded which files its env opens."""
     used: list[Used] = []
-    job = Job(
-        "rewardsmith.exporter.playing:watch_env", {"task": task.to_dict()}, scratch / "watched", on_used=used.append
-    )
+    job = Job(watch_env(task), scratch / "watched", on_used=used.append)
     with Pool(1, Profile.of(task), scratch / "scratch") as pool:
         try:
             pool.submit(job).result()

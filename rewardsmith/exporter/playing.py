@@ -19,32 +19,35 @@ from ..envs.loading import blame
 from ..envs.lost import LostEpisodes
 from ..envs.opening import open_world
 from ..envs.play import play
-from ..workers.job import Context
+from ..workers.job import Context, job
 
 _SUITE_ENVS, _WATCHED_EPISODES = 32, 4
 
 
-def watch_env(args: dict[str, Any], context: Context) -> dict[str, Any]:
+@job("driver")
+def watch_env(context: Context, task: Task) -> dict[str, Any]:
     """The worker reports the files."""
-    task = Task.from_dict(args["task"])
     with np.errstate(all="ignore"), closing((world := open_world(task, 2)).sim):
         rng, seeds = np.random.default_rng(0), range(_WATCHED_EPISODES)
         play(world, seeds, lambda *_: world.actions.sample(rng, 2), "random", context.beat)
     return {}
 
 
-def play_export(args: dict[str, Any], context: Context) -> dict[str, Any]:
+@job("driver")
+def play_export(
+    context: Context, seeds: list[int], suite: bool, away_from: list[str], restored: dict[str, str]
+) -> dict[str, Any]:
     """Play a copy of the export, with none of the folders `away_from` to import from. `restored` replace its files."""
     context.retire = True
     copy = Path(tempfile.mkdtemp(), "export")
     shutil.copytree(context.inputs["export"], copy)
-    for place, original in args["restored"].items():
+    for place, original in restored.items():
         shutil.copyfile(original, copy / place)
-    sys.path[:] = [str(copy), *(entry for entry in sys.path if entry not in args["away_from"])]
+    sys.path[:] = [str(copy), *(entry for entry in sys.path if entry not in away_from)]
     seed_globals(0)
     try:
         wrapper, policy = (importlib.import_module(name) for name in ("wrapper", "policy"))
-        outcomes = list((_play_batch if args["suite"] else _play)(wrapper, policy, args["seeds"], context))
+        outcomes = list((_play_batch if suite else _play)(wrapper, policy, seeds, context))
     except Exception as error:
         # The export's own errors are of its own copy of our classes.
         fault = (

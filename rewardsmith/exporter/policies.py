@@ -8,6 +8,7 @@ from ..core.files import read_json
 from ..core.records import Record
 from ..core.results import Result
 from ..core.rules import rank_by_rules
+from ..core.serialize import from_json
 from ..runs.candidate import Candidate
 from ..runs.folder import RunFolder
 from ..runs.layout import POLICY, RESULT
@@ -72,4 +73,6 @@ def _record(stage: Path) -> Record:
     """An empty one where the stage has lost its result, or ended in a fault."""
     if not (stage / RESULT).is_file():
         return Record()
-    return read_json(stage / RESULT, parse=lambda job: Record.from_dict(job["record"]) if "record" in job else Record())
+    return read_json(
+        stage / RESULT, parse=lambda job: from_json(Record, job["record"]) if "record" in job else Record()
+    )

@@ -10,6 +10,7 @@ from typing import Any
 from ..core.errors import InputError
 from ..core.files import read_json
 from ..core.records import Record
+from ..core.serialize import from_json
 from ..llm.store import Store
 from ..runs.candidate import Candidate
 from ..runs.folder import RunFolder
@@ -77,7 +78,7 @@ def calls_of(run: RunFolder) -> list[Call]:
 
 def _record(run: RunFolder, stage: str) -> Record | None:
     stored = _json(run, stage, "result.json").get("record")
-    return Record.from_dict(stored) if stored else None
+    return from_json(Record, stored) if stored else None
 
 
 def _json(run: RunFolder, *parts: str) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from ..core.errors import InputError
 from ..core.files import read_json
 from ..core.records import Record
 from ..core.results import Result
+from ..core.serialize import from_json
 from ..runs.folder import RunFolder
 
 FOLDER = "tensorboard"
@@ -53,7 +54,7 @@ def _write_training(training: Path, folder: Path) -> None:
     done = 0
     for result, file in zip(results, files, strict=True):
         stored = read_json(result, parse=dict).get("record")
-        record = Record.from_dict(stored) if stored else Record()
+        record = from_json(Record, stored) if stored else Record()
         if not file.exists():
             _write_events(
                 sorted((s for s in _scalars(record) if s[0] > done), key=lambda s: s[0]), result.stat().st_mtime, file

@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from ..runs.candidate import Candidate
 from ..runs.clips import clips_folder, read_clips
 from ..runs.layout import EPISODES, POLICY
 from ..runs.standing import Standing
+from ..trainer import filming
 from ..workers.job import Job, JobFailed, Profile
 from ..workers.pool import Pool
 from ..workers.scratch import Scratch
@@ -49,7 +49,7 @@ def make_clips(run_path: Path, task: Task, candidates: Sequence[Candidate], say:
             return [f"No clips were made. {error.message}"]
         stack.callback(scratch.remove)
         pool = stack.enter_context(Pool(task.search.workers, Profile.of(task), scratch.path))
-        shoots = {id: _submit(pool, _job(run_path, task, c, scratch.path / "clips" / id)) for id, c in due.items()}
+        shoots = {id: _submit(pool, run_path, task, c, scratch.path / "clips" / id) for id, c in due.items()}
         for id, shoot in shoots.items():
             try:
                 result = shoot.result()
@@ -84,21 +84,17 @@ def _is_done(run_path: Path, id: str, mark: str | None) -> bool:
     return False
 
 
-def _job(run_path: Path, task: Task, candidate: Candidate, into: Path) -> Job:
-    args = {"task": task.to_dict(), "source": candidate.code, "fault": None}
-    inputs = {name: run_path / (candidate.stage or "") / name for name in (EPISODES, POLICY)}
-    return Job("rewardsmith.trainer.filming:film", args, into, inputs)
-
-
-def _submit(pool: Pool, job: Job) -> Future[dict[str, Any]]:
+def _submit(pool: Pool, run_path: Path, task: Task, candidate: Candidate, into: Path) -> Future[dict[str, Any]]:
     """A renderer can take its worker with it. The series need no env, so a second job still gives those."""
+    source = candidate.code or ""
+    inputs = {name: run_path / (candidate.stage or "") / name for name in (EPISODES, POLICY)}
 
     def without_video(done: Future[dict[str, Any]]) -> Future[dict[str, Any]]:
         if (error := done.exception()) is None:
             return done
-        return pool.submit(replace(job, args={**job.args, "fault": f"Rendering failed. {_gist(error)}"}))
+        return pool.submit(Job(filming.film(task, source, f"Rendering failed. {_gist(error)}"), into, inputs))
 
-    return after(pool.submit(job), without_video)
+    return after(pool.submit(Job(filming.film(task, source), into, inputs)), without_video)
 
 
 def _publish(result: dict[str, Any], made: Path, folder: Path) -> None:

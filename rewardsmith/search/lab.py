@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +15,18 @@ from ..core.findings import Finding
 from ..core.futures import after, ready
 from ..core.results import Result
 from ..core.task import Task
+from ..critic.jobs import compare, criticise, list_terms
+from ..critic.probing import extend_bank, probe
+from ..critic.survey import survey
+from ..designer.signals import find_signals
 from ..runs.cache import keep_leads, leads_path
 from ..runs.layout import EPISODES, LATEST_EPISODES, LEADS
+from ..trainer.jobs import check_device
+from ..trainer.pace import time_training
 from ..trainer.plan import trains_together
+from ..trainer.untrained import play_untrained
 from ..workers.cluster import ClusterPool
-from ..workers.job import Job, JobFailed, Profile, Shipment, Used
+from ..workers.job import BOOKKEEPING, Job, JobFailed, Profile, Shipment, Used
 from ..workers.pool import Pool
 from ..workers.share import Share, Workers
 from .progress import Meter
@@ -76,9 +83,9 @@ class Lab:
         folder = self._folder / name
         cached = leads_path(task)
         inputs = {"leads": cached} if cached.is_file() else {}
-        probing = self.submit(Job("rewardsmith.critic.probing:probe", {"task": task.to_dict()}, folder, inputs))
+        probing = self.submit(Job(probe(task), folder, inputs))
         if warm:
-            self.pool.warm("rewardsmith.trainer.jobs")
+            self.pool.warm("rewardsmith.trainer.sb3")
         self.probed = self.needed(probing, "Probing the env")
         found = Description.from_dict(self.probed["description"])
         keep_leads(folder / LEADS, cached)
@@ -91,7 +98,7 @@ class Lab:
         self.env, self._bank = env, {"explored": probe}
 
     def survey(self, task: Task) -> dict[str, Any]:
-        job = Job("rewardsmith.critic.survey:survey", {"task": task.to_dict()}, self._folder / "survey")
+        job = Job(survey(task), self._folder / "survey")
         return self.needed(self.submit(job), "Looking at the env")
 
     def require_trainable(self) -> None:
@@ -101,7 +108,7 @@ class Lab:
         if trains_together(self.env.task) and (train.algo == "sac" or self.env.images):
             raise InputError("bad-task", "The population trainer is PPO on vector observations. Use --trainer sb3.")
         if train.device != "cpu":
-            job = Job("rewardsmith.trainer.jobs:check_device", {"device": train.device}, self.scratch / "device")
+            job = Job(check_device(train.device), self.scratch / "device")
             self.needed(self.submit(job), "Trying the device")
 
     def freeze_bank(self, number: int, stages: Mapping[str, Path]) -> None:
@@ -113,39 +120,35 @@ class Lab:
         if not stages:
             return
         files = {f"{id}/{name}": stage / name for id, stage in stages.items() for name in (EPISODES, LATEST_EPISODES)}
-        args = {"task": self.env.task.to_dict(), "policies": {key: key.partition("/")[0] for key in files}}
-        job = Job("rewardsmith.critic.probing:extend_bank", args, banks / str(number), {**self._bank, **files})
+        call = extend_bank(self.env.task, {key: key.partition("/")[0] for key in files})
+        job = Job(call, banks / str(number), {**self._bank, **files})
         self.needed(self.submit(job), "Replaying trained episodes")
         self._bank["trained"] = job.into
         for superseded in older.values():
             (superseded / EPISODES).unlink(missing_ok=True)
 
     def compare(self, first: str, second: str) -> dict[str, Any]:
-        args = {"sources": [first, second], "env": asdict(self.env)}
-        job = Job("rewardsmith.critic.jobs:compare", args, self._folder / "comparison", self._bank)
+        job = Job(compare(self.env, [first, second]), self._folder / "comparison", self._bank)
         return self.needed(self.submit(job), "Comparing the rewards")
 
     def terms_of(self, source: str, folder: Path) -> list[str]:
-        args = {"source": source, "fields": self.env.names}
-        job = Job("rewardsmith.critic.jobs:list_terms", args, folder / "terms", self._bank)
+        job = Job(list_terms(source, self.env.names), folder / "terms", self._bank)
         return self.needed(self.submit(job), "Listing the reward's terms")["terms"]
 
     def time_training(self, workers: int, members: int = 1) -> list[dict[str, Any]]:
         """The pace of each of `workers` while all are busy."""
-        args, folder = {"env": asdict(self.env), "members": members}, self._folder / f"pace-{members}"
-        jobs = [Job("rewardsmith.trainer.pace:time_training", args, folder / str(n)) for n in range(workers)]
+        folder = self._folder / f"pace-{members}"
+        jobs = [Job(time_training(self.env, members), folder / str(n)) for n in range(workers)]
         return [self.needed(timing, "Timing the training") for timing in list(map(self.submit, jobs))]
 
     def untrained(self) -> list[Result]:
         """What untrained networks get, each from a seed of its own."""
         folder = self._folder / "untrained"
-        job = Job("rewardsmith.trainer.untrained:play_untrained", {"env": asdict(self.env)}, folder)
+        job = Job(play_untrained(self.env), folder)
         return [Result(**result) for result in self.needed(self.submit(job), "Playing untrained networks")["results"]]
 
     def signals(self) -> dict[str, Any]:
-        job = Job(
-            "rewardsmith.designer.signals:find_signals", {"env": asdict(self.env)}, self._folder / "signals", self._bank
-        )
+        job = Job(find_signals(self.env), self._folder / "signals", self._bank)
         return self.needed(self.submit(job), "Rating the fields")
 
     def criticise(self, source: str, folder: Path) -> Future[Verdict]:
@@ -156,12 +159,11 @@ class Lab:
             if isinstance(error := done.exception(), JobFailed):
                 return ready(Verdict([stopped(error)]))
             result = done.result()
-            rest = {key: value for key, value in result.items() if key not in ("findings", "cpu_seconds")}
+            rest = {key: value for key, value in result.items() if key not in ("findings", *BOOKKEEPING)}
             return ready(Verdict([Finding(**finding) for finding in result["findings"]], **rest))
 
         into = folder / f"check-{hashlib.sha256(source.encode(errors='replace')).hexdigest()[:10]}"
-        args = {"source": source, "env": asdict(self.env)}
-        return after(self.submit(Job("rewardsmith.critic.jobs:criticise", args, into, self._bank, urgent=True)), read)
+        return after(self.submit(Job(criticise(self.env, source), into, self._bank, urgent=True)), read)
 
     def submit(self, job: Job) -> Future[dict[str, Any]]:
         """A worker may be killed from outside, so a job that dies is tried once more."""

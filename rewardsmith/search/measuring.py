@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from ..analyzer.rules import measure_rule
 from ..core.rules import Rule
 from ..runs.layout import EPISODES
 from ..workers.job import Job, JobFailed
@@ -16,8 +16,8 @@ def measure_rules(lab: Lab, rules: Sequence[Rule], stages: Iterable[Path]) -> li
     """For each stage's policy and each rule, its `value` or its `problem`. The stage's folder keeps them."""
 
     def start(stage: Path, rule: Rule) -> Future[dict[str, Any]]:
-        args, inputs = {"rule": asdict(rule), "fields": lab.env.names}, {EPISODES: stage / EPISODES}
-        return lab.submit(Job("rewardsmith.analyzer.rules:measure_rule", args, stage / rule.key, inputs, urgent=True))
+        call = measure_rule(rule, lab.env.names)
+        return lab.submit(Job(call, stage / rule.key, {EPISODES: stage / EPISODES}, urgent=True))
 
     def read(job: Future[dict[str, Any]]) -> dict[str, Any]:
         try:

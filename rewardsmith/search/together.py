@@ -4,9 +4,9 @@ import shutil
 import uuid
 from collections.abc import Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from typing import Any
 
-from ..core.errors import InputError
 from ..core.futures import after, ready
 from ..workers.job import Job, JobFailed
 from ..workers.store import RESULT, store
@@ -23,17 +23,18 @@ def submit_together(lab: Lab, jobs: Sequence[Job]) -> list[Future[Result]]:
 
 
 def _submit(lab: Lab, jobs: Sequence[Job]) -> list[Future[Result]]:
-    if len(jobs) < 2:
-        return list(map(lab.submit, jobs))
+    if not jobs:
+        return []
     whole = _merged(lab, jobs)
 
     def deal(done: Future[Result]) -> Future[list[Future[Result]]]:
         error = done.exception()
-        if isinstance(error, JobFailed) or (isinstance(error, InputError) and error.code in ENV_FAULTS):
+        if len(jobs) > 1 and (isinstance(error, JobFailed) or getattr(error, "code", None) in ENV_FAULTS):
             # One member has hung, crashed or broken the simulator. Halving finds it, and spares the others.
             return ready([*_submit(lab, jobs[: len(jobs) // 2]), *_submit(lab, jobs[len(jobs) // 2 :])])
         share = done.result()["cpu_seconds"] / len(jobs)
-        results = [{**result, "cpu_seconds": share} for result in done.result()["members"]]
+        given = [{key: value for key, value in each.items() if value is not None} for each in done.result()["trials"]]
+        results = [{**result, "cpu_seconds": share} for result in given]
         results[0] |= {key: value for key, value in done.result().items() if key.startswith("lost_")}
         for number, (job, result) in enumerate(zip(jobs, results, strict=True)):
             store(result, whole.into / str(number), job.into)
@@ -55,9 +56,10 @@ def _merged(lab: Lab, jobs: Sequence[Job]) -> Job:
                 job.on_progress(steps)
 
     return Job(
-        "rewardsmith.trainer.jobs:advance_together",
-        {**jobs[0].args, "members": [member for job in jobs for member in job.args["members"]]},
+        replace(
+            jobs[0].call, args={**jobs[0].call.args, "trials": [t for job in jobs for t in job.call.args["trials"]]}
+        ),
         lab.scratch / f"together-{uuid.uuid4().hex}",
-        {f"{number}/{name}": path for number, job in enumerate(jobs) for name, path in job.inputs.items()},
+        {f"{name}-{number}": path for number, job in enumerate(jobs) for name, path in job.inputs.items()},
         on_progress=report,
     )

@@ -2,17 +2,21 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Future
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..core.combiners import COMBINERS
+from ..analyzer import jobs as analyzer
 from ..core.errors import InputError
 from ..core.findings import Finding
 from ..core.futures import after, gathered, ready
 from ..core.records import Record
-from ..runs.layout import ANALYSIS, COMBINER, PEAK_POLICY, STAGE_FILES, START_POLICY
+from ..core.reward_spec import RewardSpec
+from ..core.serialize import from_json
+from ..runs.layout import ANALYSIS, COMBINER, PEAK_POLICY, STAGE_FILES
+from ..trainer.jobs import train
+from ..trainer.learner import TrialState
 from ..trainer.plan import plan_for, trains_together
 from ..workers.job import Job, JobFailed
 from .lab import ENV_FAULTS, Lab, stopped
@@ -50,7 +54,8 @@ def advance(
     with held-out episodes, which with `peak` the best checkpoint of the whole training plays too.
     """
     jobs = [_job(lab, training, peak, until) for training in trainings]
-    running = submit_together(lab, jobs) if trains_together(lab.env.task) else map(lab.submit, jobs)
+    groups = [jobs] if trains_together(lab.env.task) else [[job] for job in jobs]
+    running = [future for group in groups for future in submit_together(lab, group)]
     return [after(done, partial(_read, each, job)) for done, each, job in zip(running, trainings, jobs, strict=True)]
 
 
@@ -74,31 +79,17 @@ def _finish(lab: Lab, group: Sequence[Training]) -> Future[Sequence[Training]]:
 
 def _job(lab: Lab, training: Training, peak: bool, until: float | None) -> Job:
     env = lab.env
-    args = {
-        "task": env.task.to_dict(),
-        "fields": env.names,
-        "plan": asdict(plan_for(env)),
-        "until": until or lab.shares[training.stages],
-        "holdout": until is None and training.stages + 1 == len(lab.shares),
-        "peak": peak,
-        "members": [
-            {
-                "reward": training.reward,
-                "without": training.without,
-                "seed": training.seed,
-                "record": asdict(training.record),
-            }
-        ],
-    }
-    names = [*STAGE_FILES, *([COMBINER] if COMBINERS[env.task.parts.combiner].stateful else [])]
-    names += [PEAK_POLICY] if training.record.peak_is_apart else []
-    earlier = {name: training.latest / name for name in names if training.stages}
-    inputs = earlier or ({START_POLICY: training.start} if training.start else {})
+    state = TrialState(
+        RewardSpec(training.reward, env.task.parts.combiner, training.without), training.seed, training.record
+    )
+    holdout = until is None and training.stages + 1 == len(lab.shares)
+    call = train(env, plan_for(env), [state], until or lab.shares[training.stages], holdout, peak)
+    inputs = {"previous": training.latest} if training.stages else {"start": training.start} if training.start else {}
     into, reached = (
         replace(training, stages=training.stages + 1).latest,
         partial(lab.meter.reached, str(training.folder)),
     )
-    return Job("rewardsmith.trainer.jobs:advance", args, into, inputs, on_progress=reached)
+    return Job(call, into, inputs, on_progress=reached)
 
 
 def _read(training: Training, job: Job, done: Future[dict[str, Any]]) -> Future[Training]:
@@ -112,17 +103,17 @@ def _read(training: Training, job: Job, done: Future[dict[str, Any]]) -> Future[
     steps = training.steps + result["env_steps"]
     if job.on_progress:
         job.on_progress(steps)
-    if "finding" in result:
+    if result.get("finding"):
         return ready(replace(training, steps=steps, fault=Finding(**result["finding"])))
-    for superseded in job.inputs.values() if training.stages else ():
-        superseded.unlink(missing_ok=True)
-    return ready(replace(training, stages=training.stages + 1, steps=steps, record=Record.from_dict(result["record"])))
+    for name in (*STAGE_FILES, COMBINER, PEAK_POLICY) if training.stages else ():
+        (training.latest / name).unlink(missing_ok=True)
+    return ready(replace(training, stages=training.stages + 1, steps=steps, record=from_json(Record, result["record"])))
 
 
 def analyse(lab: Lab, training: Training) -> Future[dict[str, Any]]:
-    args = {"source": training.reward, "env": asdict(lab.env), "record": asdict(training.record)}
+    call = analyzer.analyse(lab.env, training.reward, training.record)
     inputs = {name: training.latest / name for name in STAGE_FILES}
-    analysing = lab.submit(Job("rewardsmith.analyzer.jobs:analyse", args, training.folder / ANALYSIS, inputs))
+    analysing = lab.submit(Job(call, training.folder / ANALYSIS, inputs))
 
     def read(done: Future[dict[str, Any]]) -> Future[dict[str, Any]]:
         error = done.exception()

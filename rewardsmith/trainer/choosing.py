@@ -7,17 +7,18 @@ from ..core.task import Task
 from ..envs.generators import seed_globals
 from ..envs.opening import open_world
 from .plan import Plan, trains_together
-from .population.member import Member
-from .population.ppo import Population
 from .protocol import Trainer
-from .sb3 import Sb3Trainer
 from .seat import Seat
-from .vecenv import RewardedEnv
 
 
 @contextmanager
 def open_trainers(task: Task, plan: Plan, seats: Sequence[Seat], beat: Callable[[], None]) -> Iterator[list[Trainer]]:
     """One for each seat, on a world that is closed afterwards: some simulators allow only one at a time."""
+    from .population.member import Member
+    from .population.ppo import Population
+    from .sb3 import Sb3Trainer
+    from .vecenv import RewardedEnv
+
     seed_globals(seats[0].seeds[0])
     world = open_world(task, plan.envs * len(seats), {name for seat in seats for name in seat.payer.reads})
     with closing(world.sim):

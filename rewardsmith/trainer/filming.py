@@ -25,7 +25,7 @@ from ..envs.play import play
 from ..envs.world import World
 from ..runs.clips import KINDS, Kind
 from ..runs.layout import EPISODES, POLICY
-from ..workers.job import Context
+from ..workers.job import Context, job
 from .evaluation import evaluate
 from .reel import Reel
 from .series import series_of, short
@@ -47,12 +47,13 @@ class _Differs(Exception):
     """The env is not playing the stored episode."""
 
 
-def film(args: dict[str, Any], context: Context) -> dict[str, Any]:
+@job("driver")
+def film(context: Context, task: Task, source: str, fault: str | None = None) -> dict[str, Any]:
     """Clips of the reward `source`. Given a `fault`, or on meeting one, only the stored episodes' series.
 
     `retry` says whether another try might give videos.
     """
-    task, fault, retry = Task.from_dict(args["task"]), args["fault"], args["fault"] is not None
+    retry = fault is not None
     stored = _chosen(store.load(context.inputs[EPISODES]))
     takes = [_Take(episode) for episode in stored]
     with np.errstate(all="ignore"):
@@ -67,7 +68,7 @@ def film(args: dict[str, Any], context: Context) -> dict[str, Any]:
         # Episodes that were played afresh have outcomes of their own, and so an order of their own.
         takes.sort(key=lambda take: take.episode.outcome.merit, reverse=True)
         clips = [
-            {**_label(kind, take, context), **series_of(take.episode, args["source"], list(task.fields), context.beat)}
+            {**_label(kind, take, context), **series_of(take.episode, source, list(task.fields), context.beat)}
             for kind, take in zip(_kinds(len(takes)), takes, strict=True)
         ]
     # A simulator that the env's copies share may keep what this one left in it.

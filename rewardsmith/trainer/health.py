@@ -1,19 +1,20 @@
-"""The worker's job behind `doctor`. That it can be imported shows that training can."""
+"""The worker's job behind `doctor`. That its imports work shows that training can."""
 
 import importlib.util
 import platform
 from typing import Any
 
-import gymnasium
-import mujoco
-import numpy
-import stable_baselines3
-import torch
-
-from ..workers.job import Context
+from ..workers.job import Context, job
 
 
-def report(args: dict[str, Any], context: Context) -> dict[str, Any]:
+@job("driver")
+def report(context: Context) -> dict[str, Any]:
+    import gymnasium
+    import mujoco
+    import numpy
+    import stable_baselines3
+    import torch
+
     versions = {
         package.__name__: package.__version__ for package in (numpy, gymnasium, mujoco, torch, stable_baselines3)
     }

@@ -2,72 +2,78 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ..core.description import holdout_episodes, selection_episodes
+from ..core.description import Description, holdout_episodes, selection_episodes
 from ..core.policy import Network
 from ..core.records import Point
 from ..core.seeds import derive_seeds
 from ..core.task import Task
-from ..envs.device import require_device
 from ..runs.layout import PEAK_POLICY, POLICY
-from ..workers.job import Context
+from ..workers.job import Context, job
 from .choosing import open_trainers
 from .evaluation import Arena, play_held_out
-from .learner import Learner
+from .learner import Learner, SliceResult, TrialState
 from .plan import CURVE_POINTS, Plan
 
 # For each learner that came through, its curve and its policy at each mark.
 Progress = dict[Learner, list[tuple[Point, Network]]]
 
 
-def check_device(args: dict[str, Any], context: Context) -> dict[str, Any]:
-    require_device(args["device"])
+@job("gpu")
+def check_device(context: Context, device: str) -> dict[str, Any]:
+    from ..envs.device import require_device
+
+    require_device(device)
     return {}
 
 
-def advance(args: dict[str, Any], context: Context) -> dict[str, Any]:
-    """Train one member up to the share `until` of the budget. With `holdout`, then evaluate the kept checkpoint.
+@dataclass(frozen=True)
+class Slices:
+    trials: list[SliceResult]
 
-    With `peak` too, the best checkpoint of the whole training plays the same episodes.
+
+@job("gpu")
+def train(
+    context: Context, env: Description, plan: Plan, trials: list[TrialState], until: float, holdout: bool, peak: bool
+) -> Slices:
+    """Train `trials`, which have come equally far, up to the share `until` of the budget.
+
+    Trial k reads the folder of its previous slice from the input `previous-k`, or a policy to start from from
+    `start-k`. It leaves its files in the folder `k`. With `holdout`, the kept checkpoint then plays held-out episodes,
+    and with `peak` so does the best checkpoint of the whole training.
     """
-    task = Task.from_dict(args["task"])
-    learner = Learner(task, args["members"][0], context.inputs, context.out)
-    _stage(task, [learner], args, context)
-    return learner.result()
+    learners = []
+    for k, trial in enumerate(trials):
+        (out := context.out / str(k)).mkdir()
+        previous, start = (context.inputs.get(f"{name}-{k}") for name in ("previous", "start"))
+        learners.append(Learner(env.task, trial, previous, start, out))
+    _stage(env, plan, learners, until, holdout, peak, context)
+    return Slices([learner.result() for learner in learners])
 
 
-def advance_together(args: dict[str, Any], context: Context) -> dict[str, Any]:
-    """As `advance`, for `members` that have come equally far. The files of each lie in a folder with its number."""
-    task, learners = Task.from_dict(args["task"]), []
-    for number, entry in enumerate(args["members"]):
-        own = f"{number}/"
-        inputs = {name.removeprefix(own): path for name, path in context.inputs.items() if name.startswith(own)}
-        (context.out / own).mkdir()
-        learners.append(Learner(task, entry, inputs, context.out / own))
-    _stage(task, learners, args, context)
-    return {"members": [learner.result() for learner in learners]}
-
-
-def _stage(task: Task, learners: Sequence[Learner], args: dict[str, Any], context: Context) -> None:
-    plan, start = Plan(**args["plan"]), learners[0].record.env_steps
+def _stage(
+    env: Description, plan: Plan, learners: Sequence[Learner], until: float, holdout: bool, peak: bool, context: Context
+) -> None:
+    task, start = env.task, learners[0].record.env_steps
     for learner in learners:
         with learner.minding_faults():
-            learner.take_seat(args["fields"], plan)
+            learner.take_seat(env.names, plan)
     seated = [learner for learner in learners if not learner.fault]
 
     def beat() -> None:
         context.beat(start + max(learner.seat.steps for learner in seated))
 
-    first, last = start // plan.size, plan.iteration_at(args["until"])
+    first, last = start // plan.size, plan.iteration_at(until)
     marks = {plan.iteration_at(point / CURVE_POINTS) for point in range(1, CURVE_POINTS + 1)} | {last}
     with np.errstate(all="ignore"):
         if seated and (progress := _train(task, plan, seated, sorted(m for m in marks if first < m <= last), beat)):
             _judge(task, plan, progress, beat)
-            if args["holdout"]:
-                _hold_out(task, list(progress), args["peak"], beat)
+            if holdout:
+                _hold_out(task, list(progress), peak, beat)
 
 
 def _train(task: Task, plan: Plan, learners: list[Learner], marks: list[int], beat: Callable[[], None]) -> Progress:

@@ -1,11 +1,10 @@
 """One reward's way through one stage: its files, its record, and the choice of its best checkpoint."""
 
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -16,9 +15,10 @@ from ..core.outcomes import summarise
 from ..core.policy import Network
 from ..core.records import Evaluation, Point, Record
 from ..core.results import rank
+from ..core.reward_spec import RewardSpec
 from ..core.seeds import derive_seeds
 from ..core.task import Task
-from ..runs.layout import CHECKPOINT, COMBINER, EPISODES, LATEST_EPISODES, PEAK_POLICY, POLICY, START_POLICY
+from ..runs.layout import CHECKPOINT, EPISODES, LATEST_EPISODES, PEAK_POLICY, POLICY
 from .evaluation import spread
 from .paying import Payer
 from .plan import EVALUATION_SHARE, LAST_QUARTER, LATE_EVALUATION_SHARE, Plan
@@ -26,15 +26,32 @@ from .protocol import Trainer
 from .seat import Seat
 
 
+@dataclass(frozen=True)
+class TrialState:
+    reward: RewardSpec
+    seed: int
+    record: Record
+
+
+@dataclass(frozen=True)
+class SliceResult:
+    """The steps that one slice of a trial took, and the trial's `record` after it, or else the reward's fault."""
+
+    env_steps: int
+    other_steps: int
+    record: Record | None = None
+    finding: Finding | None = None
+
+
 class Learner:
     """A `fault` of the reward's is a result, so that a resumed run does not train up to it again."""
 
     seat: Seat
 
-    def __init__(self, task: Task, entry: Mapping[str, Any], inputs: Mapping[str, Path], out: Path) -> None:
-        self._task, self._entry, self._inputs, self._out = task, entry, inputs, out
-        self.record = self._before = Record.from_dict(entry["record"]) if entry["record"] else Record()
-        self.seed: int = entry["seed"]
+    def __init__(self, task: Task, trial: TrialState, previous: Path | None, start: Path | None, out: Path) -> None:
+        self._task, self._reward, self._previous, self._start, self._out = task, trial.reward, previous, start, out
+        self.record = self._before = trial.record
+        self.seed = trial.seed
         self.fault: Finding | None = None
 
     @contextmanager
@@ -45,25 +62,21 @@ class Learner:
             self.fault = fault.finding
 
     def take_seat(self, fields: list[str], plan: Plan) -> None:
-        payer = Payer(self._entry["reward"], fields, plan.envs, self._task.parts.combiner, self._entry.get("without"))
+        payer = Payer(self._reward.source, fields, plan.envs, self._reward.combiner, self._reward.without)
         self.seat = Seat(payer, derive_seeds(plan.envs, self.seed, "train", self.record.env_steps // plan.size))
 
     def restore(self, trainer: Trainer) -> None:
-        if self.record.env_steps:
-            trainer.load(self._inputs[CHECKPOINT])
-            for name in (POLICY, EPISODES, LATEST_EPISODES):
-                shutil.copyfile(self._inputs[name], self._out / name)
-            if self.record.peak_is_apart:
-                shutil.copyfile(self._inputs[PEAK_POLICY], self._out / PEAK_POLICY)
-            if self.seat.payer.combiner.stateful:
-                self.seat.payer.combiner.load(self._inputs[COMBINER])
-        elif START_POLICY in self._inputs:
-            trainer.imitate(Network.load(self._inputs[START_POLICY]))
+        if previous := self._previous:
+            trainer.load(previous / CHECKPOINT)
+            for name in (POLICY, EPISODES, LATEST_EPISODES, *([PEAK_POLICY] if self.record.peak_is_apart else [])):
+                shutil.copyfile(previous / name, self._out / name)
+            self.seat.payer.combiner = self._reward.make_combiner(previous)
+        elif self._start:
+            trainer.imitate(Network.load(self._start))
 
     def save(self, trainer: Trainer) -> None:
         trainer.save(self._out / CHECKPOINT)
-        if self.seat.payer.combiner.stateful:
-            self.seat.payer.combiner.save(self._out / COMBINER)
+        self._reward.save_assets(self.seat.payer.combiner, self._out)
 
     def reach(self, point: Point) -> None:
         self.record = replace(self.record, env_steps=point.step, curve=[*self.record.curve, point])
@@ -101,10 +114,10 @@ class Learner:
         record, result = self._charged(played), summarise([episode.outcome for episode in played])
         self.record = replace(record, holdout=result) if file == POLICY else replace(record, peak_holdout=result)
 
-    def result(self) -> dict[str, Any]:
-        outcome = {"finding": self.fault.to_dict()} if self.fault else {"record": asdict(self.record)}
+    def result(self) -> SliceResult:
         steps = self.seat.steps if hasattr(self, "seat") else 0
-        return {**outcome, "env_steps": steps, "other_steps": self.record.eval_steps - self._before.eval_steps}
+        evaluated = self.record.eval_steps - self._before.eval_steps
+        return SliceResult(steps, evaluated, None if self.fault else self.record, self.fault)
 
     def _charged(self, played: list[store.Episode]) -> Record:
         return replace(self.record, eval_steps=self.record.eval_steps + sum(map(len, played)))

@@ -5,7 +5,7 @@ from contextlib import closing
 from typing import Any
 
 from ..core.description import Description, selection_episodes
-from ..workers.job import Context
+from ..workers.job import Context, job
 from .choosing import open_trainers
 from .evaluation import Arena
 from .paying import Payer
@@ -16,9 +16,9 @@ SECONDS = 2.5
 _REWARD = "def reward(s):\n    return 0.01 * s.step"
 
 
-def time_training(args: dict[str, Any], context: Context) -> dict[str, Any]:
+@job("gpu")
+def time_training(context: Context, env: Description, members: int) -> dict[str, Any]:
     """Wall seconds to set a stage up, and for all the `members` to train on one step each and to evaluate for one."""
-    env, members = Description.from_dict(args["env"]), args["members"]
     task, plan = env.task, plan_for(env)
     began, episodes = time.monotonic(), min(selection_episodes(task), plan.envs)
     seats = [Seat(Payer(_REWARD, env.names, plan.envs), range(plan.envs)) for _ in range(members)]

@@ -12,7 +12,7 @@ from ..envs.generators import seed_globals
 from ..envs.opening import for_few_envs, open_world
 from ..envs.play import play
 from ..envs.world import World
-from ..workers.job import Context
+from ..workers.job import Context, job
 
 NETWORKS = 48
 # Each plays as many episodes in this range as keep them all within a quarter of one training's steps.
@@ -22,8 +22,9 @@ _ENVS, _HIDDEN, _MOST_INPUTS, _WARM_UP_STEPS = 16, 32, 256, 20
 _LEAST_OUTPUT = 0.03
 
 
-def play_untrained(args: dict[str, Any], context: Context) -> dict[str, Any]:
-    env, rng = Description.from_dict(args["env"]), np.random.default_rng(0)
+@job("gpu")
+def play_untrained(context: Context, env: Description) -> dict[str, Any]:
+    rng = np.random.default_rng(0)
     each = int(np.clip(env.task.train.steps / 4 / (NETWORKS * env.random.length), *_EPISODES))
     seed_globals(0)
     with np.errstate(all="ignore"), closing((world := open_world(for_few_envs(env.task), _ENVS, ())).sim):

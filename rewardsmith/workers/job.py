@@ -1,14 +1,34 @@
-"""A unit of work, as the main process describes it and as a worker sees it."""
+"""A unit of work, as the main process describes it and as a worker sees it.
 
+A job's function is declared with `@job(placement)`. Calling it runs nothing: it gives a `Call`, whose arguments mypy
+has checked. A worker rebuilds the arguments from JSON by their annotations, and the caller the result.
+"""
+
+import dataclasses
+import hashlib
+import inspect
+import json
 import math
 import time
+import typing
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Concatenate, Generic, Literal, ParamSpec, TypeVar
 
 from ..core.secrets import variables_in
+from ..core.serialize import from_json
 from ..core.task import SandboxSettings, Task
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+# Where a job runs when there is a cluster: on this machine, on any node, or on a node that has the task's device.
+Placement = Literal["driver", "node", "gpu"]
+# What a stored result holds besides that of the job's function.
+BOOKKEEPING = ("cpu_seconds", "digest", "lost_episodes", "lost_to")
+# The parts of a task that decide no job's result, or that change when a run is moved. The run guards the latter.
+_NOT_DIGESTED = ("search", "llm", "sandbox", "secrets", "folder", "env", "env_kwargs")
 
 
 @dataclass(frozen=True)
@@ -53,15 +73,29 @@ class Shipment:
 
 
 @dataclass(frozen=True)
-class Job:
-    """A call of `"package.module:function"` as `function(args, context) -> dict`, with JSON in and out.
+class Call(Generic[R]):
+    """The job function `name`, as "package.module:function", and its arguments as JSON."""
 
-    The result and the files that the function returns end up in the folder `into`. With no `profile`, it runs under
-    the pool's own. `on_used` is called before the result is stored, and can refuse it by raising.
+    name: str
+    args: dict[str, Any]
+    placement: Placement = "driver"
+    digest: str = ""
+    returns: Any = None
+
+    def read(self, result: dict[str, Any]) -> R:
+        """What the function returned, from the stored result."""
+        return from_json(self.returns, {key: value for key, value in result.items() if key not in BOOKKEEPING})
+
+
+@dataclass(frozen=True)
+class Job(Generic[R]):
+    """A call, whose result and files end up in the folder `into`. It is not run if its result is there already.
+
+    With no `profile`, it runs under the pool's own. `on_used` is called before the result is stored, and can refuse it
+    by raising.
     """
 
-    call: str
-    args: dict[str, Any]
+    call: Call[R]
     into: Path
     inputs: dict[str, Path] = field(default_factory=dict)
     urgent: bool = False
@@ -91,6 +125,44 @@ class Context:
         if now >= self._next_beat and self.report is not None:
             self._next_beat = now + self.interval
             self.report(float(progress))
+
+
+class JobFunction(Generic[P, R]):
+    """A function that only workers run. It returns a dataclass or a dict."""
+
+    def __init__(self, function: Callable[Concatenate[Context, P], R], placement: Placement) -> None:
+        self.function, self.placement = function, placement
+        self._hints = typing.get_type_hints(function)
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Call[R]:
+        named = dict(zip(list(inspect.signature(self.function).parameters)[1:], args, strict=False), **kwargs)
+        name = f"{self.function.__module__}:{self.function.__name__}"
+        digest = hashlib.sha256(json.dumps(named, default=_digested, sort_keys=True).encode()).hexdigest()[:16]
+        as_json = json.loads(json.dumps(named, default=asdict))
+        return Call(name, as_json, self.placement, digest, self._hints.get("return"))
+
+    def run(self, context: Context, args: dict[str, Any]) -> Any:
+        function: Any = self.function
+        result = function(context, **{name: from_json(self._hints.get(name, Any), arg) for name, arg in args.items()})
+        return asdict(result) if dataclasses.is_dataclass(result) and not isinstance(result, type) else result
+
+
+def job(placement: Placement) -> Callable[[Callable[Concatenate[Context, P], R]], JobFunction[P, R]]:
+    return lambda function: JobFunction(function, placement)
+
+
+def _digested(value: Any) -> dict[str, Any]:
+    """A dataclass's fields that are not at their defaults, so that a release can add one and keep stored results."""
+    skipped = _NOT_DIGESTED if isinstance(value, Task) else ()
+    return {
+        each.name: getattr(value, each.name)
+        for each in dataclasses.fields(value)
+        if each.name not in skipped and getattr(value, each.name) != _default(each)
+    }
+
+
+def _default(each: dataclasses.Field[Any]) -> Any:
+    return each.default if each.default_factory is dataclasses.MISSING else each.default_factory()
 
 
 class JobFailed(Exception):

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, Self
 
 from ..core.errors import InputError, writing_to
-from . import wire
 from .cores import usable_cores
 from .job import Job, Profile
 from .process import Worker
@@ -62,10 +61,9 @@ class Pool:
 
     def submit(self, job: Job) -> Future[Result]:
         """Queue a job, unless its result is already stored. A closed pool gives a cancelled future."""
-        wire.encode(job.args)  # Arguments that are not JSON are the caller's bug, so raise here.
         future: Future[Result] = Future()
         try:
-            result = stored(job.into)
+            result = stored(job.into, job.call.digest)
         except InputError as error:
             future.set_exception(error)
             return future
@@ -186,7 +184,7 @@ class Pool:
 
     def _run(self, slot: int, job: Job) -> Result:
         # An equal job may have finished while this one waited.
-        if (result := stored(job.into)) is None:
+        if (result := stored(job.into, job.call.digest)) is None:
             try:
                 result, out = self._run_in_worker(slot, job)
             except Exception:

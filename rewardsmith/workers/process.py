@@ -78,7 +78,8 @@ class Worker:
             out.mkdir()
         inputs = {name: str(Path(path).absolute()) for name, path in job.inputs.items()}
         interval = min(0.2, self._sandbox.stall_seconds / 10)
-        self._send({"call": job.call, "args": job.args, "inputs": inputs, "out": str(out), "interval": interval})
+        call = job.call
+        self._send({"call": call.name, "args": call.args, "inputs": inputs, "out": str(out), "interval": interval})
         reply = self._await_reply(job.on_progress)
         if "error" in reply:
             error = wire.rebuild_error(self._scrubbed(reply["error"]), self._sandbox.memory_gb)
@@ -92,7 +93,7 @@ class Worker:
         spent, self._cpu_counted = reply["cpu_total"] - self._cpu_counted, reply["cpu_total"]
         if "lost_to" in reply["result"]:
             reply["result"]["lost_to"] = self._scrubbed(reply["result"]["lost_to"])
-        return {**reply["result"], "cpu_seconds": spent}, out
+        return {**reply["result"], "cpu_seconds": spent, "digest": call.digest}, out
 
     def kill(self) -> None:
         """End the process and whatever it started."""

@@ -89,7 +89,7 @@ def _run(request: wire.Message, channel: _Channel, isolation: Isolation) -> wire
     isolation.begin()
     pulse.listeners.append(channel.beat)
     try:
-        result = function(request["args"], context)
+        result = function.run(context, request["args"])
     finally:
         pulse.listeners.clear()  # Between jobs, a beat would be taken for a reply.
         used = isolation.end(list(request["inputs"].values()))

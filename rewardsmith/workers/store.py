@@ -14,8 +14,8 @@ RESULT = "result.json"
 _TRIAL_BYTES = 2**18
 
 
-def stored(into: Path) -> dict[str, Any] | None:
-    """The result of a job that is already done."""
+def stored(into: Path, digest: str = "") -> dict[str, Any] | None:
+    """The result of a job that is already done, unless it was done with other arguments than those of `digest`."""
     try:
         result = read_json(into / RESULT)
     except (FileNotFoundError, NotADirectoryError):
@@ -24,7 +24,8 @@ def stored(into: Path) -> dict[str, Any] | None:
         raise InputError("unreadable", f"Cannot read {into / RESULT}: {error.strerror}.") from None
     if not isinstance(result, dict):
         raise InputError("corrupt", f"{into / RESULT} is damaged. {REDO}")
-    return result
+    # Runs before format 4 stored no digests.
+    return None if digest and result.get("digest", digest) != digest else result
 
 
 def store(result: dict[str, Any], out: Path, into: Path) -> None:

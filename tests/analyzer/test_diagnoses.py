@@ -42,7 +42,7 @@ def trained(toys, tmp_path):
 
     def evidence(terms, policy, **settings):
         with resolve(toys / "line.toml", {"critic": {"explore_steps": 500}, **settings}) as resolved:
-            found = probe({"task": resolved.task.to_dict()}, Context({}, tmp_path))
+            found = probe.run(Context({}, tmp_path), probe(resolved.task).args)
         env, rng = Description.from_dict(found["description"]), np.random.default_rng(0)
         world = open_world(env.task, 16)
         seat = Seat(Payer(f"def reward(s, prev):\n    return {terms}", env.names, 16), range(16))

@@ -64,7 +64,7 @@ def test_rating_a_measure_for_the_builtin_designer_stays_behind_the_guards(tmp_p
 
     def kinds(score):
         args = {"env": asdict(replace(env, measures={"score": score}))}
-        found = find_signals(args, Context({"explored": PROBE}, tmp_path))
+        found = find_signals.run(Context({"explored": PROBE}, tmp_path), args)
         return {signal["kind"] for signal in found["signals"]}
 
     assert "score" in kinds("s.x")

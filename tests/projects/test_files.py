@@ -11,7 +11,7 @@ from rewardsmith.core.dependencies import Dependencies
 from rewardsmith.core.task import SandboxSettings
 from rewardsmith.runs import project as projects
 from rewardsmith.runs.folder import RunFolder
-from rewardsmith.workers.job import Job, Profile
+from rewardsmith.workers.job import Call, Job, Profile
 from rewardsmith.workers.pool import Pool
 
 QUICK = {"steps": 3072, "critic": {"explore_steps": 0}}
@@ -176,7 +176,10 @@ def test_no_module_path_entry_id_or_random_state_outlives_its_job(tmp_path):
     job = """
 import random, sys, gymnasium, numpy
 
-def look(args, context):
+from rewardsmith.workers.job import job
+
+@job("driver")
+def look(context):
     left = ["helper" in sys.modules, "mine" in sys.path, "Mine-v0" in gymnasium.registry]
     import helper
     sys.path.append("mine")
@@ -184,7 +187,7 @@ def look(args, context):
 """
     (tmp_path / "looking.py").write_text(job)
     with Pool(1, Profile(SandboxSettings(), (str(tmp_path),)), tmp_path / "scratch") as pool:
-        first, second = (pool.submit(Job("looking:look", {}, tmp_path / name)).result() for name in "ab")
+        first, second = (pool.submit(Job(Call("looking:look", {}), tmp_path / name)).result() for name in "ab")
     assert second["left"] == [False] * 3 and second["draws"] == first["draws"]
 
 

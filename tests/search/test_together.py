@@ -13,7 +13,7 @@ from rewardsmith.core.errors import InputError
 from rewardsmith.core.policy import Network
 from rewardsmith.search.lab import Lab
 from rewardsmith.search.together import submit_together
-from rewardsmith.workers.job import Job, JobFailed
+from rewardsmith.workers.job import Call, Job, JobFailed
 from rewardsmith.workers.store import store, stored
 
 TERMS = ["prev.x - s.x", "s.x - prev.x", "-abs(s.x)", "s.x - 1.0"]
@@ -25,7 +25,7 @@ def batches(monkeypatch):
     sizes, submit = [], Lab.submit
 
     def counted(lab, job):
-        sizes.extend([len(job.args["members"])] if "members" in job.args and not stored(job.into) else [])
+        sizes.extend([len(job.call.args["trials"])] if "trials" in job.call.args and not stored(job.into) else [])
         return submit(lab, job)
 
     monkeypatch.setattr(Lab, "submit", counted)
@@ -66,23 +66,23 @@ def test_sac_is_refused(line):
 @pytest.mark.parametrize("error", [JobFailed("timeout", "It hung."), InputError("diverged", "It blew up.")])
 def test_a_member_that_ruins_the_whole_job_is_found_and_the_others_finish(tmp_path, error):
     def submit(job):
-        future, members = Future(), job.args["members"]
+        future, members = Future(), job.call.args["trials"]
         if "bad" in members:
             future.set_exception(error)
             return future
         out = tmp_path / "out"
         for number, member in enumerate(members):
-            folder = out / str(number) if len(members) > 1 else out
+            folder = out / str(number)
             folder.mkdir(parents=True)
             (folder / "policy").write_text(member)
         results = [{"name": member} for member in members]
-        result = {**({"members": results} if len(members) > 1 else results[0]), "cpu_seconds": 6.0 * len(members)}
+        result = {"trials": results, "cpu_seconds": 6.0 * len(members)}
         store(result, out, job.into)
         future.set_result(result)
         return future
 
     names = ["a", "b", "c", "bad", "d", "e", "f"]
-    jobs = [Job("train", {"members": [name]}, tmp_path / name) for name in names]
+    jobs = [Job(Call("train", {"trials": [name]}), tmp_path / name) for name in names]
     futures = submit_together(SimpleNamespace(submit=submit, scratch=tmp_path / ".scratch"), jobs)
     assert futures.pop(3).exception() is error
     for name, future in zip("abcdef", futures, strict=True):

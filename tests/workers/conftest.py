@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from rewardsmith.core.task import SandboxSettings
-from rewardsmith.workers.job import Job, Profile
+from rewardsmith.workers.job import Call, Job, Profile
 from rewardsmith.workers.pool import Pool
 
 
@@ -26,6 +26,8 @@ def job(tmp_path):
     numbers = itertools.count()
 
     def make(name, args=None, into=None, **options):
-        return Job(f"pool_jobs:{name}", args or {}, into or tmp_path / "done" / str(next(numbers)), **options)
+        return Job(
+            Call(f"pool_jobs:{name}", args or {}, "gpu"), into or tmp_path / "done" / str(next(numbers)), **options
+        )
 
     return make

@@ -6,9 +6,11 @@ from pathlib import Path
 
 from rewardsmith.core.task import Task
 from rewardsmith.envs.loading import Loader
+from rewardsmith.workers.job import job
 
 
-def where(args, context):
+@job("node")
+def where(context, **args):
     """Waits while the file `while` exists, which only a test on one machine can arrange."""
     while "while" in args and Path(args["while"]).exists():
         context.beat(int(os.environ["NODE_NAME"].removeprefix("node")))
@@ -16,7 +18,8 @@ def where(args, context):
     return {"node": os.environ["NODE_NAME"], "pid": os.getpid(), "gpus": os.environ.get("CUDA_VISIBLE_DEVICES")}
 
 
-def copy_inputs(args, context):
+@job("node")
+def copy_inputs(context, **args):
     (context.out / "deep/empty").mkdir(parents=True)
     (context.out / "deep/copy.bin").write_bytes((context.inputs["bank"] / "inner/big.bin").read_bytes())
     return {
@@ -26,7 +29,8 @@ def copy_inputs(args, context):
     }
 
 
-def make_env(args, context):
+@job("node")
+def make_env(context, **args):
     task = Task.from_dict(args["task"])
     env = Loader(task).env_factory()()
     return {"task": task.to_dict(), "found": env.found, "copied": "rewardsmith-node" in env.file, "file": env.file}

@@ -14,28 +14,33 @@ from pathlib import Path
 from rewardsmith.core import errors
 from rewardsmith.core.findings import Finding, RewardFault
 from rewardsmith.core.pulse import pulse
+from rewardsmith.workers.job import job
 
 
-def echo(args, context):
+@job("node")
+def echo(context, **args):
     (context.out / "copy.txt").write_text("".join(path.read_text() for path in context.inputs.values()))
     return {**args, "pid": os.getpid(), "at": time.monotonic()}
 
 
-def noisy(args, context):
+@job("node")
+def noisy(context, **args):
     print('{"result": {}}')
     os.write(1, b"\xff no newline" * 20_000)
     ctypes.CDLL(None).puts(b"from C")
     return {"stdin": sys.stdin.read()}
 
 
-def wait_for(args, context):
+@job("node")
+def wait_for(context, **args):
     while not Path(args["file"]).exists():
         context.beat()
         time.sleep(0.005)
     return {"pid": os.getpid()}
 
 
-def steady(args, context):
+@job("node")
+def steady(context, **args):
     began = time.monotonic()
     while (elapsed := time.monotonic() - began) < args["seconds"]:
         context.beat(elapsed)
@@ -43,7 +48,8 @@ def steady(args, context):
     return {}
 
 
-def compile_kernels(args, context):
+@job("node")
+def compile_kernels(context, **args):
     """Pulses for `seconds`, and counts the files that earlier jobs left where Warp would."""
     began, folder = time.monotonic(), Path(os.environ["WARP_CACHE_PATH"])
     while time.monotonic() - began < args.get("seconds", 0):
@@ -55,14 +61,16 @@ def compile_kernels(args, context):
     return {"found": found}
 
 
-def hang(args, context):
+@job("node")
+def hang(context, **args):
     child = subprocess.Popen(["sleep", "60"])
     context.report(os.getpid())
     context.report(child.pid)
     ctypes.PyDLL(None).sleep(60)  # Holds the interpreter's lock, as a runaway computation in C does.
 
 
-def fail(args, context):
+@job("node")
+def fail(context, **args):
     (context.out / "half.txt").write_text("half")
     raise {
         "input": errors.InputError("env", "The env broke."),
@@ -74,7 +82,8 @@ def fail(args, context):
     }[args["how"]]
 
 
-def die(args, context):
+@job("node")
+def die(context, **args):
     print("last words")
     if args["how"] == "signal":
         os.kill(os.getpid(), signal.SIGSEGV)
@@ -83,11 +92,13 @@ def die(args, context):
     os._exit(7)
 
 
-def allocate(args, context):
+@job("node")
+def allocate(context, **args):
     return {"size": len(bytearray(args["bytes"]))}
 
 
-def allocate_in_torch(args, context):
+@job("node")
+def allocate_in_torch(context, **args):
     import mujoco
     import torch
 
@@ -95,7 +106,8 @@ def allocate_in_torch(args, context):
     return {"threads": torch.get_num_threads(), "size": torch.empty(args["bytes"], dtype=torch.uint8).numel()}
 
 
-def surroundings(args, context):
+@job("node")
+def surroundings(context, **args):
     return {
         "loaded": sorted(sys.modules),
         "files": {name: importlib.import_module(name).__file__ for name in args.get("modules", [])},
@@ -107,7 +119,8 @@ def surroundings(args, context):
     }
 
 
-def evaluate(args, context):
+@job("node")
+def evaluate(context, **args):
     """An expression as plain Python, with no allow-list."""
     import numpy as np
 
@@ -117,7 +130,8 @@ def evaluate(args, context):
         return {"value": "denied"}
 
 
-def attempt(args, context):
+@job("node")
+def attempt(context, **args):
     path, address = Path(args.get("path", "")), ("127.0.0.1", args.get("port"))
     actions = {
         "write": lambda: path.write_text("changed"),

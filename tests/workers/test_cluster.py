@@ -12,7 +12,7 @@ from rewardsmith.core.errors import InputError, Paused
 from rewardsmith.core.task import SandboxSettings, Task
 from rewardsmith.workers.cluster import Cluster, ClusterPool
 from rewardsmith.workers.confine import barriers
-from rewardsmith.workers.job import Job, JobFailed, Profile, Shipment
+from rewardsmith.workers.job import Call, Job, JobFailed, Profile, Shipment
 
 psutil = pytest.importorskip("psutil")
 
@@ -31,9 +31,7 @@ class Env(gym.Env):
 
 
 def open_pool(address, folder, **settings):
-    return ClusterPool(
-        Cluster(address, **settings), 1, Profile(SandboxSettings(), (HERE,)), folder, sends=lambda _: True
-    )
+    return ClusterPool(Cluster(address, **settings), 1, Profile(SandboxSettings(), (HERE,)), folder)
 
 
 @pytest.fixture(scope="class")
@@ -60,7 +58,7 @@ def hold(tmp_path):
 
     def start(pool, name):
         beats = queue.SimpleQueue()
-        job = Job("node_jobs:where", {"while": str(start.file)}, tmp_path / name, on_progress=beats.put)
+        job = Job(Call("node_jobs:where", {"while": str(start.file)}, "gpu"), tmp_path / name, on_progress=beats.put)
         return pool.submit(job), int(beats.get(timeout=120))
 
     start.file = tmp_path / "hold"
@@ -83,7 +81,7 @@ class TestOnePool:
         (tmp_path / "bank/inner/big.bin").write_bytes(big)
         (tmp_path / "note").write_text("hello")
         inputs = {"bank": tmp_path / "bank", "a/b": tmp_path / "note", "gone": tmp_path / "gone"}
-        job = Job("node_jobs:copy_inputs", {"driver": str(tmp_path)}, tmp_path / "done", inputs)
+        job = Job(Call("node_jobs:copy_inputs", {"driver": str(tmp_path)}, "gpu"), tmp_path / "done", inputs)
         result = pool.submit(job).result()
         assert result["exists"] == {"bank": True, "a/b": True, "gone": False}
         assert (result["text"], result["driver's"]) == ("hello", [])
@@ -91,7 +89,10 @@ class TestOnePool:
         assert pool.submit(replace(job, call="node_jobs:absent")).result() == result
 
     def test_the_worker_stays_warm(self, pool, tmp_path):
-        assert len({pool.submit(Job("node_jobs:where", {}, tmp_path / n)).result()["pid"] for n in "abc"}) == 1
+        assert (
+            len({pool.submit(Job(Call("node_jobs:where", {}, "gpu"), tmp_path / n)).result()["pid"] for n in "abc"})
+            == 1
+        )
 
     @pytest.mark.parametrize("absolute", [False, True])
     def test_the_env_runs_from_a_copy_whose_path_stays_on_the_node(self, pool, tmp_path, absolute):
@@ -102,7 +103,9 @@ class TestOnePool:
             (home / name).write_text(text)
         task = Task("Go.", f"{home}/env.py:Env" if absolute else "env.py:Env", folder=str(home)).to_dict()
         shipment = Shipment(tuple(str(home / name) for name in files))
-        result = pool.submit(Job("node_jobs:make_env", {"task": task}, tmp_path / "done", shipment=shipment)).result()
+        result = pool.submit(
+            Job(Call("node_jobs:make_env", {"task": task}, "gpu"), tmp_path / "done", shipment=shipment)
+        ).result()
         assert result["copied"] and result["found"] == [3, 5, "<m/>"]
         assert (result["task"], result["file"]) == (task, str(home / "env.py"))
 
@@ -132,7 +135,7 @@ class TestOnePool:
         assert isinstance(error, JobFailed) and error.code == code
 
     def test_training_on_cuda_needs_a_node_with_a_gpu(self, pool, tmp_path):
-        error = pool.submit(Job("node_jobs:where", {"device": "cuda"}, tmp_path / "done")).exception(10)
+        error = pool.submit(Job(Call("node_jobs:where", {"device": "cuda"}, "gpu"), tmp_path / "done")).exception(10)
         assert isinstance(error, InputError) and "1 CPU and 1 GPU" in error.message
 
     def test_a_job_whose_node_dies_is_run_on_another(self, pool, ray_cluster, hold):

@@ -131,13 +131,13 @@ MAIN = """
 import os, sys
 from pathlib import Path
 from rewardsmith.core.task import SandboxSettings
-from rewardsmith.workers.job import Job, Profile
+from rewardsmith.workers.job import Call, Job, Profile
 from rewardsmith.workers.pool import Pool
 
 code = f"open('/proc/{os.getpid()}/environ').read()"
 print("made-up-key" in eval(code))
 with Pool(1, Profile(SandboxSettings(), tuple(sys.argv[1:])), Path("scratch")) as pool:
-    print(pool.submit(Job("pool_jobs:evaluate", {"code": code}, Path("done"))).result()["value"])
+    print(pool.submit(Job(Call("pool_jobs:evaluate", {"code": code}, "gpu"), Path("done"))).result()["value"])
 """
 
 

@@ -10,7 +10,7 @@ from rewardsmith.core.task import SandboxSettings
 from rewardsmith.workers.cluster import Cluster, ClusterPool, luggage
 from rewardsmith.workers.cluster.parcels import unpack
 from rewardsmith.workers.cluster.settings import Request
-from rewardsmith.workers.job import Profile, Shipment
+from rewardsmith.workers.job import Call, Profile, Shipment
 
 
 def test_the_shipment_is_carried_with_the_jobs_own_code_and_nothing_else(tmp_path):
@@ -44,9 +44,11 @@ def test_capacity_is_counted_node_by_node():
 
 def test_a_gpu_is_asked_for_when_training_on_one():
     args = {"task": {"train": {"device": "cuda"}}}
-    assert Cluster("auto").request(args) == Cluster("auto").request({"env": args}) == Request(1, 1)
-    assert Cluster("auto", gpus=0.25).request(args) == Request(1, 0.25)
-    assert Cluster("auto").request({"task": {"train": {"device": "cpu"}}}) == Request(1, 0)
+    on_gpu, in_env = Call("train", args, "gpu"), Call("train", {"env": args}, "gpu")
+    assert Cluster("auto").request(on_gpu) == Cluster("auto").request(in_env) == Request(1, 1)
+    assert Cluster("auto", gpus=0.25).request(on_gpu) == Request(1, 0.25)
+    assert Cluster("auto").request(Call("train", {"task": {"train": {"device": "cpu"}}}, "gpu")) == Request(1, 0)
+    assert Cluster("auto").request(Call("analyse", args, "node")) == Request(1, 0)
 
 
 @pytest.mark.parametrize(

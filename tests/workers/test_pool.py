@@ -156,11 +156,12 @@ MAIN = """
 import signal, sys
 from pathlib import Path
 from rewardsmith.core.task import SandboxSettings
-from rewardsmith.workers.job import Job, Profile
+from rewardsmith.workers.job import Call, Job, Profile
 from rewardsmith.workers.pool import Pool
 signal.signal(signal.SIGINT, lambda *_: print("interrupted", flush=True))
 with Pool(1, Profile(SandboxSettings(), tuple(sys.argv[1:])), Path("scratch space")) as pool:
-    pool.submit(Job("pool_jobs:hang", {}, Path("done"), on_progress=lambda pid: print(pid, flush=True))).result()
+    hang = Call("pool_jobs:hang", {})
+    pool.submit(Job(hang, Path("done"), on_progress=lambda pid: print(pid, flush=True))).result()
 """
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from ...core.errors import InputError
 from .. import environment, wire
 from .faults import rebuild
-from .settings import Cluster
+from .settings import Cluster, Request
 
 _REACH_SECONDS = 5.0
 _JOIN_SECONDS = 90.0
@@ -54,7 +54,11 @@ class Link:
     def join(self) -> int:
         """Connect, and give the number of jobs that the cluster holds at once."""
         cluster = self._cluster
-        setup = {"address": cluster.address, "request": asdict(cluster.request({})), "patience": cluster.patience}
+        setup = {
+            "address": cluster.address,
+            "request": asdict(Request(cluster.cpus, cluster.gpus or 0.0)),
+            "patience": cluster.patience,
+        }
         self.send({**setup, "others": _uninstalled()})
         reply = self.receive(_JOIN_SECONDS)
         if reply is None:

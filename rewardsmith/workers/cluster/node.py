@@ -13,7 +13,7 @@ from typing import Any
 from ...core.errors import InputError, writing_to
 from ...core.references import is_reference, split_reference, with_file
 from ...core.task import SandboxSettings
-from ..job import Job, Profile
+from ..job import Call, Job, Profile
 from ..pool import Pool
 from ..scratch import Scratch
 from ..store import RESULT
@@ -73,7 +73,8 @@ class Berth:
             task.update(self._pointed_here(task, order["named"]), folder=self._here(order["folder"]))
         beat: Message = {}
         into = self._folder / "out"
-        job = Job(order["call"], order["args"], into, places, on_progress=lambda done: beat.update(beat=done))
+        call: Call[Any] = Call(order["call"], order["args"], digest=order["digest"])
+        job = Job(call, into, places, on_progress=lambda done: beat.update(beat=done))
         running, pause = self._pool.submit(job), order["beat_seconds"] / 5
         while not wait([running], pause).done:
             if beat:

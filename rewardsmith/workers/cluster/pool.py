@@ -3,7 +3,6 @@
 import itertools
 import shutil
 import threading
-from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import asdict
@@ -24,26 +23,15 @@ from .settings import Cluster
 Result = dict[str, Any]
 
 
-def is_training(module: str) -> bool:
-    return module.startswith("rewardsmith.trainer.")
-
-
 class ClusterPool:
-    """Like `Pool`, whose arguments follow `cluster`. Jobs from the modules that `sends` picks go to the cluster.
+    """Like `Pool`, whose arguments follow `cluster`. Jobs go to the cluster, unless their place is the driver.
 
-    The others run here in `size` workers. If the cluster is lost, its jobs raise `Paused`, then and ever after.
+    Those run here in `size` workers. If the cluster is lost, its jobs raise `Paused`, then and ever after.
     """
 
-    def __init__(
-        self,
-        cluster: Cluster,
-        size: int | None,
-        profile: Profile,
-        scratch: Path,
-        sends: Callable[[str], bool] = is_training,
-    ) -> None:
+    def __init__(self, cluster: Cluster, size: int | None, profile: Profile, scratch: Path) -> None:
         require_reachable(cluster)
-        self._cluster, self._sends, self._own = cluster, sends, profile
+        self._cluster, self._own = cluster, profile
         self._ids = itertools.count()
         self._lock = threading.Lock()
         self._open: dict[int, tuple[Job, Future[Result]]] = {}
@@ -74,12 +62,11 @@ class ClusterPool:
 
     def submit(self, job: Job) -> Future[Result]:
         """Queue a job, unless its result is already stored. A closed pool gives a cancelled future."""
-        if not self._sends(job.call.partition(":")[0]):
+        if job.call.placement == "driver":
             return self._local.submit(job)
-        wire.encode(job.args)  # Arguments that are not JSON are the caller's bug, so raise here.
         future: Future[Result] = Future()
         try:
-            if (result := stored(job.into)) is not None:
+            if (result := stored(job.into, job.call.digest)) is not None:
                 return ready(result)
         except InputError as error:
             future.set_exception(error)
@@ -96,9 +83,7 @@ class ClusterPool:
         return future
 
     def warm(self, module: str) -> None:
-        """Room on a cluster is not taken before there is work for it, so this warms only the workers here."""
-        if not self._sends(module):
-            self._local.warm(module)
+        """Room on a cluster is not taken before there is work for it, and no training runs here."""
 
     def close(self) -> None:
         """End the work here and on the nodes. Every unfinished future raises `CancelledError`."""
@@ -111,8 +96,9 @@ class ClusterPool:
         profile = job.profile or self._own
         return {
             "id": id,
-            "call": job.call,
-            "args": job.args,
+            "call": job.call.name,
+            "args": job.call.args,
+            "digest": job.call.digest,
             "inputs": {name: str(Path(path).absolute()) for name, path in job.inputs.items()},
             "beat_seconds": self._cluster.beat_seconds,
             "urgent": job.urgent,
@@ -122,7 +108,7 @@ class ClusterPool:
             "secrets": profile.secrets,
             "shipment": asdict(job.shipment),
             "cwd": str(Path.cwd()),
-            "request": asdict(self._cluster.request(job.args)),
+            "request": asdict(self._cluster.request(job.call)),
         }
 
     def _listen(self) -> None:
@@ -161,7 +147,7 @@ class ClusterPool:
             if "error" in message:
                 raise rebuild(message["error"], (job.profile or self._own).sandbox.memory_gb)
             # An equal job may have finished meanwhile.
-            if (result := stored(job.into)) is None:
+            if (result := stored(job.into, job.call.digest)) is None:
                 store(result := message["result"], out, job.into)
         except Exception as error:
             _fail(future, error)

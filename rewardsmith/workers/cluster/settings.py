@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...core.errors import InputError
+from ..job import Call
 
 
 @dataclass(frozen=True)
@@ -56,11 +57,12 @@ class Cluster:
         valid = host and "/" not in host and port.isdecimal() and 0 < int(port) < 2**16
         return (host.strip("[]"), int(port)) if valid else None
 
-    def request(self, args: Mapping[str, Any]) -> Request:
-        """For the job with these arguments."""
+    def request(self, call: Call[Any]) -> Request:
+        if call.placement != "gpu":
+            return Request(self.cpus, 0.0)
         if self.gpus is not None:
             return Request(self.cpus, self.gpus)
-        device = (task_in(args) or {}).get("train", args).get("device", "cpu")
+        device = (task_in(call.args) or {}).get("train", call.args).get("device", "cpu")
         return Request(self.cpus, float(device.startswith("cuda")))
 
 
