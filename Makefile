@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install install-all demo test chaos test-packaging test-simulators lint bench bench-quick bench-gpu
+.PHONY: install install-all demo test chaos test-packaging test-simulators lint docs bench bench-quick bench-gpu
 
 install: .venv/.installed
 
@@ -37,6 +37,9 @@ lint: install-all
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: install
+	$(BIN)/python docs/generate.py
 
 BENCHMARKS := training population breakdown searching busy builtin critic chance scaling sweeping coverage tabling
 

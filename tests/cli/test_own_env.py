@@ -1,6 +1,7 @@
 import re
 import shlex
-import shutil
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -9,15 +10,15 @@ import tomlkit
 
 import rewardsmith
 
-TUTORIAL = Path(__file__).parents[2] / "docs" / "own-env.md"
+TUTORIAL = Path(__file__).parents[2] / "docs" / "tutorial.md"
 DRAFT = '```toml\n[measure]\nsuccess = "s.x >= 1.0"\n\n[about]\ntaken = "steps that this env has taken"\n```'
 
 
-def test_the_tutorial_works_as_written(tmp_path, monkeypatch, cases, cli):
-    shutil.copy(cases / "puck.py", tmp_path)
+def test_the_tutorial_works_as_written(tmp_path, monkeypatch, cli):
     monkeypatch.chdir(tmp_path)
-    steps = TUTORIAL.read_text().partition("## Other kinds")[0]
-    for language, block in re.findall(r"```(sh|toml)\n(.*?)```", steps, re.DOTALL):
+    env, use_export = re.findall(r"```python\n(.*?)```", TUTORIAL.read_text(), re.DOTALL)
+    Path("puck.py").write_text(env)
+    for language, block in re.findall(r"```(sh|toml)\n(.*?)```", TUTORIAL.read_text(), re.DOTALL):
         if language == "toml":
             task = tomlkit.parse(Path("task.toml").read_text())
             for key, value in tomllib.loads(block).items():
@@ -28,7 +29,8 @@ def test_the_tutorial_works_as_written(tmp_path, monkeypatch, cases, cli):
             assert done.returncode == 0, done.stderr
     assert rewardsmith.show("runs/puck").best.confirmed.success > 0.7
     assert Path("puck-export/reward.py").exists()
-    assert re.search(r"^# reward_shaping = .*may be the env's reward", Path("task.toml").read_text(), re.MULTILINE)
+    assert "'success': True" in subprocess.check_output([sys.executable, "-c", use_export], text=True)
+    assert re.search(r"^# sparse_reward = .*may be the env's reward", Path("task.toml").read_text(), re.MULTILINE)
 
 
 def test_every_field_that_init_offers_works_when_switched_on(line):

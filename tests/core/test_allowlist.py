@@ -213,7 +213,7 @@ def test_the_main_process_side_imports_no_numpy():
 
 
 def test_the_manual_lists_exactly_what_the_tables_allow():
-    page = (ROOT / "docs/allowed.md").read_text().partition("## Allowed names")[2]
+    page = (ROOT / "docs/reference/allow-list.md").read_text().partition("## Allowed names")[2]
     listed = {title: set(names.split()) for title, names in re.findall(r"^\| ([^|]+) \| `([^`]+)` \|$", page, re.M)}
     assert listed == {
         **{f"`np`: {title.lower()}": names for title, names in allowed.NUMPY_GROUPS.items()},

@@ -56,7 +56,7 @@ def test_the_evidence_can_be_worked_out_by_hand(puck_critic):
 
 @pytest.mark.parametrize(
     ("code", "source"),
-    re.findall(r"### `([\w-]+)`.*?```python\n(.*?)```", (ROOT / "docs/critic.md").read_text(), re.DOTALL),
+    re.findall(r"### `([\w-]+)`.*?```python\n(.*?)```", (ROOT / "docs/reference/critic.md").read_text(), re.DOTALL),
 )
 def test_each_example_in_the_manual_gets_its_finding(code, source, puck_critic):
     assert code in [finding.code for finding in puck_critic(source).findings]

@@ -1,4 +1,4 @@
-"""`openai/` against a real server and a real, tiny model. See docs/models.md for how to run it."""
+"""`openai/` against a real server and a real, tiny model. See docs/how-to/models.md for how to run it."""
 
 import os
 import socket
