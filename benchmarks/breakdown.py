@@ -16,10 +16,10 @@ os.environ.update(ONE_THREAD)
 import mujoco.batch
 
 from rewardsmith.api.inputs import resolve
-from rewardsmith.designer.replies import extract_code
-from rewardsmith.envs.batch import BatchSim
-from rewardsmith.envs.opening import open_world, settle
-from rewardsmith.envs.world import World
+from rewardsmith.envs.make import make_task_env, settle
+from rewardsmith.envs.mujoco_batch import BatchSim
+from rewardsmith.envs.task_env import TaskEnv
+from rewardsmith.llm.extract import extract_code
 from rewardsmith.trainer import jobs
 from rewardsmith.trainer.curves import Curves
 from rewardsmith.trainer.paying import Payer
@@ -33,7 +33,7 @@ REPLIES["hopper-backflip"] = "benchmarks/replies/hopper-backflip/r1c2-a0.reply.m
 PARTS = {
     "physics": [(mujoco.batch.Batch, "step")],
     "adapter": [(BatchSim, "step"), (BatchSim, "reset")],
-    "measures": [(World, "step"), (World, "restart"), (World, "outcome")],
+    "measures": [(TaskEnv, "step"), (TaskEnv, "restart"), (TaskEnv, "outcome")],
     "reward": [(Payer, "pay"), (Payer, "restart")],
     "recording": [(Curves, "add_step"), (Curves, "add_episode")],
     "update": [(BatchedPPO, "train")],
@@ -64,11 +64,11 @@ def charged(part: str, function: Callable[..., Any]) -> Callable[..., Any]:
 def train(name: str, seed: int) -> int:
     with resolve(name, {}) as resolved, tempfile.TemporaryDirectory() as out:
         task = settle(resolved.task)
-        world = open_world(task, 2)
-        world.reset([0, 1])
+        task_env = make_task_env(task, 2)
+        task_env.reset([0, 1])
         args = {
             "task": task.to_dict(),
-            "fields": [field.name for field in world.fields],
+            "fields": [field.name for field in task_env.fields],
             "plan": asdict(make_plan(task, discrete=False)),
         }
         args["members"] = [{"reward": extract_code((ROOT / REPLIES[name]).read_text()), "seed": seed, "record": None}]

@@ -91,7 +91,7 @@ def send(pool, job, folder, count):
 
 
 def main(folder):
-    from rewardsmith.core.task import SandboxSettings
+    from rewardsmith.task.settings import SandboxSettings
     from rewardsmith.workers.cluster import Cluster, ClusterPool
     from rewardsmith.workers.pool import Pool
 

@@ -9,8 +9,8 @@ from statistics import fmean, median
 import numpy as np
 from scipy.stats import trim_mean
 
-from rewardsmith.core.intervals import score_interval, success_interval, t_interval, wilson_interval
-from rewardsmith.sweeps.statistics import Runs, improvement, iqm_estimate
+from rewardsmith.stats.aggregate import Runs, improvement, iqm_estimate
+from rewardsmith.stats.intervals import score_interval, success_interval, t_interval, wilson_interval
 
 REPEATS = SEEDS = 3
 TASKS = (1, 3, 10)

@@ -11,8 +11,8 @@ from pathlib import Path
 from measuring import ROOT, command, table
 
 from rewardsmith.api.inputs import resolve
-from rewardsmith.designer.replies import extract_code
-from rewardsmith.envs.opening import open_world, settle
+from rewardsmith.envs.make import make_task_env, settle
+from rewardsmith.llm.extract import extract_code
 from rewardsmith.trainer.paying import Payer
 from rewardsmith.trainer.plan import make_plan
 from rewardsmith.trainer.population.ppo import Population
@@ -37,16 +37,16 @@ def copy_share() -> float:
     """The share of training that goes on bringing fields to the host, once the physics has been waited for."""
     with resolve(TASK, {**SIZE, **WARP}) as resolved:
         task = settle(resolved.task)
-    probe = open_world(task, 1)
+    probe = make_task_env(task, 1)
     probe.reset([0])
     plan, names = make_plan(task, discrete=False, actions=len(probe.actions.low)), [f.name for f in probe.fields]
     seats = [Seat(Payer(SOURCE, names, plan.envs), range(n, n + plan.envs)) for n in range(MEMBERS)]
-    world = open_world(task, MEMBERS * plan.envs, seats[0].payer.reads)
-    population = Population(world, plan, seats, lambda: None)
+    task_env = make_task_env(task, MEMBERS * plan.envs, seats[0].payer.reads)
+    population = Population(task_env, plan, seats, lambda: None)
     population.advance(1)
-    world.sim.seconds, world.sim.timed, began = 0.0, True, time.perf_counter()
+    task_env.sim.seconds, task_env.sim.timed, began = 0.0, True, time.perf_counter()
     population.advance(min(plan.iterations, 10))
-    return world.sim.seconds / (time.perf_counter() - began)
+    return task_env.sim.seconds / (time.perf_counter() - began)
 
 
 if __name__ == "__main__":

@@ -13,13 +13,13 @@ from pathlib import Path
 
 from measuring import table
 
-from rewardsmith.core.results import rank, standing
 from rewardsmith.runs.candidate import Candidate
 from rewardsmith.runs.folder import RunFolder
 from rewardsmith.runs.project_files import current_task
 from rewardsmith.search.lab import open_lab
 from rewardsmith.search.progress import Meter, Silent
 from rewardsmith.search.trainings import Training, train_fully
+from rewardsmith.stats.ranking import rank, standing
 
 SCREENS = ("alignment", "preference")
 

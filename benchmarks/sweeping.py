@@ -9,10 +9,10 @@ from pathlib import Path
 
 from measuring import QUICK, ROOT, command, table
 
-from rewardsmith.api.sweeping import _prepare
+from rewardsmith.api.sweep import _prepare
 from rewardsmith.search.progress import Silent
-from rewardsmith.sweeps.cells import _folder
 from rewardsmith.sweeps.folder import write_cells
+from rewardsmith.sweeps.runner import _folder
 
 HEAD = f"tasks = ['{ROOT / 'tests/toys/line.toml'}']\nmethods = ['default', 'eureka', 'best-of-n']\n"
 HEAD += "models = ['builtin']\nbaselines = ['native', 'sparse']\n"

@@ -12,7 +12,7 @@ import gymnasium as gym
 from measuring import QUICK, ROOT, command, measure, ratios, spread, table
 
 from rewardsmith.api.inputs import resolve
-from rewardsmith.envs.opening import settle
+from rewardsmith.envs.make import settle
 from rewardsmith.trainer.plan import make_plan
 from rewardsmith.workers.pool import usable_cores
 
@@ -21,19 +21,19 @@ RUNGS = [STEPS // 2, STEPS] if QUICK else [STEPS * rung // 6 for rung in range(1
 SEEDS = range(3)
 TASKS = {"Hopper-v5": "hopper-native.toml", "HalfCheetah-v5": "cheetah-native.toml"}
 
-Point = dict[str, float]
+CurvePoint = dict[str, float]
 
 
-def ours(task: Path, steps: int, seed: int) -> Point:
+def ours(task: Path, steps: int, seed: int) -> CurvePoint:
     done = command("train", task, "native", "--steps", steps, "--seed", seed, "--workers", 1)
     return {"steps": done.output["env_steps"], "cpu": done.cpu, "return": done.output["native_return"]}
 
 
-def stock(env: str, settings: list[str], seed: int) -> list[Point]:
+def stock(env: str, settings: list[str], seed: int) -> list[CurvePoint]:
     return measure(ROOT / "benchmarks/stock_ppo.py", env, STEPS, seed, RUNGS[0], *settings).output["points"]
 
 
-def column(points: list[Point], key: str) -> list[float]:
+def column(points: list[CurvePoint], key: str) -> list[float]:
     return [point[key] for point in points]
 
 
@@ -48,7 +48,7 @@ def compare(env: str, task: Path, runner: ThreadPoolExecutor) -> None:
     sides = {name: [list(rung) for rung in zip(*seeds, strict=True)] for name, seeds in curves.items()}
     target = fmean(column(sides["SB3 defaults"][-1], "return"))
     # Our schedules span the budget, so each rung is a training of its own. They go in pairs until the target is met.
-    ladder: list[list[Point]] = []
+    ladder: list[list[CurvePoint]] = []
     for at in range(0, len(RUNGS) - 1, 2):
         if not any(fmean(column(rung, "return")) >= target for rung in ladder):
             pair = [runner.map(partial(ours, task, steps), SEEDS) for steps in RUNGS[:-1][at : at + 2]]

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from measuring import QUICK, table
 
-from rewardsmith.core.caches import kernel_folder
-from rewardsmith.envs.batch import BatchSim
 from rewardsmith.envs.device import Hosted
-from rewardsmith.envs.warp.sim import WarpSim
+from rewardsmith.envs.mujoco_batch import BatchSim
+from rewardsmith.envs.warp_sim import WarpSim
+from rewardsmith.files import kernel_folder
 
 ENVS = ("Hopper-v5",) if QUICK else ("Hopper-v5", "Walker2d-v5", "HalfCheetah-v5", "Ant-v5")
 COMPARED, TIMED, COUNTS = 200, 60, (16, 256)

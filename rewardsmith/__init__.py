@@ -7,19 +7,16 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .api.check import check, estimate, prompt
     from .api.doctor import doctor
-    from .api.filming import clips
-    from .api.inspecting import check, estimate, prompt
-    from .api.judging import judge
-    from .api.reading import export, methods, show, tasks
-    from .api.reporting import report
-    from .api.reviewing import review
-    from .api.running import resume, run, train
-    from .api.starting import init
-    from .api.steering import add, feedback, prefer, require, withdraw
-    from .api.sweeping import estimate_sweep, sweep
-    from .api.tabling import format_table, table
-    from .core.errors import InputError, RewardError, RewardsmithError
+    from .api.feedback import add, feedback, prefer, require, withdraw
+    from .api.init import init
+    from .api.results import export, format_table, methods, report, show, table, tasks
+    from .api.review import review
+    from .api.run import resume, run, train
+    from .api.sweep import estimate_sweep, sweep
+    from .api.video import clips, judge
+    from .errors import InputError, RewardError, RewardsmithError
 
 __all__ = [
     "InputError",
@@ -54,18 +51,15 @@ __all__ = [
 
 _HOMES = {
     "api.doctor": ("doctor",),
-    "api.filming": ("clips",),
-    "api.judging": ("judge",),
-    "api.starting": ("init",),
-    "api.inspecting": ("check", "estimate", "prompt"),
-    "api.reading": ("export", "methods", "show", "tasks"),
-    "api.reporting": ("report",),
-    "api.reviewing": ("review",),
-    "api.running": ("resume", "run", "train"),
-    "api.steering": ("add", "feedback", "prefer", "require", "withdraw"),
-    "api.sweeping": ("estimate_sweep", "sweep"),
-    "api.tabling": ("format_table", "table"),
-    "core.errors": ("InputError", "RewardError", "RewardsmithError"),
+    "api.video": ("clips", "judge"),
+    "api.init": ("init",),
+    "api.check": ("check", "estimate", "prompt"),
+    "api.results": ("export", "format_table", "methods", "report", "show", "table", "tasks"),
+    "api.review": ("review",),
+    "api.run": ("resume", "run", "train"),
+    "api.feedback": ("add", "feedback", "prefer", "require", "withdraw"),
+    "api.sweep": ("estimate_sweep", "sweep"),
+    "errors": ("InputError", "RewardError", "RewardsmithError"),
 }
 
 

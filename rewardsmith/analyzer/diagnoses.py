@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..core.description import Description
-from ..core.episodes import Episode
-from ..core.records import Point, Record
-from ..core.results import SIGNAL_Z, Result, pool, rate_lead, score_lead
-from ..core.wording import measures, number
+from ..data.description import Description
+from ..data.episodes import Episode
+from ..data.metrics import CurvePoint, Result, TrainingLog, measures, number, pool
+from ..stats.ranking import SIGNAL_Z, rate_lead, score_lead
 
 # Many stretches of a curve are compared, so one must stand this many standard errors from another.
 CLEAR = 3.0
@@ -24,7 +23,7 @@ class Evidence:
     """`episodes` are those of the checkpoint that was kept, with all their fields."""
 
     env: Description
-    record: Record
+    record: TrainingLog
     episodes: Sequence[Episode]
 
     @property
@@ -73,7 +72,7 @@ def _hacking(evidence: Evidence) -> Iterator[str]:
         )
 
 
-def _paid(point: Point, name: str) -> float:
+def _paid(point: CurvePoint, name: str) -> float:
     """A term's sum over an episode."""
     return point.terms[name].mean * point.result.length if name in point.terms and point.result else 0.0
 

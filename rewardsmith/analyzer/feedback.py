@@ -1,21 +1,31 @@
-"""One training as text that a model can act on. Its size does not grow with the horizon or the budget."""
+"""Reward reflection: one training, and what changed from its parent, as text that a model can act on."""
 
-from collections.abc import Callable, Sequence
+import ast
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 
-from ..core.episodes import Episode
-from ..core.records import Point, Record
-from ..core.results import Result
-from ..core.reward import Terms, total
-from ..core.task import Parts
-from ..core.wording import measures, number
+from ..data.episodes import Episode
+from ..data.metrics import CurvePoint, Result, TrainingLog, measures, number
+from ..futures import mapped
+from ..llm.calls import Calls
+from ..llm.model import Message, Reply, Request
+from ..prompts import Templates
+from ..reward.program import Terms, total
+from ..reward.source import constants, fingerprint, with_constants
+from ..task.settings import Parts
 
 MOST_TERMS = 12
 MOST_FIELDS = 10
 MOMENTS = 6
+MOST_LISTED = 8
+MOST_CHANGED_FIELDS = 5
+MOST_CHARACTERS = 1500
 
 
 def describe_result(result: Result) -> str:
@@ -26,11 +36,11 @@ def describe_result(result: Result) -> str:
     return f"{measures(result)}{at_end}. Episodes last {number(result.length)} steps: {endings}."
 
 
-def describe_curves(record: Record, parts: Parts) -> list[str]:
+def describe_curves(record: TrainingLog, parts: Parts) -> list[str]:
     """Those curves that the method's feedback includes."""
     points = [record.curve[index] for index in _evenly(len(record.curve), parts.curve_values)]
 
-    def curve(title: str, value_at: Callable[[Point], float | None]) -> str:
+    def curve(title: str, value_at: Callable[[CurvePoint], float | None]) -> str:
         known = [value for value in map(value_at, record.curve) if value is not None]
         extremes = ""
         if known and "extremes" in parts.feedback:
@@ -53,11 +63,11 @@ def describe_curves(record: Record, parts: Parts) -> list[str]:
     return [title, *filter(None, lines)] if lines else []
 
 
-def _figure(name: str, point: Point) -> float | None:
+def _figure(name: str, point: CurvePoint) -> float | None:
     return getattr(point.result, name, None)
 
 
-def _term_mean(name: str, point: Point) -> float:
+def _term_mean(name: str, point: CurvePoint) -> float:
     return point.terms[name].mean if name in point.terms else 0.0
 
 
@@ -87,7 +97,7 @@ def _field(rows: np.ndarray, moments: Sequence[int]) -> str:
     return f"{_row(rows[moments])} (lowest {number(rows.min())}, highest {number(rows.max())})"
 
 
-def _largest_terms(curve: Sequence[Point]) -> list[str]:
+def _largest_terms(curve: Sequence[CurvePoint]) -> list[str]:
     sizes: dict[str, float] = {}
     for point in curve:
         for name, stats in point.terms.items():
@@ -101,3 +111,80 @@ def _evenly(count: int, most: int) -> list[int]:
 
 def _row(values: Sequence[float | None] | np.ndarray) -> str:
     return ", ".join("-" if value is None else number(float(value)) for value in values)
+
+
+@dataclass(frozen=True)
+class Trained:
+    """`habits` maps a field's entry to its mean in the policy's episodes, and to its range in untrained play."""
+
+    id: str
+    code: str
+    steps: int
+    result: Result
+    terms: list[str]
+    habits: Mapping[str, list[float]]
+
+
+def describe_changes(parent: Trained, child: Trained) -> list[str]:
+    budgets = "" if parent.steps == child.steps else f" (trained for {parent.steps:,} and {child.steps:,} steps)"
+    behaviour = [
+        f"{measures(parent.result)} became {measures(child.result)}{budgets}",
+        f"episode length {number(parent.result.length)} became {number(child.result.length)}",
+        *_habits(parent, child),
+    ]
+    return [
+        f"Against its parent {parent.id}:",
+        f"- code: {'; '.join(_code(parent, child))}",
+        f"- behaviour: {'; '.join(behaviour)}",
+    ]
+
+
+def _code(parent: Trained, child: Trained) -> list[str]:
+    old, new = constants(parent.code), constants(child.code)
+    shared = {name: old[name] for name in new if name in old}
+    lists = {
+        "added terms": [f"`{name}`" for name in child.terms if name not in parent.terms],
+        "removed terms": [f"`{name}`" for name in parent.terms if name not in child.terms],
+        "retuned": [
+            f"{name:.40} {number(old[name])} to {number(new[name])}" for name in shared if old[name] != new[name]
+        ],
+    }
+    said = [f"{title} {_listed(entries)}" for title, entries in lists.items() if entries]
+    if fingerprint(with_constants(child.code, shared)) == fingerprint(with_constants(parent.code, shared)):
+        return [*said, "nothing else"]
+    before, after = (_statements(each.code) for each in (parent, child))
+    return [*said, f"{len(after - before)} of its {len(after)} statements are new or rewritten"]
+
+
+def _statements(code: str) -> set[str]:
+    bodies = (node.body for node in ast.walk(ast.parse(code)) if isinstance(node, ast.FunctionDef))
+    return {ast.dump(statement) for body in bodies for statement in body}
+
+
+def _habits(parent: Trained, child: Trained) -> list[str]:
+    shifts = {
+        name: abs(mean - parent.habits[name][0]) / max(span, abs(mean), abs(parent.habits[name][0]))
+        for name, (mean, span) in child.habits.items()
+        if name in parent.habits and span
+    }
+    largest = sorted((name for name in shifts if shifts[name] > 0.05), key=lambda name: -shifts[name])[
+        :MOST_CHANGED_FIELDS
+    ]
+    return [f"mean {name} {number(parent.habits[name][0])} became {number(child.habits[name][0])}" for name in largest]
+
+
+def _listed(entries: list[str]) -> str:
+    more = f" and {len(entries) - MOST_LISTED} more" if len(entries) > MOST_LISTED else ""
+    return ", ".join(entries[:MOST_LISTED]) + more
+
+
+def read_failures(
+    calls: Calls, templates: Templates, values: Mapping[str, Any], key: str, code: str, endings: str
+) -> Future[str]:
+    """What the model makes of `endings`, in one bounded paragraph. `values` describe the task to the template."""
+    text = templates.render("failures.md.j2", code=code, endings=endings, **values)
+    return mapped(calls.ask([Request(key, (Message("user", text),), optional=True)])[0], _paragraph)
+
+
+def _paragraph(reply: Reply | None) -> str:
+    return " ".join(reply.text.rpartition("</think>")[2].split())[:MOST_CHARACTERS] if reply and reply.complete else ""

@@ -1,19 +1,19 @@
-"""The worker's side of the analyzer, which runs the reward on the policy's stored episodes."""
+"""The worker's jobs that run a reward, or a person's rule, on a policy's stored episodes."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ..core import episodes as store
-from ..core.description import Description
-from ..core.episodes import Episode
-from ..core.findings import RewardFault
-from ..core.guarded import GuardedReward
-from ..core.records import Record
-from ..core.results import clearly_above
-from ..core.wording import measures
+from ..data import episodes as store
+from ..data.description import Description
+from ..data.episodes import Episode
+from ..data.metrics import TrainingLog, measures
+from ..errors import RewardFault
+from ..reward.program import total
+from ..reward.sandbox import GuardedReward
 from ..runs.layout import EPISODES
+from ..stats.ranking import Rule, clearly_above
 from ..workers.job import Context, job
 from .diagnoses import Evidence, diagnose
 from .feedback import describe_curves, describe_episode, describe_result
@@ -24,7 +24,7 @@ _DULL = {"action", "step", "horizon", "dt", "terminated", "truncated", "success"
 
 
 @job("driver")
-def analyse(context: Context, env: Description, source: str, record: Record) -> dict[str, Any]:
+def analyse(context: Context, env: Description, source: str, record: TrainingLog) -> dict[str, Any]:
     """The parts of the feedback on the training `record` of `source`."""
     assert record.best and record.result
     episodes = store.load(context.inputs[EPISODES])
@@ -69,3 +69,18 @@ def _habits(env: Description, episodes: Sequence[Episode], fields: Sequence[str]
             if len(habits) < MOST_HABITS and np.isfinite(mean):
                 habits[f"{name}[{at}]" if entry.field.shape else name] = [float(mean), (high or 0.0) - (low or 0.0)]
     return habits
+
+
+@job("driver")
+def measure_rule(context: Context, rule: Rule, fields: list[str]) -> dict[str, Any]:
+    """The rule's `value`, or else its `problem`."""
+    try:
+        with np.errstate(all="ignore"):
+            code = GuardedReward(rule.source, fields)
+            episodes = store.load(context.inputs[EPISODES], code.reads)
+            series = [total(paid) for paid in store.rescore(code, episodes, code.reads, context.beat)]
+    except RewardFault as fault:
+        return {"value": None, "problem": f"{fault.finding.message} {fault.finding.remedy}".strip()}
+    return {
+        "value": float(np.mean([steps[-1] if rule.by == "last" else getattr(steps, rule.by)() for steps in series]))
+    }

@@ -1,23 +1,41 @@
 """Checking the set-up, and saying how to mend each fault."""
 
 import importlib.util
+import platform
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from ..core.errors import RewardsmithError
-from ..core.task import SandboxSettings
 from ..envs.bundled import ENTRY_POINTS, EXTRAS
-from ..envs.gl import INSTALL_GL, find_backend
-from ..llm.endpoint import KEY_VARIABLES, find_endpoint, setting
-from ..trainer.health import report
-from ..workers.confine import barriers
-from ..workers.job import Job, JobFailed, Profile
+from ..errors import RewardsmithError
+from ..llm.provider import KEY_VARIABLES, find_endpoint, setting
+from ..task.settings import SandboxSettings
+from ..video.render import INSTALL_GL, find_backend
+from ..workers.job import Context, Job, JobFailed, Profile, job
 from ..workers.pool import Pool
+from ..workers.sandbox import barriers
+
+
+@job("driver")
+def report(context: Context) -> dict[str, Any]:
+    import gymnasium
+    import mujoco
+    import numpy
+    import stable_baselines3
+    import torch
+
+    versions = {
+        package.__name__: package.__version__ for package in (numpy, gymnasium, mujoco, torch, stable_baselines3)
+    }
+    return {
+        "versions": {"python": platform.python_version(), **versions},
+        "batch": importlib.util.find_spec("mujoco.batch") is not None,
+        "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None,
+    }
 
 
 @dataclass(frozen=True)

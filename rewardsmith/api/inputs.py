@@ -1,23 +1,30 @@
-"""From what a caller names as a task, and the settings beside it, to one resolved `Task`."""
+"""From what a caller names as a task, and the settings beside it, to one resolved `Task` and its designer."""
 
 import dataclasses
+import importlib.util
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import InputError, suggest
-from ..core.files import read_text
-from ..core.references import PICKLED, split_reference, suite_of, with_file
-from ..core.secrets import holds_secret, withheld
-from ..core.task import SECTIONS, Task
-from ..core.taskfile import overlay, parse_task, read_toml
 from ..envs.bundled import bundled_tasks
-from ..recipes.loading import bundled_recipes, check_recipe, load_recipe
+from ..errors import InputError, RewardError, suggest
+from ..files import read_text
+from ..llm.calls import check_model, default_model
+from ..recipes import bundled_recipes, check_recipe, load_recipe
+from ..runs.folder import RunFolder
+from ..runs.layout import POLICY, START_POLICY, START_REWARD
+from ..runs.leaderboard import Standing
+from ..runs.project_files import current_task
+from ..search.lab import Lab, open_lab
+from ..search.progress import Listener, Meter, Silent
+from ..task.secrets import holds_secret, withheld
+from ..task.settings import PICKLED, SECTIONS, Probed, Task, split_reference, suite_of, with_file
+from ..task.taskfile import asks_a_model, needs_a_language_model, overlay, parse_task, read_toml
 
 StrPath = str | PathLike[str]
 # A task file, the name of a bundled task, or a dict laid out like a task file.
@@ -161,3 +168,95 @@ def _pickle(factory: Callable[..., Any], folder: Path) -> str:
         )
         raise InputError("bad-task", message) from None
     return str(path)
+
+
+@contextmanager
+def scratch_lab(task: TaskLike | None, settings: Mapping[str, Any]) -> Iterator[tuple[Lab, Path, Task]]:
+    """A lab, its temporary folder, and the resolved task."""
+    with (
+        resolve(task, settings) as resolved,
+        tempfile.TemporaryDirectory(prefix="rewardsmith-") as folder,
+        open_lab(resolved.task, Path(folder), Meter(Silent())) as lab,
+    ):
+        yield lab, Path(folder), resolved.task
+
+
+@contextmanager
+def lab_beside(run: RunFolder) -> Iterator[tuple[Lab, Path]]:
+    """A lab in a run's env, and its temporary folder. Another process may be working on the run."""
+    env, task = run.description(), current_task(run)
+    with (
+        tempfile.TemporaryDirectory(prefix="rewardsmith-") as folder,
+        open_lab(task, Path(folder), Meter(Silent())) as lab,
+    ):
+        lab.adopt(replace(env, task=task.settled_as(env.task)), run.probe_folder)
+        yield lab, Path(folder)
+
+
+@dataclass(frozen=True)
+class Start:
+    """`files` are what the run copies, by their place in it. `warm` names the policy's origin, if there is one.
+
+    `probed` has the scaling of the inputs and actions that this policy knows.
+    """
+
+    files: dict[str, Path] = field(default_factory=dict)
+    warm: str | None = None
+    probed: Probed = field(default_factory=Probed)
+
+    def require_same(self, run: RunFolder) -> None:
+        for name, source in self.files.items():
+            if not (run.path / name).is_file() or (run.path / name).read_bytes() != source.read_bytes():
+                raise InputError("changed-task", f"{run.path} did not start from {source}. Choose another --out.")
+
+
+def starting_point(source: StrPath | None) -> Start:
+    if source is None:
+        return Start()
+    if not Path(source).is_dir():
+        read_reward(source)
+        return Start({START_REWARD: Path(source)})
+    run = RunFolder(Path(source))
+    candidates = run.candidates()
+    id = Standing(run).best(candidates)[0]
+    best = next((candidate for candidate in candidates if candidate.id == id), None)
+    if not (best and best.stage and (reward := run.reward_path(best))):
+        raise RewardError("no-best", f"{run.path} has crowned no reward to start from. Give --from a reward file.")
+    if run.is_edited(best):
+        raise InputError("changed-task", f"{reward} was edited after its policy was trained. Give --from that file.")
+    found = run.description().task.probed
+    known = {name: getattr(found, name) for name in ("wrapper_state", "obs_scaling", "unbounded_range")}
+    probed = Probed(**known, inherited=True)
+    files = {START_REWARD: reward, START_POLICY: run.path / best.stage / POLICY}
+    return Start(files, f"{run.path.name}/{best.id}", probed)
+
+
+def with_model(task: Task, by_eye: bool, listener: Listener) -> Task:
+    """The task with its model settled and checked. A run `by_eye` goes without a measure."""
+    name, why = (task.search.model, None) if task.search.model else default_model()
+    if not asks_a_model(task):
+        name, why = "builtin", f"The method {task.search.method} asks no language model."
+    model = check_model(name, task.llm, task.search.max_usd)
+    task = replace(task, search=replace(task.search, model=model))
+    require_servable(task, by_eye)
+    listener.say(why or f"Using {model}.")
+    return task
+
+
+def require_servable(task: Task, by_eye: bool) -> None:
+    """Refuse what the task's settled model, or its lack of a measure, rules out."""
+    model = task.search.model
+    require_optuna(task)
+    if by_eye and (task.search.tune or not asks_a_model(task)):
+        raise InputError("no-measure", "Tuning and ranked signals go by a measure, and the task has none.")
+    if model == "builtin" and not (task.measure.defined or by_eye):
+        message = "The task has no measure, and `builtin` cannot draft one. Add a [measure], or name a --model."
+        raise InputError("no-measure", message)
+    if model == "builtin" and (needs := needs_a_language_model(task)):
+        message = f"`builtin` cannot serve {' or '.join(needs)} (method {task.search.method})."
+        raise InputError("bad-task", f"{message} They need a language model; name a --model.")
+
+
+def require_optuna(task: Task) -> None:
+    if (task.search.tune or task.parts.proposer == "tuner") and not importlib.util.find_spec("optuna"):
+        raise InputError("missing-extra", "Tuning needs Optuna: pip install optuna")

@@ -7,13 +7,13 @@ import typer
 
 import rewardsmith
 
-from ..core.errors import InputError
-from ..core.files import read_json
-from . import filming, pages, steering, sweeping, tabling, text
+from ..errors import InputError
+from ..files import read_json
+from . import feedback, output, sweep, view
 from . import options as o
-from .interactive import at_the_terminal
-from .live import live
+from .feedback import at_the_terminal
 from .output import emit, finish_run, main_with_faults
+from .progress import live
 
 app = typer.Typer(
     help="Turn a goal in words and an RL environment into a reward function, a policy and evidence that it works.",
@@ -64,7 +64,7 @@ def run(
     if dry_run and ray:
         raise InputError("bad-flag", "--dry-run times this machine, not a cluster. Leave out --ray.")
     if dry_run:
-        emit(rewardsmith.estimate(task, start_from=start_from, **given), text.estimate, as_json)
+        emit(rewardsmith.estimate(task, start_from=start_from, **given), output.estimate, as_json)
         return
     given |= o.settings(None, ray=ray, ray_cpus=ray_cpus, ray_gpus=ray_gpus)
     with live() as listener:
@@ -104,7 +104,7 @@ def resume(
 @app.command()
 def show(run: o.Run, as_json: o.Json = False) -> None:
     """Print the state of a run."""
-    emit(rewardsmith.show(run), text.run_summary, as_json)
+    emit(rewardsmith.show(run), output.run_summary, as_json)
 
 
 @app.command()
@@ -120,7 +120,7 @@ def check(
 ) -> None:
     """Describe and exercise the env; with a reward, criticise it. Needs no model."""
     result = rewardsmith.check(task, reward, against=against, review=review, **o.settings(set_, sim=sim, method=method))
-    emit(result, text.env_check if reward is None else text.reward_check, as_json)
+    emit(result, output.env_check if reward is None else output.reward_check, as_json)
     raise typer.Exit(0 if result.ok else 1)
 
 
@@ -169,7 +169,7 @@ def train(
     given |= o.settings(None, trainer=trainer, ray=ray, ray_cpus=ray_cpus, ray_gpus=ray_gpus)
     with live() as listener:
         result = rewardsmith.train(task, reward, seeds=seeds, ablate=ablate, out=out, listener=listener, **given)
-    emit(result, sweeping.ablated_training if ablate else text.training, as_json)
+    emit(result, sweep.ablated_training if ablate else output.training, as_json)
 
 
 @app.command()
@@ -206,7 +206,7 @@ def init(
 def doctor(as_json: o.Json = False) -> None:
     """Check the install, keys, rendering, GPU and simulators."""
     health = rewardsmith.doctor()
-    emit(health, text.health, as_json)
+    emit(health, output.health, as_json)
     raise typer.Exit(0 if health.ok else 2)
 
 
@@ -214,7 +214,7 @@ def doctor(as_json: o.Json = False) -> None:
 def tasks(as_json: o.Json = False) -> None:
     """List the bundled tasks."""
     listed = [{"name": name, "goal": goal} for name, goal in rewardsmith.tasks().items()]
-    emit({"tasks": listed}, lambda _: text.table([[t["name"], t["goal"].splitlines()[0]] for t in listed]), as_json)
+    emit({"tasks": listed}, lambda _: output.table([[t["name"], t["goal"].splitlines()[0]] for t in listed]), as_json)
 
 
 @app.command()
@@ -223,13 +223,13 @@ def methods(
 ) -> None:
     """List the bundled methods, each with its paper and where ours departs from it."""
     listed = rewardsmith.methods()
-    emit({"methods": listed}, lambda _: text.methods(listed, markdown), as_json)
+    emit({"methods": listed}, lambda _: output.methods(listed, markdown), as_json)
 
 
 for command in (
-    *(steering.feedback, steering.require, steering.prefer, steering.add),
-    *(filming.clips, filming.judge, pages.review, pages.report),
-    *(sweeping.sweep, tabling.table),
+    *(feedback.feedback, feedback.require, feedback.prefer, feedback.add),
+    *(view.clips, view.judge, view.review, view.report),
+    *(sweep.sweep, sweep.table),
 ):
     app.command()(command)
 

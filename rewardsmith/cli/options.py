@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from ..core.errors import InputError
-from ..core.tomltext import parse_toml
+from ..errors import InputError
+from ..task.taskfile import parse_toml
 
 TASK_HELP = "A task file, or the name of a bundled task."
 Task = Annotated[str, Argument(metavar="TASK", help=TASK_HELP, show_default=False)]

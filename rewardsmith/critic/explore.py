@@ -1,19 +1,22 @@
-"""A quick, seeded search for the best and the most hopeless play from a few starts, guided by the measures alone.
+"""A quick, seeded search for the best and the worst play from a few starts, guided by the measures alone.
 
 Three searches share each generation, since each suits other envs: hill-climbing on action sequences (reaching),
 returning to rarely seen states and going on from there (mazes), and hill-climbing on linear policies (balance).
 """
 
 import time
+import zipfile
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 
-from ..core.episodes import Episode
-from ..envs.play import play
-from ..envs.world import World
-from .scripts import Improviser, Script, actions_of, stacked
+from ..data import episodes as store
+from ..data.episodes import Episode
+from ..envs.task_env import TaskEnv, play
+from ..runs.layout import LEADS
+from .counterfactuals import Improviser, Script, actions_of, play_scripts, stacked
 
 USUAL_STEPS = 100_000
 MOST_SECONDS = 25
@@ -64,13 +67,15 @@ def promise(episode: Episode, horizon: int) -> tuple[float, ...]:
 class Explorer:
     """Without a `budget` of steps it takes the usual one, or as many as a slow env gives in the time allowed."""
 
-    def __init__(self, world: World, budget: int | None, beat: Callable[[], None]) -> None:
-        self._world, self._budget, self._beat = world, budget or USUAL_STEPS, beat
+    def __init__(self, task_env: TaskEnv, budget: int | None, beat: Callable[[], None]) -> None:
+        self._world, self._budget, self._beat = task_env, budget or USUAL_STEPS, beat
         self._deadline = np.inf if budget else time.process_time() + MOST_SECONDS
         self.cut_short = False
         self._rng = np.random.default_rng(0)
-        self._improviser = Improviser(world.actions, world.horizon, self._rng)
-        self._choices = (world.actions.high - world.actions.low + 1).astype(int) if world.actions.discrete else None
+        self._improviser = Improviser(task_env.actions, task_env.horizon, self._rng)
+        self._choices = (
+            (task_env.actions.high - task_env.actions.low + 1).astype(int) if task_env.actions.discrete else None
+        )
         self._scale: tuple[np.ndarray, np.ndarray] | None = None
         self._linear: np.ndarray | None = None
         self.spent = 0
@@ -145,13 +150,13 @@ class Explorer:
 
     def _play(self, scripts: list[Script], policies: np.ndarray) -> tuple[list[Episode], list[np.ndarray]]:
         """The episodes, and the cell in which each of their actions was taken."""
-        world, table = self._world, stacked(self._world, scripts)
-        paths = np.zeros((GENERATION, world.horizon + 1), np.int64)
+        task_env, table = self._world, stacked(self._world, scripts)
+        paths = np.zeros((GENERATION, task_env.horizon + 1), np.int64)
         seen: list[np.ndarray] = []
 
         def player(obs: np.ndarray, step: np.ndarray, at: np.ndarray) -> np.ndarray:
-            step = np.minimum(step, world.horizon)
-            actions = table[np.minimum(at, len(scripts) - 1), np.minimum(step, world.horizon - 1)]
+            step = np.minimum(step, task_env.horizon)
+            actions = table[np.minimum(at, len(scripts) - 1), np.minimum(step, task_env.horizon - 1)]
             if self._scale is None:
                 seen.append(obs[:: 1 + obs.size // 4096])
                 return actions
@@ -161,7 +166,7 @@ class Explorer:
                 actions[own] = self._act(x[own], policies[at[own] - len(scripts)])
             return actions
 
-        episodes = play(world, [scripts[0].seed] * GENERATION, player, "explored", self._beat)
+        episodes = play(task_env, [scripts[0].seed] * GENERATION, player, "explored", self._beat)
         if self._scale is None:
             rows = np.concatenate(seen)
             self._scale = rows.mean(axis=0), np.where(rows.std(axis=0) > 1e-6, rows.std(axis=0), 1.0)
@@ -194,3 +199,28 @@ class Explorer:
         ways = [self._cells[key].actions for key in self._best_path.tolist()]
         join = max(range(len(ways)), key=lambda step: (step - len(ways[step])) * (0.5 + self._rng.random()))
         return np.concatenate([ways[join], actions_of(best)[join:]])
+
+
+def save_leads(found: Sequence[Found], folder: Path) -> None:
+    ends = [replace(episode, source=name) for start in found for name, episode in start.poor.items()]
+    store.save([*(episode for start in found for episode in start.bests), *ends], folder / LEADS)
+
+
+def load_leads(path: Path, task_env: TaskEnv, beat: Callable[[], None]) -> list[Found] | None:
+    """None if the file is damaged, or if its episodes now play out otherwise: the env may import files that changed."""
+    try:
+        episodes = store.load(path, ["action", "success"])
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+        return None
+    found: dict[int, Found] = {}
+    for episode in episodes:
+        start = found.setdefault(episode.seed, Found(episode.seed))
+        if episode.source == "explored":
+            start.bests.append(episode)
+        else:
+            start.poor[episode.source] = episode
+    ends = [episode for start in found.values() for episode in (start.bests[-1], *start.poor.values())]
+    if actions_of(ends[0]).shape[1] != len(task_env.actions.low):
+        return None
+    again = play_scripts(task_env, [Script("", episode.seed, actions_of(episode)) for episode in ends], beat)
+    return list(found.values()) if [e.outcome for e in again] == [e.outcome for e in ends] else None

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from ..core.findings import Finding
-from ..core.wording import number
-from .valued import Contrast, Valued, contrast, culprit, direct
+from ..data.metrics import number
+from ..errors import Finding
+from .returns import Contrast, Valued, contrast, culprit, direct
 
 # Explored play is not optimal, so an alternative must beat it by this share.
 MARGIN = 0.05

@@ -10,16 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from ..core.errors import InputError
-from ..core.references import suite_of
-from ..core.task import Task
-from ..envs.generators import seed_globals
 from ..envs.generic import GenericSim
 from ..envs.loading import Loader
-from ..envs.opening import open_world, settle
+from ..envs.make import make_task_env, settle
+from ..envs.seeding import seed_globals
 from ..envs.sim import Sim
 from ..envs.spaces import Actions
-from ..envs.world import World
+from ..envs.task_env import TaskEnv
+from ..errors import InputError
+from ..task.settings import Task, suite_of
 from ..workers.job import Context, job
 
 STEPS = 400
@@ -42,34 +41,34 @@ def survey(context: Context, task: Task) -> dict[str, Any]:
         if error.code != "no-horizon":
             raise
         task, limited = settle(replace(task, horizon=GUESSED_HORIZON), context.beat), False
-    with closing((world := open_world(task, _SUITE_ENVS if suite_of(task) else 1)).sim):
-        world.reset(range(world.num_envs))
-        fields = {field.name: list(field.shape) for field in world.fields}
-        found = _watch_suite(world, context) if suite_of(task) else _watch_env(task, context)
+    with closing((task_env := make_task_env(task, _SUITE_ENVS if suite_of(task) else 1)).sim):
+        task_env.reset(range(task_env.num_envs))
+        fields = {field.name: list(field.shape) for field in task_env.fields}
+        found = _watch_suite(task_env, context) if suite_of(task) else _watch_env(task, context)
     seen = found.pop("seen")
     return {
         **found,
         "horizon": task.horizon,
         "limited": limited,
         "sim": task.train.sim,
-        "images": bool(world.images),
+        "images": bool(task_env.images),
         "fields": fields,
         "sources": {source: _summary(values) for source, values in seen.items() if len({v.shape for v in values}) == 1},
     }
 
 
-def _watch_suite(world: World, context: Context) -> dict[str, Any]:
+def _watch_suite(task_env: TaskEnv, context: Context) -> dict[str, Any]:
     """A suite's env keeps its goals and the like in tensors with a row for each env."""
     import torch
 
-    sim: Any = world.sim
+    sim: Any = task_env.sim
     rng = np.random.default_rng(0)
     seen: dict[str, list[np.ndarray]] = defaultdict(list)
     for _ in range(_SUITE_STEPS):
-        if len(ended := np.flatnonzero(world.step(world.actions.sample(rng, world.num_envs)).done)):
-            world.restart(ended)
+        if len(ended := np.flatnonzero(task_env.step(task_env.actions.sample(rng, task_env.num_envs)).done)):
+            task_env.restart(ended)
         for name, value in getattr(getattr(sim.inner, "env", None), "__dict__", {}).items():
-            if torch.is_tensor(value) and value.shape[:1] == (world.num_envs,) and not _BOOKKEEPING.search(name):
+            if torch.is_tensor(value) and value.shape[:1] == (task_env.num_envs,) and not _BOOKKEEPING.search(name):
                 seen[f"env.{name}"] += [row for row in value.detach().cpu().numpy() if 0 < row.size <= _LARGEST]
         context.beat()
     return {**_spaces(sim), "slow": False, "mujoco": [], "seen": seen}

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-from ..core.description import Description, FieldRange
-from ..core.errors import InputError
-from ..core.source import names_read
-from ..core.task import Task
-from ..core.wording import number
+from ..data.description import Description, FieldRange
+from ..data.metrics import number
+from ..errors import InputError
+from ..reward.source import names_read
+from ..task.settings import Task
 
 # A field with more entries than this gets one range for all of them.
 MOST_RANGES = 32

@@ -5,7 +5,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from ..core.findings import Finding
+from ..errors import Finding
 from ..llm.model import Message
 
 

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from ..core import episodes as store
-from ..core.allowlist import vet
-from ..core.description import Description
-from ..core.episodes import Episode, Tape
-from ..core.fields import identifier
-from ..core.findings import RewardFault
-from ..core.guarded import guarded_expression
-from ..core.source import names_read
+from ..data import episodes as store
+from ..data.description import Description
+from ..data.episodes import Episode, Tape
+from ..errors import RewardFault
+from ..reward.sandbox import guarded_expression
+from ..reward.source import names_read
+from ..reward.static_checks import vet
 from ..runs.layout import EPISODES
+from ..task.settings import identifier
 from ..workers.job import Context, job
 
 MOST_FIELD_SIGNALS = 6

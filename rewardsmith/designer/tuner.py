@@ -6,12 +6,11 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 
-from ..core.findings import Finding
-from ..core.futures import ready
-from ..core.results import Result
-from ..core.seeds import derive_seeds
-from ..core.source import constants, parse, with_constants
-from ..core.wording import number
+from ..data.metrics import Result, number
+from ..envs.seeding import derive_seeds
+from ..errors import Finding
+from ..futures import ready
+from ..reward.source import constants, parse, with_constants
 from .protocol import Brief, Draft
 
 # How many times larger or smaller a constant may become. A threshold has a meaning of its own, so it moves less.

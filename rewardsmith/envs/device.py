@@ -9,8 +9,8 @@ import gymnasium as gym
 import numpy as np
 import torch
 
-from ..core.errors import InputError
-from ..core.fields import Field
+from ..errors import InputError
+from ..task.settings import Field
 from .sim import Arrays, Reading, Stepped
 
 Tensors = dict[str, torch.Tensor]

@@ -8,9 +8,9 @@ from typing import Any, Protocol
 import gymnasium as gym
 import numpy as np
 
-from ..core.task import Task
+from ..task.settings import Task
+from .generic import readers_of
 from .loading import Loader, blame
-from .readers import readers_of
 from .sim import Arrays, Reading, Stepped
 from .spaces import canonical
 

@@ -1,16 +1,23 @@
-"""The rules of Gymnasium's Hopper, Walker2d, HalfCheetah and Ant (v5), for a whole batch at once.
+"""Gymnasium's Hopper, Walker2d, HalfCheetah and Ant (v5) for a whole batch at once, whichever physics runs them.
 
 They take NumPy arrays or torch tensors, and leave the physics to an adapter. Sums keep Gymnasium's order of
 operations, so that on MuJoCo results agree to the last bit.
 """
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from pathlib import Path
 from types import ModuleType
 from typing import Any, ClassVar, NamedTuple
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.utils.seeding import np_random
+
+from ..errors import InputError
+from .mujoco_fields import MujocoFields, silence_warnings
+from .wrappers import time_limit
 
 _ASSETS = Path(gym.__file__).parent / "envs" / "mujoco" / "assets"
 _OPTIONS = (
@@ -30,6 +37,7 @@ _OTHER_ATTRIBUTES = {
     *("render_mode", "width", "height", "camera_id", "camera_name", "mujoco_renderer"),
     *("_ezpickle_args", "_ezpickle_kwargs", "_np_random", "_np_random_seed"),
 }
+BAD_NUMBERS = "MuJoCo found a position, velocity or acceleration that is huge or not a number"
 
 
 class Motion(NamedTuple):
@@ -183,3 +191,40 @@ _RULES: dict[str, type[Locomotion]] = {
 def rules_of(env: Any) -> type[Locomotion] | None:
     """The rules for an unwrapped env of this class, if there are any."""
     return _RULES.get(f"{type(env).__module__}.{type(env).__qualname__}")
+
+
+class StandIn:
+    """The description, rules and random starts of `num_envs` copies of an env, in arrays of the module `xp`."""
+
+    def __init__(self, make_env: Callable[[], gym.Env], num_envs: int, xp: ModuleType) -> None:
+        silence_warnings()
+        with closing(make_env()) as env:
+            inner: Any = env.unwrapped
+            rules = rules_of(inner)
+            assert rules, "`why_not` declines other envs"
+            self._rules = rules(inner, xp)
+        self.num_envs = num_envs
+        self.observation_space: gym.Space = env.observation_space
+        self.action_space: gym.Space = env.action_space
+        self.dt = float(inner.dt)
+        self.time_limit = time_limit(env)
+        self._model = inner.model
+        self._maths = MujocoFields(self._model)
+        self.fields = self._maths.fields
+        # A factory may have seeded its env already.
+        self._rngs = [copy.deepcopy(inner._np_random) or np_random()[0] for _ in range(num_envs)]
+
+    def _starts(self, ids: np.ndarray, seeds: Sequence[int] | None) -> tuple[np.ndarray, np.ndarray]:
+        if seeds is not None:
+            for index, seed in zip(ids, seeds, strict=True):
+                self._rngs[index] = np_random(int(seed))[0]
+        return self._rules.start([self._rngs[index] for index in ids])
+
+    def _require_shape(self, actions: Any) -> None:
+        if actions.shape != (self.num_envs, self._model.nu):
+            raise ValueError(f"Got actions of shape {tuple(actions.shape)}, not {(self.num_envs, self._model.nu)}.")
+
+
+def diverged(detail: str) -> InputError:
+    remedy = "Check the env's options and model: large reset noise or a long timestep can cause this."
+    return InputError("diverged", f"The simulation diverged: {detail}. {remedy}")

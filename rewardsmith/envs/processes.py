@@ -17,14 +17,14 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from ..core.errors import InputError
-from ..core.pulse import pulse
-from ..core.task import Task
-from ..core.userfiles import is_library
-from .generators import module_generators, reseed, seed_globals
+from ..errors import InputError
+from ..task.settings import Task
 from .generic import GenericSim
 from .loading import Loader
+from .seeding import module_generators, reseed, seed_globals
 from .sim import Reading, Stepped
+from .status import heartbeat
+from .userfiles import is_library
 
 # A simulator can take 100 MB in each process, so evaluation plays on no more copies than this.
 WIDEST = 16
@@ -63,7 +63,7 @@ class ProcessSim:
             pipe.close()
         first_seed = int(np.random.randint(2**30))
         try:
-            described = self._ask({env: (task.to_dict(), first_seed + env) for env in range(num_envs)}, pulse)
+            described = self._ask({env: (task.to_dict(), first_seed + env) for env in range(num_envs)}, heartbeat)
         except BaseException:
             self.close()
             raise

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import gymnasium as gym
 import numpy as np
 
-from ..core.fields import Field
+from ..task.settings import Field
 
 Arrays = dict[str, np.ndarray]
 

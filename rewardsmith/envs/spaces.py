@@ -10,9 +10,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
-from ..core.errors import InputError
-from ..core.fields import identifier
-from ..core.task import Probed
+from ..errors import InputError
+from ..task.settings import Probed, identifier
 
 _ARRAYS = (Box, Discrete, MultiDiscrete, MultiBinary)
 # An action without bounds is passed on unscaled, within this range.

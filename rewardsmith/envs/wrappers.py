@@ -10,7 +10,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.wrappers import TimeLimit
 
-from ..core.errors import InputError
+from ..errors import InputError
 
 _DEEPEST = 4
 

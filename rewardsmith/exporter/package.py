@@ -9,38 +9,29 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import InputError
-from ..core.files import write_json, write_text
-from ..core.references import suite_of
-from ..core.secrets import REMOVED, WITHHELD, variables_in
-from ..core.source import names_read, standalone
-from ..core.task import Task
+from ..errors import InputError
+from ..files import write_json, write_text
+from ..reward.source import names_read, standalone
 from ..runs.candidate import Candidate
 from ..runs.folder import RunFolder
+from ..runs.integrity import require_whole
 from ..runs.layout import COMBINER, POLICY
-from ..runs.mending import require_whole
 from ..runs.project import Project, located
 from ..runs.project_files import current_task, require_whole_copies, task_at
+from ..task.secrets import REMOVED, WITHHELD, variables_in
+from ..task.settings import Task, suite_of
 from ..workers.job import Job, JobFailed, Profile, Used
 from ..workers.pool import Pool
-from .checking import Played, check_export
-from .placing import FORMAT, RECORD, move_into_place, require_free
-from .playing import watch_env
-from .policies import TrainedPolicy, best_policy, choose_candidate
-from .readme import needs, report, write_readme
+from .destination import FORMAT, RECORD, move_into_place, needs, report, require_free, write_readme
+from .verify import Played, TrainedPolicy, best_policy, check_export, choose_candidate, watch_env
 
-RUNTIME = {
-    "core": (
-        *("combiners", "errors", "fields", "findings", "outcomes", "policy"),
-        *("references", "results", "reward", "serialize", "state", "task", "userfiles"),
-    ),
-    "envs": (
-        *("catalogue", "exported", "formulas", "generic", "loading", "lost", "mujoco_fields"),
-        *("mujoco_reader", "nan_inputs", "readers", "sim", "spaces", "world", "wrappers"),
-    ),
-}
+RUNTIME = (
+    *("errors", "serialize", "task/settings", "reward/program", "reward/combiners", "data/metrics", "data/policy"),
+    *("envs/generic", "envs/loading", "envs/measures", "envs/mujoco_fields", "envs/sim", "envs/spaces"),
+    *("envs/status", "envs/task_env", "envs/userfiles", "envs/wrappers", "data/episodes"),
+)
 # What `envs/suites` imports besides.
-SUITE_RUNTIME = ("core/pulse", "core/seeds", "envs/device")
+SUITE_RUNTIME = ("envs/seeding", "envs/device")
 _PACKAGE, _FILES = Path(__file__).parent.parent, Path(__file__).parent / "files"
 
 
@@ -181,12 +172,8 @@ def _copy_runtime(out: Path, kind: str) -> None:
     for name in ("wrapper.py", "policy.py", *(["payer.py"] if kind == "isaacgym_" else [])):
         shutil.copyfile(_FILES / f"{kind}{name}.txt", out / name)
     runtime = out / "_runtime"
-    write_text(runtime / "__init__.py", '"""Computes the state as it was computed in training."""\n')
-    for package, modules in RUNTIME.items():
-        write_text(runtime / package / "__init__.py", "")
-        for module in modules:
-            shutil.copyfile(_PACKAGE / package / f"{module}.py", runtime / package / f"{module}.py")
+    for module in (*RUNTIME, *(SUITE_RUNTIME if kind else ())):
+        write_text((runtime / module).with_name("__init__.py"), '"""Computes the state as it was in training."""\n')
+        shutil.copyfile(_PACKAGE / f"{module}.py", runtime / f"{module}.py")
     if kind:
         shutil.copytree(_PACKAGE / "envs/suites", runtime / "envs/suites", ignore=shutil.ignore_patterns("__pycache__"))
-        for module in SUITE_RUNTIME:
-            shutil.copyfile(_PACKAGE / f"{module}.py", runtime / f"{module}.py")

@@ -7,12 +7,11 @@ from typing import Any
 
 import anthropic
 
-from ..core.task import LlmSettings
+from ..task.settings import LlmSettings
 from . import provider
-from .commons import Gate
-from .endpoint import Endpoint
+from .cost import Gate
 from .model import Message, Picture
-from .provider import Completion, Provider, Usage, count
+from .provider import Completion, Endpoint, Provider, Usage, count
 
 FLAWS = {
     "end_turn": "",

@@ -1,27 +1,150 @@
-"""The one way to call a model: side by side, within a budget, and never twice for the same key."""
+"""The one way to call a model: choose it, then ask side by side, within a budget, and never twice for one key.
+
+`ThreadPoolExecutor` joins its threads when the interpreter exits, so Ctrl-C would wait for the slowest
+reply. These are daemons.
+"""
 
 import threading
-from collections.abc import Sequence
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from types import TracebackType
-from typing import Self
+from typing import Generic, Self, TypeVar
 
-from ..core.errors import InputError, Paused
-from ..core.task import LlmSettings
-from .choose import split_model
-from .commons import Commons
-from .manual import Manual
+from ..errors import InputError, Paused, suggest
+from ..task.settings import LlmSettings
+from .client import Served, not_sent
+from .cost import Commons, Prices
 from .model import Reply, Request
-from .pool import Pool, fulfil
-from .replay import Replay
-from .served import Served, not_sent
+from .offline import Manual, Replay, reply_folder
+from .provider import KEY_VARIABLES, find_endpoint, setting
 from .store import Store
 
+# Each provider, with what follows its slash.
+PROVIDERS = {"openai": "NAME", "anthropic": "NAME", "ollama": "NAME", "replay": "PATH", "manual": "", "builtin": ""}
+# The newest mid-priced models that the price table knows, so that --max-usd works with no set-up.
+DEFAULTS = {"openai": "gpt-6.2-sol", "anthropic": "claude-sonnet-5-5"}
+FAMILIES = {"gpt": "openai", "claude": "anthropic"}
+T = TypeVar("T")
 # After Ctrl-C: time for a reply that has just arrived to reach the disk.
 GRACE_SECONDS = 1.0
+
+
+def default_model() -> tuple[str, str]:
+    """The model to use when none is named, and a sentence that says why."""
+    for provider, name in DEFAULTS.items():
+        if setting(KEY_VARIABLES[provider]):
+            return f"{provider}/{name}", f"Using {provider}/{name} because {KEY_VARIABLES[provider]} is set."
+    keys = " nor ".join(KEY_VARIABLES.values())
+    return "builtin", f"Using builtin, which needs no language model, because neither {keys} is set."
+
+
+def check_model(name: str, settings: LlmSettings, max_usd: float | None) -> str:
+    """The canonical form of `name`, or an `InputError` if it cannot work. Nothing is sent."""
+    if max_usd is not None and not max_usd >= 0:
+        raise InputError("bad-budget", f"--max-usd must be 0 or more, not {max_usd}.")
+    provider, rest = split_model(name)
+    if provider == "replay":
+        path = _replay_path(rest)
+        reply_folder(path)
+        return f"replay/{path}"
+    if not rest:
+        return provider
+    model = f"{provider}/{rest}"
+    endpoint = find_endpoint(model)
+    if max_usd is not None:
+        Prices(endpoint, settings).require()
+    return model
+
+
+def split_model(name: str) -> tuple[str, str]:
+    """A model's provider, and what follows it."""
+    given, _, rest = name.strip().partition("/")
+    provider = given.lower()
+    if provider not in PROVIDERS:
+        raise InputError("unknown-provider", f"`{name}` names no model provider. {_advice(provider, name)}")
+    if bool(rest) != bool(PROVIDERS[provider]):
+        raise InputError("bad-model", f"`{name}` is not a model. Write it as `{_form(provider)}`.")
+    return provider, rest
+
+
+def _replay_path(text: str) -> Path:
+    try:
+        return Path(text).expanduser().resolve()
+    except (RuntimeError, OSError, ValueError) as error:
+        raise InputError("no-replay", f"Cannot find the replay folder {text}: {error}") from None
+
+
+def _form(provider: str) -> str:
+    return f"{provider}/{PROVIDERS[provider]}".rstrip("/")
+
+
+def _advice(provider: str, name: str) -> str:
+    forms = f"The forms are: {', '.join(map(_form, PROVIDERS))}."
+    if (maker := FAMILIES.get(provider.partition("-")[0])) and "/" not in name:
+        return f"Did you mean `{maker}/{name}`? {forms}"
+    nearest = suggest(provider, PROVIDERS)
+    return f"{nearest} {forms}" if nearest.endswith("?") else forms
+
+
+def fulfil(future: Future[T], work: Callable[[], T]) -> None:
+    """Do `work` now and put its outcome in `future`, unless that was cancelled."""
+    if not future.set_running_or_notify_cancel():
+        return
+    with suppress(InvalidStateError):  # Whoever waited has given up.
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+
+class Pool(Generic[T]):
+    """Runs work in the order given, at most `size` pieces at a time."""
+
+    def __init__(self, size: int) -> None:
+        self._size = max(1, size)
+        self._queue: deque[tuple[Future[T], Callable[[], T]]] = deque()
+        self._workers = 0
+        self._changed = threading.Condition()
+
+    def submit(self, work: Callable[[], T]) -> Future[T]:
+        future: Future[T] = Future()
+        with self._changed:
+            self._queue.append((future, work))
+            if self._workers < self._size:
+                threading.Thread(target=self._work, name="rewardsmith-llm", daemon=True).start()
+                self._workers += 1
+        return future
+
+    def fail_queued(self, error: Exception) -> None:
+        """End all work that has not started with `error`."""
+        with self._changed:
+            queued, self._queue = self._queue, deque()
+        for future, _ in queued:
+            if future.set_running_or_notify_cancel():
+                future.set_exception(error)
+
+    def wait(self, seconds: float = float("inf")) -> bool:
+        """Whether all work ended in time."""
+        deadline = time.monotonic() + seconds
+        with self._changed:
+            while self._workers and time.monotonic() < deadline:
+                self._changed.wait(0.1)  # On Windows, Ctrl-C cannot break into a wait.
+            return not self._workers
+
+    def _work(self) -> None:
+        while True:
+            with self._changed:
+                if not self._queue:
+                    self._workers -= 1
+                    self._changed.notify_all()
+                    return
+                future, work = self._queue.popleft()
+            fulfil(future, work)
 
 
 class Calls:

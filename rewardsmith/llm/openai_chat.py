@@ -8,12 +8,11 @@ from typing import Any
 
 import openai
 
-from ..core.task import LlmSettings
+from ..task.settings import LlmSettings
 from . import provider
-from .commons import Gate
-from .endpoint import Endpoint, setting
+from .cost import Gate
 from .model import Message, Picture
-from .provider import Completion, Provider, Usage, count
+from .provider import Completion, Endpoint, Provider, Usage, count, setting
 
 # Compatible servers have their own words for a natural end, so it is the bad ends that are listed.
 FLAWS = {

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import InputError
-from ..core.files import read_json, read_text, write_json, write_text
+from ..errors import InputError
+from ..files import read_json, read_text, write_json, write_text
 from .model import Reply, Request, render
 
 # Far above any output limit, so that a reply which was paid for can always be read back.

@@ -7,8 +7,8 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from ..core.caches import cache_folder
-from ..core.task import Task
+from ..files import cache_folder
+from ..task.settings import Task
 from .project import digests
 
 MOST_FILES = 100

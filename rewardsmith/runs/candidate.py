@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import PureWindowsPath
 from typing import Any, Literal
 
-from ..core.errors import InputError
-from ..core.findings import Finding
-from ..core.results import Result
+from ..data.metrics import Result
+from ..errors import Finding, InputError
 
 Status = Literal["pending", "refused", "duplicate", "screened-out", "stopped", "failed", "trained"]
 

@@ -11,12 +11,11 @@ from itertools import islice
 from pathlib import Path, PureWindowsPath
 from typing import Any, Literal
 
-from ..core.description import Description
-from ..core.errors import InputError, working_in, writing_to
-from ..core.files import read_json, write_json, write_text
-from ..core.references import PICKLED, files_of
-from ..core.secrets import withheld
-from ..core.task import Secrets, Task
+from ..data.description import Description
+from ..errors import InputError, working_in, writing_to
+from ..files import read_json, write_json, write_text
+from ..task.secrets import withheld
+from ..task.settings import PICKLED, Secrets, Task, files_of
 from .candidate import Candidate, in_order
 from .layout import ANALYSIS, RESULT
 from .project import Project, before_format_3, located

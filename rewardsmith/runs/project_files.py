@@ -4,11 +4,10 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
-from ..core.errors import InputError, working_in
-from ..core.references import PICKLED
-from ..core.secrets import without_secrets
-from ..core.task import Secrets, Task
-from ..core.taskfile import read_toml
+from ..errors import InputError, working_in
+from ..task.secrets import without_secrets
+from ..task.settings import PICKLED, Secrets, Task
+from ..task.taskfile import read_toml
 from .folder import RunFolder
 from .project import located, remove_copies
 

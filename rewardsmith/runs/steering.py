@@ -10,9 +10,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from ..core.errors import writing_to
-from ..core.files import read_json, write_json
-from ..core.rules import Rule
+from ..errors import writing_to
+from ..files import read_json, write_json
+from ..stats.ranking import Rule
 
 FOLDER = "steering"
 Judge = Literal["person", "model"]

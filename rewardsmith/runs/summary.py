@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..core.files import read_json
-from ..core.findings import Finding
-from ..core.results import Result
-from ..llm.ledger import spent as llm_spent
+from ..data.metrics import Result
+from ..errors import Finding
+from ..files import read_json
+from ..llm.cost import spent as llm_spent
 from .candidate import Candidate, Status
 from .folder import RunFolder, RunStatus
-from .standing import Standing
+from .leaderboard import Standing
 from .steering import Preference, Remark
 
 _JOB_RESULTS = ("*/result.json", "*/*/result.json", "*/*/*/result.json", "*/*/*/*/result.json")

@@ -8,12 +8,12 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal
 
-from ..core.combiners import COMBINERS
-from ..core.errors import InputError
-from ..core.files import read_json, write_json
-from ..core.intervals import t_interval, wilson_interval
-from ..core.results import Result
-from ..core.task import Task
+from ..data.metrics import Result
+from ..errors import InputError
+from ..files import read_json, write_json
+from ..reward.combiners import COMBINERS
+from ..stats.intervals import t_interval, wilson_interval
+from ..task.settings import Task
 from .bench import Bench
 from .confirmation import first_fault
 from .trainings import Training, train_fully

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 
-from ..core.findings import Finding
-from ..core.futures import after, mapped, ready
-from ..core.source import fingerprint
-from ..critic.review import review
+from ..critic.llm_review import review
 from ..designer.context import template_values
 from ..designer.protocol import Brief, Designer, Draft
+from ..errors import Finding
+from ..futures import after, mapped, ready
+from ..reward.source import fingerprint
 from ..runs.candidate import Candidate
 from .bench import Bench
 from .lab import Verdict

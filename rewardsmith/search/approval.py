@@ -3,13 +3,13 @@
 import hashlib
 from dataclasses import replace
 
-from ..core.errors import InputError, Paused
-from ..core.files import read_text, write_text
-from ..core.task import Task
-from ..core.taskfile import parse_task
-from ..core.wording import measures
-from ..designer.measures import ask_for_measures, read_measures
+from ..data.metrics import measures
+from ..designer.drafting import ask_for_measures, read_measures
+from ..errors import InputError, Paused
+from ..files import read_text, write_text
 from ..runs.project import digest
+from ..task.settings import Task
+from ..task.taskfile import parse_task
 from .bench import Bench
 from .models import Models
 

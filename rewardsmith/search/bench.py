@@ -6,21 +6,20 @@ from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..core.errors import Paused, RewardsmithError, working_in
-from ..core.references import PICKLED
-from ..core.task import Task
-from ..core.wording import measures
-from ..llm.commons import Commons
+from ..data.metrics import measures
+from ..errors import Paused, RewardsmithError, working_in
+from ..llm.cost import Commons
 from ..runs.candidate import Candidate
 from ..runs.folder import RunFolder, RunStatus
+from ..runs.integrity import clear_damage
 from ..runs.layout import START_POLICY
-from ..runs.mending import clear_damage
 from ..runs.project import located
 from ..runs.project_files import note_files
 from ..runs.summary import job_totals
+from ..task.settings import PICKLED, Task
 from ..workers.cluster import Cluster, ClusterPool
 from ..workers.job import Profile, Shipment
-from ..workers.share import Workers
+from ..workers.pool import Workers
 from .lab import ENV_FAULTS, Lab, open_lab
 from .progress import Listener, Meter
 

@@ -4,11 +4,11 @@ import random
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..core.task import Task
-from ..core.wording import measures, number
+from ..data.metrics import measures, number
 from ..designer.protocol import Brief, Parent, Past
 from ..runs.candidate import Candidate
-from ..runs.standing import Standing
+from ..runs.leaderboard import Standing
+from ..task.settings import Task
 from .parents import CHOOSERS, Field, first_move
 
 HISTORY_ROUNDS = 4

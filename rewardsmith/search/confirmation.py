@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 
-from ..core.errors import InputError, RewardError
-from ..core.findings import Finding
-from ..core.intervals import score_interval, success_interval
-from ..core.records import Record
-from ..core.results import Result, clearly_above, pool, rank
+from ..data.metrics import Result, TrainingLog, pool
+from ..errors import Finding, InputError, RewardError
 from ..runs.summary import Confirmed, Peak, SeedResult
+from ..stats.intervals import score_interval, success_interval
+from ..stats.ranking import clearly_above, rank
 from .lab import ENV_FAULTS, Lab
 from .trainings import Training, train_fully
 
@@ -39,7 +38,7 @@ def confirmed_result(trainings: Sequence[Training], floor: float | None = None) 
     return Confirmed(*means, per_seed, interval, scores, fail_rate=whole.fail_rate, peak=peak), whole
 
 
-def _peak(records: Sequence[Record], end: Result) -> Peak | None:
+def _peak(records: Sequence[TrainingLog], end: Result) -> Peak | None:
     """An earlier checkpoint that led only by the luck of its selection episodes is no peak."""
     peaks = []
     for record in records:

@@ -1,13 +1,12 @@
 """Setting up the proposer that a method asks for."""
 
-from ..core.errors import InputError
-from ..core.files import read_text
-from ..designer.builtin import BuiltinDesigner
-from ..designer.language import LanguageDesigner
+from ..designer.builtin import BuiltinDesigner, RankingDesigner
+from ..designer.llm import LanguageDesigner
 from ..designer.protocol import Designer
-from ..designer.ranking import RankingDesigner
 from ..designer.signals import Signal
 from ..designer.tuner import Trial, TunerDesigner, ranges
+from ..errors import InputError
+from ..files import read_text
 from ..runs.layout import START_REWARD
 from .bench import Bench
 from .briefs import first_brief

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..core.errors import InputError
-from ..core.files import read_json, read_text, write_text
-from ..core.rules import Rule
 from ..designer.context import template_values
-from ..designer.rules import ask_for_rule, read_rule
+from ..designer.drafting import ask_for_rule, read_rule
+from ..errors import InputError
+from ..files import read_json, read_text, write_text
 from ..runs.candidate import Candidate
 from ..runs.folder import RunFolder
 from ..runs.layout import ANALYSIS
-from ..runs.standing import Standing
+from ..runs.leaderboard import Standing
 from ..runs.steering import Remark, draft_path
+from ..stats.ranking import Rule
 from .lab import Lab
 from .measuring import measure_rules
 from .models import open_models

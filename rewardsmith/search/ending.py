@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from statistics import fmean
 
-from ..core.chance import beats_chance, pays_alike
-from ..core.description import too_easy
-from ..core.errors import InputError
-from ..core.results import TIE_Z, Result, rate_lead
-from ..core.wording import measures
+from ..data.description import too_easy
+from ..data.metrics import Result, measures
+from ..errors import InputError
 from ..runs.candidate import Candidate
-from ..runs.standing import Standing
+from ..runs.leaderboard import Standing
 from ..runs.steering import read_steering
+from ..stats.intervals import beats_chance, pays_alike
+from ..stats.ranking import TIE_Z, rate_lead
 from .bench import Bench, Ending
 from .confirmation import confirmed_result, first_fault, fresh_seeds, train_seeds
 from .lab import ENV_FAULTS

@@ -5,14 +5,13 @@ import time
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from ..core.description import Description, holdout_episodes, selection_episodes
-from ..core.task import Task
-from ..designer.language import first_messages
-from ..llm.endpoint import DEFAULT_URLS, Endpoint
+from ..data.description import Description, holdout_episodes, selection_episodes
+from ..designer.llm import first_messages
+from ..llm.cost import Prices
 from ..llm.model import render
-from ..llm.prices import Prices
-from ..llm.provider import Usage
-from ..prompts.templates import Templates
+from ..llm.provider import DEFAULT_URLS, Endpoint, Usage
+from ..prompts import Templates
+from ..task.settings import Task
 from ..trainer.plan import LATE_EVALUATION_SHARE, trains_together
 from .briefs import first_brief
 from .lab import Lab

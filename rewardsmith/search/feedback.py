@@ -4,15 +4,14 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any
 
-from ..analyzer.changes import Trained, describe_changes
-from ..analyzer.reading import read_failures
-from ..core.files import read_json
-from ..core.futures import ready
-from ..core.task import Parts
-from ..core.wording import measures
+from ..analyzer.feedback import Trained, describe_changes, read_failures
+from ..data.metrics import measures
 from ..designer.context import template_values
+from ..files import read_json
+from ..futures import ready
 from ..runs.candidate import Candidate
 from ..runs.layout import ANALYSIS, RESULT
+from ..task.settings import Parts
 from .bench import Bench
 from .models import Models
 

@@ -7,18 +7,17 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import InputError, RewardsmithError
-from ..core.futures import after
-from ..core.task import Task
+from ..errors import InputError, RewardsmithError
+from ..futures import after
 from ..runs.candidate import Candidate
 from ..runs.clips import clips_folder, read_clips
 from ..runs.layout import EPISODES, POLICY
-from ..runs.standing import Standing
-from ..trainer import filming
+from ..runs.leaderboard import Standing
+from ..task.settings import Task
+from ..video import record
 from ..workers.job import Job, JobFailed, Profile
 from ..workers.pool import Pool
-from ..workers.scratch import Scratch
-from ..workers.store import RESULT, store, stored
+from ..workers.store import RESULT, Scratch, store, stored
 from .bench import Bench
 
 
@@ -92,9 +91,9 @@ def _submit(pool: Pool, run_path: Path, task: Task, candidate: Candidate, into: 
     def without_video(done: Future[dict[str, Any]]) -> Future[dict[str, Any]]:
         if (error := done.exception()) is None:
             return done
-        return pool.submit(Job(filming.film(task, source, f"Rendering failed. {_gist(error)}"), into, inputs))
+        return pool.submit(Job(record.film(task, source, f"Rendering failed. {_gist(error)}"), into, inputs))
 
-    return after(pool.submit(Job(filming.film(task, source), into, inputs)), without_video)
+    return after(pool.submit(Job(record.film(task, source), into, inputs)), without_video)
 
 
 def _publish(result: dict[str, Any], made: Path, folder: Path) -> None:

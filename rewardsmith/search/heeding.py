@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..core.files import read_text
+from ..files import read_text
 from ..runs.candidate import Candidate
 from ..runs.layout import START_REWARD
-from ..runs.standing import Standing
+from ..runs.leaderboard import Standing
 from ..runs.steering import read_steering
 from .bench import Bench
 from .confirmation import refusal

@@ -8,27 +8,25 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ..core.allowlist import vet
-from ..core.description import Description
-from ..core.errors import InputError
-from ..core.findings import Finding
-from ..core.futures import after, ready
-from ..core.results import Result
-from ..core.task import Task
 from ..critic.jobs import compare, criticise, list_terms
-from ..critic.probing import extend_bank, probe
+from ..critic.probe import extend_bank, probe
 from ..critic.survey import survey
+from ..data.description import Description
+from ..data.metrics import Result
 from ..designer.signals import find_signals
+from ..errors import Finding, InputError
+from ..futures import after, ready
+from ..reward.static_checks import vet
 from ..runs.cache import keep_leads, leads_path
 from ..runs.layout import EPISODES, LATEST_EPISODES, LEADS
+from ..task.settings import Task
 from ..trainer.jobs import check_device
 from ..trainer.pace import time_training
 from ..trainer.plan import trains_together
 from ..trainer.untrained import play_untrained
 from ..workers.cluster import ClusterPool
 from ..workers.job import BOOKKEEPING, Job, JobFailed, Profile, Shipment, Used
-from ..workers.pool import Pool
-from ..workers.share import Share, Workers
+from ..workers.pool import Pool, Share, Workers
 from .progress import Meter
 
 # Faults in training that no reward is to blame for.

@@ -1,11 +1,11 @@
 """The search. Resuming is running it again: finished rounds, calls and jobs are found in the run folder."""
 
-from ..core.task import Task
 from ..runs.candidate import in_order
+from ..runs.tensorboard import write_curves
+from ..task.settings import Task
 from .admission import admit
 from .approval import settle_task
 from .bench import Bench, Ending
-from .boards import write_curves
 from .designers import make_designer
 from .ending import conclude, good_enough, shared_fault
 from .feedback import explain

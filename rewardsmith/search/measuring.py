@@ -5,9 +5,9 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
-from ..analyzer.rules import measure_rule
-from ..core.rules import Rule
+from ..analyzer.jobs import measure_rule
 from ..runs.layout import EPISODES
+from ..stats.ranking import Rule
 from ..workers.job import Job, JobFailed
 from .lab import Lab
 

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..core.task import Task
 from ..llm.calls import Calls
-from ..llm.commons import Commons
-from ..prompts.templates import Templates
+from ..llm.cost import Commons
+from ..prompts import Templates
+from ..task.settings import Task
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from ..core.task import Parts
 from ..runs.candidate import Candidate
+from ..task.settings import Parts
 
 OPENINGS = ("direct", "staged", "progress", "dense")
 MOVES = ("restructure", "retune", "cross", "fresh")

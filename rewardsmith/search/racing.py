@@ -5,11 +5,11 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future
 
-from ..core.findings import Finding
-from ..core.results import Result, standing
-from ..core.rules import Rule, rank_by_rules
-from ..core.task import SearchSettings
+from ..data.metrics import Result
+from ..errors import Finding
 from ..runs.candidate import Candidate
+from ..stats.ranking import Rule, rank_by_rules, standing
+from ..task.settings import SearchSettings
 from ..trainer.plan import trains_together
 from .bench import Bench
 from .lab import Lab

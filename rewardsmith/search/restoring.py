@@ -1,6 +1,6 @@
 """Training a candidate of a finished round again, where its files were lost."""
 
-from ..core.findings import Finding
+from ..errors import Finding
 from ..runs.candidate import Candidate
 from ..runs.layout import ANALYSIS, RESULT
 from .bench import Bench

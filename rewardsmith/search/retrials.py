@@ -1,10 +1,11 @@
 """Training the leader again on other seeds, so that it leads by its reward and not by its luck."""
 
-from ..core.findings import Finding
-from ..core.results import pool_seeds, rank
-from ..core.seeds import derive_seeds
+from ..data.metrics import pool_seeds
+from ..envs.seeding import derive_seeds
+from ..errors import Finding
 from ..runs.candidate import Candidate
-from ..runs.standing import Standing
+from ..runs.leaderboard import Standing
+from ..stats.ranking import rank
 from .bench import Bench
 from .confirmation import first_fault, train_seeds
 from .feedback import with_retrials

@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from ..core.files import read_json, write_json
-from ..core.rules import Rule
 from ..designer.protocol import Brief
+from ..files import read_json, write_json
 from ..runs.candidate import Candidate
 from ..runs.folder import RunFolder
-from ..runs.standing import Standing
+from ..runs.leaderboard import Standing
+from ..runs.tensorboard import write_curves
+from ..stats.ranking import Rule
 from .bench import Bench
-from .boards import write_curves
 from .briefs import plan_round
 from .racing import stages
 

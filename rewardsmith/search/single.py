@@ -2,8 +2,8 @@
 
 from dataclasses import asdict, replace
 
-from ..core.task import Task
 from ..runs.candidate import Candidate
+from ..task.settings import Task
 from .ablation import ablate, terms_to_drop
 from .bench import Bench, Ending
 from .confirmation import confirmed_result, first_fault, refusal, train_seeds

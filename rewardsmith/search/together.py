@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any
 
-from ..core.futures import after, ready
+from ..futures import after, ready
 from ..workers.job import Job, JobFailed
 from ..workers.store import RESULT, store
 from .lab import ENV_FAULTS, Lab

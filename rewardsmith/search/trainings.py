@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from ..analyzer import jobs as analyzer
-from ..core.errors import InputError
-from ..core.findings import Finding
-from ..core.futures import after, gathered, ready
-from ..core.records import Record
-from ..core.reward_spec import RewardSpec
-from ..core.serialize import from_json
+from ..data.metrics import TrainingLog
+from ..errors import Finding, InputError
+from ..futures import after, gathered, ready
+from ..reward.spec import RewardSpec
 from ..runs.layout import ANALYSIS, COMBINER, PEAK_POLICY, STAGE_FILES
+from ..serialize import from_json
 from ..trainer.jobs import train
 from ..trainer.learner import TrialState
 from ..trainer.plan import plan_for, trains_together
@@ -35,7 +34,7 @@ class Training:
     folder: Path
     start: Path | None = None
     stages: int = 0
-    record: Record = field(default_factory=Record)
+    record: TrainingLog = field(default_factory=TrainingLog)
     steps: int = 0
     fault: Finding | None = None
     without: str | None = None
@@ -107,7 +106,9 @@ def _read(training: Training, job: Job, done: Future[dict[str, Any]]) -> Future[
         return ready(replace(training, steps=steps, fault=Finding(**result["finding"])))
     for name in (*STAGE_FILES, COMBINER, PEAK_POLICY) if training.stages else ():
         (training.latest / name).unlink(missing_ok=True)
-    return ready(replace(training, stages=training.stages + 1, steps=steps, record=from_json(Record, result["record"])))
+    return ready(
+        replace(training, stages=training.stages + 1, steps=steps, record=from_json(TrainingLog, result["record"]))
+    )
 
 
 def analyse(lab: Lab, training: Training) -> Future[dict[str, Any]]:

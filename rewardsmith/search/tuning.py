@@ -1,10 +1,10 @@
 """The step that tunes the best reward's constants with short trials and no model call."""
 
-from ..core.results import rank
 from ..designer.tuner import Trial, describe_tuning, ranges, suggest_constants
 from ..runs.candidate import Candidate
 from ..runs.layout import PEAK_POLICY, STAGE_FILES
-from ..runs.standing import Standing
+from ..runs.leaderboard import Standing
+from ..stats.ranking import rank
 from .bench import Bench
 from .extras import take_in
 from .models import Models

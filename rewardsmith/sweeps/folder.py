@@ -6,8 +6,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import InputError
-from ..core.files import read_json, read_text, write_json, write_text
+from ..errors import InputError
+from ..files import read_json, read_text, write_json, write_text
 
 FORMAT = 1
 INDEX = "sweep.json"

@@ -1,16 +1,42 @@
 """Writing a table as text, Markdown, LaTeX, CSV or JSON. A name stays a name in each."""
 
+import csv
+import io
 import json
 import re
 import unicodedata
-from collections.abc import Callable
-from dataclasses import asdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
 
-from ..core.errors import InputError, suggest
-from .sheets import KEY, UNKNOWN, Sheet, sheets
-from .spreadsheet import as_csv
-from .table import Table
+from ..data.metrics import number
+from ..errors import InputError, suggest
+from ..runs.figures import figure, seeds
+from ..runs.summary import Peak
+from ..stats.aggregate import Estimate
+from .results import Outcome
+from .table import Cost, Row, Table
 
+UNKNOWN = "-"
+KEY = (
+    "Figures are confirmed on fresh seeds, with 95% intervals over the repeats in brackets. "
+    "Seeds counts the trainings behind a row, and a peak is of their best checkpoints. "
+    "Normalised is (arm - sparse) / |native - sparse|. A dash is unknown."
+)
+_COSTS = ["Env steps", "CPU s", "Tokens in", "Tokens out", "USD"]
+_MESSAGE_LENGTH = 200
+_COST_COLUMNS = list(Cost.__dataclass_fields__)
+_COLUMNS = [
+    *("kind", "task", "arm", "over", "cell", "status", "cells", "runs", "tasks"),
+    *(name + end for name in ("success", "score", "normalised", "probability") for end in ("", "_low", "_high")),
+    *_COST_COLUMNS,
+    "note",
+    *("seeds", "peak_success", "peak_score", "peak_steps"),
+]
+# Last, so that the others are in the same places with or without them.
+_FAIL_COLUMNS = ["fail_rate", "fail_rate_low", "fail_rate_high", "peak_fail_rate"]
+# What a spreadsheet would take for a formula, or for a number or a date.
+_NOT_TEXT = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|\s*\.?\d[\d.,:/eE+\-%\s]*$")
 # Between letters, an underscore means nothing to Markdown. Some viewers make links of bare addresses.
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.")
 _LATEX = {
@@ -31,6 +57,169 @@ _LATEX = {
 _LATIN = re.compile(r"(?![ÐðÞþ])[À-ÿ]")
 # A tabular cannot break, and would run off the page.
 _ROWS_A_PAGE = 40
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """The first `names` columns hold names or prose, and the rest figures."""
+
+    title: str
+    head: list[str]
+    rows: list[list[str]]
+    names: int
+
+
+def sheets(table: Table) -> list[Sheet]:
+    """Those that have rows."""
+    every = [_results(table), _overall(table), _improvements(table), _costs(table), _troubles(table)]
+    return [sheet for sheet in every if sheet.rows]
+
+
+def rate(value: float) -> str:
+    return f"{value:.2f}"
+
+
+def note(outcome: Outcome) -> str:
+    if outcome.source:
+        return "" if outcome.source == "confirmation" else f"Counted at the figure of {outcome.source}."
+    text = " ".join(outcome.message.split())
+    return text if len(text) <= _MESSAGE_LENGTH else f"{text[:_MESSAGE_LENGTH]}..."
+
+
+def label(outcome: Outcome) -> str:
+    """A cell's result in a few words, such as `-16.3, fail rate 0.97 (3 seeds)`."""
+    if not (outcome.source and outcome.measure):
+        return ""
+    said = figure(getattr(outcome, outcome.measure), outcome.measure)
+    said += f", fail rate {_known(outcome.fail_rate, rate)}" if outcome.can_fail else ""
+    return f"{said} ({seeds(outcome.seeds)})" if outcome.seeds else said
+
+
+def _results(table: Table) -> Sheet:
+    fails, peaks = table.can_fail, any(row.peak for row in table.rows)
+    head = ["Task", "Arm", "Runs", "Success", *["Fail rate"] * fails, "Score", "Normalised", "Seeds", *["Peak"] * peaks]
+    rows = []
+    for r in table.rows:
+        figures = [_estimate(r.success, rate), *[_estimate(r.fail_rate, rate)] * fails, _estimate(r.score, number)]
+        rows.append([r.task, r.arm, _runs(r), *figures, _known(r.normalised, rate), str(r.seeds), *[_peak(r)] * peaks])
+    return Sheet("By task", head, rows, 2)
+
+
+def _peak(row: Row) -> str:
+    if not (row.peak and row.measure):
+        return UNKNOWN
+    fails = "" if row.peak.fail_rate is None else f", fail rate {rate(row.peak.fail_rate)}"
+    return f"{row.measure} {figure(getattr(row.peak, row.measure), row.measure)}{fails}"
+
+
+def _overall(table: Table) -> Sheet:
+    fails = table.can_fail
+    head = ["Arm", "Success", "Tasks", *["Fail rate", "Tasks"] * fails, "Normalised", "Tasks", "Seeds"]
+    rows = []
+    for o in table.overall:
+        rates = _over(o.success, o.success_tasks) + _over(o.fail_rate, o.fail_rate_tasks) * fails
+        rows.append([o.arm, *rates, *_over(o.normalised, o.normalised_tasks), str(o.seeds)])
+    return Sheet("Interquartile mean over tasks", head, rows, 1)
+
+
+def _improvements(table: Table) -> Sheet:
+    rows = [[each.arm, each.over, *_over(each.probability, each.tasks)] for each in table.improvements]
+    return Sheet("Probability of improvement", ["Arm", "Over", "Probability", "Tasks"], rows, 2)
+
+
+def _costs(table: Table) -> Sheet:
+    return Sheet("Spent in all", ["Arm", *_COSTS], [[each.arm, *_cost(each.spent)] for each in table.overall], 1)
+
+
+def _troubles(table: Table) -> Sheet:
+    rows = [[each.cell.name, each.status, note(each)] for each in table.cells if each.source != "confirmation"]
+    return Sheet("Cells with no confirmed winner", ["Cell", "Status", "Note"], rows, 3)
+
+
+def _runs(row: Row) -> str:
+    count = str(row.runs) if row.runs == row.cells else f"{row.runs} of {row.cells}"
+    others = ", ".join(f"{n} {status}" for status, n in row.statuses.items() if status != "finished")
+    return f"{count} ({others})" if others else count
+
+
+def _over(estimate: Estimate | None, tasks: Sequence[str]) -> list[str]:
+    return [_estimate(estimate, rate), str(len(tasks))]
+
+
+def _cost(cost: Cost) -> list[str]:
+    counts = (cost.env_steps, cost.cpu_seconds, cost.input_tokens, cost.output_tokens)
+    dollars = _known(cost.usd, number if 0 < (cost.usd or 0) < 0.01 else rate)
+    return [*(_known(count, "{:,.0f}".format) for count in counts), dollars]
+
+
+def _estimate(estimate: Estimate | None, show: Callable[[float], str]) -> str:
+    if estimate is None:
+        return UNKNOWN
+    ends = estimate.interval
+    return show(estimate.value) + (f" ({show(ends[0])} to {show(ends[1])})" if ends else "")
+
+
+def _known(value: float | None, show: Callable[[float], str]) -> str:
+    return UNKNOWN if value is None else show(value)
+
+
+def as_csv(table: Table) -> str:
+    """Numbers are bare and exact, and what is unknown is empty."""
+    out = io.StringIO()
+    columns = _COLUMNS + _FAIL_COLUMNS * table.can_fail
+    writer = csv.DictWriter(out, columns, extrasaction="ignore", lineterminator="\n")
+    writer.writeheader()
+    writer.writerows({column: _inert(value) for column, value in line.items()} for line in _lines(table))
+    return out.getvalue().removesuffix("\n")
+
+
+def _lines(table: Table) -> Iterator[dict[str, Any]]:
+    for row in table.rows:
+        names = {"kind": "task", "task": row.task, "arm": row.arm, "cells": row.cells, "runs": row.runs}
+        figures = _figure("success", row.success) | _figure("score", row.score) | {"normalised": row.normalised}
+        figures |= _figure("fail_rate", row.fail_rate) | _peak_cells(row.peak) | {"seeds": row.seeds}
+        yield names | figures | asdict(row.spent)
+    for arm in table.overall:
+        for name in ("success", "fail_rate", "normalised"):
+            if tasks := getattr(arm, f"{name}_tasks"):
+                names = {"kind": "iqm", "arm": arm.arm, "tasks": len(tasks), "seeds": arm.seeds}
+                yield names | _figure(name, getattr(arm, name))
+        yield {"kind": "spent", "arm": arm.arm} | asdict(arm.spent)
+    for pair in table.improvements:
+        names = {"kind": "improvement", "arm": pair.arm, "over": pair.over, "tasks": len(pair.tasks)}
+        yield names | _figure("probability", pair.probability)
+    for each in table.cells:
+        names = {"kind": "cell", "task": each.cell.task, "arm": each.cell.arm, "cell": each.cell.name}
+        state = {
+            "status": each.status,
+            "success": each.success,
+            "fail_rate": each.fail_rate,
+            "score": each.score,
+            "seeds": each.seeds,
+            "note": each.source or each.message,
+        }
+        yield names | state | _peak_cells(each.peak) | {name: getattr(each.spent, name, None) for name in _COST_COLUMNS}
+    for caveat in table.caveats:
+        yield {"kind": "caveat", "status": caveat.code, "note": caveat.message}
+
+
+def _figure(name: str, estimate: Estimate | None) -> dict[str, Any]:
+    if estimate is None:
+        return {}
+    low, high = estimate.interval or (None, None)
+    return {name: estimate.value, f"{name}_low": low, f"{name}_high": high}
+
+
+def _peak_cells(peak: Peak | None) -> dict[str, Any]:
+    return {f"peak_{name}": getattr(peak, name, None) for name in ("success", "fail_rate", "score", "steps")}
+
+
+def _inert(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    # Where the separator is a semicolon or a tab, a spreadsheet starts a new cell after one.
+    text = re.sub(r";(?=\s*[=+\-@])", ";'", re.sub(r"[\t\r\n]", " ", value))
+    return f"'{text}" if _NOT_TEXT.match(text) else text
 
 
 def as_text(table: Table) -> str:

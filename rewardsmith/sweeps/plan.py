@@ -1,28 +1,63 @@
-"""From a grid to its cells, each with the task that it runs."""
+"""From a grid to its cells, each with its name, the task that it runs and the shard that runs it."""
 
 import hashlib
 import itertools
+import json
+import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from ..core.errors import InputError
-from ..core.parts import asks_a_model
-from ..core.secrets import is_secret
-from ..core.task import Parts, SearchSettings, Task
-from ..llm.choose import default_model
+from filelock import FileLock, Timeout
+
+from ..errors import InputError
+from ..llm.calls import default_model
+from ..llm.cost import Budget, charged
+from ..llm.provider import DEFAULT_URLS
 from ..runs.project import digests
 from ..search.confirmation import fresh_seeds
-from .file import Grid, changes_no_result, flattened
+from ..task.secrets import is_secret
+from ..task.settings import Parts, SearchSettings, Task
+from ..task.taskfile import asks_a_model
 from .folder import Cell
-from .names import arm_label, cell_name
+from .spec import Grid, changes_no_result, flattened
 
+_LONGEST_PART, _LONGEST_NAME = 48, 160
 _SEARCH_TABLES = ("goal", "search", "parts", "critic")
 _ALSO_TRAINING = ("search.confirm_seeds", "search.seed", "parts.checkpoint")
 _FOR_PROMPTS = ("about", "unit", "labels", "hidden")
+T = TypeVar("T")
+
+
+def cell_name(task: str, designer: str, model: str | None, varied: Mapping[str, Any], repeat: int) -> str:
+    """Such as `puck--eureka--openai-gpt--search.candidates=8--r0`. `designer` is a method or a baseline."""
+    parts = [_slug(task), _slug(designer), *([_slug(model.replace("/", "-", 1))] if model else [])]
+    parts += [f"{_slug(key)}={_slug(shown(varied[key]))}" for key in sorted(varied)]
+    name = "--".join(parts)
+    return f"{name if len(name) <= _LONGEST_NAME else _hashed(name, _LONGEST_NAME)}--r{repeat}"
+
+
+def arm_label(designer: str, model: str | None, varied: Mapping[str, Any]) -> str:
+    return ", ".join([designer, *([model] if model else []), *(f"{k}={shown(v)}" for k, v in varied.items())])
+
+
+def shown(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _slug(text: str) -> str:
+    """Different texts give different slugs, even on a file system that ignores case."""
+    plain = re.fullmatch(r"[a-z0-9_][a-z0-9_.-]*", text) and "--" not in text and len(text) <= _LONGEST_PART
+    return text if plain else _hashed(text, _LONGEST_PART)
+
+
+def _hashed(text: str, length: int) -> str:
+    readable = re.sub(r"[^a-z0-9_.=]+", "-", text.lower())[: length - 9].strip("-.=")
+    return f"{readable}-{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:8]}".lstrip("-")
 
 
 @dataclass(frozen=True)
@@ -187,3 +222,57 @@ def _require_distinct(planned: list[Planned]) -> None:
         if count > 1:
             message = f"Two cells would both be called {name}. Give each task and each recipe file a name of its own"
             raise InputError("bad-sweep", f"{message}, and list each value under [vary] once.")
+
+
+@dataclass(frozen=True)
+class Shard:
+    """Every `count`th cell, from the one at `index`."""
+
+    index: int = 0
+    count: int = 1
+
+    @classmethod
+    def parse(cls, text: str | None) -> "Shard":
+        """`N/N` is `0/N`, so that an array may count from 0 or from 1."""
+        found = re.fullmatch(r"([0-9]{1,6})/([0-9]{1,6})", "0/1" if text is None else text.strip())
+        if not found or int(found[1]) > int(found[2]) or not int(found[2]):
+            raise InputError("bad-flag", f"--shard is `{text}` but should be I/N with I from 0 to N-1, such as 2/8.")
+        return cls(int(found[1]) % int(found[2]), int(found[2]))
+
+    def of(self, cells: Sequence[T]) -> Sequence[T]:
+        return cells[self.index :: self.count]
+
+    @contextmanager
+    def held(self, dir: Path) -> Iterator[None]:
+        """Keep out any process that would take the same cells, and spend the same money."""
+        locks = dir / ".locks"
+        locks.mkdir(parents=True, exist_ok=True)
+        try:
+            with FileLock(locks / f"{self.index}-of-{self.count}", timeout=1):
+                for other in locks.glob("*-of-*"):
+                    if not other.name.endswith(f"-of-{self.count}"):
+                        # Its other shards are looking too, each for a moment.
+                        with FileLock(other, timeout=2):
+                            pass
+                yield
+        except Timeout:
+            message = f"Another process is working on these cells of {dir}. Shards that run together need the same N."
+            raise InputError("run-busy", message) from None
+
+    def budget(self, max_usd: float, planned: Sequence[Planned], dir: Path) -> Budget:
+        """This shard's part of the limit, which goes by its number of cells with a paid model.
+
+        What is left of every part shrinks alike where that is needed to keep the whole within the limit: after
+        spending under another N, or on cells that have left the grid.
+        """
+        spent = {path.parent.name: charged(path) for path in dir.glob("cells/*/calls")}
+        if self.count == 1:
+            return Budget(max_usd, sum(spent.values()))
+        shards = [Shard(index, self.count).of(planned) for index in range(min(self.count, len(planned)))]
+        paid = [sum(each.provider in DEFAULT_URLS for each in cells) for cells in shards]
+        used = [sum(spent.get(each.cell.name, 0.0) for each in cells) for cells in shards]
+        left = [max(0.0, max_usd * count / (sum(paid) or 1) - usd) for count, usd in zip(paid, used, strict=True)]
+        if self.index >= len(shards):
+            return Budget(0.0, 0.0)
+        scale = min(1.0, max(0.0, max_usd - sum(spent.values())) / (sum(left) or 1.0))
+        return Budget(used[self.index] + left[self.index] * scale, used[self.index])

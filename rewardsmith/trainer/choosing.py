@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 
-from ..core.task import Task
-from ..envs.generators import seed_globals
-from ..envs.opening import open_world
+from ..envs.make import make_task_env
+from ..envs.seeding import seed_globals
+from ..task.settings import Task
 from .plan import Plan, trains_together
 from .protocol import Trainer
 from .seat import Seat
@@ -20,12 +20,12 @@ def open_trainers(task: Task, plan: Plan, seats: Sequence[Seat], beat: Callable[
     from .vecenv import RewardedEnv
 
     seed_globals(seats[0].seeds[0])
-    world = open_world(task, plan.envs * len(seats), {name for seat in seats for name in seat.payer.reads})
-    with closing(world.sim):
-        world.spare_native_reward(not any(seat.payer.native for seat in seats))
+    task_env = make_task_env(task, plan.envs * len(seats), {name for seat in seats for name in seat.payer.reads})
+    with closing(task_env.sim):
+        task_env.spare_native_reward(not any(seat.payer.native for seat in seats))
         if trains_together(task):
-            population = Population(world, plan, seats, beat)
+            population = Population(task_env, plan, seats, beat)
             yield [Member(population, index) for index in range(len(seats))]
         else:
             (seat,) = seats
-            yield [Sb3Trainer(RewardedEnv(world, seat, beat), plan, task.train, seat.seeds[0])]
+            yield [Sb3Trainer(RewardedEnv(task_env, seat, beat), plan, task.train, seat.seeds[0])]

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..core.outcomes import Outcome, summarise
-from ..core.records import Point, TermStats
-from ..core.reward import Terms
+from ..data.episodes import Outcome, summarise
+from ..data.metrics import CurvePoint, TermStats
+from ..reward.program import Terms
 
 # Steps held before they are folded into sums, so that memory does not grow with the budget.
 _HELD = 256
@@ -27,7 +27,7 @@ class Curves:
         self._episodes.append((outcome, self._returns[env]))
         self._returns[env] = 0.0
 
-    def point(self, step: int) -> Point:
+    def point(self, step: int) -> CurvePoint:
         self._fold()
         terms = {}
         for name, (total, squares, low, high) in self._sums.items():
@@ -37,8 +37,8 @@ class Curves:
         outcomes, returns = [e[0] for e in self._episodes], [e[1] for e in self._episodes]
         self._start_over()
         if not outcomes:
-            return Point(step, terms, None, None)
-        return Point(step, terms, summarise(outcomes), float(np.mean(returns)))
+            return CurvePoint(step, terms, None, None)
+        return CurvePoint(step, terms, summarise(outcomes), float(np.mean(returns)))
 
     def _start_over(self) -> None:
         self._held: list[Terms] = []

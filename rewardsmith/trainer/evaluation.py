@@ -6,13 +6,12 @@ from itertools import islice
 
 import numpy as np
 
-from ..core.episodes import Episode
-from ..core.policy import Network
-from ..core.task import Task
+from ..data.episodes import Episode
+from ..data.policy import NumpyPolicy
 from ..envs import processes
-from ..envs.opening import open_world
-from ..envs.play import play
-from ..envs.world import World
+from ..envs.make import make_task_env
+from ..envs.task_env import TaskEnv, play
+from ..task.settings import Task
 from .plan import trains_together
 
 KEPT_EPISODES = 6
@@ -21,7 +20,7 @@ _STEPS_AT_ONCE = 160_000
 _WIDEST = 128
 
 # A policy, and the seeds of its episodes.
-Entrant = tuple[Network, Sequence[int]]
+Entrant = tuple[NumpyPolicy, Sequence[int]]
 
 
 class Arena:
@@ -35,7 +34,7 @@ class Arena:
         self._width = min(self._width, processes.WIDEST) if task.train.sim == "processes" else self._width
         fitting = _STEPS_AT_ONCE // (episodes * (task.horizon or 1)) if self._width == episodes else 1
         self._at_once = min(max(fitting, 1), members)
-        self._world = open_world(task, self._width * self._at_once, reads)
+        self._world = make_task_env(task, self._width * self._at_once, reads)
 
     def play(self, entrants: Sequence[Entrant], beat: Callable[[], None]) -> Iterator[list[Episode]]:
         for first in range(0, len(entrants), self._at_once):
@@ -52,32 +51,32 @@ def play_held_out(task: Task, entrants: Sequence[Entrant], beat: Callable[[], No
     """
     if task.train.sim in ("generic", "processes"):
         for network, seeds in entrants:
-            with closing((world := open_world(task, 1, ())).sim):
-                yield evaluate(world, network, seeds, beat)
+            with closing((task_env := make_task_env(task, 1, ())).sim):
+                yield evaluate(task_env, network, seeds, beat)
     else:
         with closing(Arena(task, len(entrants), len(entrants[0][1]), task.train.envs or 32, ())) as arena:
             yield from arena.play(entrants, beat)
 
 
-def evaluate(world: World, network: Network, seeds: Sequence[int], beat: Callable[[], None]) -> list[Episode]:
-    return _play_together(world, [(network, seeds)], world.num_envs, beat)[0]
+def evaluate(task_env: TaskEnv, network: NumpyPolicy, seeds: Sequence[int], beat: Callable[[], None]) -> list[Episode]:
+    return _play_together(task_env, [(network, seeds)], task_env.num_envs, beat)[0]
 
 
 def _play_together(
-    world: World, entrants: Sequence[Entrant], width: int, beat: Callable[[], None]
+    task_env: TaskEnv, entrants: Sequence[Entrant], width: int, beat: Callable[[], None]
 ) -> list[list[Episode]]:
     """Each entrant drives `width` envs. If there are several, each has a seed for every one of its envs."""
-    rngs = [np.random.default_rng(seeds[0]) if world.task.train.sample_actions else None for _, seeds in entrants]
-    unused = np.tile(world.actions.idle, (world.num_envs - width * len(entrants), 1))
+    rngs = [np.random.default_rng(seeds[0]) if task_env.task.train.sample_actions else None for _, seeds in entrants]
+    unused = np.tile(task_env.actions.idle, (task_env.num_envs - width * len(entrants), 1))
 
     def player(obs: np.ndarray, *_: np.ndarray) -> np.ndarray:
         chosen = [
-            world.actions.decode(network.act(obs[at * width : (at + 1) * width], rngs[at]))
+            task_env.actions.decode(network.act(obs[at * width : (at + 1) * width], rngs[at]))
             for at, (network, _) in enumerate(entrants)
         ]
         return np.concatenate([*chosen, unused.astype(chosen[0].dtype)])
 
-    played = iter(play(world, [seed for _, seeds in entrants for seed in seeds], player, "policy", beat))
+    played = iter(play(task_env, [seed for _, seeds in entrants for seed in seeds], player, "policy", beat))
     return [list(islice(played, len(seeds))) for _, seeds in entrants]
 
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ..core.description import Description, holdout_episodes, selection_episodes
-from ..core.policy import Network
-from ..core.records import Point
-from ..core.seeds import derive_seeds
-from ..core.task import Task
+from ..data.description import Description, holdout_episodes, selection_episodes
+from ..data.metrics import CurvePoint
+from ..data.policy import NumpyPolicy
+from ..envs.seeding import derive_seeds
 from ..runs.layout import PEAK_POLICY, POLICY
+from ..task.settings import Task
 from ..workers.job import Context, job
 from .choosing import open_trainers
 from .evaluation import Arena, play_held_out
@@ -20,7 +20,7 @@ from .learner import Learner, SliceResult, TrialState
 from .plan import CURVE_POINTS, Plan
 
 # For each learner that came through, its curve and its policy at each mark.
-Progress = dict[Learner, list[tuple[Point, Network]]]
+Progress = dict[Learner, list[tuple[CurvePoint, NumpyPolicy]]]
 
 
 @job("gpu")

@@ -8,17 +8,17 @@ from pathlib import Path
 
 import numpy as np
 
-from ..core import episodes as store
-from ..core.description import selection_episodes
-from ..core.findings import Finding, RewardFault
-from ..core.outcomes import summarise
-from ..core.policy import Network
-from ..core.records import Evaluation, Point, Record
-from ..core.results import rank
-from ..core.reward_spec import RewardSpec
-from ..core.seeds import derive_seeds
-from ..core.task import Task
+from ..data import episodes as store
+from ..data.description import selection_episodes
+from ..data.episodes import summarise
+from ..data.metrics import CurvePoint, Evaluation, TrainingLog
+from ..data.policy import NumpyPolicy
+from ..envs.seeding import derive_seeds
+from ..errors import Finding, RewardFault
+from ..reward.spec import RewardSpec
 from ..runs.layout import CHECKPOINT, EPISODES, LATEST_EPISODES, PEAK_POLICY, POLICY
+from ..stats.ranking import rank
+from ..task.settings import Task
 from .evaluation import spread
 from .paying import Payer
 from .plan import EVALUATION_SHARE, LAST_QUARTER, LATE_EVALUATION_SHARE, Plan
@@ -30,7 +30,7 @@ from .seat import Seat
 class TrialState:
     reward: RewardSpec
     seed: int
-    record: Record
+    record: TrainingLog
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class SliceResult:
 
     env_steps: int
     other_steps: int
-    record: Record | None = None
+    record: TrainingLog | None = None
     finding: Finding | None = None
 
 
@@ -72,13 +72,13 @@ class Learner:
                 shutil.copyfile(previous / name, self._out / name)
             self.seat.payer.combiner = self._reward.make_combiner(previous)
         elif self._start:
-            trainer.imitate(Network.load(self._start))
+            trainer.imitate(NumpyPolicy.load(self._start))
 
     def save(self, trainer: Trainer) -> None:
         trainer.save(self._out / CHECKPOINT)
         self._reward.save_assets(self.seat.payer.combiner, self._out)
 
-    def reach(self, point: Point) -> None:
+    def reach(self, point: CurvePoint) -> None:
         self.record = replace(self.record, env_steps=point.step, curve=[*self.record.curve, point])
 
     def can_afford_evaluation(self) -> bool:
@@ -87,7 +87,7 @@ class Learner:
         late = record.env_steps > LAST_QUARTER * self._task.train.steps and self._task.parts.checkpoint == "measures"
         return record.eval_steps + cost <= (LATE_EVALUATION_SHARE if late else EVALUATION_SHARE) * record.env_steps
 
-    def judge(self, network: Network, played: list[store.Episode], end: int) -> None:
+    def judge(self, network: NumpyPolicy, played: list[store.Episode], end: int) -> None:
         """Keep the checkpoint that played these episodes, unless an earlier one is better. The stage ends at `end`."""
         record, out = self._charged(played), self._out
         latest = Evaluation(record.env_steps, summarise([episode.outcome for episode in played]))
@@ -106,8 +106,8 @@ class Learner:
             shutil.copyfile(out / LATEST_EPISODES, out / EPISODES)
         self.record = replace(record, evaluations=[*record.evaluations, latest], best=best, peak=peak)
 
-    def network(self, file: str) -> Network:
-        return Network.load(self._out / file)
+    def network(self, file: str) -> NumpyPolicy:
+        return NumpyPolicy.load(self._out / file)
 
     def hold_out(self, file: str, played: list[store.Episode]) -> None:
         """Take in the held-out episodes of the policy in `file`."""
@@ -119,7 +119,7 @@ class Learner:
         evaluated = self.record.eval_steps - self._before.eval_steps
         return SliceResult(steps, evaluated, None if self.fault else self.record, self.fault)
 
-    def _charged(self, played: list[store.Episode]) -> Record:
+    def _charged(self, played: list[store.Episode]) -> TrainingLog:
         return replace(self.record, eval_steps=self.record.eval_steps + sum(map(len, played)))
 
     def _is_better(self, earlier: Evaluation, latest: Evaluation, end: int) -> bool:

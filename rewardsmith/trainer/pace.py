@@ -4,7 +4,7 @@ import time
 from contextlib import closing
 from typing import Any
 
-from ..core.description import Description, selection_episodes
+from ..data.description import Description, selection_episodes
 from ..workers.job import Context, job
 from .choosing import open_trainers
 from .evaluation import Arena

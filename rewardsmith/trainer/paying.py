@@ -4,11 +4,11 @@ from collections.abc import Callable, Collection
 
 import numpy as np
 
-from ..core.combiners import COMBINERS
-from ..core.errors import InputError
-from ..core.guarded import GuardedReward
-from ..core.reward import Terms
-from ..envs.world import Transition
+from ..envs.task_env import Transition
+from ..errors import InputError
+from ..reward.combiners import COMBINERS
+from ..reward.program import Terms
+from ..reward.sandbox import GuardedReward
 
 
 def _native(moved: Transition) -> Terms:

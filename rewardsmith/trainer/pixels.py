@@ -31,7 +31,7 @@ class Pixels(BaseFeaturesExtractor):
 
 
 def _convolutions(shape: tuple[int, int, int]) -> torch.nn.Sequential:
-    """Each has a stride of half its kernel, which `Network` relies on."""
+    """Each has a stride of half its kernel, which `NumpyPolicy` relies on."""
     channels, side = shape[0], min(shape[1:])
     layers: list[torch.nn.Module] = []
     while side > SMALLEST_SIDE:

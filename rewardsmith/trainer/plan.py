@@ -3,9 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from ..core.description import Description
-from ..core.references import SUITES
-from ..core.task import Task, TrainSettings
+from ..data.description import Description
+from ..task.settings import SUITES, Task, TrainSettings
 
 CURVE_POINTS = 16
 # Between the ends of stages, checkpoints are evaluated only while that stays below this share of the steps.

@@ -8,7 +8,7 @@ import torch
 from gymnasium.spaces import Box
 from stable_baselines3 import PPO
 
-from ..core.policy import Network
+from ..data.policy import NumpyPolicy
 from .update import FlatAdam, Minibatch, Update
 
 
@@ -18,7 +18,7 @@ class BatchedPPO(PPO):
     For a small MLP, a torch call with its distribution object costs about as much as stepping all the envs.
     """
 
-    snapshot: Callable[[], Network]
+    snapshot: Callable[[], NumpyPolicy]
     rng: np.random.Generator
 
     def collect_rollouts(self, env: Any, callback: Any, rollout_buffer: Any, n_rollout_steps: int) -> bool:

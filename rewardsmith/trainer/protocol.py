@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Protocol
 
-from ..core.errors import InputError
-from ..core.policy import Network
+from ..data.policy import NumpyPolicy
+from ..errors import InputError
 
 
 class Trainer(Protocol):
@@ -13,10 +13,10 @@ class Trainer(Protocol):
     def advance(self, iteration: int) -> None:
         """Train until this many of the plan's iterations are done."""
 
-    def network(self) -> Network:
+    def network(self) -> NumpyPolicy:
         """The current policy, to evaluate or to keep."""
 
-    def imitate(self, network: Network) -> None:
+    def imitate(self, network: NumpyPolicy) -> None:
         """Start from an earlier policy. Its value function was for another reward, and is not taken over."""
 
     def save(self, path: Path) -> None:
@@ -25,7 +25,7 @@ class Trainer(Protocol):
     def load(self, path: Path) -> None: ...
 
 
-def require_same_layout(theirs: Network, ours: Network) -> None:
+def require_same_layout(theirs: NumpyPolicy, ours: NumpyPolicy) -> None:
     if theirs.layout != ours.layout:
         raise InputError(
             "bad-start",

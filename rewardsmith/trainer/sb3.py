@@ -10,8 +10,8 @@ from gymnasium.spaces import Box, Discrete
 from stable_baselines3 import SAC
 from stable_baselines3.common.logger import Logger
 
-from ..core.policy import Eye, Network
-from ..core.task import TrainSettings
+from ..data.policy import Eye, NumpyPolicy
+from ..task.settings import TrainSettings
 from .normaliser import Normaliser
 from .pixels import Pixels
 from .plan import Plan
@@ -75,10 +75,10 @@ class Sb3Trainer:
             self._model.learn(self._plan.size, log_interval=None, reset_num_timesteps=False)
             self._done += 1
 
-    def network(self) -> Network:
+    def network(self) -> NumpyPolicy:
         return self._network(np.float64)
 
-    def _network(self, dtype: type[np.floating]) -> Network:
+    def _network(self, dtype: type[np.floating]) -> NumpyPolicy:
         policy, space, normaliser = self._model.policy, self._env.action_space, self._normalisers()["obs"]
         squashed, layers = isinstance(self._model, SAC), self._actor_layers()
 
@@ -93,7 +93,7 @@ class Sb3Trainer:
             )
 
         continuous = isinstance(space, Box)
-        return Network(
+        return NumpyPolicy(
             weights=[array(layer.weight.T) for layer in layers],
             biases=[array(layer.bias) for layer in layers],
             activation="relu" if squashed else "tanh",
@@ -107,7 +107,7 @@ class Sb3Trainer:
             choices=np.array([space.n]) if isinstance(space, Discrete) else getattr(space, "nvec", np.zeros(0, int)),
         )
 
-    def imitate(self, network: Network) -> None:
+    def imitate(self, network: NumpyPolicy) -> None:
         require_same_layout(network, self.network())
         policy, seen = self._model.policy, self._normalisers()["obs"]
         layers, weights = self._actor_layers(), [weight.T for weight in network.weights]

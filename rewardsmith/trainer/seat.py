@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..core.outcomes import Outcome
-from ..envs.world import Transition
+from ..data.episodes import Outcome
+from ..envs.task_env import Transition
 from .curves import Curves
 from .paying import Payer
 

@@ -5,13 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ..core.description import Description
-from ..core.outcomes import summarise
-from ..core.seeds import derive_seeds
-from ..envs.generators import seed_globals
-from ..envs.opening import for_few_envs, open_world
-from ..envs.play import play
-from ..envs.world import World
+from ..data.description import Description
+from ..data.episodes import summarise
+from ..envs.make import for_few_envs, make_task_env
+from ..envs.seeding import derive_seeds, seed_globals
+from ..envs.task_env import TaskEnv, play
 from ..workers.job import Context, job
 
 NETWORKS = 48
@@ -27,10 +25,10 @@ def play_untrained(context: Context, env: Description) -> dict[str, Any]:
     rng = np.random.default_rng(0)
     each = int(np.clip(env.task.train.steps / 4 / (NETWORKS * env.random.length), *_EPISODES))
     seed_globals(0)
-    with np.errstate(all="ignore"), closing((world := open_world(for_few_envs(env.task), _ENVS, ())).sim):
-        networks = _Networks(world, rng)
+    with np.errstate(all="ignore"), closing((task_env := make_task_env(for_few_envs(env.task), _ENVS, ())).sim):
+        networks = _Networks(task_env, rng)
         played = play(
-            world,
+            task_env,
             derive_seeds(NETWORKS * each, "untrained"),
             lambda obs, _, episode: networks.act(obs, episode // each),
             "untrained",
@@ -46,16 +44,16 @@ def play_untrained(context: Context, env: Description) -> dict[str, Any]:
 class _Networks:
     """Random tanh networks with one hidden layer, on inputs that are normalised by a little random play."""
 
-    def __init__(self, world: World, rng: np.random.Generator) -> None:
-        actions = self._actions = world.actions
-        world.reset(derive_seeds(world.num_envs, "untrained", "warm-up"))
-        self._inputs = rng.permutation(world.obs.shape[1])[:_MOST_INPUTS]
+    def __init__(self, task_env: TaskEnv, rng: np.random.Generator) -> None:
+        actions = self._actions = task_env.actions
+        task_env.reset(derive_seeds(task_env.num_envs, "untrained", "warm-up"))
+        self._inputs = rng.permutation(task_env.obs.shape[1])[:_MOST_INPUTS]
         seen = []
         for _ in range(_WARM_UP_STEPS):
-            ended = np.flatnonzero(world.step(actions.sample(rng, world.num_envs)).done)
-            seen.append(world.obs[:, self._inputs])
+            ended = np.flatnonzero(task_env.step(actions.sample(rng, task_env.num_envs)).done)
+            seen.append(task_env.obs[:, self._inputs])
             if len(ended):
-                world.restart(ended)
+                task_env.restart(ended)
         self._mean, self._std = np.mean(seen, axis=(0, 1)), np.std(seen, axis=(0, 1)) + 1e-4
         self._choices = (actions.high - actions.low + 1).astype(int) if actions.discrete else None
         outputs = len(actions.low) if self._choices is None else self._choices.sum()

@@ -7,18 +7,18 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
-from ..envs.world import World
+from ..envs.task_env import TaskEnv
 from .seat import Seat
 
 
 class RewardedEnv(VecEnv):
     """Episodes start from the seat's seeds at the first reset. A cut by the time limit is flagged for bootstrapping."""
 
-    def __init__(self, world: World, seat: Seat, beat: Callable[[], None]) -> None:
-        self._world, self._seat, self._beat, self.images = world, seat, beat, world.images
-        world.reset(seat.seeds)
-        observations = gym.spaces.Box(-np.inf, np.inf, world.obs.shape[1:], np.float32)
-        super().__init__(world.num_envs, observations, world.actions.policy_space)
+    def __init__(self, task_env: TaskEnv, seat: Seat, beat: Callable[[], None]) -> None:
+        self._world, self._seat, self._beat, self.images = task_env, seat, beat, task_env.images
+        task_env.reset(seat.seeds)
+        observations = gym.spaces.Box(-np.inf, np.inf, task_env.obs.shape[1:], np.float32)
+        super().__init__(task_env.num_envs, observations, task_env.actions.policy_space)
 
     def reset(self) -> np.ndarray:
         return self._world.obs
@@ -27,18 +27,18 @@ class RewardedEnv(VecEnv):
         self._actions = actions
 
     def step_wait(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[dict[str, Any]]]:
-        world = self._world
-        moved = world.step(world.actions.decode(self._actions))
+        task_env = self._world
+        moved = task_env.step(task_env.actions.decode(self._actions))
         reward = self._seat.pay(moved)
         infos: list[dict[str, Any]] = [{}] * self.num_envs
         if len(ended := moved.done.nonzero()[0]):
-            outcomes = list(map(world.outcome, ended.tolist()))
+            outcomes = list(map(task_env.outcome, ended.tolist()))
             for env, outcome in zip(ended.tolist(), outcomes, strict=True):
-                infos[env] = {"terminal_observation": world.obs[env], "TimeLimit.truncated": not outcome.terminated}
+                infos[env] = {"terminal_observation": task_env.obs[env], "TimeLimit.truncated": not outcome.terminated}
             self._seat.close_episodes(ended, outcomes)
-            world.restart(ended)
+            task_env.restart(ended)
         self._beat()
-        return world.obs, reward, moved.done, infos
+        return task_env.obs, reward, moved.done, infos
 
     def close(self) -> None:
         self._world.sim.close()

@@ -11,9 +11,9 @@ from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import InputError
-from ..core.references import SUITES
-from ..core.userfiles import is_library, is_users
+from ..envs.userfiles import is_library, is_users
+from ..errors import InputError
+from ..task.settings import SUITES
 from .job import Used
 
 # The packages of the suites are often installed as editable, and start a simulator that cannot be started twice.

@@ -16,9 +16,9 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Concatenate, Generic, Literal, ParamSpec, TypeVar
 
-from ..core.secrets import variables_in
-from ..core.serialize import from_json
-from ..core.task import SandboxSettings, Task
+from ..serialize import from_json
+from ..task.secrets import variables_in
+from ..task.settings import SandboxSettings, Task
 
 P = ParamSpec("P")
 R = TypeVar("R")

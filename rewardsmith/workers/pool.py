@@ -1,19 +1,20 @@
-"""A queue of jobs served by warm, confined worker processes."""
+"""A queue of jobs served by warm, confined worker processes, which several runs can share."""
 
+import math
+import os
 import threading
 import time
 from collections import deque
+from collections.abc import Iterator
 from concurrent.futures import CancelledError, Future
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
-from ..core.errors import InputError, writing_to
-from .cores import usable_cores
+from ..errors import InputError, writing_to
 from .job import Job, Profile
 from .process import Worker
-from .scratch import Scratch
-from .store import require_room, store, stored
+from .store import Scratch, require_room, store, stored
 
 __all__ = ["Pool", "usable_cores"]
 
@@ -21,6 +22,42 @@ Result = dict[str, Any]
 _Queue = deque[tuple[Job, Future[Result]]]
 # A run's next job mostly follows its last within a moment, and a new worker takes seconds to import the trainer.
 _LINGER_SECONDS = 0.5
+
+
+def usable_cores() -> int:
+    """The cores that the affinity mask and the container's CPU quota leave, and at least one."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, int(min(cores, cpu_quota())))
+
+
+def cpu_quota(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> float:
+    """The tightest quota, in cores, of this process's control groups and their parents. Infinite if none."""
+    return min(_quota(folder) for folder in _groups(root, membership))
+
+
+def _groups(root: Path, membership: Path) -> Iterator[Path]:
+    yield root
+    for line in _read(membership).splitlines():
+        _, controllers, name = line.split(":", 2)
+        if not controllers or "cpu" in controllers.split(","):
+            group = Path(name.lstrip("/"))
+            mount = root / "cpu" if controllers else root
+            yield from (mount / part for part in (group, *group.parents))
+
+
+def _quota(folder: Path) -> float:
+    text = _read(folder / "cpu.max") or f"{_read(folder / 'cpu.cfs_quota_us')} {_read(folder / 'cpu.cfs_period_us')}"
+    match text.split():
+        case [quota, period] if quota.isdigit() and period.isdigit():
+            return int(quota) / int(period)
+    return math.inf
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""
 
 
 class Pool:
@@ -249,3 +286,68 @@ def _absolute(profile: Profile) -> Profile:
 def _cancel(future: Future[Result]) -> None:
     future.cancel()
     future.set_running_or_notify_cancel()  # Only this wakes `wait` and `as_completed`.
+
+
+class Workers(Protocol):
+    """Whatever runs jobs."""
+
+    @property
+    def size(self) -> int: ...
+
+    def submit(self, job: Job) -> Future[Result]: ...
+
+    def warm(self, module: str) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Share:
+    """Runs its jobs on `workers` under one profile. Closing it ends these jobs, and leaves the others' alone."""
+
+    def __init__(self, workers: Workers, profile: Profile) -> None:
+        self._workers, self._profile = workers, profile
+        self._changed = threading.Condition()
+        self._open: set[Future[Result]] = set()
+        self._closed = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def size(self) -> int:
+        return self._workers.size
+
+    def submit(self, job: Job) -> Future[Result]:
+        if self._closed:
+            refused: Future[Result] = Future()
+            refused.cancel()
+            refused.set_running_or_notify_cancel()
+            return refused
+        future = self._workers.submit(replace(job, profile=self._profile))
+        with self._changed:
+            self._open.add(future)
+        future.add_done_callback(self._forget)
+        if self._closed:
+            future.cancel()
+        return future
+
+    def warm(self, module: str) -> None:
+        self._workers.warm(module)
+
+    def close(self) -> None:
+        """Drop the jobs that wait, and see out those that run, so that none writes to a folder that was let go."""
+        with self._changed:
+            self._closed = True
+            unfinished = list(self._open)
+        for future in unfinished:
+            future.cancel()
+        with self._changed:
+            self._changed.wait_for(lambda: not self._open)
+
+    def _forget(self, future: Future[Result]) -> None:
+        with self._changed:
+            self._open.discard(future)
+            self._changed.notify_all()

@@ -1,8 +1,9 @@
-"""One worker process, as the main process sees it."""
+"""One worker process, as the main process sees it: its interpreter, its environment and its replies."""
 
 import json
 import os
 import queue
+import re
 import shutil
 import signal
 import subprocess
@@ -10,22 +11,144 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ..core.caches import kernel_folder
-from ..core.errors import InputError, writing_to
-from ..core.secrets import REMOVED, redacted
-from . import environment, wire
-from .interpreter import require_fit
+from ..errors import InputError, writing_to
+from ..files import kernel_folder
+from ..task.secrets import REMOVED, redacted
+from . import wire
 from .job import Job, JobFailed, Profile, Used
 
+_SECRET_NAME = re.compile(
+    r"(KEY|TOKEN|AUTH|AUTHORIZATION|COOKIE)S?(?![A-Z])|SECRET|PASSW|PASSPHRASE|CREDENTIAL"
+    r"|_(PASS|PWD|PAT|DSN)$|^(OPENAI|ANTHROPIC)_",
+    re.IGNORECASE,
+)
+_SECRET_VALUE = re.compile(r"://[^/\s:@]*:[^/\s@]+@|^(sk-|hf_|ghp_|github_pat_)[\w-]{16,}$|PRIVATE KEY-----")
+
+_PROVIDERS = ("OPENAI_", "ANTHROPIC_")
+_THREAD_CAPS = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "BLIS_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "NUMBA_NUM_THREADS",
+)
+_CACHES = (
+    "XDG_CACHE_HOME",
+    "MPLCONFIGDIR",
+    "NUMBA_CACHE_DIR",
+    "TORCHINDUCTOR_CACHE_DIR",
+    "TRITON_CACHE_DIR",
+    "CUDA_CACHE_PATH",
+    "WARP_CACHE_PATH",
+    "MESA_SHADER_CACHE_DIR",
+)
+OLDEST = (3, 11)
+# All that jobs import, by module and by package. The model SDKs stay in the main process.
+NEEDED = {
+    "numpy": "numpy",
+    "scipy": "scipy",
+    "gymnasium": "gymnasium",
+    "torch": "torch",
+    "stable_baselines3": "stable-baselines3",
+}
+_SECONDS = 120
+_MARK = "rewardsmith:"
+_ASK = f"""import importlib.util, sys
+print({_MARK!r}, *sys.version_info[:2], *[name for name in {list(NEEDED)} if not importlib.util.find_spec(name)])"""
+_SETTING = "`python` under [sandbox]"
+_fit: set[str] = set()
 # Starting and importing give no beats, and take long on a cold or busy disk.
 _IMPORT_SECONDS = 300.0
 _POLL_SECONDS = 0.1
 _TAIL_BYTES = 3000
+
+
+def variables(temporary: Path, paths: Sequence[str]) -> dict[str, str]:
+    """This process's variables without secrets, with one thread, and with caches under `temporary`."""
+    kept = _without_secrets(os.environ)
+    if "PYTHONPATH" in kept:
+        kept["PYTHONPATH"] = os.pathsep.join(_without_own(kept["PYTHONPATH"].split(os.pathsep), paths))
+    return {
+        **kept,
+        **dict.fromkeys(_THREAD_CAPS, "1"),
+        **dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(temporary)),
+        **{name: str(temporary / name.lower()) for name in _CACHES},
+        "PYTHONHASHSEED": "0",
+    }
+
+
+def withheld_names() -> list[str]:
+    """The variables that an env must ask for. A model provider's are never the env's business."""
+    return [name for name in os.environ.keys() - _without_secrets(os.environ).keys() if not name.startswith(_PROVIDERS)]
+
+
+def import_path(paths: Sequence[str]) -> list[str]:
+    """This process's `sys.path`, with the user's own folders last so that they shadow nothing."""
+    inherited = [_resolved(entry) for entry in sys.path]
+    return list(dict.fromkeys([*_without_own(inherited, paths), *map(_resolved, paths), *inherited]))
+
+
+def _without_secrets(given: Mapping[str, str]) -> dict[str, str]:
+    # make, sudo and others repeat their command line, with any key on it, under an ordinary name.
+    keys = [key for name, value in given.items() if name.endswith("_API_KEY") and len(key := value.strip()) >= 16]
+    return {
+        name: value
+        for name, value in given.items()
+        if not (_SECRET_NAME.search(name) or _SECRET_VALUE.search(value) or any(key in value for key in keys))
+    }
+
+
+def _without_own(entries: Iterable[str], paths: Sequence[str]) -> list[str]:
+    own = {_resolved(path) for path in (*paths, ".")}
+    return [entry for entry in entries if _resolved(entry) not in own]
+
+
+def _resolved(entry: str) -> str:
+    # An entry that names nothing on disk is a token for an import hook, as editable installs use.
+    path = Path(entry)
+    return str(path.resolve()) if os.access(path, os.F_OK) else str(entry)
+
+
+def require_fit(python: str, variables: Mapping[str, str]) -> None:
+    if python in _fit:
+        return
+    major, minor, *missing = _ask(python, variables)
+    if (int(major), int(minor)) < OLDEST:
+        oldest = ".".join(map(str, OLDEST))
+        raise InputError(
+            "no-worker", f"{_SETTING} is {python}: Python {major}.{minor}. Workers need {oldest} or newer."
+        )
+    if packages := " ".join(NEEDED[name] for name in missing):
+        raise InputError("missing-package", f"Workers need more packages. Run: {python} -m pip install {packages}")
+    _fit.add(python)
+
+
+def _ask(python: str, variables: Mapping[str, str]) -> list[str]:
+    wanted = "It should be the path of a Python interpreter, such as VENV/bin/python."
+    try:
+        done = subprocess.run(
+            [python, "-c", _ASK],
+            env=variables,
+            cwd=variables["TMPDIR"],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+            timeout=_SECONDS,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        cause = getattr(error, "strerror", f"no answer in {_SECONDS} s")
+        raise InputError("no-worker", f"{_SETTING} is {python}, which cannot be run: {cause}. {wanted}") from None
+    if done.returncode or _MARK not in done.stdout:
+        said = f" It said: {done.stderr.strip()[-300:]}" if done.stderr.strip() else ""
+        raise InputError("no-worker", f"{_SETTING} is {python}, which did not run our script. {wanted}{said}")
+    return done.stdout.rpartition(_MARK)[2].splitlines()[0].split()
 
 
 class Worker:
@@ -34,7 +157,7 @@ class Worker:
     def __init__(self, scratch: Path, profile: Profile) -> None:
         self.profile, self._sandbox = profile, (sandbox := profile.sandbox)
         if sandbox.python:
-            require_fit(sandbox.python, environment.variables(scratch, profile.paths))
+            require_fit(sandbox.python, variables(scratch, profile.paths))
         self._granted = profile.secrets | {name: os.environ[name] for name in sandbox.variables if name in os.environ}
         with writing_to(scratch):
             self._folder = Path(tempfile.mkdtemp(prefix="w", dir=scratch))
@@ -121,11 +244,11 @@ class Worker:
         # Warp may store PTX, which CUDA's driver compiles further and caches for itself.
         kernels = dict.fromkeys(("WARP_CACHE_PATH", "CUDA_CACHE_PATH"), str(kept)) if kept else {}
         setup = {
-            "path": list(paths) if python else environment.import_path(paths),
+            "path": list(paths) if python else import_path(paths),
             "foreign": bool(python),
             "folder": paths[0] if paths else str(Path.cwd()),
             "env": self.profile.env,
-            "withheld": [name for name in environment.withheld_names() if name not in self._granted],
+            "withheld": [name for name in withheld_names() if name not in self._granted],
             "private": [str(self._folder), *kernels.values()],
             "writable": [str(self._folder), *self._sandbox.writes, *kernels.values()],
             "network": self._sandbox.network,
@@ -137,7 +260,7 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            env=environment.variables(self._folder / "tmp", paths) | kernels | self._granted,
+            env=variables(self._folder / "tmp", paths) | kernels | self._granted,
             pass_fds=() if lifeline is None else (lifeline,),
             # A group of its own keeps Ctrl-C away, and lets one signal end all that the worker started.
             start_new_session=True,

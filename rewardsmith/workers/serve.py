@@ -13,12 +13,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ..core import pulse
-from ..envs import lost
+from ..envs import status
 from . import wire
-from .confine import confine, die_with
 from .isolation import Isolation
 from .job import Context
+from .sandbox import confine, die_with
 
 
 class _Channel:
@@ -85,18 +84,18 @@ def _run(request: wire.Message, channel: _Channel, isolation: Isolation) -> wire
     inputs = {key: Path(path) for key, path in request["inputs"].items()}
     context = Context(inputs, Path(request["out"]), channel.beat, request["interval"])
     channel.beat()
-    lost.messages.clear()
+    status.messages.clear()
     isolation.begin()
-    pulse.listeners.append(channel.beat)
+    status.listeners.append(channel.beat)
     try:
         result = function.run(context, request["args"])
     finally:
-        pulse.listeners.clear()  # Between jobs, a beat would be taken for a reply.
+        status.listeners.clear()  # Between jobs, a beat would be taken for a reply.
         used = isolation.end(list(request["inputs"].values()))
     if not isinstance(result, dict):
         raise TypeError(f"{request['call']} returned a {type(result).__name__}, not a dict.")
-    if lost.messages:
-        result |= {"lost_episodes": len(lost.messages), "lost_to": lost.messages[0]}
+    if status.messages:
+        result |= {"lost_episodes": len(status.messages), "lost_to": status.messages[0]}
     return {"result": result, "used": asdict(used), "retire": context.retire}
 
 

@@ -5,8 +5,7 @@ import traceback
 from collections.abc import Iterator
 from typing import Any
 
-from ..core.errors import NO_ROOM, RewardsmithError, unwritable
-from ..core.findings import Finding, RewardFault
+from ..errors import NO_ROOM, Finding, RewardFault, RewardsmithError, unwritable
 from .job import JobFailed
 
 Message = dict[str, Any]

@@ -5,19 +5,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from rewardsmith.analyzer.changes import Trained, describe_changes
 from rewardsmith.analyzer.diagnoses import DIAGNOSES, Evidence, diagnose
-from rewardsmith.analyzer.feedback import describe_curves, describe_episode
+from rewardsmith.analyzer.feedback import Trained, describe_changes, describe_curves, describe_episode
 from rewardsmith.api.inputs import resolve
-from rewardsmith.core.description import Description
-from rewardsmith.core.episodes import rescore
-from rewardsmith.core.guarded import GuardedReward
-from rewardsmith.core.outcomes import summarise
-from rewardsmith.core.records import Evaluation, Record
-from rewardsmith.core.results import Result
-from rewardsmith.critic.probing import probe
-from rewardsmith.envs.opening import open_world
-from rewardsmith.envs.play import play
+from rewardsmith.critic.probe import probe
+from rewardsmith.data.description import Description
+from rewardsmith.data.episodes import rescore, summarise
+from rewardsmith.data.metrics import Evaluation, Result, TrainingLog
+from rewardsmith.envs.make import make_task_env
+from rewardsmith.envs.task_env import play
+from rewardsmith.reward.sandbox import GuardedReward
 from rewardsmith.trainer.paying import Payer
 from rewardsmith.trainer.seat import Seat
 from rewardsmith.trainer.vecenv import RewardedEnv
@@ -44,24 +41,24 @@ def trained(toys, tmp_path):
         with resolve(toys / "line.toml", {"critic": {"explore_steps": 500}, **settings}) as resolved:
             found = probe.run(Context({}, tmp_path), probe(resolved.task).args)
         env, rng = Description.from_dict(found["description"]), np.random.default_rng(0)
-        world = open_world(env.task, 16)
+        task_env = make_task_env(env.task, 16)
         seat = Seat(Payer(f"def reward(s, prev):\n    return {terms}", env.names, 16), range(16))
-        vec = RewardedEnv(world, seat, lambda: None)
+        vec = RewardedEnv(task_env, seat, lambda: None)
         curve = []
         for point in range(16):
             for _ in range(2 * env.task.horizon):
-                chosen = policy(point / 15, world.obs[:, 0], world.state.step)
+                chosen = policy(point / 15, task_env.obs[:, 0], task_env.state.step)
                 vec.step((chosen + 0.2 * rng.normal(size=16))[:, None])
             curve.append(seat.curves.point(1000 * (point + 1)))
         episodes = play(
-            world,
+            task_env,
             range(16),
-            lambda obs, step, _: world.actions.decode(policy(1.0, obs[:, 0], step)[:, None]),
+            lambda obs, step, _: task_env.actions.decode(policy(1.0, obs[:, 0], step)[:, None]),
             "",
             lambda: None,
         )
         best = Evaluation(16_000, summarise([episode.outcome for episode in episodes]))
-        return Evidence(env, Record(16_000, 0, curve, [best], best), episodes[:6])
+        return Evidence(env, TrainingLog(16_000, 0, curve, [best], best), episodes[:6])
 
     return evidence
 

@@ -7,11 +7,10 @@ import sys
 import pytest
 
 import rewardsmith
-from rewardsmith.core.task import SandboxSettings
 from rewardsmith.runs.folder import RunFolder
+from rewardsmith.task.settings import SandboxSettings
 from rewardsmith.workers.job import Profile
-from rewardsmith.workers.pool import Pool
-from rewardsmith.workers.share import Share
+from rewardsmith.workers.pool import Pool, Share
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds processes through /proc")
 

@@ -40,13 +40,13 @@ from pathlib import Path
 resource.setrlimit(resource.RLIMIT_DATA, (2**29, 2**29))
 resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
 from rewardsmith.api.inputs import read_reward, resolve
-from rewardsmith.core.allowlist import vet
-from rewardsmith.core.errors import InputError
-from rewardsmith.designer.language import Draft, LanguageDesigner, Reply
-from rewardsmith.designer.measures import last_block, read_measures
-from rewardsmith.core.task import Task
-from rewardsmith.recipes.loading import load_recipe
-from rewardsmith.sweeps.file import read_grid
+from rewardsmith.reward.static_checks import vet
+from rewardsmith.errors import InputError
+from rewardsmith.designer.llm import Draft, LanguageDesigner, Reply
+from rewardsmith.designer.drafting import last_block, read_measures
+from rewardsmith.task.settings import Task
+from rewardsmith.recipes import load_recipe
+from rewardsmith.sweeps.spec import read_grid
 from types import SimpleNamespace
 
 def reply(path):

@@ -6,8 +6,8 @@ import pytest
 
 import rewardsmith
 from rewardsmith.api.inputs import read_reward, resolve
-from rewardsmith.core.source import fingerprint
-from rewardsmith.sweeps.file import read_grid
+from rewardsmith.reward.source import fingerprint
+from rewardsmith.sweeps.spec import read_grid
 
 FILES = {
     "my task.toml": (

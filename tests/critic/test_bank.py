@@ -2,11 +2,10 @@ import numpy as np
 import pytest
 from scipy.stats import kendalltau
 
-from rewardsmith.core.episodes import Episode
-from rewardsmith.core.outcomes import Outcome
-from rewardsmith.critic.bank import MOST_STEPS, bounded
-from rewardsmith.critic.loops import Loop, find_loops, spliced
-from rewardsmith.critic.ordering import kendall_tau_b
+from rewardsmith.critic.counterfactuals import Loop, find_loops, spliced
+from rewardsmith.critic.episode_bank import MOST_STEPS, bounded
+from rewardsmith.critic.returns import kendall_tau_b
+from rewardsmith.data.episodes import Episode, Outcome
 
 
 def walk(cells, source="random", success=False):

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from rewardsmith.designer.replies import extract_code
+from rewardsmith.llm.extract import extract_code
 
 CASES = Path(__file__).parent.parent / "cases"
 EXPECTED = {name: case["any_of"] for name, case in tomllib.loads((CASES / "rewards/expected.toml").read_text()).items()}

@@ -6,11 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from rewardsmith.core.description import Description
-from rewardsmith.core.errors import InputError
-from rewardsmith.designer.measures import last_block, read_measures
-from rewardsmith.designer.rules import read_rule
+from rewardsmith.data.description import Description
+from rewardsmith.designer.drafting import last_block, read_measures, read_rule
 from rewardsmith.designer.signals import find_signals
+from rewardsmith.errors import InputError
 from rewardsmith.llm.model import Reply
 from rewardsmith.workers.job import Context
 

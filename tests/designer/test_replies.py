@@ -10,7 +10,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from rewardsmith.designer.replies import extract_code, extract_idea
+from rewardsmith.llm.extract import extract_code, extract_idea
 
 CASES = Path(__file__).parents[1] / "cases" / "replies"
 EXPECTED = tomllib.loads((CASES / "expected.toml").read_text())

@@ -3,10 +3,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rewardsmith.core.errors import InputError
-from rewardsmith.core.taskfile import parse_task
-from rewardsmith.envs.opening import open_world, settle
-from rewardsmith.envs.play import play
+from rewardsmith.envs.make import make_task_env, settle
+from rewardsmith.envs.task_env import play
+from rewardsmith.errors import InputError
+from rewardsmith.task.taskfile import parse_task
 
 
 @pytest.fixture
@@ -30,9 +30,9 @@ def played(settled):
     """The episodes of idle play, one for each seed."""
 
     def make(env="Counter", seeds=(0,), num_envs=3, reads=None, **keys):
-        world = open_world(settled(env, **keys), num_envs, reads)
-        idle = np.tile(world.actions.idle, (num_envs, 1))
-        return play(world, seeds, lambda *_: idle, "idle", lambda: None)
+        task_env = make_task_env(settled(env, **keys), num_envs, reads)
+        idle = np.tile(task_env.actions.idle, (num_envs, 1))
+        return play(task_env, seeds, lambda *_: idle, "idle", lambda: None)
 
     return make
 

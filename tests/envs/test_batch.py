@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from gymnasium.envs.mujoco.hopper_v5 import HopperEnv
 
-from rewardsmith.core.errors import InputError
-from rewardsmith.envs.batch import BatchSim, why_not_env
-from rewardsmith.envs.mujoco_reader import MujocoReader
+from rewardsmith.envs.mujoco_batch import BatchSim, why_not_env
+from rewardsmith.envs.mujoco_fields import MujocoReader
+from rewardsmith.errors import InputError
 
 mujoco_batch = pytest.importorskip("mujoco.batch")
 

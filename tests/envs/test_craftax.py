@@ -8,13 +8,13 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from rewardsmith.core.task import FieldSpec
-from rewardsmith.core.taskfile import parse_task
 from rewardsmith.envs import jax_batch
 from rewardsmith.envs.bundled import bundled_tasks
 from rewardsmith.envs.loading import Loader
-from rewardsmith.envs.opening import open_world, settle
-from rewardsmith.envs.play import play
+from rewardsmith.envs.make import make_task_env, settle
+from rewardsmith.envs.task_env import play
+from rewardsmith.task.settings import FieldSpec
+from rewardsmith.task.taskfile import parse_task
 
 WOOD, COW, DIAMOND = "craftax-wood", "craftax-cow", "craftax-diamond-no-lava"
 LEFT, RIGHT, UP, DOWN, DO = range(1, 6)
@@ -31,18 +31,18 @@ def settled(name):
 
 def seek(name, thing, use):
     """Episodes of a player who heads for the nearest `thing` in view, and acts on any of `use` that is ahead."""
-    world, rng = open_world(settled(name), 16), np.random.default_rng(0)
-    labels = np.array(world.task.fields["ahead"].labels)
+    task_env, rng = make_task_env(settled(name), 16), np.random.default_rng(0)
+    labels = np.array(task_env.task.fields["ahead"].labels)
 
     def player(*_):
-        s = world.state
+        s = task_env.state
         down, right = getattr(s, f"{thing}_offset").T
         move = np.where(abs(down) > abs(right), np.where(down > 0, DOWN, UP), np.where(right > 0, RIGHT, LEFT))
         roam = np.where(rng.random(16) < 0.8, s.facing + 1, rng.integers(1, 5, 16))
         move = np.where(getattr(s, f"{thing}_visible") & (rng.random(16) < 0.9), move, roam)
         return np.where(np.isin(labels[s.ahead], use), DO, move)[:, None]
 
-    return [episode.outcome for episode in play(world, range(16), player, "seeker", lambda: None)]
+    return [episode.outcome for episode in play(task_env, range(16), player, "seeker", lambda: None)]
 
 
 def test_the_batch_equals_single_envs_through_resets():
@@ -50,16 +50,18 @@ def test_the_batch_equals_single_envs_through_resets():
     assert task.train.sim == "jax"
     # One more than a compiled batch holds.
     count, rng = 17, np.random.default_rng(0)
-    batch, single = (open_world(replace(task, train=replace(task.train, sim=sim)), count) for sim in ("jax", "generic"))
-    for world in (batch, single):
-        world.reset(range(count))
+    batch, single = (
+        make_task_env(replace(task, train=replace(task.train, sim=sim)), count) for sim in ("jax", "generic")
+    )
+    for task_env in (batch, single):
+        task_env.reset(range(count))
     for step in range(16):
         actions = rng.integers(1, 6, (count, 1))
         ours, theirs = batch.step(actions), single.step(actions)
         np.testing.assert_array_equal(ours.native_reward, theirs.native_reward)
         if step % 5 == 4:
-            for world in (batch, single):
-                world.restart(np.array([2, 16]), [7, 8] if step == 9 else None)
+            for task_env in (batch, single):
+                task_env.restart(np.array([2, 16]), [7, 8] if step == 9 else None)
         np.testing.assert_array_equal(batch.obs, single.obs)
         for got, wanted in ((ours.s, theirs.s), (batch.state, single.state)):
             for name, values in vars(wanted).items():

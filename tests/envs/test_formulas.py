@@ -10,10 +10,10 @@ import numpy as np
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from rewardsmith.core.errors import InputError
-from rewardsmith.core.state import State
-from rewardsmith.core.taskfile import parse_task
-from rewardsmith.envs.formulas import Formula
+from rewardsmith.envs.measures import Formula
+from rewardsmith.errors import InputError
+from rewardsmith.reward.program import State
+from rewardsmith.task.taskfile import parse_task
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 SHAPES = {"x": (4,), "y": (4,), "v": (4, 2), "step": (4,)}

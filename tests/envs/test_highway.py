@@ -8,10 +8,10 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from rewardsmith.core.taskfile import parse_task
 from rewardsmith.envs.bundled import bundled_tasks
-from rewardsmith.envs.opening import open_world, settle
-from rewardsmith.envs.play import play
+from rewardsmith.envs.make import make_task_env, settle
+from rewardsmith.envs.task_env import play
+from rewardsmith.task.taskfile import parse_task
 
 PATH = bundled_tasks()["highway-light"]
 CARRY_ON, LEFT, RIGHT, FASTER, SLOWER = range(5)
@@ -31,21 +31,21 @@ def with_traffic(**env_kwargs):
 
 
 def held(task, action):
-    world = open_world(task, 1)
-    return play(world, [0], lambda *_: np.array([[action]]), "held", lambda: None)[0].outcome
+    task_env = make_task_env(task, 1)
+    return play(task_env, [0], lambda *_: np.array([[action]]), "held", lambda: None)[0].outcome
 
 
 @pytest.mark.parametrize("name", ["highway-light", "highway-medium", "highway-dense"])
 def test_fields_and_reward_match_highway_envs_own_env(name):
     kwargs = tomllib.loads(bundled_tasks()[name].read_text())["env_kwargs"]
-    world = open_world(with_traffic(**kwargs), 1)
+    task_env = make_task_env(with_traffic(**kwargs), 1)
     config = {"vehicles_density": kwargs["density"], "vehicles_count": kwargs["cars"], "lanes_count": 4}
     real = gym.make("highway-fast-v0", config=config).unwrapped
-    world.reset([1])
+    task_env.reset([1])
     real.reset(seed=1)
     ego, start, cars = real.vehicle, real.vehicle.position[0], {}
     for action in [SLOWER, LEFT, CARRY_ON, RIGHT, RIGHT, CARRY_ON, LEFT] + [FASTER] * 13:
-        moved = world.step(np.array([[action]]))
+        moved = task_env.step(np.array([[action]]))
         _, reward, crashed, _, _ = real.step(real.action_type.actions_indexes[NAMES[action]])
         s = moved.s
         assert (s.distance[0], s.speed[0], s.lane[0]) == (ego.position[0] - start, ego.velocity[0], ego.lane_index[2])
@@ -76,15 +76,15 @@ def test_speeding_blindly_into_traffic_crashes_and_fails():
 
 
 def test_a_driver_who_reads_the_gaps_gets_through_light_traffic():
-    world = open_world(light(), 4)
+    task_env = make_task_env(light(), 4)
 
     def drive(*_):
-        s = world.state
+        s = task_env.state
         room = np.where(s.gap_behind > 2, s.gap_ahead, 0) + np.array([0, 15, 0])
         lane = np.array([LEFT, FASTER, RIGHT])[room.argmax(axis=-1)]
         return np.where((lane == FASTER) & (s.gap_ahead[:, 1] < 20), SLOWER, lane)[:, None]
 
-    assert sum(episode.outcome.success for episode in play(world, range(4), drive, "driver", lambda: None)) >= 2
+    assert sum(episode.outcome.success for episode in play(task_env, range(4), drive, "driver", lambda: None)) >= 2
 
 
 def test_a_missing_package_is_named_with_its_install_command(monkeypatch):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import rewardsmith.envs
-from rewardsmith.envs.mujoco_reader import MujocoReader
+from rewardsmith.envs.mujoco_fields import MujocoReader
 
 TASKS = Path(rewardsmith.envs.__file__).parent / "tasks"
 TASK = tomllib.loads((TASKS / "hopper-backflip.toml").read_text())

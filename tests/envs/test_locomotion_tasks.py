@@ -7,13 +7,12 @@ import mujoco
 import numpy as np
 import pytest
 
-from rewardsmith.core.taskfile import parse_task
 from rewardsmith.envs.bundled import bundled_tasks
 from rewardsmith.envs.generic import GenericSim
 from rewardsmith.envs.loading import Loader
-from rewardsmith.envs.opening import open_world, settle
-from rewardsmith.envs.play import play
-from rewardsmith.envs.world import World
+from rewardsmith.envs.make import make_task_env, settle
+from rewardsmith.envs.task_env import TaskEnv, play
+from rewardsmith.task.taskfile import parse_task
 
 NAMES = ["hopper-forward", "hopper-frontflip", "ant-forward", "ant-lie-down", "ant-wave-leg"]
 LEVEL, ON_SIDE, ON_BACK = (1, 0, 0, 0), (0.7071, 0.7071, 0, 0), (0, 1, 0, 0)
@@ -58,9 +57,9 @@ class Placed(gym.Wrapper):
 def episode(name, wrapper, *args, act=None, reads=()):
     loader = Loader(task(name))
     env = wrapper(loader.env_factory()(), *args)
-    world = World(task(name), GenericSim([env]), loader, reads)
-    data, idle = env.unwrapped.data, world.actions.idle
-    return play(world, [0], lambda *_: np.clip([act(data) if act else idle], -1, 1), "script", lambda: None)[0]
+    task_env = TaskEnv(task(name), GenericSim([env]), loader, reads)
+    data, idle = env.unwrapped.data, task_env.actions.idle
+    return play(task_env, [0], lambda *_: np.clip([act(data) if act else idle], -1, 1), "script", lambda: None)[0]
 
 
 def outcome(name, script):
@@ -70,10 +69,10 @@ def outcome(name, script):
 @pytest.mark.parametrize("name", NAMES)
 def test_idle_and_random_play_fail_on_the_batch_adapter(name):
     pytest.importorskip("mujoco.batch")
-    world = open_world(settle(replace(task(name), train=replace(task(name).train, sim="batch"))), 8, ())
+    task_env = make_task_env(settle(replace(task(name), train=replace(task(name).train, sim="batch"))), 8, ())
     rng, moving = np.random.default_rng(0), np.arange(8)[:, None] >= 2
     played = play(
-        world, range(8), lambda *_: moving * rng.uniform(-1, 1, (8, len(world.actions.idle))), "", lambda: None
+        task_env, range(8), lambda *_: moving * rng.uniform(-1, 1, (8, len(task_env.actions.idle))), "", lambda: None
     )
     assert not any(one.outcome.success for one in played)
 

@@ -8,13 +8,13 @@ import mujoco
 import numpy as np
 import pytest
 
-from rewardsmith.core.errors import InputError
-from rewardsmith.core.taskfile import parse_task
-from rewardsmith.envs import batch
+from rewardsmith.envs import mujoco_batch
 from rewardsmith.envs.bundled import bundled_tasks
 from rewardsmith.envs.loading import Loader
-from rewardsmith.envs.metaworld_objects import WATCHED
-from rewardsmith.envs.opening import open_world, settle
+from rewardsmith.envs.make import make_task_env, settle
+from rewardsmith.envs.metaworld_batch import WATCHED
+from rewardsmith.errors import InputError
+from rewardsmith.task.taskfile import parse_task
 
 pytest.importorskip("metaworld")
 pytest.importorskip("mujoco.batch")
@@ -54,16 +54,16 @@ def test_each_bundled_task_has_a_batched_copy():
 
 @pytest.mark.parametrize("name", NAMES)
 def test_the_batch_and_the_success_test_equal_the_benchmark_under_scripted_and_random_play(name):
-    ours, theirs = open_world(settle(task_of(name)), 3), open_world(task_of(name, "generic"), 3)
+    ours, theirs = make_task_env(settle(task_of(name)), 3), make_task_env(task_of(name, "generic"), 3)
     assert (ours.sim.name, theirs.sim.name) == ("batch", "generic")
     expert, rng, solved = scripted(name), np.random.default_rng(0), np.zeros(3, bool)
-    for world in (ours, theirs):
-        world.reset([3, 4, 5])
+    for task_env in (ours, theirs):
+        task_env.reset([3, 4, 5])
     assert_same_state(ours.state, theirs.state, ALL)
     for step in range(220):
         if step in (60, 180):
-            for world in (ours, theirs):
-                world.restart(np.array([2] if step == 60 else [0, 2]))
+            for task_env in (ours, theirs):
+                task_env.restart(np.array([2] if step == 60 else [0, 2]))
             assert_same_state(ours.state, theirs.state, np.array([2]))
         actions = np.array([expert(obs) for obs in theirs.state.obs])
         actions[2] = rng.uniform(-1, 1, 4)
@@ -79,12 +79,12 @@ def test_the_batch_and_the_success_test_equal_the_benchmark_under_scripted_and_r
 
 @pytest.mark.parametrize("name", NAMES)
 def test_the_first_state_is_true_and_quaternions_are_wxyz(name):
-    world = open_world(task_of(name, "generic"), 1)
-    world.reset([0])
-    moved = world.step(np.zeros((1, 4), np.float32))
+    task_env = make_task_env(task_of(name, "generic"), 1)
+    task_env.reset([0])
+    moved = task_env.step(np.zeros((1, 4), np.float32))
     for field in ("hand_pos", "object_pos", "goal_pos"):
         np.testing.assert_allclose(getattr(moved.prev, field), getattr(moved.s, field), atol=0.02, err_msg=field)
-    data = world.sim._bare[0].benchmark.data
+    data = task_env.sim._bare[0].benchmark.data
     kind, part = WATCHED[name].turned or ("body", "world")
     matrix = np.zeros(9)
     mujoco.mju_quat2Mat(matrix, moved.s.object_quat[0].copy())
@@ -116,17 +116,17 @@ def test_sweep_into_never_draws_a_layout_that_the_benchmark_rejects():
 
 
 def test_no_term_of_the_expert_reward_reaches_info_or_the_state():
-    world = open_world(task_of("drawer-open", "generic"), 1)
-    world.reset([0])
-    world.step(np.zeros((1, 4), np.float32))
-    assert world.sim.returned[0][1].keys() == {"success"}
+    task_env = make_task_env(task_of("drawer-open", "generic"), 1)
+    task_env.reset([0])
+    task_env.step(np.zeros((1, 4), np.float32))
+    assert task_env.sim.returned[0][1].keys() == {"success"}
     always = {"action", "step", "horizon", "dt", "terminated", "truncated", "success", "obs"}
     named = {"hand_pos", "gripper", "object_pos", "object_quat", "goal_pos", "goal_distance"}
-    assert {field.name for field in world.fields} == always | named
+    assert {field.name for field in task_env.fields} == always | named
 
 
 def test_an_unwanted_expert_reward_is_unknown_and_changes_nothing_else():
-    paid, unpaid = (open_world(task_of("sweep-into"), 3).sim for _ in range(2))
+    paid, unpaid = (make_task_env(task_of("sweep-into"), 3).sim for _ in range(2))
     unpaid.wants_native = False
     actions = np.full((3, 4), 0.5, np.float32)
     for sim in (paid, unpaid):
@@ -139,7 +139,7 @@ def test_an_unwanted_expert_reward_is_unknown_and_changes_nothing_else():
 
 
 def test_a_diverged_simulation_is_an_error():
-    sim = open_world(task_of("drawer-open"), 3).sim
+    sim = make_task_env(task_of("drawer-open"), 3).sim
     sim.reset(ALL, [0, 1, 2])
     sim._batch.bind("qvel")[1] = 1e12
     with pytest.raises(InputError, match="diverged"):
@@ -149,9 +149,9 @@ def test_a_diverged_simulation_is_an_error():
 def test_a_copy_of_the_env_file_is_batched_until_it_is_edited(tmp_path):
     task = task_of("drawer-open", folder=tmp_path)
     (tmp_path / "sawyer.py").write_bytes(ENV_FILE.read_bytes())
-    assert batch.why_not(task, Loader(task).env_factory()) is None
+    assert mujoco_batch.why_not(task, Loader(task).env_factory()) is None
     (tmp_path / "sawyer.py").write_text(ENV_FILE.read_text().replace("float(reward), terminated", "0.0, terminated"))
-    assert "no batched copy" in batch.why_not(task, Loader(task).env_factory())
+    assert "no batched copy" in mujoco_batch.why_not(task, Loader(task).env_factory())
 
 
 def test_a_missing_metaworld_gives_the_install_command(monkeypatch):

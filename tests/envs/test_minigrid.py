@@ -6,10 +6,10 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from rewardsmith.core.taskfile import parse_task
 from rewardsmith.envs.bundled import bundled_tasks
-from rewardsmith.envs.opening import open_world, settle
-from rewardsmith.envs.play import play
+from rewardsmith.envs.make import make_task_env, settle
+from rewardsmith.envs.task_env import play
+from rewardsmith.task.taskfile import parse_task
 
 PATH = bundled_tasks()["minigrid-doorkey"]
 LEFT, RIGHT, FORWARD, PICK_UP, DROP, TOGGLE = range(6)
@@ -42,20 +42,20 @@ class Pair:
     """The task and MiniGrid's own env, given the same seed and the same actions."""
 
     def __init__(self, task, seed):
-        self.world = open_world(task, 1)
+        self.task_env = make_task_env(task, 1)
         self.real = gym.make("MiniGrid-DoorKey-8x8-v0", **task.env_kwargs).unwrapped
-        self.world.reset([seed])
+        self.task_env.reset([seed])
         self.real.reset(seed=seed)
 
     def use(self, field, action):
-        for move in [*route(self.real, getattr(self.world.state, field)[0]), action]:
-            moved = self.world.step(np.array([[move]]))
+        for move in [*route(self.real, getattr(self.task_env.state, field)[0]), action]:
+            moved = self.task_env.step(np.array([[move]]))
             _, reward, terminated, _, _ = self.real.step(move)
             s = moved.s
             assert (*s.agent_pos[0], s.direction[0]) == (*self.real.agent_pos, self.real.agent_dir)
             assert (moved.native_reward[0], s.terminated[0], s.success[0]) == (reward, terminated, terminated)
             cell = self.real.grid.get(*self.real.front_pos)
-            assert self.world.task.fields["ahead"].labels[s.ahead[0]] == (cell.type if cell else "empty")
+            assert self.task_env.task.fields["ahead"].labels[s.ahead[0]] == (cell.type if cell else "empty")
         return moved
 
 
@@ -67,7 +67,7 @@ def test_following_the_fields_solves_the_real_env_and_each_stage_scores_higher(t
     door = pair.use("door_pos", TOGGLE)
     assert door.s.door_open and not door.s.door_locked and door.s.door_distance == 1
     goal = pair.use("goal_pos", FORWARD)
-    assert pair.world.outcome(0).success
+    assert pair.task_env.outcome(0).success
     assert key.score < door.score < goal.score == 3
 
 
@@ -80,15 +80,15 @@ def test_a_dropped_key_is_where_it_fell(task):
     pair = Pair(task, 0)
     pair.use("key_pos", PICK_UP)
     pair.use("door_pos", TOGGLE)
-    x, y = pair.world.state.door_pos[0]
+    x, y = pair.task_env.state.door_pos[0]
     for move in [*route(pair.real, (x + 1, y)), DROP]:
-        s = pair.world.step(np.array([[move]])).s
+        s = pair.task_env.step(np.array([[move]])).s
     assert not s.carrying and s.key_pos.tolist() == [[x + 1, y]]
 
 
 def test_random_play_fails(task):
-    world, rng = open_world(task, 10, ()), np.random.default_rng(0)
-    episodes = play(world, range(50), lambda *_: world.actions.sample(rng, 10), "random", lambda: None)
+    task_env, rng = make_task_env(task, 10, ()), np.random.default_rng(0)
+    episodes = play(task_env, range(50), lambda *_: task_env.actions.sample(rng, 10), "random", lambda: None)
     assert not any(episode.outcome.success for episode in episodes)
 
 

@@ -5,8 +5,8 @@ import mujoco
 import numpy as np
 import pytest
 
-from rewardsmith.core.errors import InputError
-from rewardsmith.envs.mujoco_reader import MujocoReader, silence_warnings
+from rewardsmith.envs.mujoco_fields import MujocoReader, silence_warnings
+from rewardsmith.errors import InputError
 
 FIRST = np.array([0])
 ARM = """

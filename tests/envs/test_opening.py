@@ -21,7 +21,7 @@ def test_the_horizon_is_settled_with_the_env(settled, env, keys, horizon):
 
 @pytest.mark.parametrize("env_kwargs", [{}, {"ends_at": 3}, {"cuts_at": "random"}])
 def test_an_env_without_a_fixed_time_limit_needs_a_horizon(refusal, monkeypatch, env_kwargs):
-    monkeypatch.setattr("rewardsmith.envs.opening._MOST_SETTLE_STEPS", 200)
+    monkeypatch.setattr("rewardsmith.envs.make._MOST_SETTLE_STEPS", 200)
     assert "Set `horizon`" in refusal(horizon=None, env_kwargs=env_kwargs)
 
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
 
-from rewardsmith.core.errors import InputError
 from rewardsmith.envs.spaces import Actions, Observations, leaves
+from rewardsmith.errors import InputError
 
 SPACES = [
     Box(-2, 3, ()),

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 import torch
 
-from rewardsmith.core.caches import kernel_folder
-from rewardsmith.core.errors import InputError
-from rewardsmith.core.pulse import listeners
-from rewardsmith.envs.batch import BatchSim
 from rewardsmith.envs.device import Hosted, require_device
-from rewardsmith.envs.opening import open_world
+from rewardsmith.envs.make import make_task_env
+from rewardsmith.envs.mujoco_batch import BatchSim
+from rewardsmith.envs.status import listeners
+from rewardsmith.errors import InputError
+from rewardsmith.files import kernel_folder
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("mujoco_warp"), reason="needs: pip install mujoco-warp")
 
@@ -46,7 +46,7 @@ def _kernels_shared_with_workers(monkeypatch):
 
 
 def on_warp(make_env, num_envs=8):
-    from rewardsmith.envs.warp.sim import WarpSim
+    from rewardsmith.envs.warp_sim import WarpSim
 
     return Hosted(WarpSim(make_env, num_envs, require_device(DEVICE)))
 
@@ -193,7 +193,7 @@ def test_there_is_room_for_every_contact_at_once(env_id):
 
 @pytest.mark.parametrize(("room", "named"), [((4, 59), "PHASE"), slow((14, 16), "NEFC")])
 def test_running_out_of_room_is_an_error(monkeypatch, capfd, room, named):
-    monkeypatch.setattr("rewardsmith.envs.warp.physics.room_for", lambda *_: room)
+    monkeypatch.setattr("rewardsmith.envs.warp_sim.room_for", lambda *_: room)
     sim = on_warp(partial(buried, "Hopper-v5"))
     sim.reset(ALL, ALL)
     with pytest.raises(InputError, match=f"ran out of room.*{named}"):
@@ -226,7 +226,7 @@ def test_actions_are_never_broadcast():
 
 def test_it_runs_only_when_asked_for(settled):
     assert settled("Hopper-v5", train={"device": DEVICE}).train.sim == "batch"
-    assert open_world(settled("Hopper-v5", train={"sim": "warp", "device": DEVICE}), 2).sim.name == "warp"
+    assert make_task_env(settled("Hopper-v5", train={"sim": "warp", "device": DEVICE}), 2).sim.name == "warp"
 
 
 @pytest.mark.parametrize(
@@ -256,7 +256,7 @@ def test_a_device_whose_physics_is_not_mujocos_is_refused(refusal, monkeypatch):
 
 
 def test_a_device_that_only_torch_has_is_refused():
-    from rewardsmith.envs.warp.sim import WarpSim
+    from rewardsmith.envs.warp_sim import WarpSim
 
     with pytest.raises(InputError, match="Warp cannot use the device `cuda:99`"):
         WarpSim(hopper, 1, torch.device("cuda:99"))

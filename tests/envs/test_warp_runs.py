@@ -11,10 +11,10 @@ import pytest
 
 import rewardsmith
 from rewardsmith.api.inputs import resolve
-from rewardsmith.core.caches import kernel_folder
 from rewardsmith.envs.bundled import bundled_tasks
-from rewardsmith.envs.opening import open_world, settle
-from rewardsmith.envs.play import play
+from rewardsmith.envs.make import make_task_env, settle
+from rewardsmith.envs.task_env import play
+from rewardsmith.files import kernel_folder
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("mujoco_warp"), reason="needs: pip install mujoco-warp")
 
@@ -82,8 +82,8 @@ def test_a_search_ends_in_an_export_that_needs_no_warp(hop, trainer):
 def test_a_bundled_task_plays_out_as_on_mujoco(name, monkeypatch):
     def idle_episodes(sim):
         with resolve(name, {"sim": sim, "device": DEVICE}) as resolved:
-            world = open_world(settle(resolved.task), 2)
-        return play(world, [0, 1, 2], lambda *_: np.tile(world.actions.idle, (2, 1)), "idle", lambda: None)
+            task_env = make_task_env(settle(resolved.task), 2)
+        return play(task_env, [0, 1, 2], lambda *_: np.tile(task_env.actions.idle, (2, 1)), "idle", lambda: None)
 
     monkeypatch.setenv("WARP_CACHE_PATH", str(kernel_folder()))
     agreement = []

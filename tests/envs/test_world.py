@@ -1,18 +1,18 @@
 import numpy as np
 import pytest
 
-from rewardsmith.envs.opening import open_world
+from rewardsmith.envs.make import make_task_env
 
 COUNT = {"count": "s.obs[:, 0]"}
 
 
 def test_a_step_holds_the_state_before_and_after_though_the_env_reuses_its_array(settled):
-    world = open_world(settled(), 2)
-    world.reset([4, 5])
-    moved = world.step(world.actions.decode(np.array([[0.5], [3.0]])))
+    task_env = make_task_env(settled(), 2)
+    task_env.reset([4, 5])
+    moved = task_env.step(task_env.actions.decode(np.array([[0.5], [3.0]])))
     assert moved.prev.obs.tolist() == [[0, 4], [0, 5]] and moved.s.obs.tolist() == [[1, 4], [1, 5]]
     assert moved.prev.action.tolist() == [[0], [0]] and moved.s.action.tolist() == [[1], [2]]
-    assert {field.name: field.dtype for field in world.fields} == {
+    assert {field.name: field.dtype for field in task_env.fields} == {
         **dict.fromkeys(("obs", "action", "dt"), "float64"),
         **dict.fromkeys(("step", "horizon"), "int64"),
         **dict.fromkeys(("terminated", "truncated"), "bool"),
@@ -22,11 +22,13 @@ def test_a_step_holds_the_state_before_and_after_though_the_env_reuses_its_array
 
 
 def test_restarting_one_env_leaves_the_others_and_the_final_state_alone(settled):
-    world = open_world(settled(env_kwargs={"ends_at": "seed"}, fields={"gain": "s.obs[:, 0] - prev.obs[:, 0]"}), 2)
-    world.reset([1, 3])
-    last = world.step(np.zeros((2, 1)))
-    world.restart(np.flatnonzero(last.done), [9])
-    following = world.step(np.zeros((2, 1)))
+    task_env = make_task_env(
+        settled(env_kwargs={"ends_at": "seed"}, fields={"gain": "s.obs[:, 0] - prev.obs[:, 0]"}), 2
+    )
+    task_env.reset([1, 3])
+    last = task_env.step(np.zeros((2, 1)))
+    task_env.restart(np.flatnonzero(last.done), [9])
+    following = task_env.step(np.zeros((2, 1)))
     assert last.s.obs.tolist() == [[1, 1], [1, 3]] and last.s.terminated.tolist() == [True, False]
     assert following.prev.obs.tolist() == [[0, 9], [1, 3]]
     assert following.prev.gain.tolist() == [0, 1] and following.s.gain.tolist() == [1, 1]
@@ -118,11 +120,14 @@ def test_episodes_end_by_the_tasks_rules(played, episode, length, terminated):
 
 def test_a_hidden_field_reaches_the_measures_only(settled):
     fields = {"secret": {"from": "env.t", "hidden": True}, "more": {"expr": "s.secret + 1", "hidden": True}}
-    world = open_world(settled(fields=fields, measure={"score": "s.more"}), 1, ["secret"])
-    world.reset([0])
-    moved = world.step(np.zeros((1, 1)))
+    task_env = make_task_env(settled(fields=fields, measure={"score": "s.more"}), 1, ["secret"])
+    task_env.reset([0])
+    moved = task_env.step(np.zeros((1, 1)))
     assert moved.score.tolist() == [2]
-    assert not {*vars(moved.s), *vars(moved.prev), *vars(world.state), *(f.name for f in world.fields)} & fields.keys()
+    assert (
+        not {*vars(moved.s), *vars(moved.prev), *vars(task_env.state), *(f.name for f in task_env.fields)}
+        & fields.keys()
+    )
 
 
 def test_only_the_fields_that_are_read_are_computed(played):
@@ -149,11 +154,11 @@ def test_expressions_mean_the_same_for_any_number_of_envs(played, num_envs, name
 
 def test_observed_fields_replace_the_policys_input(settled):
     fields = {"left": "s.horizon - s.step"}
-    world = open_world(settled(fields=fields, train={"observe": ["left", "obs"]}), 2, [])
-    world.reset([1, 2])
-    world.step(np.zeros((2, 1)))
-    world.restart(np.array([1]), [7])
-    assert world.obs.tolist() == [[4, 1, 1], [5, 0, 7]]
+    task_env = make_task_env(settled(fields=fields, train={"observe": ["left", "obs"]}), 2, [])
+    task_env.reset([1, 2])
+    task_env.step(np.zeros((2, 1)))
+    task_env.restart(np.array([1]), [7])
+    assert task_env.obs.tolist() == [[4, 1, 1], [5, 0, 7]]
 
 
 @pytest.mark.parametrize(

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import rewardsmith
-from rewardsmith.core import episodes as store
-from rewardsmith.core.guarded import GuardedReward
-from rewardsmith.core.reward import total
+from rewardsmith.data import episodes as store
+from rewardsmith.reward.program import total
+from rewardsmith.reward.sandbox import GuardedReward
 
 BLOCK = "import sys\nsys.modules['rewardsmith'] = None\nsys.path.insert(0, sys.argv[1])\n"
 PLAY = """

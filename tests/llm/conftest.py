@@ -1,8 +1,8 @@
 import pytest
 
-from rewardsmith.core.task import LlmSettings
 from rewardsmith.llm.calls import Calls
 from rewardsmith.llm.model import Message, Request
+from rewardsmith.task.settings import LlmSettings
 
 
 @pytest.fixture(autouse=True)

@@ -7,11 +7,11 @@ import threading
 
 import pytest
 
-from rewardsmith.core.errors import InputError, Paused
-from rewardsmith.core.task import LlmSettings
+from rewardsmith.errors import InputError, Paused
 from rewardsmith.llm.calls import Calls
-from rewardsmith.llm.ledger import spent
+from rewardsmith.llm.cost import spent
 from rewardsmith.llm.model import render
+from rewardsmith.task.settings import LlmSettings
 
 MODEL = "openai/stand-in"
 
@@ -53,7 +53,7 @@ def test_a_reply_that_arrives_on_a_full_disk_is_not_bought_again(ask, folder, se
 def test_the_price_table_is_not_loaded_between_the_arrival_of_a_reply_and_its_storing(folder, server):
     script = f"""
 import pathlib, sys
-from rewardsmith.core.task import LlmSettings
+from rewardsmith.task.settings import LlmSettings
 from rewardsmith.llm.calls import Calls
 from rewardsmith.llm.model import Message, Request
 late = []
@@ -113,7 +113,7 @@ def test_ctrl_c_does_not_wait_for_a_slow_reply(folder, server):
     server.respond = server.hold
     script = f"""
 import pathlib, signal
-from rewardsmith.core.task import LlmSettings
+from rewardsmith.task.settings import LlmSettings
 from rewardsmith.llm.calls import Calls
 from rewardsmith.llm.model import Message, Request
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -146,6 +146,6 @@ def test_a_damaged_record_is_named(ask, folder, damage):
 
 
 def test_no_sdk_is_imported_before_it_is_used():
-    script = "import sys, rewardsmith.llm.calls, rewardsmith.llm.ledger; print(*sys.modules)"
+    script = "import sys, rewardsmith.llm.calls, rewardsmith.llm.cost; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert not {"openai", "anthropic", "genai_prices", "numpy"} & set(loaded)

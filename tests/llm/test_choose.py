@@ -2,10 +2,10 @@ from typing import get_args
 
 import pytest
 
-from rewardsmith.core.errors import InputError
-from rewardsmith.core.task import LlmSettings
-from rewardsmith.llm.choose import DEFAULTS, check_model, default_model
-from rewardsmith.llm.endpoint import find_endpoint
+from rewardsmith.errors import InputError
+from rewardsmith.llm.calls import DEFAULTS, check_model, default_model
+from rewardsmith.llm.provider import find_endpoint
+from rewardsmith.task.settings import LlmSettings
 
 
 def check(name, max_usd=None, **settings):

@@ -6,12 +6,11 @@ from contextlib import ExitStack
 
 import pytest
 
-from rewardsmith.api.sweeping import sweep
-from rewardsmith.core.errors import Paused
-from rewardsmith.core.task import LlmSettings
-from rewardsmith.llm.budget import Budget
+from rewardsmith.api.sweep import sweep
+from rewardsmith.errors import Paused
 from rewardsmith.llm.calls import Calls
-from rewardsmith.llm.commons import Commons
+from rewardsmith.llm.cost import Budget, Commons
+from rewardsmith.task.settings import LlmSettings
 
 
 @pytest.fixture

@@ -6,10 +6,9 @@ import shutil
 import pytest
 from PIL import Image
 
-from rewardsmith.api.filming import clips
-from rewardsmith.api.judging import judge
-from rewardsmith.core.errors import InputError, Paused
-from rewardsmith.designer.judge import read_ranking
+from rewardsmith.analyzer.vision_judge import read_ranking
+from rewardsmith.api.video import clips, judge
+from rewardsmith.errors import InputError, Paused
 from rewardsmith.runs.steering import read_steering, record_remark, record_withdrawal
 
 

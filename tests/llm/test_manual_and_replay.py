@@ -1,10 +1,10 @@
 import pytest
 
-from rewardsmith.core.errors import InputError, Paused
-from rewardsmith.core.task import LlmSettings
+from rewardsmith.errors import InputError, Paused
 from rewardsmith.llm.calls import Calls
-from rewardsmith.llm.ledger import spent
+from rewardsmith.llm.cost import spent
 from rewardsmith.llm.model import Reply
+from rewardsmith.task.settings import LlmSettings
 
 
 @pytest.fixture

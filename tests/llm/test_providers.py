@@ -3,7 +3,7 @@ import traceback
 
 import pytest
 
-from rewardsmith.core.errors import InputError, Paused
+from rewardsmith.errors import InputError, Paused
 from rewardsmith.llm.model import Reply
 
 OPENAI, ANTHROPIC = "openai/stand-in", "anthropic/stand-in"

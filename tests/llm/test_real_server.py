@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from rewardsmith.llm.ledger import spent
+from rewardsmith.llm.cost import spent
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 URL = os.environ.get("REWARDSMITH_TEST_SERVER")

@@ -9,8 +9,8 @@ import pytest
 
 import rewardsmith
 from rewardsmith.api.inputs import resolve
-from rewardsmith.envs.opening import open_world, settle
-from rewardsmith.envs.play import play as play_episodes
+from rewardsmith.envs.make import make_task_env, settle
+from rewardsmith.envs.task_env import play as play_episodes
 
 QUICK = {"steps": 3072, "critic": {"explore_steps": 0}}
 NOISY = """
@@ -144,9 +144,9 @@ def test_copies_that_share_a_file_are_refused(line, write, tmp_path):
 
 def test_copies_in_processes_play_as_they_do_in_one_and_draw_different_numbers(line, write):
     def played(env, sim):
-        world = open_world(settled(line, env=env, sim=sim), 3)
-        episodes = play_episodes(world, [5, 5, 5, 6], lambda *_: np.ones((3, 1), np.float32), "", lambda: None)
-        world.sim.close()
+        task_env = make_task_env(settled(line, env=env, sim=sim), 3)
+        episodes = play_episodes(task_env, [5, 5, 5, 6], lambda *_: np.ones((3, 1), np.float32), "", lambda: None)
+        task_env.sim.close()
         return [episode.rows["x"].tolist() for episode in episodes]
 
     assert played("line.py:Line", "processes") == played("line.py:Line", "generic")
@@ -158,14 +158,16 @@ def test_copies_in_processes_play_as_they_do_in_one_and_draw_different_numbers(l
 @pytest.mark.parametrize("make", ["normalised", "centred", "patient"])
 def test_a_wrapper_with_running_statistics_shows_the_same_whatever_was_played_before(line, write, make):
     write({"mine.py": WRAPPED})
-    world = open_world(settled(line, env=f"mine.py:{make}", fields=X), 1)
+    task_env = make_task_env(settled(line, env=f"mine.py:{make}", fields=X), 1)
 
     def episode(push):
-        return play_episodes(world, [0], lambda *_: np.full((1, 1), push, np.float32), "", lambda: None)[0].rows["obs"]
+        return play_episodes(task_env, [0], lambda *_: np.full((1, 1), push, np.float32), "", lambda: None)[0].rows[
+            "obs"
+        ]
 
     first, *_, again = map(episode, [0.5, *[-1.0] * 6, 0.5])
     np.testing.assert_array_equal(first, again)
-    unseeded = [open_world(world.task, 1) for _ in range(2)]
+    unseeded = [make_task_env(task_env.task, 1) for _ in range(2)]
     for each in unseeded:
         each.reset(None)
     assert unseeded[0].state.x != unseeded[1].state.x

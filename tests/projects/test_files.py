@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 import rewardsmith
-from rewardsmith.core.dependencies import Dependencies
-from rewardsmith.core.task import SandboxSettings
 from rewardsmith.runs import project as projects
 from rewardsmith.runs.folder import RunFolder
+from rewardsmith.runs.project import Dependencies
+from rewardsmith.task.settings import SandboxSettings
 from rewardsmith.workers.job import Call, Job, Profile
 from rewardsmith.workers.pool import Pool
 

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rewardsmith
-from rewardsmith.core.secrets import redacted
+from rewardsmith.task.secrets import redacted
 
 SECRET = "zq7Hunter2x9kLmN4pQr"
 QUICK = {"steps": 3072, "critic": {"explore_steps": 0}}

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import rewardsmith
-from rewardsmith.core.chance import beats_chance
-from rewardsmith.core.results import Result, pool_seeds, rank, shows_signal
+from rewardsmith.data.metrics import Result, pool_seeds
+from rewardsmith.stats.intervals import beats_chance
+from rewardsmith.stats.ranking import rank, shows_signal
 
 QUICK = {"steps": 3072, "critic": {"screen": "off", "explore_steps": 0}}
 RIGHT = '{"right": s.x - prev.x, "done": 1.0 * s.success}'

@@ -6,8 +6,8 @@ import pytest
 
 import rewardsmith
 from rewardsmith.api.inputs import resolve
-from rewardsmith.core.task import Task
-from rewardsmith.designer.examples import FOLDER, examples_for
+from rewardsmith.designer.llm import FOLDER, examples_for
+from rewardsmith.task.settings import Task
 
 ROOT = Path(__file__).parents[2]
 BARE = {"goal": "Go.", "env": "CartPole-v1"}

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rewardsmith.core.source import constants
+from rewardsmith.reward.source import constants
 
 STEPS = 8160
 

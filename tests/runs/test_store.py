@@ -9,15 +9,15 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
-from rewardsmith.core.findings import Finding
-from rewardsmith.core.results import Result
-from rewardsmith.core.task import Task
+from rewardsmith.data.metrics import Result
+from rewardsmith.errors import Finding
 from rewardsmith.llm.model import Reply
 from rewardsmith.llm.store import Store
 from rewardsmith.runs import steering
 from rewardsmith.runs.candidate import Candidate
 from rewardsmith.runs.folder import RunFolder
 from rewardsmith.runs.summary import summarise_run
+from rewardsmith.task.settings import Task
 from rewardsmith.workers.store import store, stored
 
 # With what text files change: line ends, a byte-order mark, a null and half of a surrogate pair.

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import rewardsmith
-from rewardsmith.core.errors import InputError
-from rewardsmith.core.results import Result
-from rewardsmith.core.state import State
+from rewardsmith.data.metrics import Result
+from rewardsmith.errors import InputError
+from rewardsmith.reward.program import State
 from rewardsmith.search.ablation import compare
 from rewardsmith.trainer.paying import Payer
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from rewardsmith.runs.folder import RunFolder
-from rewardsmith.search.boards import write_curves
+from rewardsmith.runs.tensorboard import write_curves
 
 
 def scalars(folder):

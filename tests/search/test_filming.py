@@ -7,14 +7,11 @@ import imageio_ffmpeg
 import numpy as np
 import pytest
 
-from rewardsmith.api.filming import clips
-from rewardsmith.core import episodes
-from rewardsmith.core.errors import InputError
-from rewardsmith.core.task import Task
-from rewardsmith.envs.camera import Camera
-from rewardsmith.envs.gl import find_backend
-from rewardsmith.envs.opening import open_world, settle
-from rewardsmith.envs.play import play
+from rewardsmith.api.video import clips
+from rewardsmith.data import episodes
+from rewardsmith.envs.make import make_task_env, settle
+from rewardsmith.envs.task_env import play
+from rewardsmith.errors import InputError
 from rewardsmith.runs.candidate import Candidate
 from rewardsmith.runs.clips import read_clips
 from rewardsmith.runs.folder import RunFolder
@@ -22,8 +19,9 @@ from rewardsmith.runs.project_files import current_task
 from rewardsmith.search.bench import work_on
 from rewardsmith.search.filming import film, make_clips
 from rewardsmith.search.progress import Silent
-from rewardsmith.trainer.reel import LONGEST, MOST_FRAMES, Reel
-from rewardsmith.trainer.series import MOST_SAMPLES, series_of
+from rewardsmith.task.settings import Task
+from rewardsmith.video.record import LONGEST, MOST_FRAMES, MOST_SAMPLES, Reel, series_of
+from rewardsmith.video.render import Camera, find_backend
 
 
 class Heard(list):
@@ -157,8 +155,8 @@ def runaway(tmp_path):
     """A task and a candidate whose stored episode is of a red ball on a rail, in a MuJoCo env that cannot render."""
     (tmp_path / "ball.py").write_text(BALL)
     task = settle(Task("Roll.", "ball.py:Ball", 400, folder=str(tmp_path)))
-    with closing((world := open_world(task, 1)).sim):
-        [episode] = play(world, [0], lambda *_: np.ones((1, 1), np.float32), "policy", lambda: None)
+    with closing((task_env := make_task_env(task, 1)).sim):
+        [episode] = play(task_env, [0], lambda *_: np.ones((1, 1), np.float32), "policy", lambda: None)
     (tmp_path / "stage").mkdir()
     episodes.save([episode], tmp_path / "stage" / "episodes.npz")
     return task, Candidate("ball", 1, stage="stage"), episode

@@ -1,9 +1,9 @@
 import random
 from collections import Counter
 
-from rewardsmith.core.task import Parts
 from rewardsmith.runs.candidate import Candidate
 from rewardsmith.search.parents import CHOOSERS, Field, populate
+from rewardsmith.task.settings import Parts
 
 
 def islands(number, **members):

@@ -1,7 +1,8 @@
-from rewardsmith.core.results import Result, rank
-from rewardsmith.core.task import SearchSettings
+from rewardsmith.data.metrics import Result
 from rewardsmith.search import racing
 from rewardsmith.search.racing import stages
+from rewardsmith.stats.ranking import rank
+from rewardsmith.task.settings import SearchSettings
 
 
 def survivors(results, keep):

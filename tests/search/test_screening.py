@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import rewardsmith
-from rewardsmith.core import episodes as store
+from rewardsmith.data import episodes as store
 
 RIGHT = '{"right": s.x - prev.x, "done": 1.0 * s.success}'
 LEFT = '{"left": prev.x - s.x}'

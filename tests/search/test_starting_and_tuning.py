@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import rewardsmith
-from rewardsmith.core.source import constants
 from rewardsmith.designer.tuner import ranges
+from rewardsmith.reward.source import constants
 
 RIGHT = "def reward(s, prev):\n    return s.x - prev.x\n"
 # As written, going left pays more.

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import rewardsmith
-from rewardsmith.core.errors import InputError
-from rewardsmith.core.policy import Network
+from rewardsmith.data.policy import NumpyPolicy
+from rewardsmith.errors import InputError
 from rewardsmith.search.lab import Lab
 from rewardsmith.search.together import submit_together
 from rewardsmith.workers.job import Call, Job, JobFailed
@@ -44,7 +44,7 @@ def test_a_round_is_one_batch_that_sheds_its_losers_and_leaves_what_sb3_leaves(l
     assert not list(Path("together").glob(".scratch/together*"))
 
     rewardsmith.export("together", out="mine")
-    exported = Network.load(Path("mine/policy.npz"))
+    exported = NumpyPolicy.load(Path("mine/policy.npz"))
     assert exported.act(np.zeros((1, 1), np.float32)) > 0.5
 
     shutil.rmtree(stages[0] / "seed-1001")

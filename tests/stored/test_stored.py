@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import rewardsmith
-from rewardsmith.core import episodes
+from rewardsmith.data import episodes
 from rewardsmith.runs.folder import FORMAT, RunFolder
 from rewardsmith.trainer.plan import make_plan
 

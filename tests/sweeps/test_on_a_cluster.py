@@ -4,7 +4,7 @@ import threading
 from pathlib import Path
 
 import rewardsmith
-from rewardsmith.api.sweeping import sweep
+from rewardsmith.api.sweep import sweep
 
 SWEEP = """
 tasks = ["line.toml"]

@@ -5,15 +5,14 @@ from pathlib import Path
 
 import pytest
 
-from rewardsmith.api.sweeping import _prepare, sweep
-from rewardsmith.core.errors import InputError
-from rewardsmith.core.files import write_json, write_text
+from rewardsmith.api.sweep import _prepare, sweep
+from rewardsmith.errors import InputError
+from rewardsmith.files import write_json, write_text
 from rewardsmith.search.confirmation import fresh_seeds
 from rewardsmith.search.progress import Silent
-from rewardsmith.sweeps.cells import _folder
 from rewardsmith.sweeps.folder import read_cells, write_cells
-from rewardsmith.sweeps.names import cell_name
-from rewardsmith.sweeps.shards import Shard
+from rewardsmith.sweeps.plan import Shard, cell_name
+from rewardsmith.sweeps.runner import _folder
 
 LINE = 'tasks = ["line.toml"]\n'
 

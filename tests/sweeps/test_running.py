@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import rewardsmith
-from rewardsmith.api.sweeping import estimate_sweep, sweep
+from rewardsmith.api.sweep import estimate_sweep, sweep
 from rewardsmith.sweeps.folder import cell_error, read_cells
 
 QUICK = "[train]\nsteps = 1024\n[critic]\nexplore_steps = 0\n[search]\ncandidates = 1\nconfirm_seeds = 1\ncuts = []\n"

@@ -2,13 +2,13 @@ from dataclasses import asdict
 
 import pytest
 
-from rewardsmith.core.files import write_json
-from rewardsmith.core.results import Result
-from rewardsmith.core.task import Measure, SearchSettings, Task, TrainSettings
+from rewardsmith.data.metrics import Result
+from rewardsmith.files import write_json
 from rewardsmith.runs.candidate import Candidate
 from rewardsmith.runs.folder import FORMAT, RunState
 from rewardsmith.runs.summary import Confirmed, Peak, SeedResult
 from rewardsmith.sweeps.folder import Cell, cell_folder, write_cells
+from rewardsmith.task.settings import Measure, SearchSettings, Task, TrainSettings
 
 
 class Sweep:

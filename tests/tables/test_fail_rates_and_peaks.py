@@ -7,8 +7,8 @@ from dataclasses import asdict
 import pytest
 
 import rewardsmith
-from rewardsmith.core.files import write_json
-from rewardsmith.core.results import Result
+from rewardsmith.data.metrics import Result
+from rewardsmith.files import write_json
 from rewardsmith.runs.candidate import Candidate
 
 

@@ -10,8 +10,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 import rewardsmith
-from rewardsmith.sweeps import page
-from rewardsmith.sweeps.budgets import budget_charts, mean_progress
+from rewardsmith.sweeps import report as page
+from rewardsmith.sweeps.report import budget_charts, mean_progress
 
 NAMES = ["=1+1", "@a|b", "-x_y_ *z*", "[a](b) <b>c</b>", r"\input{f} 5% & $#^~--", "1e5", '`"é 任务"`']
 

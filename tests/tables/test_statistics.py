@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from scipy.stats import binom, mannwhitneyu, trim_mean
 
-from rewardsmith.core.intervals import success_interval
-from rewardsmith.sweeps.statistics import Runs, improvement, interquartile_mean, iqm_estimate, normalised
+from rewardsmith.stats.aggregate import Runs, improvement, interquartile_mean, iqm_estimate, normalised
+from rewardsmith.stats.intervals import success_interval
 
 
 @pytest.fixture(scope="module")

@@ -7,8 +7,8 @@ import torch
 
 import rewardsmith
 from rewardsmith.api.inputs import resolve
-from rewardsmith.core.task import Task, TrainSettings
-from rewardsmith.envs.opening import open_world, settle
+from rewardsmith.envs.make import make_task_env, settle
+from rewardsmith.task.settings import Task, TrainSettings
 from rewardsmith.trainer.paying import Payer
 from rewardsmith.trainer.plan import make_plan
 from rewardsmith.trainer.sb3 import Sb3Trainer
@@ -21,7 +21,7 @@ def trainer_for(line, source, **settings):
         task = settle(resolved.task)
     plan = make_plan(task, discrete=False)
     payer = Payer(source, ["x", "step"], plan.envs)
-    env = RewardedEnv(open_world(task, plan.envs), Seat(payer, range(plan.envs)), lambda: None)
+    env = RewardedEnv(make_task_env(task, plan.envs), Seat(payer, range(plan.envs)), lambda: None)
     return Sb3Trainer(env, plan, task.train, 0), env
 
 

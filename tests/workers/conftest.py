@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from rewardsmith.core.task import SandboxSettings
+from rewardsmith.task.settings import SandboxSettings
 from rewardsmith.workers.job import Call, Job, Profile
 from rewardsmith.workers.pool import Pool
 

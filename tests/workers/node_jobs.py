@@ -4,8 +4,8 @@ import os
 import time
 from pathlib import Path
 
-from rewardsmith.core.task import Task
 from rewardsmith.envs.loading import Loader
+from rewardsmith.task.settings import Task
 from rewardsmith.workers.job import job
 
 

@@ -11,9 +11,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from rewardsmith.core import errors
-from rewardsmith.core.findings import Finding, RewardFault
-from rewardsmith.core.pulse import pulse
+from rewardsmith import errors
+from rewardsmith.envs.status import heartbeat
+from rewardsmith.errors import Finding, RewardFault
 from rewardsmith.workers.job import job
 
 
@@ -53,7 +53,7 @@ def compile_kernels(context, **args):
     """Pulses for `seconds`, and counts the files that earlier jobs left where Warp would."""
     began, folder = time.monotonic(), Path(os.environ["WARP_CACHE_PATH"])
     while time.monotonic() - began < args.get("seconds", 0):
-        pulse()
+        heartbeat()
         time.sleep(0.01)
     folder.mkdir(exist_ok=True)
     found = len(list(folder.iterdir()))

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rewardsmith.core.errors import InputError, Paused
-from rewardsmith.core.task import SandboxSettings, Task
+from rewardsmith.errors import InputError, Paused
+from rewardsmith.task.settings import SandboxSettings, Task
 from rewardsmith.workers.cluster import Cluster, ClusterPool
-from rewardsmith.workers.confine import barriers
 from rewardsmith.workers.job import Call, Job, JobFailed, Profile, Shipment
+from rewardsmith.workers.sandbox import barriers
 
 psutil = pytest.importorskip("psutil")
 

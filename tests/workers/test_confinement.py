@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import rewardsmith
-from rewardsmith.workers.confine import barriers
+from rewardsmith.workers.sandbox import barriers
 
 
 def needs(barrier):

@@ -7,19 +7,19 @@ from unittest.mock import Mock
 
 import pytest
 
-from rewardsmith.workers.cluster.settings import Request
+from rewardsmith.workers.cluster.protocol import Request
 
 exceptions = pytest.importorskip("ray.exceptions")
 
 
 @pytest.mark.parametrize("kind", ["OutOfMemoryError", "ObjectStoreFullError"])
 def test_a_job_that_ray_keeps_ending_pauses_the_run_with_rays_reason(kind, tmp_path, monkeypatch):
-    from rewardsmith.workers.cluster.dispatch import ATTEMPTS, Dispatcher
+    from rewardsmith.workers.cluster.bridge import ATTEMPTS, Dispatcher
 
     def actor(_):
         return Mock(kind=None, run=Mock(side_effect=getattr(exceptions, kind)("The node is at 97%.")))
 
-    monkeypatch.setattr("rewardsmith.workers.cluster.dispatch.Actor", actor)
+    monkeypatch.setattr("rewardsmith.workers.cluster.bridge.Actor", actor)
     told, nodes = queue.SimpleQueue(), [{"CPU": 1.0}]
     dispatcher = Dispatcher(nodes, tmp_path, 60, told.put)
     dispatcher.add(SimpleNamespace(id=0, request=Request(1, 0), urgent=False, attempts=0, kind="a"))

@@ -15,12 +15,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rewardsmith.core.errors import InputError
-from rewardsmith.core.findings import RewardFault
-from rewardsmith.core.guarded import GuardedReward
-from rewardsmith.core.state import State
-from rewardsmith.envs.formulas import Formula
-from rewardsmith.workers.confine import barriers
+from rewardsmith.envs.measures import Formula
+from rewardsmith.errors import InputError, RewardFault
+from rewardsmith.reward.program import State
+from rewardsmith.reward.sandbox import GuardedReward
+from rewardsmith.workers.sandbox import barriers
 
 KEY = "made-up-key-0123456789"
 # Each with the worker's barrier that must stop it. Those through a lambda show nothing in their syntax tree.
@@ -112,7 +111,7 @@ def test_only_the_allow_list_keeps_code_from_reading_files(targets, code, run):
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no CPU timer")
 @pytest.mark.parametrize("run", [as_a_reward, as_a_drafted_measure])
 def test_endless_code_is_stopped_without_the_workers_deadline(run, monkeypatch):
-    monkeypatch.setattr("rewardsmith.core.guarded.CALL_SECONDS", 0.05)
+    monkeypatch.setattr("rewardsmith.reward.sandbox.CALL_SECONDS", 0.05)
     assert "One call ran for more than" in refusal(run, "sum(1 for _ in range(10**9))")
 
 
@@ -130,7 +129,7 @@ def test_the_worker_alone_stops_what_no_guard_can_interrupt(make_pool, job, barr
 MAIN = """
 import os, sys
 from pathlib import Path
-from rewardsmith.core.task import SandboxSettings
+from rewardsmith.task.settings import SandboxSettings
 from rewardsmith.workers.job import Call, Job, Profile
 from rewardsmith.workers.pool import Pool
 

@@ -6,10 +6,10 @@ from dataclasses import asdict, dataclass, replace
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rewardsmith.core.records import Record
-from rewardsmith.core.serialize import from_json
-from rewardsmith.core.task import FieldSpec, SearchSettings, Task, TrainSettings
-from rewardsmith.critic.probing import probe
+from rewardsmith.critic.probe import probe
+from rewardsmith.data.metrics import TrainingLog
+from rewardsmith.serialize import from_json
+from rewardsmith.task.settings import FieldSpec, SearchSettings, Task, TrainSettings
 from rewardsmith.trainer.jobs import train
 from rewardsmith.workers.job import Context, Job, job
 
@@ -33,9 +33,9 @@ def test_arguments_and_result_keep_their_types_through_json(tmp_path):
     assert call.read({**json.loads(json.dumps(result)), "cpu_seconds": 1.0}) == Seen(TASK, (1, 2))
 
 
-@given(st.from_type(Record).filter(lambda record: "NaN" not in json.dumps(asdict(record))))
+@given(st.from_type(TrainingLog).filter(lambda record: "NaN" not in json.dumps(asdict(record))))
 def test_any_training_record_comes_back_from_json(record):
-    assert from_json(Record, json.loads(json.dumps(asdict(record)))) == record
+    assert from_json(TrainingLog, json.loads(json.dumps(asdict(record)))) == record
 
 
 def test_a_digest_follows_what_decides_the_result_and_not_what_a_resumed_run_may_change():

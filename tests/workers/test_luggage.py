@@ -4,12 +4,11 @@ import sys
 
 import pytest
 
-from rewardsmith.core.dependencies import Dependencies
-from rewardsmith.core.errors import InputError
-from rewardsmith.core.task import SandboxSettings
-from rewardsmith.workers.cluster import Cluster, ClusterPool, luggage
-from rewardsmith.workers.cluster.parcels import unpack
-from rewardsmith.workers.cluster.settings import Request
+from rewardsmith.errors import InputError
+from rewardsmith.runs.project import Dependencies
+from rewardsmith.task.settings import SandboxSettings
+from rewardsmith.workers.cluster import Cluster, ClusterPool, protocol
+from rewardsmith.workers.cluster.protocol import Request, unpack
 from rewardsmith.workers.job import Call, Profile, Shipment
 
 
@@ -19,9 +18,9 @@ def test_the_shipment_is_carried_with_the_jobs_own_code_and_nothing_else(tmp_pat
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
     shipment = Shipment((str(tmp_path / "env.py"), str(tmp_path / "data/prices.json")), (str(tmp_path / "big.npy"),))
-    found = luggage.gather(shipment, ["jobs"], [], [str(tmp_path)])
+    found = protocol.gather(shipment, ["jobs"], [], [str(tmp_path)])
     sent = {name for name, content in found.files.items() if content is not None}
-    assert sent == {luggage.mirrored(tmp_path / name) for name in files} and found.too_large == shipment.too_large
+    assert sent == {protocol.mirrored(tmp_path / name) for name in files} and found.too_large == shipment.too_large
 
 
 def test_a_pickled_factory_brings_the_module_that_it_refers_to(tmp_path):

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from rewardsmith.workers import scratch
-from rewardsmith.workers.scratch import Scratch
+from rewardsmith.workers import store
+from rewardsmith.workers.store import Scratch
 
 
 @pytest.mark.parametrize("left", [[], ["lock"], ["w1"], ["lock", "w1"]])
@@ -36,7 +36,7 @@ def test_a_folder_that_a_neighbour_sweeps_before_it_is_locked_is_made_again(tmp_
         if sweep == "over":
             Scratch(tmp_path).remove()
         else:
-            held.append(scratch._lock(folder))
+            held.append(store._lock(folder))
             held[0].acquire()
         return folder
 

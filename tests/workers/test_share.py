@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from rewardsmith.core.task import SandboxSettings
+from rewardsmith.task.settings import SandboxSettings
 from rewardsmith.workers.job import Profile
-from rewardsmith.workers.share import Share
+from rewardsmith.workers.pool import Share
 
 PATHS = (str(Path(__file__).parent),)
 

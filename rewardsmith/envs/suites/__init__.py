@@ -15,12 +15,11 @@ simulator inside functions. Callers keep one simulator open at a time, and expec
 import importlib
 from types import ModuleType
 
-from ...core.errors import InputError
-from ...core.references import suite_of
-from ...core.task import Task
+from ...errors import InputError
+from ...task.settings import Task, suite_of
 from ..loading import blame
 from ..sim import Sim
-from .starting import at_work
+from ..status import at_work
 
 
 def suite_module(task: Task) -> ModuleType:

@@ -12,12 +12,12 @@ from typing import Any
 import gymnasium as gym
 import torch
 
-from ...core.errors import InputError
-from ...core.task import Task
+from ...errors import InputError
+from ...task.settings import Task
 from ..device import Hosted, require_device
 from ..loading import env_arguments
 from ..sim import Sim
-from .making import configure, generators_kept, register, require_known, require_package
+from .hooked import configure, generators_kept, register, require_known, require_package
 from .managed import TIMES, LabSim
 from .scene import XYZ, Gauge, Read, gauge, rows
 

@@ -9,8 +9,8 @@ import gymnasium as gym
 import numpy as np
 import torch
 
-from ...core.errors import InputError
-from ...core.task import Task
+from ...errors import InputError
+from ...task.settings import Task
 from .hooked import HookedSim
 from .scene import XYZ, Gauge, Read, gauge, joints, motion, pose, rows
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
-from ...core.task import Task
+from ...task.settings import Task
 from ..device import Hosted, require_device
 from ..loading import env_arguments
 from ..sim import Sim
-from .making import configure, generators_kept, register, require_known, require_package
+from .hooked import configure, generators_kept, register, require_known, require_package
 from .managed import TIMES, LabSim
 from .scene import XYZ, Gauge, Read, gauge, rows
 
@@ -83,6 +83,6 @@ class MjlabSim(LabSim):
                 if value.ndim == 2:
                     yield gauge(field, f"{what}, from the sensor {name}", read, unit, each)
                 else:
-                    world = sensor.cfg.reduce == "netforce" or sensor.cfg.global_frame
-                    axes = "world axes" if world else "the contact's axes, with its normal first"
+                    task_env = sensor.cfg.reduce == "netforce" or sensor.cfg.global_frame
+                    axes = "world axes" if task_env else "the contact's axes, with its normal first"
                     yield gauge(field, f"{what}, in {axes}, from the sensor {name} ({rows(each)})", read, unit, XYZ)

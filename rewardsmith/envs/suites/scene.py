@@ -9,12 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from ...core.errors import InputError
-from ...core.fields import Field, identifier
-from ...core.references import is_reference
-from ...core.task import FieldSpec
-from ..catalogue import ALWAYS, SUCCESS
+from ...errors import InputError
+from ...task.settings import Field, FieldSpec, identifier, is_reference
 from ..loading import Loader, blame
+from ..task_env import ALWAYS, SUCCESS
 
 XYZ, WXYZ = ("x", "y", "z"), ("w", "x", "y", "z")
 RESERVED = frozenset({"obs", SUCCESS.name, *(field.name for field in ALWAYS)})

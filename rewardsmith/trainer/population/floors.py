@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ...envs.device import Hosted, Moved, Shown
-from ...envs.world import Transition, World
+from ...envs.task_env import TaskEnv, Transition
 
 
 class Floor(Protocol):
@@ -21,15 +21,15 @@ class Floor(Protocol):
         """`chosen` are the policies' outputs, within their space."""
 
 
-def open_floor(world: World, device: torch.device) -> Floor:
+def open_floor(task_env: TaskEnv, device: torch.device) -> Floor:
     # The fields in `observe` are worked out on the host.
-    resident = isinstance(world.sim, Hosted) and not world.task.train.observe
-    return DeviceFloor(world) if resident else HostFloor(world, device)
+    resident = isinstance(task_env.sim, Hosted) and not task_env.task.train.observe
+    return DeviceFloor(task_env) if resident else HostFloor(task_env, device)
 
 
 class HostFloor:
-    def __init__(self, world: World, device: torch.device) -> None:
-        self._world, self._device = world, device
+    def __init__(self, task_env: TaskEnv, device: torch.device) -> None:
+        self._world, self._device = task_env, device
 
     def restart(self, ids: np.ndarray, seeds: list[int] | None = None) -> None:
         self._world.restart(ids, seeds)
@@ -44,16 +44,16 @@ class HostFloor:
 class DeviceFloor:
     """Observations and actions reach the host only if a reward or a measure reads them."""
 
-    def __init__(self, world: World) -> None:
-        assert isinstance(world.sim, Hosted)
-        self._world, self._sim, actions = world, world.sim, world.actions
-        self._with_obs, self._with_action = "obs" in world.needs, "action" in world.needs
-        self._unread = np.tile(actions.idle, (world.num_envs, 1))
+    def __init__(self, task_env: TaskEnv) -> None:
+        assert isinstance(task_env.sim, Hosted)
+        self._world, self._sim, actions = task_env, task_env.sim, task_env.actions
+        self._with_obs, self._with_action = "obs" in task_env.needs, "action" in task_env.needs
+        self._unread = np.tile(actions.idle, (task_env.num_envs, 1))
         middle, top = (actions.from_unit(np.full(actions.low.shape, unit)) for unit in (0.0, 1.0))
         self._middle, self._half, self._low, self._high = map(
             self._tensor, (middle, top - middle, actions.low, actions.high)
         )
-        self.obs = self._tensor(np.zeros((world.num_envs, *(self._sim.observation_space.shape or ()))))
+        self.obs = self._tensor(np.zeros((task_env.num_envs, *(self._sim.observation_space.shape or ()))))
 
     def restart(self, ids: np.ndarray, seeds: list[int] | None = None) -> None:
         shown = self._sim.inner.reset(ids, seeds)

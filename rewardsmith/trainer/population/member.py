@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ...core.policy import Network
-from ...core.task import TrainSettings
+from ...data.policy import NumpyPolicy
+from ...task.settings import TrainSettings
 from ..protocol import require_same_layout
 from .moments import CLIP
 from .ppo import Population
@@ -23,13 +23,13 @@ class Member:
         if fault := self._all.payroll.faults.get(self._index):
             raise fault
 
-    def network(self) -> Network:
+    def network(self) -> NumpyPolicy:
         policies, seen = self._all.policies, self._all.seen
 
         def own(tensor: torch.Tensor) -> np.ndarray:
             return tensor[self._index].detach().cpu().numpy().astype(float)
 
-        return Network(
+        return NumpyPolicy(
             weights=[own(weight) for weight, _ in policies.actor],
             biases=[own(bias)[0] for _, bias in policies.actor],
             activation="tanh",
@@ -42,7 +42,7 @@ class Member:
             choices=np.array(policies.choices, int),
         )
 
-    def imitate(self, network: Network) -> None:
+    def imitate(self, network: NumpyPolicy) -> None:
         require_same_layout(network, self.network())
         policies, seen = self._all.policies, self._all.seen
         weights, biases = zip(*policies.actor, strict=True)

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...core.findings import RewardFault
-from ...core.state import State
-from ...envs.world import Transition, World
+from ...envs.task_env import TaskEnv, Transition
+from ...errors import RewardFault
+from ...reward.program import State
 from ..seat import Seat
 
 
 class Payroll:
     """A member whose reward breaks is out: its envs are no longer `live`, and it is paid nothing."""
 
-    def __init__(self, world: World, seats: Sequence[Seat]) -> None:
-        self._world, self._seats, self._width = world, seats, world.num_envs // len(seats)
+    def __init__(self, task_env: TaskEnv, seats: Sequence[Seat]) -> None:
+        self._world, self._seats, self._width = task_env, seats, task_env.num_envs // len(seats)
         self.live: np.ndarray | None = None
         self.faults: dict[int, RewardFault] = {}
 

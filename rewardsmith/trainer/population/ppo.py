@@ -8,9 +8,9 @@ import torch
 from gymnasium.spaces import Box
 from torch import Tensor
 
-from ...core.findings import Finding, RewardFault
 from ...envs.device import require_device
-from ...envs.world import World
+from ...envs.task_env import TaskEnv
+from ...errors import Finding, RewardFault
 from ..plan import Plan
 from ..seat import Seat
 from .floors import open_floor
@@ -45,12 +45,12 @@ class Batch(NamedTuple):
 class Population:
     """Member k has the k-th `plan.envs` envs of the world, and draws all its random numbers from its own seed."""
 
-    def __init__(self, world: World, plan: Plan, seats: Sequence[Seat], beat: Callable[[], None]) -> None:
+    def __init__(self, task_env: TaskEnv, plan: Plan, seats: Sequence[Seat], beat: Callable[[], None]) -> None:
         torch.set_num_threads(1)
-        self.plan, self.done, self.space, self._beat = plan, 0, world.actions.policy_space, beat
-        self._gamma, self._device = world.task.train.gamma, require_device(world.task.train.device)
-        self._floor, self.payroll = open_floor(world, self._device), Payroll(world, seats)
-        self._floor.restart(np.arange(world.num_envs), [seed for seat in seats for seed in seat.seeds])
+        self.plan, self.done, self.space, self._beat = plan, 0, task_env.actions.policy_space, beat
+        self._gamma, self._device = task_env.task.train.gamma, require_device(task_env.task.train.device)
+        self._floor, self.payroll = open_floor(task_env, self._device), Payroll(task_env, seats)
+        self._floor.restart(np.arange(task_env.num_envs), [seed for seat in seats for seed in seat.seeds])
         seeds, inputs = [seat.seeds[0] for seat in seats], self._floor.obs.shape[1]
         self._shape, self._rngs = (len(seats), plan.envs), list(map(np.random.default_rng, seeds))
         self.policies = Policies(inputs, self.space, plan.net, plan.log_std, seeds, self._device)

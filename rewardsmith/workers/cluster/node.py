@@ -10,18 +10,13 @@ from concurrent.futures import wait
 from pathlib import Path
 from typing import Any
 
-from ...core.errors import InputError, writing_to
-from ...core.references import is_reference, split_reference, with_file
-from ...core.task import SandboxSettings
+from ...errors import InputError, writing_to
+from ...task.settings import SandboxSettings, is_reference, split_reference, with_file
 from ..job import Call, Job, Profile
 from ..pool import Pool
-from ..scratch import Scratch
-from ..store import RESULT
+from ..store import RESULT, Scratch
 from ..wire import Message
-from .faults import describe
-from .luggage import Luggage, mirrored
-from .parcels import Parcel, pack, unpack
-from .settings import task_in
+from .protocol import Luggage, Parcel, describe, mirrored, pack, task_in, unpack
 
 
 class Berth:

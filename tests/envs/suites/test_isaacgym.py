@@ -17,12 +17,12 @@ import psutil
 import pytest
 
 import rewardsmith
-from rewardsmith.core.errors import InputError
-from rewardsmith.core.policy import Network
-from rewardsmith.core.taskfile import parse_task
+from rewardsmith.data.policy import NumpyPolicy
 from rewardsmith.envs.suites import isaacgym, open_suite
 from rewardsmith.envs.suites.isaacgym.bridge import wire
-from rewardsmith.workers.confine import barriers
+from rewardsmith.errors import InputError
+from rewardsmith.task.taskfile import parse_task
+from rewardsmith.workers.sandbox import barriers
 
 STAND_INS = Path(__file__).parent / "standins"
 ALL, TRIGGER = np.arange(3), np.full((3, 2), 0.125)
@@ -241,7 +241,9 @@ def test_a_search_runs_and_its_export_pays_in_the_tasks_own_script(python, tmp_p
     wanted = (seen["native"] + moved - 0.001 * age[:, None]) * (age > 0)[:, None]
     np.testing.assert_allclose(seen["reward"], wanted, atol=1e-5)
     np.testing.assert_allclose(seen["moved"][5], moved[5], atol=1e-5)
-    np.testing.assert_allclose(seen["action"][5], Network.load(export / "policy.npz").act(seen["obs"][4]), atol=1e-6)
+    np.testing.assert_allclose(
+        seen["action"][5], NumpyPolicy.load(export / "policy.npz").act(seen["obs"][4]), atol=1e-6
+    )
 
 
 @pytest.mark.opt_in

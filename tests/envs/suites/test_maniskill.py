@@ -11,12 +11,12 @@ import pytest
 import torch
 
 import rewardsmith
-from rewardsmith.core.errors import InputError
-from rewardsmith.core.taskfile import parse_task
 from rewardsmith.envs.device import Hosted
-from rewardsmith.envs.opening import open_world, settle
-from rewardsmith.envs.play import play
+from rewardsmith.envs.make import make_task_env, settle
 from rewardsmith.envs.suites import maniskill, open_suite
+from rewardsmith.envs.task_env import play
+from rewardsmith.errors import InputError
+from rewardsmith.task.taskfile import parse_task
 
 ALL, PUSHES = np.arange(3), np.array([[1.0, 0], [0, 1], [0, 0]])
 
@@ -100,8 +100,8 @@ def test_the_task_is_evaluated_and_rewarded_once_in_a_step():
 @pytest.mark.parametrize(("rules", "horizon"), [({}, 25), ({"end_on": ["success"]}, None)])
 def test_a_task_may_outlast_the_registered_limit_or_end_on_success(rules, horizon):
     task = settle(task_of(measure={"success": "s.task_success"}, episode=rules, **({"horizon": 25} if horizon else {})))
-    with closing((world := open_world(task, 3)).sim):
-        episodes = play(world, [5, 6], lambda *_: np.tile([0.25, 0], (3, 1)), "push", lambda: None)
+    with closing((task_env := make_task_env(task, 3)).sim):
+        episodes = play(task_env, [5, 6], lambda *_: np.tile([0.25, 0], (3, 1)), "push", lambda: None)
     assert all(e.outcome.success and (len(e) == 25 if horizon else len(e) < 16) for e in episodes)
 
 

@@ -14,7 +14,7 @@ ROOT = Path(rewardsmith.__file__).parent.parent
 COMPARE = """
 import json, sys
 import gymnasium as gym, numpy as np, torch
-from rewardsmith.core.task import Task
+from rewardsmith.task.settings import Task
 from rewardsmith.envs.suites import open_suite
 
 sim = open_suite(Task("Any.", f"maniskill:{sys.argv[1]}"), 2)

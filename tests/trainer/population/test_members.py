@@ -10,12 +10,12 @@ import pytest
 import torch
 
 from rewardsmith.api.inputs import resolve
-from rewardsmith.core.fields import Field
-from rewardsmith.core.findings import RewardFault
 from rewardsmith.envs.device import Hosted, Moved, Shown
 from rewardsmith.envs.loading import Loader
-from rewardsmith.envs.opening import settle
-from rewardsmith.envs.world import World
+from rewardsmith.envs.make import settle
+from rewardsmith.envs.task_env import TaskEnv
+from rewardsmith.errors import RewardFault
+from rewardsmith.task.settings import Field
 from rewardsmith.trainer.paying import Payer
 from rewardsmith.trainer.plan import make_plan
 from rewardsmith.trainer.population.member import Member
@@ -70,8 +70,8 @@ def members(line):
         payers = [Payer(source, ["x", "step", "action", "obs"], plan.envs) for source in sources]
         seats = [Seat(payer, range(100 * n, 100 * n + plan.envs)) for n, payer in enumerate(reversed(payers))][::-1]
         reads = {name for payer in payers for name in payer.reads}
-        world = World(task, Hosted(DeviceLine(plan.envs * len(seats))), Loader(task), reads)
-        population = Population(world, plan, seats, lambda: None)
+        task_env = TaskEnv(task, Hosted(DeviceLine(plan.envs * len(seats))), Loader(task), reads)
+        population = Population(task_env, plan, seats, lambda: None)
         return [Member(population, index) for index in range(len(seats))]
 
     return start

@@ -11,8 +11,8 @@ import gymnasium as gym
 import numpy as np
 import torch
 
-from ....core.errors import InputError, suggest
-from ....core.task import Task
+from ....errors import InputError, suggest
+from ....task.settings import Task
 from ...device import Hosted, Moved, Shown, require_device
 from ...loading import env_arguments
 from .bridge.wire import Message, Refusal, Server

@@ -4,10 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ....core.errors import InputError
-from ....core.fields import Field, identifier
-from ....core.references import is_reference
-from ....core.task import Task
+from ....errors import InputError
+from ....task.settings import Field, Task, identifier, is_reference
 from ..scene import RESERVED, claim, rows
 
 _POSE = ("x", "y", "z", "qx", "qy", "qz", "qw")

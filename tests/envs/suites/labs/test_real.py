@@ -15,7 +15,7 @@ EXAMPLES = Path(rewardsmith.__file__).parent.parent / "examples/suites"
 PLAY = """
 import json, sys
 import numpy as np
-from rewardsmith.core.task import FieldSpec, Task
+from rewardsmith.task.settings import FieldSpec, Task
 from rewardsmith.envs.suites import open_suite
 
 env, folder, own, kwargs = sys.argv[1], sys.argv[2], json.loads(sys.argv[3]), json.loads(sys.argv[4])

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 import torch
 
-from rewardsmith.core import pulse
-from rewardsmith.core.errors import InputError
-from rewardsmith.core.taskfile import parse_task
-from rewardsmith.envs.opening import open_world, settle
-from rewardsmith.envs.suites.starting import at_work
+from rewardsmith.envs import status
+from rewardsmith.envs.make import make_task_env, settle
+from rewardsmith.envs.status import at_work
+from rewardsmith.errors import InputError
+from rewardsmith.task.taskfile import parse_task
 
 ENVS = ["mjlab:Toy", "isaaclab:Toy-Direct", "isaaclab:Toy-Managed"]
 each_env = pytest.mark.parametrize("env", ENVS)
@@ -21,46 +21,46 @@ PUSH = np.array([[1.0], [0.0], [0.0]])
 
 @pytest.fixture
 def opened(standins, tmp_path):
-    worlds = []
+    task_envs = []
 
     def open_one(env, **data):
-        while worlds:
-            worlds.pop().sim.close()
-        worlds.append(open_world(settle(parse_task({"goal": "g", "env": env, **data}, tmp_path, "task")), 3))
-        worlds[0].reset([1, 2, 3])
-        return worlds[0]
+        while task_envs:
+            task_envs.pop().sim.close()
+        task_envs.append(make_task_env(settle(parse_task({"goal": "g", "env": env, **data}, tmp_path, "task")), 3))
+        task_envs[0].reset([1, 2, 3])
+        return task_envs[0]
 
     yield open_one
-    for world in worlds:
-        world.sim.close()
+    for task_env in task_envs:
+        task_env.sim.close()
 
 
 @each_env
 def test_a_last_step_shows_its_own_episode_and_only_that_env_restarts(opened, env):
-    world = opened(env)
-    while not (moved := world.step(PUSH)).done.any():
+    task_env = opened(env)
+    while not (moved := task_env.step(PUSH)).done.any():
         pass
     assert moved.s.terminated.tolist() == [True, False, False]
-    assert moved.s.puck_pos[0, 0] > 1 and world.obs[0, 0] > 1
+    assert moved.s.puck_pos[0, 0] > 1 and task_env.obs[0, 0] > 1
     assert moved.s.puck_pos[0, 0] - moved.prev.puck_pos[0, 0] == pytest.approx(0.1, abs=1e-5)
-    world.restart(np.array([0]))
-    assert world.state.puck_pos[0, 0] == pytest.approx(world.obs[0, 0]) and world.obs[0, 0] < 0.1
-    assert np.array_equal(world.step(0 * PUSH).s.puck_pos[1:], moved.s.puck_pos[1:])
+    task_env.restart(np.array([0]))
+    assert task_env.state.puck_pos[0, 0] == pytest.approx(task_env.obs[0, 0]) and task_env.obs[0, 0] < 0.1
+    assert np.array_equal(task_env.step(0 * PUSH).s.puck_pos[1:], moved.s.puck_pos[1:])
 
 
 @each_env
 def test_fields_are_what_the_envs_own_reward_saw_and_it_runs_once_a_step(opened, env):
-    world = opened(env, fields={"goal": {"from": "env.goal"}})
-    before = world.sim.inner.env.rewards_run
-    moved = world.step(PUSH)
+    task_env = opened(env, fields={"goal": {"from": "env.goal"}})
+    before = task_env.sim.inner.env.rewards_run
+    moved = task_env.step(PUSH)
     assert moved.native_reward == pytest.approx(-np.abs(moved.s.puck_pos[:, 0] - moved.s.goal), abs=1e-5)
-    assert world.sim.inner.env.rewards_run == before + 1
+    assert task_env.sim.inner.env.rewards_run == before + 1
 
 
 @each_env
 def test_positions_start_from_each_envs_origin_and_quaternions_have_w_first(opened, env):
-    world = opened(env)
-    s, fields = world.state, {field.name: field for field in world.fields}
+    task_env = opened(env)
+    s, fields = task_env.state, {field.name: field for field in task_env.fields}
     assert np.abs(s.puck_pos).max() < 0.1 and np.abs(s.arm_body_pos).max() < 0.1
     assert s.puck_quat[2] == pytest.approx([0.8, 0, 0, 0.6]) and fields["puck_quat"].labels == ("w", "x", "y", "z")
     assert fields["arm_joint_pos"].labels == ("elbow",) and "0 hand" in fields["arm_body_pos"].about
@@ -70,36 +70,36 @@ def test_positions_start_from_each_envs_origin_and_quaternions_have_w_first(open
 @each_env
 def test_episodes_last_until_the_envs_limit_or_the_tasks(opened, env):
     for given, expected in (({}, 20), ({"horizon": 7}, 7), ({"env_kwargs": {"episode_length_s": 1.2}}, 12)):
-        world = opened(env, **given)
-        assert [world.step(0 * PUSH).done.tolist() for _ in range(expected)].index([True] * 3) == expected - 1
+        task_env = opened(env, **given)
+        assert [task_env.step(0 * PUSH).done.tolist() for _ in range(expected)].index([True] * 3) == expected - 1
 
 
 @each_env
 def test_an_ignored_termination_does_not_reset_the_env(opened, env):
-    world = opened(env, episode={"ignore_termination": True})
-    assert [world.step(PUSH) for _ in range(15)][-1].s.puck_pos[0, 0] > 1.5
+    task_env = opened(env, episode={"ignore_termination": True})
+    assert [task_env.step(PUSH) for _ in range(15)][-1].s.puck_pos[0, 0] > 1.5
 
 
 def test_a_restart_leaves_the_other_envs_observation_histories_alone(opened):
-    world = opened("isaaclab:Toy-Managed")
-    world.step(np.ones((3, 1)))
-    before = world.obs
-    world.restart(np.array([1]))
-    assert np.array_equal(world.sim.inner.obs["policy"][[0, 2]], before[[0, 2]])
-    assert np.array_equal(world.obs[1, :2], world.obs[1, 2:])
-    world.step(np.ones((3, 1)))
-    assert np.array_equal(world.obs[[0, 2], 2:], before[[0, 2], :2])
+    task_env = opened("isaaclab:Toy-Managed")
+    task_env.step(np.ones((3, 1)))
+    before = task_env.obs
+    task_env.restart(np.array([1]))
+    assert np.array_equal(task_env.sim.inner.obs["policy"][[0, 2]], before[[0, 2]])
+    assert np.array_equal(task_env.obs[1, :2], task_env.obs[1, 2:])
+    task_env.step(np.ones((3, 1)))
+    assert np.array_equal(task_env.obs[[0, 2], 2:], before[[0, 2], :2])
 
 
 @each_env
 def test_equal_seeds_repeat_a_batch_and_the_callers_random_stream_is_untouched(opened, env):
     torch.manual_seed(5)
-    state, world = torch.get_rng_state(), opened(env)
-    first = world.obs
-    world.reset([4, 5, 6])
-    assert not np.array_equal(world.obs, first)
-    world.reset([1, 2, 3])
-    assert np.array_equal(world.obs, first) and torch.equal(torch.get_rng_state(), state)
+    state, task_env = torch.get_rng_state(), opened(env)
+    first = task_env.obs
+    task_env.reset([4, 5, 6])
+    assert not np.array_equal(task_env.obs, first)
+    task_env.reset([1, 2, 3])
+    assert np.array_equal(task_env.obs, first) and torch.equal(torch.get_rng_state(), state)
 
 
 def test_fields_come_from_functions_and_formulas(opened, tmp_path):
@@ -149,15 +149,15 @@ def test_a_missing_simulator_says_how_to_name_its_interpreter(tmp_path, monkeypa
 
 
 def test_an_error_in_the_envs_step_is_blamed_on_the_env(opened):
-    world = opened("mjlab:Toy")
-    with closing(world.sim), pytest.raises(InputError, match=r"The env's step\(\) raised TypeError"):
-        world.sim.inner.env.cfg.gain = None
-        world.step(PUSH)
+    task_env = opened("mjlab:Toy")
+    with closing(task_env.sim), pytest.raises(InputError, match=r"The env's step\(\) raised TypeError"):
+        task_env.sim.inner.env.cfg.gain = None
+        task_env.step(PUSH)
 
 
 def test_a_start_gives_signs_of_life_only_while_it_computes(monkeypatch):
     signs = []
-    monkeypatch.setattr(pulse, "listeners", [lambda: signs.append(1)])
+    monkeypatch.setattr(status, "listeners", [lambda: signs.append(1)])
     monkeypatch.setattr(time, "process_time", lambda: 0.0)
     with at_work():
         time.sleep(0.5)

@@ -14,7 +14,7 @@ import numpy as np
 from .wire import Message, Refusal, serve
 
 if TYPE_CHECKING:
-    from .twins import Twins
+    from .vectask import Twins
 
 
 class _Session:
@@ -53,8 +53,7 @@ def _open(name: str, count: int, device: str, overrides: list[str], sources: dic
         import isaacgymenvs
         import torch
 
-        from .twins import Twins, room_for, seed_all
-        from .vectask import Watched
+        from .vectask import Twins, Watched, room_for, seed_all
     except ImportError as error:
         remedy = "It needs Python 3.8, with NVIDIA's Isaac Gym and IsaacGymEnvs installed."
         raise Refusal("missing-package", f"{sys.executable} cannot load Isaac Gym: {error}. {remedy}") from None

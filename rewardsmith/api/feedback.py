@@ -1,0 +1,95 @@
+"""Steering a run. Each of these is safe while the run is going, and `resume` acts on it."""
+
+from pathlib import Path
+
+from ..errors import Finding, InputError, Paused, suggest
+from ..runs import steering
+from ..runs.folder import RunFolder
+from ..runs.summary import RemarkSummary, RunSummary, summarise_run
+from .inputs import StrPath, read_reward
+
+LONGEST_REMARK = 4000
+
+
+def feedback(run: StrPath, text: str) -> RemarkSummary:
+    """Store a remark. It stands in every later round's prompts until it is withdrawn."""
+    folder = _search(run)
+    if not 0 < len(text := text.strip()) <= LONGEST_REMARK:
+        raise InputError("bad-remark", f"A remark has 1 to {LONGEST_REMARK:,} characters, not {len(text):,}.")
+    return _summary(folder, steering.record_remark(folder.path, text))
+
+
+def withdraw(run: StrPath, remark: int) -> RemarkSummary:
+    """Take back a remark, and any rule made from it."""
+    folder = _search(run)
+    steering.record_withdrawal(folder.path, _remark(folder, remark).id)
+    return _summary(folder, remark)
+
+
+def require(run: StrPath, remark: int, *, yes: bool = False, model: str | None = None) -> RemarkSummary:
+    """Have a model draft a rule from a remark, and measure it on the candidates. `yes` approves it.
+
+    The draft is a file that may be edited. Once approved, the rule takes part in every selection.
+    """
+    from ..llm.calls import check_model
+    from ..search.drafting import draft_rule
+    from .inputs import lab_beside
+
+    folder = _search(run)
+    said, task = _remark(folder, remark), folder.stored_task
+    if said.withdrawn:
+        raise InputError("bad-remark", f"Remark {remark} has been withdrawn.")
+    model = check_model(model, task.llm, task.search.max_usd) if model else task.search.model
+    with lab_beside(folder) as (lab, _):
+        try:
+            rule = draft_rule(folder, lab, said, model or "builtin")
+        except Paused as pause:
+            message = f"{pause.message}\nOnly `require` goes on with this draft; the run does not wait for it."
+            raise Paused(pause.code, message, pause.status) from None
+    steering.record_rule(folder.path, said.id, rule, approved=yes)
+    return _summary(folder, remark)
+
+
+def prefer(run: StrPath, better: str, worse: str) -> RunSummary:
+    """Say that one candidate's policy is better than another's. That decides parents and the winner."""
+    folder = _search(run)
+    candidates = {candidate.id: candidate for candidate in folder.candidates()}
+    usable = [id for id, candidate in candidates.items() if candidate.status in ("trained", "stopped")]
+    for id in (id for id in (better, worse) if id not in usable):
+        state = f"`{id}` has no policy to compare: it is {candidates[id].status}." if id in candidates else ""
+        raise InputError("no-candidate", state or f"This run has no candidate `{id}`. {suggest(id, usable)}")
+    if better == worse:
+        raise InputError("no-candidate", f"`{better}` cannot be preferred to itself.")
+    steering.record_preference(folder.path, better, worse)
+    return summarise_run(folder)
+
+
+def add(run: StrPath, reward: StrPath) -> tuple[str, list[Finding]]:
+    """Enter a reward file as a candidate, unless the critic refuses it. Returns its id and the critic's warnings."""
+    from ..search.confirmation import refusal
+    from .inputs import lab_beside
+
+    folder, source = _search(run), read_reward(reward)
+    with lab_beside(folder) as (lab, scratch):
+        verdict = lab.criticise(source, scratch).result()
+    if verdict.errors:
+        raise refusal(verdict.errors)
+    return steering.record_reward(folder.path, source), verdict.findings
+
+
+def _search(run: StrPath) -> RunFolder:
+    folder = RunFolder(Path(run))
+    if folder.header.get("train"):
+        raise InputError("not-a-search", f"{folder.path} holds one training, and only a search can be steered.")
+    return folder
+
+
+def _remark(folder: RunFolder, id: int) -> steering.Remark:
+    remarks = steering.read_steering(folder.path).remarks
+    if id not in remarks:
+        raise InputError("bad-remark", f"This run has no remark {id}. {suggest('', map(str, remarks))}")
+    return remarks[id]
+
+
+def _summary(folder: RunFolder, id: int) -> RemarkSummary:
+    return next(remark for remark in summarise_run(folder).remarks if remark.id == id)

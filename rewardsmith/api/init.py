@@ -1,0 +1,88 @@
+"""Starting a task file for a user's own env."""
+
+import hashlib
+import os
+import tomllib
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ..designer.drafting import NO_GOAL, ask_for_measures, read_abouts, read_measures, scaffold, with_drafts
+from ..errors import InputError
+from ..files import read_text, write_text
+from ..llm.calls import check_model
+from ..search.lab import Lab
+from ..search.models import open_models
+from ..task.settings import is_reference, split_reference, with_file
+from ..task.taskfile import overlay, parse_task
+from .inputs import StrPath, scratch_lab
+
+
+def init(
+    env: str,
+    *,
+    out: StrPath = "task.toml",
+    goal: str | None = None,
+    model: str | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    python: StrPath | None = None,
+) -> Path:
+    """Write a commented task file for `env`, and return the file to look at next.
+
+    With a `model`, that is `NAME.draft.toml`: a copy with the descriptions and measures that the model drafted.
+    `env` may then be a task file, whose chosen fields the model works from.
+    `python` is the interpreter that has the env's packages, if this one does not.
+    """
+    if env.endswith(".toml"):
+        if not model:
+            raise InputError("bad-flag", f"{env} is a task file already. Name a --model to draft its measures.")
+        return _draft(Path(env), model)
+    path = Path(out).resolve()
+    if path.exists():
+        again = f" To draft for it, run: rewardsmith init {path.name} --model {model}" if model else ""
+        raise InputError("exists", f"{path} exists already. Choose another --out.{again}")
+    given = {"env": env, "goal": goal or NO_GOAL, "env_kwargs": env_kwargs, "sandbox.python": python}
+    with scratch_lab(None, given) as (lab, _, task):
+        text = scaffold(_seen_from(path.parent, env), goal, lab.survey(task), env_kwargs or {}, task.sandbox.python)
+    write_text(path, text)
+    return _draft(path, model) if model else path
+
+
+def _seen_from(folder: Path, env: str) -> str:
+    if not is_reference(env):
+        return env
+    path = Path(split_reference(env)[0]).expanduser().resolve()
+    return with_file(env, Path(os.path.relpath(path, folder) if path.drive == folder.drive else path).as_posix())
+
+
+def _draft(path: Path, model: str) -> Path:
+    text, target = read_text(path, "task file"), path.with_suffix(".draft.toml").resolve()
+    with scratch_lab(path, {"critic.explore_steps": 0}) as (lab, _, task):
+        model = check_model(model, task.llm, task.search.max_usd)
+        if task.goal == NO_GOAL or model == "builtin":
+            raise InputError("bad-task", f"Drafting needs a language model, and a `goal` in {path}.")
+        env, problem = lab.probe(task), ""
+        blank = [name for name, spec in task.fields.items() if not spec.about and not spec.hidden]
+        calls = Path("runs", "drafts", hashlib.sha256(repr([model, text]).encode()).hexdigest()[:12]).resolve()
+        with open_models(replace(task, search=replace(task.search, model=model)), calls) as models:
+            for attempt in range(task.search.repairs + 1):
+                reply = ask_for_measures(models.calls, env, models.templates, attempt, problem, blank)
+                try:
+                    measure = None if task.measure.defined else read_measures(reply, env.names)
+                    drafted = with_drafts(text, measure, read_abouts(reply))
+                    _try(drafted, path, lab, f"draft-{attempt}")
+                    break
+                except InputError as error:
+                    problem = error.message
+            else:
+                raise InputError("no-measure", f"The model could not draft a measure: {problem}")
+    if target.exists() and read_text(target, "draft") != drafted:
+        raise InputError("exists", f"{target} exists already. Move it away, and run this again.")
+    write_text(target, drafted)
+    return target
+
+
+def _try(text: str, beside: Path, lab: Lab, name: str) -> None:
+    data = overlay(tomllib.loads(text), {"critic.explore_steps": 0})
+    lab.probe(parse_task(data, beside.parent, "The draft"), name)

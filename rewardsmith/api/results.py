@@ -1,0 +1,89 @@
+"""`show`, `export`, `table` and `report`, and the lists of tasks and methods. Only `export` runs stored code."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..envs.bundled import bundled_tasks
+from ..errors import InputError, working_in, writing_to
+from ..files import write_text
+from ..recipes import bundled_recipes, load_recipe
+from ..runs.folder import RunFolder
+from ..runs.summary import RunSummary, summarise_run
+from ..sweeps.folder import INDEX
+from ..sweeps.formats import writer
+from ..sweeps.table import Table, tabulate
+from ..task.taskfile import read_toml
+from ..web.report import report_page, require_replaceable
+from .inputs import StrPath
+
+
+@dataclass(frozen=True)
+class Method:
+    """`departs` says where ours differs from the paper, and `recipe` is its file."""
+
+    name: str
+    about: str
+    paper: str
+    departs: str
+    recipe: str
+
+
+def show(run: StrPath) -> RunSummary:
+    """The state of a run, finished or not."""
+    return summarise_run(RunFolder(Path(run)))
+
+
+def export(run: StrPath, candidate: str | None = None, *, out: StrPath) -> Path:
+    """Write a candidate's reward, wrapper and policy into the folder `out`. By default, the run's best.
+
+    The export is played once in a clean process. Its export.json has the figures, under `report`.
+    """
+    from ..exporter.package import write_export
+
+    with working_in(folder := Path(out).resolve()):
+        return write_export(RunFolder(Path(run)), candidate, folder)
+
+
+def tasks() -> dict[str, str]:
+    """The goal of each bundled task, by name."""
+    return {name: read_toml(path, "task file")["goal"].strip() for name, path in bundled_tasks().items()}
+
+
+def methods() -> list[Method]:
+    """The bundled recipes, ours first."""
+    recipes = {path: load_recipe(name, Path()) for name, path in bundled_recipes().items()}
+    return [Method(each.name, each.about, each.paper, each.departs, str(path)) for path, each in recipes.items()]
+
+
+def table(sweep: StrPath) -> Table:
+    """The figures of a sweep, finished or not. The same folder always gives the same figures."""
+    return tabulate(Path(sweep))
+
+
+def format_table(table: Table, format: str = "text") -> str:
+    """A table as `text`, `markdown`, `csv`, `latex` or `json`."""
+    return writer(format)(table)
+
+
+def report(run: StrPath, *, out: StrPath) -> Path:
+    """Write one offline HTML page about a run or a sweep, finished or not, to the file `out`.
+
+    The pages of a sweep's runs go in a folder beside it. Only earlier reports are replaced.
+    """
+    path = Path(out).resolve()
+    if path.is_dir():
+        raise InputError("unwritable", f"{path} is a folder. Name a file, such as {path / 'report.html'}.")
+    require_replaceable(path)
+    if Path(run, INDEX).is_file():
+        from ..sweeps.report import sweep_pages
+
+        for file, page in sweep_pages(Path(run), path):
+            _write(file, page)
+    else:
+        _write(path, report_page(Path(run)))
+    return path
+
+
+def _write(path: Path, page: str) -> None:
+    with writing_to(path):
+        write_text(path, page)

@@ -1,1 +1,0 @@
-"""Data and pure functions that every other part shares."""

@@ -1,0 +1,83 @@
+"""The bank: a bounded store of contrasting episodes, on which rewards are checked without training."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ..data import episodes as store
+from ..data.episodes import Episode
+from ..envs.task_env import TaskEnv
+from ..runs.layout import EPISODES, LOOPS
+from .counterfactuals import Loop, Script, actions_of, find_loops, play_contrasts, play_scripts
+from .explore import Found, promise
+
+# Each holds for the explored part of a bank, and again for its trained part.
+MOST_STEPS = 40_000
+MOST_BYTES = 48 * 2**20
+_EPISODES_FOR_A_START = 26
+# What the checks read, whatever the reward reads.
+_ALWAYS = ("terminated", "success")
+
+
+def starts_that_fit(horizon: int) -> int:
+    return int(np.clip(MOST_STEPS // (2 * _EPISODES_FOR_A_START * horizon), 1, 5))
+
+
+def record_exploration(task_env: TaskEnv, found: Sequence[Found], beat: Callable[[], None]) -> list[Episode]:
+    """Play what the explorer found again with every field, and the alternatives to its best."""
+    scripts = []
+    for start in found:
+        chosen = [start.bests[at] for at in np.unique(np.linspace(0, len(start.bests) - 1, 4).round().astype(int))]
+        scripts += [Script("explored", start.seed, actions_of(episode)) for episode in reversed(chosen)]
+        scripts += [Script(name, start.seed, actions_of(episode)) for name, episode in start.poor.items()]
+    leads = [start.bests[-1] for start in found]
+    return play_scripts(task_env, scripts, beat) + play_contrasts(task_env, leads, beat) if found else []
+
+
+def new_leads(trained: Sequence[Episode], bank: Sequence[Episode], horizon: int) -> list[Episode]:
+    """The best newly trained episodes, from different starts, if they beat all that has alternatives already."""
+    contrasted = {episode.seed for episode in bank if episode.source == "idle"}
+    bar = max((promise(episode, horizon) for episode in bank if episode.seed in contrasted), default=(-1,))
+    better = sorted((e for e in trained if promise(e, horizon) > bar), key=lambda e: promise(e, horizon))
+    return list({episode.seed: episode for episode in better}.values())[-starts_that_fit(horizon) :][-2:]
+
+
+def bounded(episodes: Sequence[Episode]) -> list[Episode]:
+    """As many as fit, taking turns among the kinds so that none is crowded out. Earlier ones go first."""
+    turns: Counter[tuple[str, str]] = Counter()
+    order = []
+    episodes = [episode for episode in episodes if not episode.outcome.lost] or episodes
+    for at, episode in enumerate(episodes):
+        kind = episode.source.split()[0], episode.outcome.ending
+        turns[kind] += 1
+        order.append((turns[kind], at))
+    kept, steps, size = [], 0, 0
+    for turn, at in sorted(order):
+        steps, size = steps + len(episodes[at]), size + episodes[at].nbytes
+        # One of each kind is kept whatever its size, or a long horizon would leave nothing to compare.
+        if turn > 1 and (steps > MOST_STEPS or size > MOST_BYTES):
+            break
+        kept.append(at)
+    return [episodes[at] for at in sorted(kept)]
+
+
+def credited(episodes: Sequence[Episode], candidate: str) -> list[Episode]:
+    return [replace(episode, source=f"policy {candidate}") for episode in episodes]
+
+
+def save_bank(episodes: Sequence[Episode], folder: Path) -> None:
+    store.save(episodes, folder / EPISODES)
+    (folder / LOOPS).write_text(json.dumps([find_loops(episode) for episode in episodes]))
+
+
+def load_bank(folders: Iterable[Path], names: Iterable[str] | None) -> tuple[list[Episode], list[list[Loop]]]:
+    wanted = None if names is None else [*names, *_ALWAYS]
+    episodes, loops = [], []
+    for folder in folders:
+        episodes += store.load(folder / EPISODES, wanted)
+        loops += [[Loop(*loop) for loop in own] for own in json.loads((folder / LOOPS).read_bytes())]
+    return episodes, loops

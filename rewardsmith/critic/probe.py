@@ -1,0 +1,234 @@
+"""The worker's jobs that play in the env: the first probe, and the bank of each later round."""
+
+import ast
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import asdict, replace
+from importlib.util import decode_source
+from typing import Any
+
+import numpy as np
+
+from ..data import episodes as store
+from ..data.description import Description, FieldRange, holdout_episodes, selection_episodes, too_easy
+from ..data.episodes import Episode, summarise
+from ..envs.loading import Loader
+from ..envs.make import for_few_envs, make_task_env, physics_warnings, settle, shorter_than_horizon
+from ..envs.seeding import derive_seeds, seed_globals
+from ..envs.spaces import ObsScaling
+from ..envs.task_env import TaskEnv, play
+from ..task.secrets import redacted
+from ..task.settings import SUITES, Field, Task, is_reference, replays, split_reference, suite_of
+from ..workers.job import Context, job
+from .counterfactuals import play_contrasts
+from .episode_bank import bounded, credited, load_bank, new_leads, record_exploration, save_bank, starts_that_fit
+from .explore import Explorer, Found, load_leads, save_leads
+
+# Odd, so that code which mixes up the batch with another axis fails here.
+ENVS = 13
+_STORED_RANDOM = 39
+_SCALING_STEPS = 12
+# The envs behind these adapters are known, and their observations are of an ordinary size.
+_KNOWN = ("batch", "jax", "warp", *SUITES)
+
+
+def excerpt(source: str, function: str) -> str | None:
+    """A top-level function with the constants and helpers that it uses, and none of the file's other code.
+
+    The file may also hold the env and its own reward, so a function that reaches into a class gives None.
+    """
+    defined: dict[str, list[ast.stmt]] = {}
+    for statement in ast.parse(source).body:
+        if isinstance(statement, ast.FunctionDef | ast.ClassDef):
+            defined.setdefault(statement.name, []).append(statement)
+        elif isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign):
+            for node in ast.walk(statement):
+                if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                    defined.setdefault(node.id, []).append(statement)
+    kept: set[ast.stmt] = set()
+    waiting = [function, "MEMORY"]
+    while waiting:
+        for statement in defined.pop(waiting.pop(), []):
+            kept.add(statement)
+            waiting += _outer_names(statement)
+    if not any(isinstance(s, ast.FunctionDef) for s in kept) or any(isinstance(s, ast.ClassDef) for s in kept):
+        return None
+    text = ""
+    for statement in sorted(kept, key=lambda statement: statement.lineno):
+        gap = "\n" if isinstance(statement, ast.FunctionDef) else ""
+        text += gap + _text(statement, source) + "\n"
+    return text.strip()
+
+
+def _outer_names(statement: ast.stmt) -> set[str]:
+    """The top-level names that it reads. A local called `reward` must not bring in the function of that name."""
+    nodes = list(ast.walk(statement))
+    names = {node.id for node in nodes if isinstance(node, ast.Name)}
+    if isinstance(statement, ast.FunctionDef):
+        names -= {node.arg for node in nodes if isinstance(node, ast.arg)}
+        names -= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    return names
+
+
+def _text(statement: ast.stmt, source: str) -> str:
+    """As written, with the comment that ends its last line but no statement that shares the line."""
+    decorators = "".join(f"@{ast.unparse(node)}\n" for node in getattr(statement, "decorator_list", ()))
+    last = source.encode().splitlines()[(statement.end_lineno or statement.lineno) - 1]
+    rest = last[statement.end_col_offset :].decode()
+    return f"{decorators}{ast.get_source_segment(source, statement)}{rest if rest.lstrip().startswith('#') else ''}"
+
+
+def field_range(field: Field, episodes: Sequence[Episode]) -> FieldRange:
+    width = field.shape[-1] if field.shape else 1
+    values = np.concatenate([episode.rows[field.name] for episode in episodes]).astype(float).reshape(-1, width or 1)
+    finite = np.isfinite(values)
+    ends = values.min(axis=0, where=finite, initial=np.inf), values.max(axis=0, where=finite, initial=-np.inf)
+    lows, highs = ([float(value) if np.isfinite(value) else None for value in end] for end in ends)
+    return FieldRange(field, lows, highs)
+
+
+def visible_measures(task: Task) -> dict[str, str | None]:
+    """The code of each measure; None where it is hidden or would give away a hidden field."""
+    hidden = {name for name, spec in task.fields.items() if spec.hidden}
+    shown: dict[str, str | None] = {}
+    for name in ("success", "fail", "score"):
+        if code := getattr(task.measure, name):
+            if is_reference(code):
+                file, function = split_reference(code)
+                code = excerpt(decode_source(redacted(file, Loader(task).path(file).read_bytes())), function)
+                tree = ast.parse(code or "")
+            else:
+                tree = ast.parse(f"({code}\n)")
+            private = any(isinstance(node, ast.Attribute) and node.attr in hidden for node in ast.walk(tree))
+            shown[name] = None if task.measure.hidden or private else code
+    return shown
+
+
+def seeding_warnings(task_env: TaskEnv, idle: Sequence[Episode]) -> list[str]:
+    starts = []
+    for _ in range(3):
+        task_env.reset(list(range(task_env.num_envs)))
+        starts.append(task_env.obs)
+    if replays(task_env.task) and not all(np.array_equal(starts[0], start) for start in starts):
+        cause = "The env ignores its seed, or remembers earlier episodes: equal seeds gave different starts"
+        return [f"{cause}, so results may not repeat exactly."]
+    first = idle[0].rows
+    if len(idle) > 1 and all(np.array_equal(first[name], e.rows[name]) for e in idle for name in first):
+        return ["Every seed gave the same episode, so all evaluation episodes may be alike and intervals too narrow."]
+    return []
+
+
+@job("driver")
+def probe(context: Context, task: Task) -> dict[str, Any]:
+    """Exercise the env, describe it, and store the first part of the bank."""
+    seed_globals(0)
+    physics_warnings()  # Those of this worker's earlier jobs.
+    with np.errstate(all="ignore"):
+        task = settle(task, context.beat)
+        with _task_envs(for_few_envs(task)) as (task_env, lean):
+            task = _with_obs_scaling(task, [task_env, lean], context)
+            seeds = derive_seeds(max(holdout_episodes(task), selection_episodes(task)), "probe")
+            stored = min(len(seeds), _STORED_RANDOM, max(ENVS, 8000 // task_env.horizon))
+            random = _play_random(task_env, seeds[:stored], context) + _play_random(lean, seeds[stored:], context)
+            still = np.tile(lean.actions.idle, (ENVS, 1))
+            idle = play(lean, seeds[: min(selection_episodes(task), 2 * ENVS)], lambda *_: still, "idle", context.beat)
+            starts = [episode.seed for episode in random if not episode.outcome.lost]
+            found, searched, warnings = _explore(lean, starts or seeds, context)
+            explored = record_exploration(task_env, found, context.beat)
+            _require_full_episodes([*random, *idle, *explored], task_env.horizon)
+            baselines = [summarise([episode.outcome for episode in played]) for played in (random, idle)]
+            warnings += filter(None, [too_easy(*baselines)])
+            # Without the explorer's alternatives, idle play is what shows the score of doing nothing.
+            bank = bounded([*explored, *random[:stored], *([] if replays(task) else idle)])
+            description = Description(
+                task=task,
+                fields=[field_range(field, bank) for field in task_env.fields],
+                action_space=str(task_env.sim.action_space)[:400],
+                discrete=task_env.actions.discrete,
+                images=bool(task_env.images),
+                measures=visible_measures(task),
+                random=baselines[0],
+                idle=baselines[1],
+                warnings=seeding_warnings(lean, idle) + warnings + physics_warnings(),
+            )
+    save_bank(bank, context.out)
+    return {"description": asdict(description), "other_steps": searched + sum(map(len, random + idle + explored))}
+
+
+@job("driver")
+def extend_bank(context: Context, task: Task, policies: dict[str, str]) -> dict[str, Any]:
+    """The trained part of the bank: that of the round before, and the episodes of the policies trained since."""
+    seed_globals(0)
+    fresh = [e for key, id in policies.items() for e in credited(store.load(context.inputs[key]), id)]
+    fresh = list({(e.source, e.seed, e.outcome): e for e in fresh}.values())
+    fresh.sort(key=lambda episode: episode.outcome.merit, reverse=True)
+    explored = load_bank([context.inputs["explored"]], ())[0]
+    earlier = load_bank([context.inputs["trained"]], None)[0] if "trained" in context.inputs else []
+    contrasts: list[Episode] = []
+    if leads := (new_leads(fresh, explored + earlier, task.horizon or 1) if replays(task) else []):
+        with np.errstate(all="ignore"), closing((task_env := make_task_env(task, ENVS)).sim):
+            contrasts = play_contrasts(task_env, leads, context.beat)
+    contrasted = {episode.seed for episode in earlier if episode.source == "idle"}
+    anchors = [episode for episode in earlier if episode.seed in contrasted]
+    ordered = dict.fromkeys([*leads, *contrasts, *anchors, *fresh, *earlier])
+    save_bank(bounded(list(ordered)), context.out)
+    return {"other_steps": sum(map(len, contrasts))}
+
+
+@contextmanager
+def _task_envs(task: Task) -> Iterator[tuple[TaskEnv, TaskEnv]]:
+    """One with every field, and a quicker one with few. A suite may allow only one world, which then serves as both."""
+    with ExitStack() as stack:
+        task_env = lean = make_task_env(task, ENVS)
+        stack.callback(task_env.sim.close)
+        if not suite_of(task):
+            lean = make_task_env(task, ENVS, ())
+            stack.callback(lean.sim.close)
+        yield task_env, lean
+
+
+def _with_obs_scaling(task: Task, task_envs: list[TaskEnv], context: Context) -> Task:
+    """The task with the scaling that a little random play calls for, which the `worlds` then apply too."""
+    task_env, rng, seen = task_envs[-1], np.random.default_rng(0), []
+    if task.probed.inherited or task_env.images or (task.train.sim in _KNOWN and not task.train.observe):
+        return task
+    task_env.scaling = ObsScaling([])
+    task_env.reset(derive_seeds(ENVS, "scaling"))
+    for _ in range(_SCALING_STEPS):
+        ended = np.flatnonzero(task_env.step(task_env.actions.sample(rng, ENVS)).done)
+        seen.append(task_env.unscaled)
+        if len(ended):
+            task_env.restart(ended)
+        context.beat()
+    entries = ObsScaling.fit(np.concatenate(seen))
+    for each in task_envs:
+        each.scaling = ObsScaling(entries) if entries else None
+    return replace(task, probed=replace(task.probed, obs_scaling=entries))
+
+
+def _require_full_episodes(episodes: list[Episode], horizon: int) -> None:
+    """An env that truncates all kinds of play at one step has a time limit of its own, which cannot be lifted."""
+    cut = [episode for episode in episodes if not (episode.outcome.terminated or episode.outcome.lost)]
+    longest = max(map(len, episodes))
+    if longest < horizon and len({episode.source for episode in cut}) > 1 and {*map(len, cut)} == {longest}:
+        raise shorter_than_horizon(longest, horizon)
+
+
+def _play_random(task_env: TaskEnv, seeds: list[int], context: Context) -> list[Episode]:
+    rng = np.random.default_rng(seeds[:1])
+    return play(task_env, seeds, lambda *_: task_env.actions.sample(rng, ENVS), "random", context.beat) if seeds else []
+
+
+def _explore(task_env: TaskEnv, seeds: list[int], context: Context) -> tuple[list[Found], int, list[str]]:
+    """What exploration finds, its steps and its warnings. A cached one is used if the env still plays it alike."""
+    if (budget := task_env.task.critic.explore_steps) == 0 or not replays(task_env.task):
+        return [], 0, []
+    found = load_leads(context.inputs["leads"], task_env, context.beat) if "leads" in context.inputs else None
+    explorer = Explorer(task_env, budget if task_env.task.measure.defined else 1, context.beat)
+    found = found or explorer.explore(seeds[: starts_that_fit(task_env.horizon)])
+    save_leads(found, context.out)
+    slow = (
+        f"The env is slow, so the critic explored for only {explorer.spent:,} steps. "
+        "Set `critic.explore_steps` for verdicts that do not depend on the machine."
+    )
+    return found, explorer.spent, [slow] if explorer.cut_short else []

@@ -1,0 +1,71 @@
+"""What a probe of the env found: the input to prompts, checks and baselines."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ..serialize import from_json
+from ..task.settings import Field, Task
+from .metrics import Result
+
+# What the policies in runs of formats 1 and 2 were trained under.
+_PROBED_BEFORE_FORMAT_3 = {"unbounded_range": 1e6, "truncate_all": True}
+
+
+@dataclass(frozen=True)
+class FieldRange:
+    """A field and the finite values seen in it. `lows` and `highs` have an entry for each of its last axis."""
+
+    field: Field
+    lows: list[float | None]
+    highs: list[float | None]
+
+    @property
+    def low(self) -> float | None:
+        return min((value for value in self.lows if value is not None), default=None)
+
+    @property
+    def high(self) -> float | None:
+        return max((value for value in self.highs if value is not None), default=None)
+
+
+@dataclass(frozen=True)
+class Description:
+    """`task` is settled: it has its horizon and adapter. `measures` holds the code that a model may see."""
+
+    task: Task
+    fields: list[FieldRange]
+    action_space: str
+    discrete: bool
+    images: bool
+    measures: dict[str, str | None]
+    random: Result
+    idle: Result
+    warnings: list[str]
+
+    @property
+    def names(self) -> list[str]:
+        return [entry.field.name for entry in self.fields]
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "Description":
+        """A stored description, of any run format."""
+        return from_json(cls, {**data, "task": {"probed": _PROBED_BEFORE_FORMAT_3, **data["task"]}})
+
+
+def too_easy(random: Result, idle: Result) -> str | None:
+    """What to tell the user if play that has learnt nothing passes the test of success more often than not."""
+    rate, player = max((random.success or 0.0, "Random play"), (idle.success or 0.0, "Doing nothing"))
+    if rate <= 0.5:
+        return None
+    return f"{player} already succeeds in {rate:.0%} of episodes, so the test is too easy. Tighten `measure.success`."
+
+
+def selection_episodes(task: Task) -> int:
+    """How many episodes choose among checkpoints and candidates."""
+    return task.train.eval_episodes or (32 if (task.horizon or 0) <= 400 else 16)
+
+
+def holdout_episodes(task: Task) -> int:
+    """How many episodes give a reported figure."""
+    return task.train.eval_episodes or min(100, max(20, 30_000 // (task.horizon or 1)))

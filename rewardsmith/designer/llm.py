@@ -1,0 +1,182 @@
+"""The designer that asks a language model, and the examples and term library that its prompts may show."""
+
+import ast
+import re
+from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+from ..data.description import Description
+from ..envs.bundled import bundled_tasks
+from ..errors import Finding, RewardFault
+from ..files import read_text
+from ..futures import after, mapped
+from ..llm.calls import Calls
+from ..llm.extract import LONGEST_REPLY, extract_code, extract_idea
+from ..llm.model import Message, Reply, Request
+from ..prompts import Templates, fenced
+from ..reward.syntax import deletion, edited, lines_of, parse
+from ..task.settings import Task
+from ..task.taskfile import read_toml
+from .context import template_values
+from .protocol import Brief, Draft
+
+FOLDER = Path(__file__).parent.parent / "prompts" / "examples"
+# Goals that share this much of their words are taken for one task.
+SAME_GOAL = 0.5
+SOURCE = '''
+def near(value, target, width, weight):
+    """Costs nothing at the target, and `weight` for each `width` away from it. `value` may be a vector."""
+    gap = np.reshape((value - target) / width, (len(value), -1))
+    return -weight * (np.sqrt(np.sum(gap**2, axis=-1) + 0.01) - 0.1)
+
+
+def at_least(value, bound, width, weight):
+    """Costs `weight` for each `width` by which a number falls short of the bound."""
+    return -weight * np.maximum(bound - value, 0.0) / width
+
+
+def at_most(value, bound, width, weight):
+    """Costs `weight` for each `width` by which a number is over the bound."""
+    return -weight * np.maximum(value - bound, 0.0) / width
+
+
+def whenever(flag, weight):
+    """Pays `weight`, which may be negative, at each step where the flag is true."""
+    return weight * np.asarray(flag, float)
+'''.strip()
+
+_FUNCTIONS = {text[len("def ") : text.index("(")]: text for text in SOURCE.split("\n\n\n")}
+_REMEDY = f"End `reward` with one `return {{...}}` in which each value is one call of {', '.join(_FUNCTIONS)}."
+LONGEST_MOTION = 6000
+_CUT = Finding("syntax", "The reply was cut off or refused before its end.", "Think less, and answer more briefly.")
+_TOO_LONG = Finding("syntax", f"The reply is longer than {LONGEST_REPLY:,} characters.", "Answer more briefly.")
+_NO_CODE = Finding("contract", "The reply holds no complete code.", "Give `def reward(s, prev, mem)` in a code block.")
+
+
+@dataclass(frozen=True)
+class Example:
+    goal: str
+    code: str
+
+
+def examples_for(task: Task) -> list[Example]:
+    """The `parts.examples` most alike in their goals, but none that might be the task itself in other words."""
+    if not task.parts.examples:
+        return []
+    others = [
+        Example(other["goal"].strip(), code)
+        for other, code in _bundled()
+        if not _same_env(task, other) and _overlap(task.goal, other["goal"]) < SAME_GOAL
+    ]
+    return sorted(others, key=lambda example: -_overlap(task.goal, example.goal))[: task.parts.examples]
+
+
+@cache
+def _bundled() -> list[tuple[dict[str, Any], str]]:
+    paths, tasks = sorted(FOLDER.glob("*.py")), bundled_tasks()
+    return [(read_toml(tasks[path.stem], "task file"), read_text(path, "example")) for path in paths]
+
+
+def _same_env(task: Task, other: dict[str, Any]) -> bool:
+    ours, theirs = (re.sub(r"-v\d+$", "", Path(env).name) for env in (task.env, other["env"]))
+    return ours == theirs
+
+
+def _overlap(first: str, second: str) -> float:
+    a, b = (set(re.findall(r"[^\W\d]{4,}", goal.lower())) for goal in (first, second))
+    return len(a & b) / max(min(len(a), len(b)), 1)
+
+
+def linked(code: str) -> tuple[str, Finding | None]:
+    """`code` with our definitions of the terms that it calls, or else the way in which it leaves the library."""
+    try:
+        tree = parse(code)
+    except RewardFault:
+        return code, None  # The critic reports it, with its line.
+    functions = [node for node in tree.body if isinstance(node, ast.FunctionDef)]
+    returns = [node for f in functions if f.name == "reward" for node in ast.walk(f) if isinstance(node, ast.Return)]
+    used = set()
+    for returned in returns:
+        for term in returned.value.values if isinstance(returned.value, ast.Dict) else [returned]:
+            match term:
+                case ast.Call(ast.Name(name)) if name in _FUNCTIONS:
+                    used.add(name)
+                case _:
+                    return code, Finding("contract", "A term is not from the library.", _REMEDY, line=term.lineno)
+    # A model that is shown its earlier reward copies our definitions, and may change them.
+    copies = [node for node in functions if node.name in _FUNCTIONS]
+    own = edited(code, [deletion(node, lines_of(code)) for node in copies]) if copies else code
+    return "\n\n\n".join([own.strip(), *(text for name, text in _FUNCTIONS.items() if name in used)]) + "\n", None
+
+
+def first_messages(brief: Brief, env: Description, templates: Templates, motion: str = "") -> tuple[Message, ...]:
+    """The conversation that asks for `brief`. In two steps, the second has the `motion` that the first described."""
+    parts = env.task.parts
+    values = {**template_values(env), "brief": brief, "motion": motion, "examples": examples_for(env.task)}
+    if parts.proposer == "two-step" and not motion:
+        return (Message("user", templates.render("describe.md.j2", **values) + _remarks(brief, templates)),)
+    # In a conversation the parent comes later, as the model's own answer.
+    opening = {**values, "brief": replace(brief, parents=(), move="sample")} if brief.turns else values
+    messages = [
+        Message("system", templates.render("system.md.j2", library=SOURCE, **values)),
+        Message("user", templates.render("propose.md.j2", **opening)),
+    ]
+    for turn in brief.turns:
+        messages.append(Message("assistant", f"{turn.idea}\n\n{fenced(turn.code)}".strip()))
+        messages.append(Message("user", templates.render("improve.md.j2", parent=turn, **values)))
+    return (*messages[:-1], Message("user", messages[-1].text + _remarks(brief, templates)))
+
+
+def _remarks(brief: Brief, templates: Templates) -> str:
+    """Added here, so that a user's own template cannot leave them out."""
+    return "\n\n" + templates.render("remarks.md.j2", remarks=brief.remarks) if brief.remarks else ""
+
+
+class LanguageDesigner:
+    def __init__(self, calls: Calls, env: Description, templates: Templates) -> None:
+        self._calls, self._env, self._templates = calls, env, templates
+
+    def propose(self, briefs: Sequence[Brief]) -> list[Future[Draft]]:
+        if self._env.task.parts.proposer != "two-step":
+            return [self._ask_for_code(brief, "") for brief in briefs]
+        return [after(self._ask_for_motion(brief), partial(self._code_the_motion, brief)) for brief in briefs]
+
+    def repair(self, brief: Brief, draft: Draft, findings: Sequence[Finding]) -> Future[Draft]:
+        lines = (draft.code or "").split("\n")
+        text = self._templates.render("repair.md.j2", findings=findings, lines=lines, **template_values(self._env))
+        # Only the latest attempt is shown, so that a prompt does not grow with each repair.
+        dialogue = (*draft.dialogue[: draft.opening], draft.dialogue[-1], Message("user", text))
+        asked = replace(draft, attempt=draft.attempt + 1, dialogue=dialogue, warnings=())
+        [reply] = self._calls.ask([Request(f"{brief.id}-a{asked.attempt}", dialogue, optional=True)])
+        return mapped(reply, partial(self._read, asked))
+
+    def _ask_for_motion(self, brief: Brief) -> Future[Reply | None]:
+        return self._calls.ask([Request(f"{brief.id}-motion", first_messages(brief, self._env, self._templates))])[0]
+
+    def _code_the_motion(self, brief: Brief, described: Future[Reply | None]) -> Future[Draft]:
+        reply = described.result()
+        motion = reply.text.rpartition("</think>")[2].strip()[:LONGEST_MOTION] if reply and reply.complete else ""
+        return self._ask_for_code(brief, motion or self._env.task.goal)
+
+    def _ask_for_code(self, brief: Brief, motion: str) -> Future[Draft]:
+        messages = first_messages(brief, self._env, self._templates, motion)
+        [reply] = self._calls.ask([Request(f"{brief.id}-a0", messages)])
+        return mapped(reply, partial(self._read, Draft(None, dialogue=messages, opening=len(messages))))
+
+    def _read(self, asked: Draft, reply: Reply | None) -> Draft:
+        if reply is None:
+            return replace(asked, final=True)
+        code = extract_code(reply.text) if reply.complete else None
+        lacking = _TOO_LONG if len(reply.text) > LONGEST_REPLY else _NO_CODE if reply.complete else _CUT
+        problem = None if code else lacking
+        if code and self._env.task.parts.prompts == "library":
+            code, problem = linked(code)
+        # Providers reject an empty turn, and a reply that ran to the token limit need not be paid for twice.
+        answer = Message("assistant", (reply.text if code else reply.text[-4000:]).strip() or "...")
+        idea = (asked.idea if asked.code else "") or extract_idea(reply.text)
+        dialogue = (*asked.dialogue, answer)
+        return replace(asked, code=code, idea=idea, problem=problem, dialogue=dialogue, warnings=reply.warnings)

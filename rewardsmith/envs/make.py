@@ -1,0 +1,273 @@
+"""Making a task's env: choosing its simulator adapter, and settling what the task file leaves to the env."""
+
+import importlib
+import sys
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from importlib.metadata import entry_points
+from typing import Any, Protocol
+
+import gymnasium as gym
+import numpy as np
+
+from ..errors import InputError, suggest
+from ..task.settings import Task, suite_of
+from .bundled import ENTRY_POINTS
+from .env_checks import copies_are_independent, has_own_wrappers, processes_are_independent, running_statistics
+from .generic import GenericSim, Reader, as_numbers, readers_of
+from .loading import Loader, blame
+from .sim import Sim
+from .spaces import Actions
+from .status import LostEpisodes
+from .suites import open_suite
+from .task_env import TaskEnv
+
+# Each of ours, and how the modules of the envs that it may know begin. Importing an adapter takes time.
+# One that names none runs only when asked for.
+_OURS: dict[str, tuple[str, tuple[str, ...]]] = {
+    "batch": (".mujoco_batch", ("gymnasium.envs.mujoco.", "_task_sawyer")),
+    "jax": (".jax_batch", ("_task_survival",)),
+    "warp": (".warp", ()),
+    "processes": (".processes", ()),
+}
+# Random steps that are always played to see the types of `from` fields, and the most to find a key or time limit.
+_SETTLE_STEPS = 300
+_MOST_SETTLE_STEPS = 12_000
+# An env may also truncate on leaving its bounds, so a time limit must show in this many episodes.
+_TRUNCATIONS = 3
+
+
+class Adapter(Protocol):
+    """A module or object that steps many copies of some envs at once. The env itself still serves exports."""
+
+    def why_not(self, task: Task, make_env: Callable[[], gym.Env]) -> str | None:
+        """None if it can stand in for this task's env, its `from` fields included; else the reason."""
+
+    def open_sim(self, task: Task, make_env: Callable[[], gym.Env], num_envs: int) -> Sim: ...
+
+
+def adapter_names() -> list[str]:
+    return [*sorted(point.name for point in entry_points(group=ENTRY_POINTS)), *_OURS]
+
+
+def load_adapter(name: str) -> Adapter:
+    if name in _OURS:
+        return importlib.import_module(_OURS[name][0], __package__)
+    for point in entry_points(group=ENTRY_POINTS, name=name):
+        try:
+            return point.load()
+        except Exception as error:
+            raise blame("bad-simulator", f"Loading the simulator `{name}`", error) from None
+    raise InputError(
+        "bad-task", f"There is no simulator `{name}`. {suggest(name, ['auto', 'generic', *adapter_names()])}"
+    )
+
+
+def choose_adapter(task: Task, make_env: Callable[[], gym.Env], env: gym.Env) -> str:
+    """The one that the task asks for; for `auto`, the first that can stand in for `env`, or else `generic`."""
+    asked = task.train.sim
+    if asked == "auto":
+        module = type(env.unwrapped).__module__
+        likely = (name for name in adapter_names() if name not in _OURS or module.startswith(_OURS[name][1]))
+        return next((name for name in likely if load_adapter(name).why_not(task, make_env) is None), "generic")
+    if asked != "generic" and (obstacle := load_adapter(asked).why_not(task, make_env)):
+        raise InputError("bad-task", f"The {asked} adapter cannot run `{task.env}`: {obstacle}.")
+    return asked
+
+
+@dataclass
+class _Seen:
+    """What random play showed: each reader's values, the keys of `info` and `obs`, and how episodes ended."""
+
+    values: dict[str, list[Any]]
+    # For each reader, the steps after a reset at which it gave nothing: before its episode's first value, and after.
+    late: Counter[str] = field(default_factory=Counter)
+    gaps: Counter[str] = field(default_factory=Counter)
+    keys: set[str] = field(default_factory=set)
+    truncated_at: list[int] = field(default_factory=list)
+    longest: int = 0
+
+    @property
+    def time_limit(self) -> int | None:
+        return self.longest if set(self.truncated_at) == {self.longest} else None
+
+
+def make_task_env(task: Task, num_envs: int, reads: Collection[str] | None = None) -> TaskEnv:
+    """N envs of a task that `settle` has completed."""
+    loader = Loader(task)
+    return TaskEnv(task, open_sim(task, loader, num_envs), loader, reads)
+
+
+def for_few_envs(task: Task) -> Task:
+    """The task on the adapter that suits a few envs: `batch` runs all that Warp does, which is made for thousands."""
+    return replace(task, train=replace(task.train, sim="batch")) if task.train.sim == "warp" else task
+
+
+def open_sim(task: Task, loader: Loader, num_envs: int) -> Sim:
+    if suite_of(task):
+        return open_suite(task, num_envs)
+    make = loader.env_factory()
+    sim: Sim
+    if task.train.sim == "generic":
+        sim = GenericSim.of(task, loader, [make() for _ in range(num_envs)])
+    else:
+        sim = load_adapter(task.train.sim).open_sim(task, make, num_envs)
+    if "mujoco" in sys.modules:
+        from .mujoco_fields import silence_warnings
+
+        silence_warnings()
+    return sim
+
+
+def physics_warnings() -> list[str]:
+    """What MuJoCo would have printed, since this was last asked, had it not been silenced."""
+    if not sys.modules.get("mujoco"):
+        return []
+    from .mujoco_fields import dropped_contacts
+
+    said = "MuJoCo ran out of memory for contacts and left some out, so bodies may pass through one another."
+    return [f'{said} Raise `<size memory="..."/>` in the model\'s XML.'] if dropped_contacts() else []
+
+
+def settle(task: Task, beat: Callable[[], None] = lambda: None) -> Task:
+    """The task with its adapter, its horizon, the starting value of each `from` field and `probed` filled in."""
+    if suite := suite_of(task):
+        # Two envs, or a `from` field without a row for each could pass.
+        with closing(open_suite(task, 2)) as own:
+            if task.horizon and own.time_limit and task.horizon > own.time_limit:
+                raise shorter_than_horizon(own.time_limit, task.horizon)
+            limit = task.horizon or own.time_limit
+        return replace(task, horizon=_checked_horizon(task, limit), train=replace(task.train, sim=suite))
+    loader = Loader(task)
+    make = loader.env_factory()
+    env = make()
+    sim, readers = GenericSim([env], tolerant=True), readers_of(task, loader)
+    with closing(sim):
+        names = [*sim.fields, *(made.name for reader in readers for made in reader.fields)]
+        for name in sorted({name for name in names if names.count(name) > 1}):
+            raise InputError("bad-task", f"The field name `{name}` is taken. Give yours another name.")
+        horizon = task.horizon or sim.time_limit
+        seen = _watch(sim, env, task, readers, horizon, beat)
+    task = _with_fields(replace(task, horizon=_checked_horizon(task, horizon or seen.time_limit)), readers, seen)
+    if (adapter := choose_adapter(task, make, env)) in ("generic", "processes"):
+        if has_own_wrappers(env) and not task.probed.inherited:
+            state = running_statistics(make, task.horizon or 1, beat)
+            task = replace(task, probed=replace(task.probed, wrapper_state=state))
+        independent = copies_are_independent(task, loader, beat)
+        task = replace(task, probed=replace(task.probed, shares_simulator=independent is False))
+        adapter = "processes" if _needs_processes(task, independent, make) else adapter
+    if adapter == "processes" and not processes_are_independent(task, beat):
+        problem = (
+            "Copies of the env disturb one another even from separate processes, as through one server or one file"
+        )
+        raise InputError("unsupported-env", f"{problem}. Have each copy that the factory makes start its own.")
+    return replace(task, train=replace(task.train, sim=adapter))
+
+
+def shorter_than_horizon(limit: int, horizon: int) -> InputError:
+    return InputError(
+        "bad-task",
+        f"`horizon` is {horizon}, but the env itself truncates episodes after {limit} steps. Set `horizon` to that, "
+        "or lengthen the env's own limit. If that is an event which a policy can avoid, name it in `episode.end_on`.",
+    )
+
+
+def _needs_processes(task: Task, independent: bool | None, make: Callable[[], gym.Env]) -> bool:
+    """An env that cannot be shown to be independent gets them too, unless its task asks for `generic`."""
+    obstacle = load_adapter("processes").why_not(task, make)
+    if independent is False and obstacle:
+        shared = "Copies of the env in one process disturb one another, as if they shared a simulator"
+        raise InputError("unsupported-env", f"{shared}. Each could have a process of its own, but {obstacle}.")
+    return independent is False or (independent is None and task.train.sim == "auto" and not obstacle)
+
+
+def _with_fields(task: Task, readers: list[Reader], seen: _Seen) -> Task:
+    fields, without_initial = dict(task.fields), [r.name for r in readers if task.fields[r.name].initial is None]
+    for reader in readers:
+        initial = _initial(reader, fields[reader.name].initial, seen.values[reader.name], seen.keys)
+        fields[reader.name] = replace(fields[reader.name], initial=initial)
+    held = [name for name in without_initial if not fields[name].max_items and _is_measurement(name, seen)]
+    for name in (name for name in held if seen.late[name]):
+        problem = f"The field `{name}` has no value in the first steps of an episode, and 0 would be a made-up one."
+        raise InputError("bad-field", f"{problem} Set its `initial`.")
+    return replace(task, fields=fields, probed=replace(task.probed, without_initial=without_initial, held=held))
+
+
+def _is_measurement(name: str, seen: _Seen) -> bool:
+    """A real number that most steps give. The absence of a flag, a count or a rare event means zero."""
+    values = as_numbers(name, seen.values[name])
+    return len(values) > seen.late[name] + seen.gaps[name] and bool(np.any(values != np.rint(values.astype(float))))
+
+
+def _checked_horizon(task: Task, horizon: int | None) -> int:
+    if horizon is None:
+        raise InputError("no-horizon", "The env has no fixed time limit. Set `horizon`, the most steps in an episode.")
+    if task.measure.success and task.measure.hold > horizon:
+        raise InputError(
+            "bad-task", f"`measure.hold` is {task.measure.hold}, but episodes last {horizon} steps at most."
+        )
+    return horizon
+
+
+def _watch(
+    sim: GenericSim, env: gym.Env, task: Task, readers: list[Reader], horizon: int | None, beat: Callable[[], None]
+) -> _Seen:
+    """Play at random until every reader has had a value and, lacking a `horizon`, the env has shown its own."""
+    rng, actions, only = np.random.default_rng(0), Actions(sim.action_space), np.arange(1)
+    seen = _Seen({reader.name: [] for reader in readers})
+    length: int | None = None
+    given: set[str] = set()
+    lost = LostEpisodes()
+    for step in range(_MOST_SETTLE_STEPS):
+        if starting := length is None:
+            faults, length = sim.reset(only, None if step else [0]).lost, 0
+            lost.started += 1
+            given.clear()
+        else:
+            stepped = sim.step(actions.sample(rng, 1))
+            faults, length = stepped.reading.lost, (length or 0) + 1
+            seen.longest = max(seen.longest, length)
+            seen.truncated_at += [length] if stepped.truncated[0] and not faults else []
+            length = None if stepped.terminated[0] or stepped.truncated[0] or length == horizon else length
+        if faults:
+            lost.note(faults[0], None)
+            continue
+        obs, info = sim.returned[0]
+        seen.keys.update(str(key) for table in (obs, info) if isinstance(table, Mapping) for key in table)
+        for reader in readers:
+            value = reader.raw(obs, info, env.unwrapped)
+            if value is None:
+                (seen.gaps if reader.name in given else seen.late)[reader.name] += not starting
+            else:
+                given.add(reader.name)
+                collection = task.fields[reader.name].max_items
+                seen.values[reader.name] += reader.items(value).values() if collection else [value]
+        beat()
+        awaited = [name for name, values in seen.values.items() if not values and task.fields[name].initial is None]
+        timed = horizon or len(seen.truncated_at) >= _TRUNCATIONS
+        if timed and not awaited and not starting and step >= (_SETTLE_STEPS if readers else 1):
+            break
+    return seen
+
+
+def _initial(reader: Reader, given: Any, values: list[Any], keys: set[str]) -> Any:
+    """The starting value, in the shape and type of the values seen."""
+    if not values:
+        if given is not None:
+            return as_numbers(reader.name, [given])[0].tolist()
+        key = str(reader.missing.args[0]) if reader.missing and reader.missing.args else None
+        nearest = suggest(key, keys) if key and keys else ""
+        cause = f"the key `{key}` never appeared. {nearest}".strip() if key else "it was always None or empty."
+        remedy = "If it appears only in rare steps, set the field's `initial`."
+        raise InputError("bad-field", f"The field `{reader.name}` got no value in random play: {cause} {remedy}")
+    seen = as_numbers(reader.name, values)
+    start = as_numbers(reader.name, [False if given is None else given])[0]
+    if np.any(start != start.astype(seen.dtype)):
+        seen = seen.astype(start.dtype)
+    try:
+        return np.broadcast_to(start, seen.shape[1:]).astype(seen.dtype).tolist()
+    except ValueError:
+        shapes = f"has shape {start.shape}, but the field has shape {seen.shape[1:]}"
+        raise InputError("bad-field", f"`fields.{reader.name}.initial` {shapes}.") from None

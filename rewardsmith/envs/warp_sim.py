@@ -1,0 +1,234 @@
+"""A locomotion env on MuJoCo Warp: N copies of its model, with their arrays as torch tensors."""
+
+import sys
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import gymnasium as gym
+import mujoco
+import mujoco_warp as mjw
+import numpy as np
+import torch
+import warp as wp
+
+from ..errors import InputError
+from .device import Moved, Shown
+from .locomotion import BAD_NUMBERS, Motion, StandIn, diverged
+from .mujoco_fields import ON_FLOOR, floors_of
+from .status import heartbeat
+
+# Each stage of a refresh, and the arrays that need it. A step leaves them all one substep behind.
+_POSES = frozenset({"xpos", "xquat", "site_xpos", "subtree_com", "cvel", ON_FLOOR})
+_VELOCITIES = frozenset({"subtree_com", "cvel"})
+_CONTACTS = frozenset({ON_FLOOR})
+_ARRAYS = ("qpos", "qvel", "ctrl", "qacc_warmstart", "cfrc_ext", "overflow", *(_POSES - _CONTACTS))
+
+# MuJoCo too stops at these limits without a word.
+_HARMLESS = mjw.OverflowType.ITERATIONS | mjw.OverflowType.LS_ITERATIONS
+_BLOWN_UP = int(mjw.OverflowType.BADQACC)
+# In m/s or rad/s. At huge speeds the solver gives up: it returns no acceleration, sets no flag, and the env coasts.
+_MAX_SPEED = 1e4
+
+
+class _Log:
+    """Warp logs each of the dozens of modules that it compiles, which shows a slow first start to be alive."""
+
+    def info(self, message: str) -> None:
+        heartbeat()
+
+    def warning(self, message: str, category: Any = None, stacklevel: int = 1) -> None:
+        print(f"Warp: {message}", file=sys.stderr)  # Shown only if the worker dies.
+
+    debug, error = info, warning
+
+
+def start(device: torch.device) -> Any:
+    """Warp's name for a device that torch can use."""
+    wp.set_logger(_Log())
+    wp.config.enable_backward = False  # Gradients would double the time to compile.
+    wp.init()
+    if device.type == "cpu" or (device.type == "cuda" and device.index < wp.get_cuda_device_count()):
+        return wp.device_from_torch(device)
+    wanted = "It needs an NVIDIA GPU with a driver for the CUDA release that warp-lang was built with"
+    raise InputError("no-device", f"Warp cannot use the device `{device}`. {wanted}. Try --device cpu.")
+
+
+class Graph:
+    """The kernels that `work` launches, recorded once: a CUDA graph on a GPU, and Warp's own replay on the CPU."""
+
+    def __init__(self, device: Any, work: Callable[[], None]) -> None:
+        with wp.ScopedDevice(device), wp.ScopedCapture() as capture:
+            work()
+        self._graph = capture.graph
+        self._stream = wp.stream_to_torch(device) if device.is_cuda else None
+
+    def launch(self) -> None:
+        """Run after what torch has queued and before what it queues next. The host does not wait for a GPU."""
+        if self._stream is None:
+            wp.capture_launch(self._graph)
+            return
+        current = torch.cuda.current_stream(self._stream.device)
+        self._stream.wait_stream(current)
+        wp.capture_launch(self._graph)
+        current.wait_stream(self._stream)
+
+
+class Physics:
+    """`arrays` are views of MjData's, by name, with a row for each env. A step is `substeps` of the model's."""
+
+    def __init__(self, model: mujoco.MjModel, num_envs: int, substeps: int, forces: bool, device: torch.device) -> None:
+        self._device = start(device)
+        with wp.ScopedDevice(self._device):
+            self._model = _put(model)
+            contacts, rows = room_for(model, self._model.nxn_geom_pair_filtered.shape[0])
+            self._data = mjw.make_data(model, nworld=num_envs, nconmax=contacts, njmax=rows)
+            self._is_floor = wp.array(np.isin(np.arange(model.ngeom), list(floors_of(model))), dtype=wp.bool)
+            self._on_floor = wp.zeros((num_envs, model.ngeom), dtype=wp.bool)
+            wp.synchronize_device()
+        self.arrays = {
+            name: wp.to_torch(getattr(self._data, name)) for name in _ARRAYS if name != "site_xpos" or model.nsite
+        }
+        self.arrays[ON_FLOOR] = wp.to_torch(self._on_floor)
+        self._step = self._graph(*[mjw.step] * substeps, *[mjw.rne_postconstraint] * forces, _check_speeds)
+        self._stages = {
+            _POSES: self._graph(mjw.kinematics),
+            _VELOCITIES: self._graph(mjw.com_pos, mjw.com_vel),
+            _CONTACTS: self._graph(mjw.collision, self._find_on_floor),
+        }
+
+    def place(self, rows: torch.Tensor, qpos: torch.Tensor, qvel: torch.Tensor) -> None:
+        """Start the envs `rows` anew. These arrays are all of the past that bears on a step."""
+        self.arrays["qpos"][rows], self.arrays["qvel"][rows] = qpos, qvel
+        for name in ("qacc_warmstart", "overflow"):
+            self.arrays[name].index_fill_(0, rows, 0)
+
+    def advance(self, actions: torch.Tensor) -> None:
+        # An env that has gone NaN never converges, and would keep the whole batch in the solver.
+        self.arrays["ctrl"].copy_(actions.nan_to_num())
+        self._step.launch()
+
+    def refresh(self, needs: Collection[str]) -> None:
+        """Bring the derived arrays `needs` up to date. No later step depends on this."""
+        for served, stage in self._stages.items():
+            if not served.isdisjoint(needs):
+                stage.launch()
+
+    def require_sound(self, live: np.ndarray | None) -> None:
+        """Raise if an env in the mask `live` has blown up or lost a contact since it was placed."""
+        flags = self.arrays["overflow"].cpu().numpy()
+        found = mjw.OverflowType(int(np.bitwise_or.reduce(flags if live is None else flags[live]))) & ~_HARMLESS
+        if found & _BLOWN_UP:
+            raise diverged(BAD_NUMBERS)
+        if found:
+            lost = f"MuJoCo Warp ran out of room for contacts or constraints ({found.name}), so its physics is wrong"
+            raise InputError("env-error", f"{lost}. Use --sim batch for this model.")
+
+    def _graph(self, *calls: Callable[[Any, Any], None]) -> Graph:
+        def work() -> None:
+            for call in calls:
+                call(self._model, self._data)
+
+        return Graph(self._device, work)
+
+    def _find_on_floor(self, _: Any, data: Any) -> None:
+        self._on_floor.zero_()
+        contact = data.contact
+        inputs = [data.nacon, contact.worldid, contact.geom, contact.dist, contact.includemargin, self._is_floor]
+        wp.launch(_mark_on_floor, data.naconmax, inputs, [self._on_floor])
+
+
+def room_for(model: mujoco.MjModel, pairs: int) -> tuple[int, int]:
+    """The contacts and constraint rows of an env whose `pairs` of geoms all touch, at both ends of their capsules.
+
+    The envs share one buffer of contacts. With room for the worst, none can crowd out another's.
+    """
+    contacts = 2 * pairs
+    edges = max(2 * (int(model.geom_condim.max()) - 1), 1)
+    return contacts, contacts * edges + int(model.jnt_limited.sum() + np.count_nonzero(model.dof_frictionloss))
+
+
+def _put(model: mujoco.MjModel) -> Any:
+    try:
+        put = mjw.put_model(model)
+    except (NotImplementedError, ValueError) as error:
+        raise InputError("bad-task", f"MuJoCo Warp cannot run this model: {error} Use --sim batch.") from None
+    put.opt.warn_overflow = False  # Kernels would print. `require_sound` reads the same flags.
+    # Otherwise a GPU orders contacts and sums as its threads happen to finish, and no episode can be replayed.
+    put.opt.deterministic = True
+    return put
+
+
+def _check_speeds(_: Any, data: Any) -> None:
+    wp.launch(_flag_speeds, data.qvel.shape, [data.qvel], [data.overflow])
+
+
+@wp.kernel
+def _flag_speeds(qvel: wp.array2d[float], flags: wp.array[int]) -> None:
+    task_env, dof = wp.tid()
+    if not wp.abs(qvel[task_env, dof]) <= _MAX_SPEED:
+        wp.atomic_or(flags, task_env, _BLOWN_UP)
+
+
+@wp.kernel
+def _mark_on_floor(
+    count: wp.array[int],
+    task_env: wp.array[int],
+    geoms: wp.array[wp.vec2i],
+    distance: wp.array[float],
+    margin: wp.array[float],
+    is_floor: wp.array[wp.bool],
+    on_floor: wp.array2d[wp.bool],
+) -> None:
+    at = wp.tid()
+    if at < count[0] and distance[at] < margin[at]:
+        first, second = geoms[at][0], geoms[at][1]
+        if is_floor[first]:
+            on_floor[task_env[at], second] = True
+        elif is_floor[second]:
+            on_floor[task_env[at], first] = True
+
+
+class WarpSim(StandIn):
+    """A `DeviceSim` for an env that `why_not` accepts. A seed gives the real env's start, rounded to float32."""
+
+    name = "warp"
+
+    def __init__(self, make_env: Callable[[], gym.Env], num_envs: int, device: torch.device) -> None:
+        super().__init__(make_env, num_envs, torch)
+        self.device, rules = device, self._rules
+        self._physics = Physics(self._model, num_envs, rules.env.frame_skip, rules.uses_forces, device)
+        arrays = self._physics.arrays
+        self._now = Motion(arrays["qpos"], arrays["qvel"], arrays["cfrc_ext"] if rules.uses_forces else None)
+        self._x = arrays["qpos"][:, 0] if rules.tracked is None else arrays["xpos"][:, rules.tracked, 0]
+        self._last_x = self._x.clone()
+        self._never = torch.zeros(num_envs, dtype=torch.bool, device=device)
+
+    def select(self, names: Collection[str]) -> None:
+        self._maths.select(names)
+
+    def reset(self, ids: np.ndarray, seeds: Sequence[int] | None) -> Shown:
+        starts = torch.tensor(np.hstack(self._starts(ids, seeds)), dtype=torch.float32, device=self.device)
+        qpos, qvel = starts.split([self._model.nq, self._model.nv], dim=1)
+        rows, needs = torch.tensor(ids, dtype=torch.int64, device=self.device), self._maths.needs
+        self._physics.place(rows, qpos, qvel)
+        self._physics.refresh(needs if self._rules.tracked is None else {*needs, "xpos"})
+        self._last_x[rows] = self._x[rows]
+        forces = qpos.new_zeros((len(ids), self._model.nbody, 6)) if self._rules.uses_forces else None
+        values = self._maths.views({need: self._physics.arrays[need][rows] for need in needs})
+        return Shown(self._rules.observe(Motion(qpos, qvel, forces)), values)
+
+    def step(self, actions: torch.Tensor, live: np.ndarray | None) -> Moved:
+        """Every env is stepped: a graph has a fixed size."""
+        self._require_shape(actions)
+        self._physics.advance(actions)
+        moved = self._x - self._last_x
+        self._last_x.copy_(self._x)
+        self._physics.refresh(self._maths.needs)
+        shown = Shown(self._rules.observe(self._now), self._maths.views(self._physics.arrays))
+        reward, terminated = self._rules.judge(self._now, moved, actions)
+        # Last, since it waits for the device.
+        self._physics.require_sound(live)
+        return Moved(shown, reward, terminated, self._never)
+
+    def close(self) -> None:
+        """The device's memory is freed with this object."""

@@ -1,0 +1,74 @@
+"""Reading people's text files, writing ours so that a crash never leaves half of one, and the user's cache."""
+
+import json
+import os
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from .errors import REDO, InputError
+
+
+def read_text(path: Path, what: str, limit: int = 1_000_000) -> str:
+    """The text of a UTF-8 file of at most `limit` characters, without byte-order mark or carriage returns."""
+    try:
+        with path.open(encoding="utf-8-sig") as file:  # It may be a pipe, which has no size to check first.
+            text = file.read(limit + 1)
+    except UnicodeDecodeError:
+        raise InputError("encoding", f"The {what} {path} is not UTF-8 text. Save it as UTF-8.") from None
+    except OSError as error:
+        raise InputError("unreadable", f"Cannot read the {what} {path}: {error.strerror}.") from None
+    if len(text) > limit:
+        raise InputError("too-large", f"The {what} {path} is longer than the limit of {limit:,} characters.")
+    return text
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode(errors="replace"))
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    """Replace `path` in one step, making its folder if need be."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}-{threading.get_ident()}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def keep_executable(source: Path, copy: Path) -> None:
+    if executable := source.stat().st_mode & 0o111:
+        copy.chmod(copy.stat().st_mode | executable)
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=1) + "\n")
+
+
+def read_json(path: Path, remedy: str = REDO, parse: Callable[[Any], Any] = lambda data: data) -> Any:
+    """One of our own JSON files, as `parse` reads it. `remedy` says what to do if it is damaged."""
+    try:
+        return parse(json.loads(path.read_bytes()))
+    except (ValueError, RecursionError, LookupError, TypeError, AttributeError) as error:
+        raise InputError("corrupt", f"{path} is damaged ({type(error).__name__}: {error}). {remedy}") from None
+
+
+def cache_folder() -> Path:
+    from platformdirs import user_cache_path
+
+    return Path(os.environ.get("REWARDSMITH_CACHE") or user_cache_path("rewardsmith")).absolute()
+
+
+def kernel_folder() -> Path | None:
+    """The folder for Warp's compiled kernels, made if need be. None if it cannot be written."""
+    folder = cache_folder() / "kernels"
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    return folder if os.access(folder, os.W_OK) else None

@@ -1,0 +1,236 @@
+"""The first barrier: what can be refused from a reward's syntax tree alone. `sandbox` guards the rest."""
+
+import ast
+import builtins
+import difflib
+import string
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from ..errors import Finding, RewardFault
+from .allowlist import ACCESSORS, BUILTINS, MODULES, REFUSED, STATEMENTS, importable
+from .source import Cleaned, binding, clean, compile_tree
+
+_MAX_FINDINGS = 20
+_USE_THE_STATE = "Compute the terms from the state with `np` and `math` alone."
+_NO_ASYNC = ("`async` code", "Write plain functions.")
+_NO_TRY = ("`try`", "Prevent the error instead, with `np.where`, `np.maximum` or `hasattr`.")
+_CONSTRUCTS = {
+    "ClassDef": ("`class`", "Use functions and dicts."),
+    "Global": ("`global`", "Declare what must last between steps in `MEMORY`, and keep it in `mem`."),
+    "Try": _NO_TRY,
+    "TryStar": _NO_TRY,
+    "AsyncFunctionDef": _NO_ASYNC,
+    "AsyncFor": _NO_ASYNC,
+    "AsyncWith": _NO_ASYNC,
+    "Await": _NO_ASYNC,
+}
+# Names from torch, SciPy or an older NumPy, for which the nearest spelling would be a bad guess.
+_MEANT = {
+    "cat": "`np.concatenate`",
+    "clamp": "`np.clip`",
+    "float": "`float`",
+    "float_": "`np.float64`",
+    "int": "`int`",
+    "norm": "`np.linalg.norm`",
+    "product": "`np.prod`",
+    "relu": "`np.maximum(x, 0.0)`",
+    "sigmoid": "`0.5 * (1.0 + np.tanh(0.5 * x))`",
+    "softplus": "`np.logaddexp(0.0, x)`",
+    "tensor": "`np.asarray`",
+    "unsqueeze": "`np.expand_dims`",
+}
+
+
+def vet(source: str, fields: Collection[str] = (), entry: str = "reward") -> list[Finding]:
+    """Why this code may not run, in the order of its lines. Nothing is executed.
+
+    `fields` are the names of the state, which may coincide with refused attributes such as `base`.
+    """
+    try:
+        cleaned = clean(source)
+        compile_tree(cleaned.tree, "<source>")
+    except RewardFault as fault:
+        return [fault.finding]
+    definition = _definition(cleaned.tree, entry)
+    rules = _Rules(cleaned, {*fields, *_memory_names(cleaned.tree)}, _parameters(definition))
+    nodes = sorted(ast.walk(cleaned.tree), key=lambda node: getattr(node, "lineno", 0))
+    findings: dict[Finding, None] = {}
+    for finding in (finding for node in nodes for finding in rules.check(node)):
+        findings[finding] = None
+        if len(findings) == _MAX_FINDINGS:
+            break
+    return [*findings, *_contract(cleaned.tree, definition, entry)]
+
+
+def is_plain_format(node: ast.Attribute) -> bool:
+    """Whether this is `"...".format` on a literal whose fields look inside none of their arguments."""
+    match node:
+        case ast.Attribute(ast.Constant(str(template)), "format"):
+            try:
+                parts = list(string.Formatter().parse(template))
+            except ValueError:
+                return False
+            return not any({".", "["} & set(name or "") or "{" in (spec or "") for _, name, spec, _ in parts)
+    return False
+
+
+@dataclass(frozen=True)
+class _Rules:
+    """`declared` are the names in the state and the memory, and `records` the parameters that hold those."""
+
+    cleaned: Cleaned
+    declared: set[str]
+    records: set[str]
+
+    def check(self, node: ast.AST) -> Iterator[Finding]:
+        kind = type(node).__name__
+        if kind in _CONSTRUCTS or (isinstance(node, ast.stmt) and kind not in STATEMENTS):
+            what, remedy = _CONSTRUCTS.get(kind, (f"A `{kind}` statement", _USE_THE_STATE))
+            yield _forbidden(node, f"{what} is not allowed.", remedy)
+        match node:
+            case ast.Import() | ast.ImportFrom():
+                paths = (binding(node, alias)[1] for alias in node.names)
+                yield from (_not_importable(node, path) for path in paths if not importable(path))
+            case ast.Name():
+                yield from self._name(node)
+            case ast.Attribute():
+                yield from self._attribute(node)
+            case ast.Call(ast.Name(name) as function, [owner, wanted, *_]) if name in ACCESSORS:
+                if function in self.cleaned.free:
+                    yield from self._lookup(name, owner, wanted)
+            case ast.MatchClass(kwd_attrs=[_, *_]):
+                yield _forbidden(node, "A `case` pattern may not read attributes.", "Use `if`.")
+
+    def _name(self, node: ast.Name) -> Iterator[Finding]:
+        if node.id in BUILTINS or node.id in ACCESSORS or node.id in ("print", "__name__"):
+            return
+        is_builtin = node.id.startswith("__") or (node.id != "_" and hasattr(builtins, node.id))
+        if node.id == "__builtins__" or (is_builtin and node in self.cleaned.free):
+            remedy = "Use `isinstance`." if node.id == "type" else _USE_THE_STATE
+            yield _forbidden(node, f"The builtin `{node.id}` is not allowed.", remedy)
+
+    def _attribute(self, node: ast.Attribute) -> Iterator[Finding]:
+        owner, name = self._path(node.value), node.attr
+        if name.startswith("_"):
+            remedy = "Use no attribute, and no name in `MEMORY`, that starts with an underscore."
+            yield _forbidden(node, f"The attribute `{name}` is private.", remedy)
+        elif owner is not None and not isinstance(node.ctx, ast.Load):
+            yield _forbidden(node, f"`{_spelt(owner)}.{name}` may not be changed.", "Use a variable of your own.")
+        elif owner in MODULES:
+            if not importable(f"{owner}.{name}"):
+                yield _not_importable(node, f"{owner}.{name}")
+        elif name in REFUSED and not (self._may_be_field(node) or is_plain_format(node) or self._is_reported(node)):
+            yield _forbidden(node, f"`.{name}` is not allowed: it {REFUSED[name]}.", remedy_for(name))
+
+    def _lookup(self, function: str, owner: ast.expr, wanted: ast.expr) -> Iterator[Finding]:
+        if self._path(owner) is not None:
+            yield _forbidden(owner, f"`{function}` works only on the state and the memory.", "Write the name out.")
+        elif isinstance(wanted, ast.Constant) and isinstance(wanted.value, str):
+            yield from self._attribute(ast.copy_location(ast.Attribute(owner, wanted.value, ast.Load()), wanted))
+
+    def _may_be_field(self, node: ast.Attribute) -> bool:
+        if isinstance(node.value, ast.Name) and node.value.id in self.records:
+            return True
+        # An attribute of the state is an array, which has no fields.
+        return node.attr in self.declared and not isinstance(node.value, ast.Attribute)
+
+    def _path(self, node: ast.expr) -> str | None:
+        """The dotted path of an expression such as `np.linalg`, if it starts from an import."""
+        if isinstance(node, ast.Attribute):
+            owner = self._path(node.value)
+            return owner and f"{owner}.{node.attr}"
+        return self.cleaned.origins.get(node) if isinstance(node, ast.Name) else None
+
+    def _is_reported(self, node: ast.Attribute) -> bool:
+        """Whether this lies in a module that has a finding of its own."""
+        path = self._path(node.value)
+        return path is not None and not importable(".".join(path.split(".")[:2]))
+
+
+def remedy_for(attribute: str) -> str:
+    """What to do instead of using a refused attribute."""
+    if attribute.startswith("format"):
+        return "Use an f-string."
+    if "array" in REFUSED.get(attribute, ""):
+        return "Use the array itself, or change a `.copy()` of it."
+    return _USE_THE_STATE
+
+
+def _forbidden(node: ast.AST, message: str, remedy: str) -> Finding:
+    return Finding("forbidden", message, remedy, line=getattr(node, "lineno", None))
+
+
+def _spelt(path: str) -> str:
+    return "np" + path.removeprefix("numpy") if path.partition(".")[0] == "numpy" else path
+
+
+def _not_importable(node: ast.AST, path: str) -> Finding:
+    module = max((module for module in MODULES if path.startswith(f"{module}.")), key=len, default=None)
+    if module is None:
+        return _forbidden(node, f"`{path}` is imported and used, but only NumPy and `math` may be.", _USE_THE_STATE)
+    name = path.removeprefix(f"{module}.").partition(".")[0]
+    if name in REFUSED:
+        return _forbidden(node, f"`{_spelt(path)}` is not allowed: it {REFUSED[name]}.", remedy_for(name))
+    return _forbidden(node, f"`{_spelt(path)}` is not one of the names that a reward may use.", _nearest(module, name))
+
+
+def _nearest(module: str, name: str) -> str:
+    if name in _MEANT:
+        return f"Use {_MEANT[name]}."
+    if name in MODULES["numpy"]:
+        return f"Did you mean `np.{name}`?"
+    close = difflib.get_close_matches(name.lower()[:40], sorted(MODULES[module]), n=1)
+    return f"Did you mean `{_spelt(module)}.{close[0]}`?" if close else "Build it from simpler NumPy functions."
+
+
+def _definition(tree: ast.Module, name: str) -> ast.AST | None:
+    """The function that the top level leaves under `name`, or the call that makes one."""
+    for statement in reversed(tree.body):
+        match statement:
+            case ast.FunctionDef() | ast.AsyncFunctionDef() if statement.name == name:
+                return statement
+            case ast.Assign([ast.Name(target)], value) if target == name:
+                if not isinstance(value, ast.Name):
+                    return value if isinstance(value, ast.Lambda | ast.Call) else None
+                name = value.id
+    return None
+
+
+def _parameters(definition: ast.AST | None) -> set[str]:
+    if not isinstance(definition, ast.FunctionDef | ast.Lambda):
+        return set()
+    return {parameter.arg for parameter in (*definition.args.posonlyargs, *definition.args.args)[:3]}
+
+
+def _memory_names(tree: ast.Module) -> Iterator[str]:
+    for statement in tree.body:
+        parts = [] if isinstance(statement, ast.FunctionDef) else list(ast.walk(statement))
+        if any(isinstance(part, ast.Name) and part.id == "MEMORY" for part in parts):
+            yield from (part.value for part in parts if isinstance(part, ast.Constant) and isinstance(part.value, str))
+            yield from (part.arg for part in parts if isinstance(part, ast.keyword) and part.arg)
+
+
+def _contract(tree: ast.Module, definition: ast.AST | None, entry: str) -> Iterator[Finding]:
+    remedy = (
+        f"Define `def {entry}(s, prev, mem):`, where `prev` and `mem` may be left out, and read fields as `s.name`."
+    )
+    if definition is None:
+        others = [node for node in tree.body if isinstance(node, ast.FunctionDef)]
+        found = f", only {', '.join(f'`{node.name}`' for node in others[-5:])}" if others else ""
+        message = f"There is no top-level function `{entry}`{found}."
+        yield Finding("contract", message, remedy, line=others[-1].lineno if others else None)
+    elif isinstance(definition, ast.FunctionDef | ast.Lambda) and (fault := _signature_fault(definition.args)):
+        message = f"`{entry}` {fault}, but it is called with one to three positional arguments."
+        yield Finding("contract", message, remedy, line=definition.lineno)
+
+
+def _signature_fault(signature: ast.arguments) -> str | None:
+    positional = [parameter.arg for parameter in (*signature.posonlyargs, *signature.args)]
+    required = positional[: len(positional) - len(signature.defaults)]
+    if len(required) > 3:
+        return f"needs {len(required)} arguments ({', '.join(required[:8])})"
+    if not positional and signature.vararg is None:
+        return "takes no positional argument"
+    keywords = zip(signature.kwonlyargs, signature.kw_defaults, strict=True)
+    return next((f"needs the keyword `{keyword.arg}`" for keyword, default in keywords if default is None), None)

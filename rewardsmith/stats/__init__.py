@@ -1,0 +1,1 @@
+"""Ranking results, and intervals over seeds."""

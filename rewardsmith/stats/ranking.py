@@ -1,0 +1,172 @@
+"""Which of two results is the better: by the measures, by a person's rules, or by a judge's choices."""
+
+import hashlib
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, TypeVar
+
+from ..data.metrics import Result, number
+
+K = TypeVar("K")
+
+# One-sided normal quantiles: 95% to break a tie in success, 99% to claim that something was learnt.
+TIE_Z = 1.645
+SIGNAL_Z = 2.326
+# A rule cannot lift a policy that has less than this share of the best one's success, or of its gain in score.
+ACHIEVING_SHARE = 0.5
+# A weak pull towards 0, which gives an unbeaten candidate a finite strength.
+_PRIOR = 0.01
+
+
+def rate_lead(a: Result, b: Result) -> float:
+    """By how many standard errors the `rate` of `a` is above that of `b` (the pooled two-proportion test)."""
+    if (a.success is None) != (b.success is None) or a.rate == b.rate:
+        return 0.0
+    count_a, count_b = (result.effective_episodes or result.episodes for result in (a, b))
+    pooled = (a.rate * count_a + b.rate * count_b) / (count_a + count_b)
+    return (a.rate - b.rate) / math.sqrt(pooled * (1 - pooled) * (1 / count_a + 1 / count_b))
+
+
+def score_lead(a: Result, b: Result) -> float:
+    """By how many standard errors `a` scores higher than `b` (Welch's statistic)."""
+    if a.score is None or b.score is None or math.isclose(a.score, b.score, abs_tol=1e-12):
+        return 0.0
+    error = math.sqrt(sum((r.score_sd or 0.0) ** 2 / max(r.episodes - 1, 1) for r in (a, b)))
+    return (a.score - b.score) / error if error else math.copysign(math.inf, a.score - b.score)
+
+
+def rank(results: Mapping[K, Result]) -> list[K]:
+    """Best first: by `rate`, and by score among those whose rate is within noise of the best left.
+
+    What is unknown comes after what is known. Exact ties keep the order given.
+    """
+    left, order = dict(results), []
+    while left:
+        known = {key: result for key, result in left.items() if result.success is not None} or left
+        leader = max(known.values(), key=lambda result: result.rate)
+        tied = [key for key, result in known.items() if rate_lead(leader, result) < TIE_Z]
+        order.append(max(tied, key=lambda key: standing(left[key])))
+        del left[order[-1]]
+    return order
+
+
+def standing(result: Result) -> tuple[float, float]:
+    """The order within a tie. Results with equal standing cannot be told apart."""
+    return -math.inf if result.score is None else result.score, result.rate
+
+
+def clearly_above(a: Result, b: Result) -> bool:
+    """Whether `a` ranks above `b` by more than the noise of their episodes."""
+    lead = rate_lead(a, b)
+    return lead > SIGNAL_Z or (lead > -TIE_Z and score_lead(a, b) > SIGNAL_Z)
+
+
+def shows_signal(result: Result, random: Result, idle: Result) -> bool:
+    """Whether a policy ranks clearly above both random play and doing nothing."""
+    return clearly_above(result, random) and clearly_above(result, idle)
+
+
+@dataclass(frozen=True)
+class Rule:
+    """`value` is an expression over `s` and `prev`, folded over an episode `by` and averaged over episodes.
+
+    With a bound it is a requirement. With `better` it is a measure.
+    """
+
+    value: str
+    by: Literal["mean", "sum", "last", "max", "min"] = "mean"
+    at_most: float | None = None
+    at_least: float | None = None
+    better: Literal["lower", "higher"] | None = None
+
+    @property
+    def source(self) -> str:
+        """The value as a reward of one term, which is how it is checked and run."""
+        return f"def reward(s, prev):\n    return ({self.value}\n)"
+
+    @property
+    def key(self) -> str:
+        """Rules that differ only in what they ask of the value share it."""
+        return "rule-" + hashlib.sha256(ascii([self.value, self.by]).encode()).hexdigest()[:10]
+
+    def shortfall(self, value: float | None) -> float:
+        """How far `value` is outside the bounds, as a share of the bound. An unknown value is the farthest."""
+        if value is None:
+            return 1e9
+        bounds = ((self.at_most, 1.0), (self.at_least, -1.0))
+        return sum(max(side * (value - end), 0.0) / (abs(end) or 1.0) for end, side in bounds if end is not None)
+
+    def __str__(self) -> str:
+        bounds = (("at least", self.at_least), ("at most", self.at_most))
+        asked = [f"must be {words} {number(end)}" for words, end in bounds if end is not None]
+        asked += [f"is better {self.better}"] if self.better else []
+        return f"the {self.by} of `{' '.join(self.value.split())}` over an episode {' and '.join(asked)}"
+
+
+def rank_by_rules(
+    results: Mapping[K, Result],
+    rules: Sequence[Rule],
+    values: Mapping[K, Sequence[float | None]],
+    baselines: tuple[Result, Result],
+) -> list[K]:
+    """Best first: those that achieve the task and meet every requirement, then the others that achieve it.
+
+    Success ranks within each group. Where it ties, the rules take the place of the score.
+    """
+    if not rules:
+        return rank(results)
+    achieving = _achieving(results, *baselines)
+    short = {key: sum(map(Rule.shortfall, rules, values[key])) for key in achieving}
+    meeting = {key: results[key] for key in achieving if not short[key]}
+    if any(rule.better for rule in rules):
+        meeting = {key: replace(meeting[key], score=_places(key, list(meeting), rules, values)) for key in meeting}
+    missing = {key: replace(results[key], score=-short[key]) for key in achieving if short[key]}
+    return rank(meeting) + rank(missing) + rank({key: r for key, r in results.items() if key not in short})
+
+
+def _achieving(results: Mapping[K, Result], random: Result, idle: Result) -> list[K]:
+    if random.success is None and random.score is None:
+        return list(results)
+    learnt = {key: result for key, result in results.items() if shows_signal(result, random, idle)}
+    gains = {key: result.rate - random.rate for key, result in learnt.items()}
+    if max(gains.values(), default=0.0) <= 0:
+        gains = {key: (result.score or 0.0) - (random.score or 0.0) for key, result in learnt.items()}
+    best = max(gains.values(), default=0.0)
+    return [key for key, gain in gains.items() if gain >= ACHIEVING_SHARE * best]
+
+
+def _places(key: K, among: Sequence[K], rules: Sequence[Rule], values: Mapping[K, Sequence[float | None]]) -> float:
+    """How many others it beats, added up over the measures. Their units do not compare, but places do."""
+    sides = [{"lower": -1, "higher": 1, None: 0}[rule.better] for rule in rules]
+    pairs = (zip(sides, values[key], values[other], strict=True) for other in among)
+    return float(sum(side * ((own or 0.0) - (theirs or 0.0)) > 0 for each in pairs for side, own, theirs in each))
+
+
+def strengths(pairs: Sequence[tuple[str, str]]) -> dict[str, float]:
+    """Bradley-Terry strengths, where P(a beats b) = sigmoid(a - b), from (better, worse) pairs by Newton's method."""
+    if not pairs:
+        return {}
+    import numpy as np
+
+    index = {name: at for at, name in enumerate(dict.fromkeys(name for pair in pairs for name in pair))}
+    games = np.zeros((len(pairs), len(index)))
+    for game, (better, worse) in zip(games, pairs, strict=True):
+        game[index[better]], game[index[worse]] = 1.0, -1.0
+    fitted = np.zeros(len(index))
+    for _ in range(100):
+        upset = 1 / (1 + np.exp(games @ fitted))
+        curvature = (games.T * (upset * (1 - upset))) @ games + _PRIOR * np.eye(len(index))
+        step = np.linalg.solve(curvature, upset @ games - _PRIOR * fitted)
+        fitted += step / max(1.0, np.abs(step).max() / 2)
+        if np.abs(step).max() < 1e-9:
+            break
+    return {name: round(float(fitted[at]), 6) for name, at in index.items()}
+
+
+def favoured_and_rejected(pairs: Sequence[tuple[str, str]]) -> tuple[list[str], list[str]]:
+    """Those of at least average strength, and the rest; each best first. In a tie, the latest to win leads."""
+    fitted = strengths(pairs)
+    last_win = {better: at for at, (better, _) in enumerate(pairs)}
+    order = sorted(fitted, key=lambda name: (-fitted[name], -last_win.get(name, -1)))
+    return [name for name in order if fitted[name] >= 0], [name for name in order if fitted[name] < 0]

@@ -1,0 +1,314 @@
+"""A task and its settings, as plain data, and the references in it. `taskfile` validates them on the way in."""
+
+import keyword
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Literal
+
+from ..serialize import from_json
+
+PICKLED = ".pickle"
+SUITES = ("isaaclab", "mjlab", "maniskill", "isaacgym")
+_SUITE = rf"(?:{'|'.join(SUITES)}):\s*"
+
+
+@dataclass(frozen=True)
+class FieldSpec:
+    """A field that the user names. `source` is the task file's `from`."""
+
+    expr: str | None = None
+    source: str | None = None
+    about: str = ""
+    unit: str = ""
+    labels: list[str] = field(default_factory=list)
+    hidden: bool = False
+    initial: Any = None
+    max_items: int | None = None
+    truncate: bool = False
+
+
+@dataclass(frozen=True)
+class Measure:
+    """What the user wants from an episode. `drafted` ones came from a model, and run behind the allow-list."""
+
+    success: str | None = None
+    fail: str | None = None
+    score: str | None = None
+    success_when: Literal["any", "end", "always"] = "any"
+    hold: int = 1
+    score_by: Literal["sum", "mean", "last", "max", "min"] = "sum"
+    hidden: bool = False
+    drafted: bool = False
+
+    @property
+    def defined(self) -> bool:
+        return bool(self.success or self.score)
+
+
+@dataclass(frozen=True)
+class EpisodeRules:
+    """Changes to when episodes end. Each of `end_on` is `success`, `fail` or an expression."""
+
+    end_on: list[str] = field(default_factory=list)
+    ignore_termination: bool = False
+
+
+@dataclass(frozen=True)
+class TrainSettings:
+    """How one policy is trained. A setting left at None follows from the task, by the edition `defaults`."""
+
+    steps: int = 200_000
+    algo: Literal["ppo", "sac"] = "ppo"
+    device: str = "cpu"
+    sim: str = "auto"
+    observe: list[str] = field(default_factory=list)
+    envs: int | None = None
+    rollout: int | None = None
+    minibatch: int | None = None
+    epochs: int | None = None
+    learning_rate: float | None = None
+    gamma: float = 0.99
+    entropy: float | None = None
+    log_std: float | None = None
+    net: list[int] | None = None
+    eval_episodes: int | None = None
+    sample_actions: bool = False
+    defaults: Literal[1, 2] = 2
+    trainer: Literal["auto", "sb3", "population"] = "auto"
+
+
+@dataclass(frozen=True)
+class SearchSettings:
+    """How rewards are searched for."""
+
+    rounds: int = 3
+    candidates: int = 4
+    model: str | None = None
+    seed: int = 0
+    workers: int | None = None
+    max_usd: float | None = None
+    stop_at: float | None = None
+    repairs: int = 2
+    cuts: list[float] | None = None
+    keep: float = 0.5
+    confirm_seeds: int = 3
+    prompts: str | None = None
+    read_failures: bool = False
+    method: str = "default"
+    tune: int = 0
+    tune_share: float = 0.25
+    clips: int = 3
+    retrials: int = 0
+
+    @property
+    def stage_ends(self) -> list[float]:
+        """The share of the budget at which each stage of a race ends. A large field is cut sooner and more often."""
+        usual = [0.25] if self.candidates <= 4 else [0.125, 0.25, 0.5]
+        return [*(usual if self.cuts is None else self.cuts), 1.0]
+
+
+Section = Literal["result", "diagnoses", "warnings", "changes", "curves", "terms", "extremes", "episodes"]
+_USUAL_FEEDBACK: list[Section] = ["result", "diagnoses", "warnings", "changes", "curves", "terms", "episodes"]
+
+
+@dataclass(frozen=True)
+class Parts:
+    """The choices that make up a method, besides its screen and its schedule. A recipe sets them."""
+
+    proposer: Literal["model", "two-step", "tuner", "ranking"] = "model"
+    signals: list[str] = field(default_factory=list)
+    prompts: Literal["guided", "plain", "class", "dense-sparse", "progress", "relations", "library"] = "guided"
+    examples: int = 0
+    parents: Literal["elite", "round-best", "best-and-worst", "islands", "none"] = "elite"
+    islands: int = 4
+    history: Literal["ledger", "exchange", "dialogue", "winners", "none"] = "ledger"
+    feedback: list[Section] = field(default_factory=_USUAL_FEEDBACK.copy)
+    curve_values: int = 8
+    show_measures: bool = True
+    combiner: Literal["sum", "clip", "sign", "counts", "hierarchy"] = "sum"
+    selection: Literal["measures", "best-and-worst", "pairs"] = "measures"
+    checkpoint: Literal["measures", "own-return", "last"] = "measures"
+
+
+@dataclass(frozen=True)
+class CriticSettings:
+    """How rewards are judged before training."""
+
+    explore_steps: int | None = None
+    screen: Literal["alignment", "preference", "off"] = "alignment"
+    reviews: int = 0
+
+
+@dataclass(frozen=True)
+class LlmSettings:
+    """How a language model is called. Prices are US dollars for a million tokens."""
+
+    max_output_tokens: int = 16_000
+    temperature: float | None = None
+    input_price: float | None = None
+    output_price: float | None = None
+    parallel: int = 8
+    timeout: float = 600.0
+    retries: int = 4
+
+
+@dataclass(frozen=True)
+class SandboxSettings:
+    """What a worker may do. `writes` lists more folders that the env must write to.
+
+    `python` is the interpreter that workers run under, for a simulator that cannot be installed beside us.
+    `keep_kernels` lets workers write Warp's compiled kernels to the user's cache, where later ones find them.
+    `variables` names environment variables that workers get although they look like secrets.
+    """
+
+    network: bool = False
+    writes: list[str] = field(default_factory=list)
+    memory_gb: float = 4.0
+    stall_seconds: float = 120.0
+    python: str | None = None
+    keep_kernels: bool = False
+    variables: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Probed:
+    """What the probe found out about the env, which training, evaluation and exports must all apply alike."""
+
+    # `from` fields without an `initial`. Those that are also `held` keep their last value where a step gives none.
+    without_initial: list[str] = field(default_factory=list)
+    held: list[str] = field(default_factory=list)
+    # For each wrapper that keeps running statistics, those that every episode starts from.
+    wrapper_state: dict[str, Any] = field(default_factory=dict)
+    # For each entry of the policy's input that is awkward in float32: its index, offset and scale.
+    obs_scaling: list[list[float]] = field(default_factory=list)
+    # The two above are those of a warm start's policy, and are not measured again.
+    inherited: bool = False
+    # Copies of the env in one process disturb one another.
+    shares_simulator: bool = False
+    # An action's range that is wider than this stands for "no bounds".
+    unbounded_range: float = 1e18
+    # Collections are cut to `max_items` without being asked to.
+    truncate_all: bool = False
+
+
+class Secrets:
+    """Values for workers' environment variables. They stay in memory: `asdict` leaves None in their place."""
+
+    def __init__(self, values: Mapping[str, str]) -> None:
+        self.values = dict(values)
+
+    def __deepcopy__(self, memo: object) -> None:
+        return None
+
+
+SECTIONS: dict[str, Any] = {
+    "measure": Measure,
+    "episode": EpisodeRules,
+    "train": TrainSettings,
+    "search": SearchSettings,
+    "parts": Parts,
+    "critic": CriticSettings,
+    "llm": LlmSettings,
+    "sandbox": SandboxSettings,
+}
+
+
+@dataclass(frozen=True)
+class Task:
+    """Everything in a task file. Relative paths start from `folder`. No file sets that, `probed` or `secrets`."""
+
+    goal: str
+    env: str
+    horizon: int | None = None
+    env_kwargs: dict[str, Any] = field(default_factory=dict)
+    fields: dict[str, FieldSpec] = field(default_factory=dict)
+    measure: Measure = Measure()
+    episode: EpisodeRules = EpisodeRules()
+    train: TrainSettings = TrainSettings()
+    search: SearchSettings = SearchSettings()
+    critic: CriticSettings = CriticSettings()
+    llm: LlmSettings = LlmSettings()
+    sandbox: SandboxSettings = SandboxSettings()
+    folder: str = "."
+    parts: Parts = Parts()
+    probed: Probed = Probed()
+    secrets: Any = field(default=None, repr=False, compare=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if name != "secrets"}
+
+    def settled_as(self, probed: "Task") -> "Task":
+        """This task with what a probe of its env settled: the horizon, the adapter, starting values and `probed`."""
+        fields = {name: replace(spec, initial=probed.fields[name].initial) for name, spec in self.fields.items()}
+        train = replace(self.train, sim=probed.train.sim)
+        return replace(self, horizon=probed.horizon, fields=fields, train=train, probed=probed.probed)
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "Task":
+        """The inverse of `to_dict`. A missing setting takes its default."""
+        return from_json(cls, data)
+
+
+def suite_of(task: Task) -> str | None:
+    """The simulator that an env such as `mjlab:ID` names."""
+    name, colon, _ = task.env.strip().partition(":")
+    return name if colon and name in SUITES else None
+
+
+def replays(task: Task) -> bool:
+    """Whether a seed and the actions decide an episode. A suite's envs all draw from one random stream."""
+    return suite_of(task) is None
+
+
+def is_reference(text: str) -> bool:
+    """Also true of `SUITE:file.py:ID`, where the file registers the id."""
+    return re.fullmatch(rf"[^\n]+\.py:\w+|{_SUITE}[^\n]+\.py:[\w.-]+", text.strip()) is not None
+
+
+def split_reference(text: str) -> tuple[str, str]:
+    file, _, name = re.sub(f"^{_SUITE}", "", text.strip()).rpartition(":")
+    return file, name
+
+
+def with_file(text: str, file: object) -> str:
+    """The reference `text`, pointed at another file."""
+    suite = re.match(_SUITE, text.strip())
+    return f"{suite[0] if suite else ''}{file}:{split_reference(text)[1]}"
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    """Each text within `env_kwargs`, any of which may name a file."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(inner)
+
+
+def files_of(task: Task) -> list[str]:
+    """The files that a task names, as it spells them."""
+    measure = task.measure
+    texts = [task.env, measure.success, measure.fail, measure.score, *task.episode.end_on]
+    texts += [spec.source for spec in task.fields.values()]
+    files = {split_reference(text)[0] for text in texts if text and is_reference(text)}
+    return sorted(files | ({task.env} if task.env.endswith(PICKLED) else set()))
+
+
+@dataclass(frozen=True)
+class Field:
+    """`shape` is per env. `labels` name the entries of the last axis, or the values of an integer scalar."""
+
+    name: str
+    about: str = ""
+    shape: tuple[int, ...] = ()
+    dtype: str = "float64"
+    unit: str = ""
+    labels: tuple[str, ...] = ()
+    hidden: bool = False
+
+
+def identifier(name: str) -> str:
+    """`name` spelt so that `s.<name>` is valid Python and does not look private."""
+    clean = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_")
+    return clean if clean.isidentifier() and not keyword.iskeyword(clean) else f"x_{clean}"

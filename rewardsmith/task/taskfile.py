@@ -1,0 +1,352 @@
+"""Reading a task from TOML or a dict, with a clear message for each thing that can be wrong in it."""
+
+import dataclasses
+import json
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from functools import cache
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError, suggest
+from ..files import read_text
+from ..reward.syntax import why_no_expression
+from .settings import SECTIONS, FieldSpec, Task, identifier, is_reference
+
+MAX_NESTING = 32
+# tomllib needs time and memory by the square of a dotted key's length, so a long one must not reach it.
+_LONG_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MAX_NESTING}}}""")
+# What the commonest lines that are not TOML look like, and what to write.
+_HINTS = {
+    r"[\u201c\u201d\u2018\u2019]": 'It has curly quotes; TOML needs straight ones (").',
+    r"^[^\"']*\xa0": "It has a no-break space; retype the spaces.",
+    r"[\u200b\u2060\ufeff]": "It has an invisible character; retype the line.",
+    r"^\s*```": "Remove the Markdown fence.",
+    r"=\s*(True|False)\b": "Write true and false in lower case.",
+    r"=\s*(None|null)\b": "TOML has no null; leave the key out.",
+    r"^\s*\w+\s*:": "Write `key = value`.",
+    r'"[^"]*\\[^"]*"': "In a path write / for \\, or put the text in 'single quotes'.",
+    r"^\s*\w+\s*=\s*(?!true|false|inf|nan)-?[A-Za-z]": "Text and expressions go in quotes.",
+}
+# The style of prompt that asks for the terms which a combiner takes.
+_ASKED_BY = {"sign": "dense-sparse", "counts": "progress"}
+_SHOW_MEASURES = ("result", "diagnoses", "warnings", "changes", "curves", "episodes")
+_MOST_PROBLEMS = 5
+# Other numbers must be above zero.
+_MAY_BE_ZERO = {
+    "seed",
+    "repairs",
+    "reviews",
+    "tune",
+    "retrials",
+    "clips",
+    "examples",
+    "explore_steps",
+    "retries",
+    "max_usd",
+    "input_price",
+    "output_price",
+    "temperature",
+    "entropy",
+}
+_MAY_BE_NEGATIVE = {"log_std", "stop_at"}
+# Counts end up in int64 arrays.
+_LARGEST = 2**63
+_LISTS = ("episode.end_on", "train.observe", "sandbox.writes", "sandbox.variables", "parts.feedback")
+_TOP_KEYS = ("goal", "env", "horizon")
+
+
+def parse_toml(text: str, subject: str, code: str) -> dict[str, Any]:
+    """`subject` opens each message, and `code` is the error's for text that is not TOML."""
+    too_deep = InputError("too-large", f"{subject} is nested more than {MAX_NESTING} levels deep.")
+    if _LONG_KEY.search(text):
+        raise too_deep
+    try:
+        data = tomllib.loads(text)
+    except ValueError as error:
+        evidence = _line_at_fault(text, str(error))
+        raise InputError(code, f"{subject} is not valid TOML: {str(error)[:300]}.{evidence}") from None
+    except RecursionError:
+        raise too_deep from None
+    level: list[Any] = [data]
+    for _ in range(MAX_NESTING + 1):
+        level = [inner for outer in level for inner in _members(outer)]
+    if level:
+        raise too_deep
+    return data
+
+
+def _members(value: Any) -> Any:
+    return value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+
+
+def _line_at_fault(text: str, error: str) -> str:
+    number = re.search(r"\(at line (\d+), column \d+\)$", error)
+    line = text.split("\n")[int(number[1]) - 1 if number else -1][:200]
+    hint = next((f" {hint}" for pattern, hint in _HINTS.items() if re.search(pattern, line)), "")
+    return f" The line is `{line.strip()}`.{hint}" if line.strip() else ""
+
+
+def asks_a_model(task: Task) -> bool:
+    return task.parts.proposer in ("model", "two-step")
+
+
+def needs_a_language_model(task: Task) -> list[str]:
+    """The settings that `builtin` cannot serve."""
+    parts = task.parts
+    needs = {
+        "`critic.reviews`": task.critic.reviews,
+        "`search.read_failures`": task.search.read_failures,
+        '`parts.proposer = "two-step"`': parts.proposer == "two-step",
+        f'`parts.prompts = "{parts.prompts}"`': parts.prompts in ("dense-sparse", "progress", "library"),
+    }
+    return [name for name, needed in needs.items() if needed]
+
+
+def combination_problems(task: Task) -> Iterator[str]:
+    yield from _proposing(task)
+    yield from _combining(task)
+    yield from _feeding_back(task)
+
+
+def _proposing(task: Task) -> Iterator[str]:
+    parts = task.parts
+    if not asks_a_model(task):
+        for setting in [*needs_a_language_model(task), *(["`parts.examples`"] if parts.examples else [])]:
+            yield f"The proposer `{parts.proposer}` asks no language model, so {setting} would do nothing."
+    if parts.signals and parts.proposer != "ranking":
+        yield '`parts.signals` is read only by `proposer = "ranking"`, as in --method heron.'
+    if parts.examples and (parts.combiner not in ("sum", "clip") or parts.prompts == "library"):
+        yield "`parts.examples` shows free rewards whose terms are summed, which is not what this method asks for."
+
+
+def _combining(task: Task) -> Iterator[str]:
+    parts, wanted = task.parts, _ASKED_BY.get(task.parts.combiner)
+    if wanted and parts.prompts != wanted and parts.proposer != "tuner" and not task.search.prompts:
+        yield f'The combiner `{parts.combiner}` takes terms that only `prompts = "{wanted}"` asks the model for.'
+    if parts.combiner == "hierarchy" and parts.proposer != "ranking":
+        yield 'The combiner `hierarchy` takes signals in order of importance, which `proposer = "ranking"` gives.'
+    if parts.combiner in ("counts", "hierarchy") and task.critic.screen != "off":
+        yield (
+            f"What the combiner `{parts.combiner}` pays depends on all of training so far, so no screen can re-score "
+            'stored episodes. Set `critic.screen = "off"`.'
+        )
+
+
+def _feeding_back(task: Task) -> Iterator[str]:
+    parts = task.parts
+    if parts.history in ("exchange", "dialogue") and parts.parents != "round-best":
+        yield f'`history = "{parts.history}"` is a conversation about one parent, so it needs `parents = "round-best"`.'
+    if parts.history == "winners" and parts.parents == "none":
+        yield '`history = "winners"` shows earlier rewards, and `parents = "none"` is for showing none.'
+    if task.search.read_failures and parts.parents == "none":
+        yield '`search.read_failures` buys feedback that no prompt would show, since `parents = "none"`.'
+    telling = [f"the feedback `{name}`" for name in parts.feedback if name in _SHOW_MEASURES]
+    telling += ['`history = "ledger"`'] if parts.history == "ledger" else []
+    telling += ["`search.read_failures`"] if task.search.read_failures else []
+    if telling and not parts.show_measures:
+        yield f"`parts.show_measures` is false, but {', '.join(telling)} would give the measures away."
+
+
+def read_toml(path: Path, what: str) -> dict[str, Any]:
+    return parse_toml(read_text(path, what), f"The {what} {path}", "bad-task")
+
+
+def overlay(base: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """`base` with `settings` on top. A key may be dotted (`train.steps`); tables merge, and None changes nothing.
+
+    The keys inside `env_kwargs` are the env's own, so there a dot and None are taken as they are.
+    """
+    merged = dict(base)
+    for key, value in settings.items():
+        head, _, rest = key.partition(".")
+        if value is None:
+            continue
+        if key == "env_kwargs":
+            merged[key] = _merged(merged.get(key), value)
+        elif rest or isinstance(value, Mapping):
+            below = merged.get(head)
+            merged[head] = overlay(below if isinstance(below, Mapping) else {}, {rest: value} if rest else value)
+        else:
+            merged[key] = value
+    return merged
+
+
+def _merged(below: Any, above: Any) -> Any:
+    if not (isinstance(below, Mapping) and isinstance(above, Mapping)):
+        return above
+    return {**below, **{key: _merged(below.get(key), value) for key, value in above.items()}}
+
+
+def parse_task(data: Mapping[str, Any], folder: Path, origin: str) -> Task:
+    """The task that `data` describes. `origin` names it in messages."""
+    from pydantic import ValidationError
+
+    problems = list(islice(_unknown_keys(data), _MOST_PROBLEMS))
+    if not problems:
+        try:
+            task = _validator().validate_python({**_normalised(data), "folder": str(folder.resolve())})
+            found = chain(
+                _number_problems(task, data),
+                _field_problems(task),
+                _rule_problems(task),
+                _code_problems(task),
+                combination_problems(task),
+            )
+        except ValidationError as error:
+            found = chain(map(_describe, error.errors()))
+        problems = list(islice(found, _MOST_PROBLEMS))
+    if problems:
+        raise InputError("bad-task", f"{origin}: " + " ".join(problem[:500] for problem in problems))
+    if python := task.sandbox.python:
+        # Not resolved: a virtual environment's interpreter is a link to one without its packages.
+        whole = str(Path(task.folder, Path(python).expanduser()))
+        task = dataclasses.replace(task, sandbox=dataclasses.replace(task.sandbox, python=whole))
+    return task
+
+
+@cache
+def _validator() -> Any:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(Task)
+
+
+@cache
+def _keys(kind: Any) -> set[str]:
+    return {{"source": "from"}.get(f.name, f.name) for f in dataclasses.fields(kind)} - {"folder", "probed", "secrets"}
+
+
+def home_of(key: str) -> str | None:
+    """The table that has a setting of this name."""
+    return next((name for name, kind in SECTIONS.items() if key in _keys(kind)), None)
+
+
+def _unknown_keys(data: Mapping[str, Any]) -> Iterator[str]:
+    fields = data.get("fields")
+    tables = [("", data, Task), *((f"{name}.", data.get(name), kind) for name, kind in SECTIONS.items())]
+    if isinstance(fields, Mapping):
+        tables += [(f"fields.{name}.", spec, FieldSpec) for name, spec in fields.items()]
+    homes = {key: f"under [{home_of(key)}]" for kind in SECTIONS.values() for key in _keys(kind)}
+    homes.update(dict.fromkeys(_TOP_KEYS, "at the top, before any [table]"))
+    for name, spec in fields.items() if isinstance(fields, Mapping) else ():
+        if name in homes and isinstance(spec, int | float):
+            yield f"`fields.{name}` is {spec}, not a field. It belongs {homes[name]}."
+    for prefix, table, kind in tables:
+        for key in table if isinstance(table, Mapping) else ():
+            if key not in _keys(kind):
+                hint = f"It belongs {homes[key]}." if key in homes else suggest(str(key).lower(), _keys(kind))
+                yield f"`{prefix}{key!s:.80}` is not a setting. {hint}"
+
+
+def _normalised(data: Mapping[str, Any]) -> dict[str, Any]:
+    """Short forms spelt out: a field given as just an expression, and one name in place of a list."""
+    full = dict(data)
+    if isinstance(data.get("fields"), Mapping):
+        specs = {name: {"expr": spec} if isinstance(spec, str) else spec for name, spec in data["fields"].items()}
+        full["fields"] = {
+            name: {"source" if k == "from" else k: v for k, v in spec.items()} if isinstance(spec, Mapping) else spec
+            for name, spec in specs.items()
+        }
+    for table, key in (name.split(".") for name in _LISTS):
+        if isinstance(data.get(table), Mapping) and isinstance(data[table].get(key), str):
+            full[table] = {**data[table], key: [data[table][key]]}
+    return full
+
+
+def _describe(problem: Mapping[str, Any]) -> str:
+    key = ".".join("from" if (at, part) == (2, "source") else str(part) for at, part in enumerate(problem["loc"]))
+    if problem["type"] == "missing":
+        return f"`{key}` is missing."
+    table = problem["type"] in ("dataclass_type", "dict_type")
+    wanted = "should be a table" if table else problem["msg"].removeprefix("Input ")
+    return f"`{key}` is {problem['input']!r:.80} but {wanted}."
+
+
+def _number_problems(task: Task, data: Mapping[str, Any]) -> Iterator[str]:
+    tables: list[tuple[str, Any, Any]] = [("", {"horizon": task.horizon}, data)]
+    tables += [(f"{name}.", vars(getattr(task, name)), data.get(name, {})) for name in SECTIONS]
+    for name, spec in task.fields.items():
+        if spec.max_items is not None:
+            tables.append((f"fields.{name}.", {"max_items": spec.max_items}, data["fields"][name]))
+    for prefix, table, written in tables:
+        for key, setting in table.items():
+            for value in setting if isinstance(setting, list) else [setting]:
+                if type(value) not in (int, float):
+                    continue
+                if isinstance(written.get(key), bool):
+                    yield f"`{prefix}{key}` is {str(written[key]).lower()} but should be a number."
+                elif not abs(value) < _LARGEST:
+                    yield f"`{prefix}{key}` should be a finite number below 2**63."
+                elif key not in _MAY_BE_NEGATIVE and (value < 0 or (value == 0 and key not in _MAY_BE_ZERO)):
+                    wanted = "0 or more" if key in _MAY_BE_ZERO else "above 0"
+                    yield f"`{prefix}{key}` is {value} but should be {wanted}."
+    search = task.search
+    shares = {"train.gamma": task.train.gamma, "search.keep": search.keep, "search.tune_share": search.tune_share}
+    for key, value in shares.items():
+        if value > 1:
+            yield f"`{key}` is {value} but should be at most 1."
+    if task.measure.success and (task.search.stop_at or 0) > 1:
+        yield f"`search.stop_at` is {task.search.stop_at} but is a success rate, at most 1."
+    if task.search.stage_ends != sorted(set(task.search.stage_ends)):
+        yield f"`search.cuts` is {task.search.cuts} but should be rising shares of the budget, below 1."
+
+
+def _field_problems(task: Task) -> Iterator[str]:
+    for name, spec in task.fields.items():
+        if name != identifier(name):
+            yield f"The field name `{name}` cannot follow `s.`; call it `{identifier(name)}`."
+        if spec.expr is not None and spec.source is not None:
+            yield f"`fields.{name}` has both `expr` and `from`; keep one."
+        elif spec.expr and is_reference(spec.expr):
+            yield f"`fields.{name}.expr` names a function; use `from` for that."
+        elif not spec.source and (spec.initial is not None or spec.max_items is not None):
+            yield f"In `fields.{name}`, `initial` and `max_items` go only with `from`."
+        elif spec.truncate and spec.max_items is None:
+            yield f"In `fields.{name}`, `truncate` goes only with `max_items`."
+        elif spec.initial is not None and not _is_numeric(spec.initial):
+            yield f"`fields.{name}.initial` is {spec.initial!r:.80} but should be a number, a flag or a list of them."
+
+
+def _is_numeric(value: Any) -> bool:
+    import numpy as np
+
+    try:
+        return isinstance(value, int | float | list | tuple) and np.array(value).dtype.kind in "biuf"
+    except ValueError:
+        return False
+
+
+def _rule_problems(task: Task) -> Iterator[str]:
+    for rule in task.episode.end_on:
+        if rule in ("success", "fail") and not getattr(task.measure, rule):
+            yield f"`episode.end_on` names `{rule}`, but there is no `measure.{rule}`."
+        elif rule == "success" and task.measure.success_when == "always":
+            yield '`episode.end_on` stops at the first success, so `success_when = "always"` would test nothing.'
+        elif rule.strip().isidentifier() and rule not in ("success", "fail"):
+            yield f"`episode.end_on` names `{rule}`. Write `success`, `fail` or an expression over `s`."
+
+
+def _code_problems(task: Task) -> Iterator[str]:
+    for key in ("goal", "env"):
+        if not getattr(task, key).strip():
+            yield f"`{key}` is empty."
+    try:
+        json.dumps(task.env_kwargs)
+    except (TypeError, ValueError, RecursionError) as error:
+        yield f"`env_kwargs` may hold only numbers, text, lists and tables ({error})."
+    code = {f"measure.{name}": getattr(task.measure, name) for name in ("success", "fail", "score")}
+    code.update({f"fields.{name}": f.source if f.expr is None else f.expr for name, f in task.fields.items()})
+    code.update({f"episode.end_on.{number}": rule for number, rule in enumerate(task.episode.end_on)})
+    code.update({f"parts.signals.{number}": signal for number, signal in enumerate(task.parts.signals)})
+    for key, text in code.items():
+        if text is None or is_reference(text):
+            continue
+        if not text.strip():
+            yield f"`{key}` is empty."
+        elif re.fullmatch(r"(?!(s|prev|env)\.py$)[\w./-]+\.py", text.strip()):
+            yield f"`{key}` names a file but no function. Write `{text.strip()}:NAME`."
+        elif reason := why_no_expression(text):
+            yield f"`{key}` is not a Python expression or `file.py:function`: {reason.rstrip('.')}."

@@ -1,0 +1,259 @@
+"""What the review page shows and does, apart from HTTP."""
+
+import logging
+import subprocess
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+from ..data.metrics import measures
+from ..errors import InputError, RewardsmithError, suggest
+from ..runs.candidate import Candidate
+from ..runs.clips import read_clips
+from ..runs.figures import is_measured
+from ..runs.folder import RunFolder
+from ..runs.leaderboard import Standing
+from ..runs.summary import RunSummary, summarise_run
+from .evidence import open_confined, player, verdict
+from .render import render_macro
+
+MOST_LINES = 200
+# Time for the child to stop its workers and record that it was interrupted.
+GRACE_SECONDS = 10
+
+_ENDINGS = {
+    0: "Done.",
+    1: "It found nothing usable.",
+    2: "It could not go on.",
+    3: "It stopped, and can be resumed.",
+    70: "It hit a bug in rewardsmith.",
+    130: "It was interrupted. Finished work is kept.",
+}
+_part = partial(render_macro, "desk.html.j2")
+
+
+@dataclass(frozen=True)
+class Chore:
+    """`problem` says why it stopped short, if it did."""
+
+    busy: bool = False
+    problem: str = ""
+
+
+class Chores:
+    """Does one chore at a time, the latest first, since that is the one that the person is waiting for."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._states: dict[Hashable, Chore] = {}
+        self._queue: list[tuple[Hashable, Callable[[], object]]] = []
+        self._thread: threading.Thread | None = None
+
+    def state(self, key: Hashable) -> Chore | None:
+        """None if it was never asked for."""
+        return self._states.get(key)
+
+    def start(self, key: Hashable, work: Callable[[], object]) -> None:
+        """Nothing happens if the same chore is under way."""
+        with self._lock:
+            if self._states.get(key, Chore()).busy:
+                return
+            self._states[key] = Chore(busy=True)
+            self._queue.append((key, work))
+            if self._thread is None:
+                # A daemon, so that quitting does not wait for a model. Workers end when their parent does.
+                self._thread = threading.Thread(target=self._work, daemon=True)
+                self._thread.start()
+
+    def close(self) -> None:
+        """Drop those that have not begun."""
+        with self._lock:
+            self._queue.clear()
+
+    def _work(self) -> None:
+        while True:
+            with self._lock:
+                if not self._queue:
+                    self._thread = None
+                    return
+                key, work = self._queue.pop()
+            self._states[key] = Chore(problem=_problem_of(work))
+
+
+def _problem_of(work: Callable[[], object]) -> str:
+    try:
+        work()
+    except RewardsmithError as error:
+        return error.message
+    except Exception as error:
+        logging.getLogger(__name__).exception("This is a bug in rewardsmith.")
+        return f"{type(error).__name__}: {error}"
+    return ""
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What the latest child has said, and its `ending` once it has one."""
+
+    running: bool
+    lines: list[str]
+    ending: str
+
+
+class Resumer:
+    def __init__(self, run: Path) -> None:
+        self._run, self._lock = run, threading.Lock()
+        self._child: subprocess.Popen[str] | None = None
+        self._lines: deque[str] = deque()
+
+    def progress(self) -> Progress:
+        status = self._child.poll() if self._child else None
+        ending = "" if status is None else _ENDINGS.get(status, f"It ended with status {status}.")
+        return Progress(self._child is not None and status is None, list(self._lines.copy()), ending)
+
+    def start(self, rounds: int) -> None:
+        """Resume the run, for `rounds` rounds in all."""
+        with self._lock:
+            if self.progress().running:
+                raise InputError("run-busy", "The run is already going.")
+            self._lines = deque(maxlen=MOST_LINES)
+            # It stays in our process group, so that closing the terminal ends it too.
+            self._child = subprocess.Popen(
+                [sys.executable, "-m", "rewardsmith", "resume", str(self._run), "--rounds", str(rounds)],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
+                errors="replace",
+                text=True,
+            )
+            threading.Thread(target=_collect, args=(self._child.stderr, self._lines), daemon=True).start()
+
+    def stop(self, patience: float = 0.0) -> None:
+        """End the child and wait for that. It has `patience` seconds to end unasked."""
+        with self._lock:
+            if (child := self._child) is None or _ends_within(child, patience):
+                return
+            child.terminate()
+            try:
+                _ends_within(child, GRACE_SECONDS)
+            finally:
+                child.kill()
+                child.wait()
+
+
+def _ends_within(child: subprocess.Popen[str], seconds: float) -> bool:
+    try:
+        child.wait(seconds)
+    except subprocess.TimeoutExpired:
+        return False
+    return True
+
+
+def _collect(stream: IO[str], lines: deque[str]) -> None:
+    with stream:
+        for line in stream:
+            lines.append(line.rstrip())
+
+
+@dataclass(frozen=True)
+class Actions:
+    """The functions of the API that the page calls. Each takes the run's path first."""
+
+    feedback: Callable[..., object]
+    withdraw: Callable[..., object]
+    prefer: Callable[..., object]
+    require: Callable[..., object]
+    clips: Callable[..., object]
+
+
+class Desk:
+    def __init__(self, path: Path, actions: Actions) -> None:
+        folder = open_confined(path)
+        self.path, self._actions = folder.path, actions
+        self.searched = not folder.header.get("train")
+        self.resumer, self._filming, self._drafting = Resumer(self.path), Chores(), Chores()
+        # Asking whether the run is held takes its lock for a moment, so two askers would each see the other.
+        self._asking = threading.Lock()
+
+    def state(self) -> dict[str, Any]:
+        """The parts of the page as HTML by element id, whom it may show, and which pairs to offer next."""
+        folder = RunFolder(self.path)
+        with self._asking:
+            run = summarise_run(folder)
+        ranked = [c for c in Standing(folder).ranked(folder.candidates()) if c.stage]
+        progress = self.resumer.progress()
+        busy = progress.running or run.status == "running"
+        drafts = {remark.id: self._drafting.state(remark.id) or Chore() for remark in run.remarks}
+        parts = {
+            "heading": _part("heading", run, self.searched),
+            "controls": _part("controls", run, self.searched, busy, progress.running),
+            "progress": _part("progress", run, verdict(run, self.searched), progress, busy),
+            "log": _part("log", progress.lines),
+            "remarks": _part("remarks", run.remarks, drafts),
+            "standings": _part("standings", run, ranked),
+        }
+        choices = [{"id": c.id, "label": _label(c)} for c in ranked]
+        return {"parts": parts, "choices": choices, "pairs": open_pairs(run, ranked), "busy": busy}
+
+    def pane(self, id: str, address: Callable[[Path], str], again: bool = False) -> dict[str, Any]:
+        """A candidate's clips as HTML. If it has none, filming starts, and the pane is `pending` meanwhile."""
+        candidates = {candidate.id: candidate for candidate in RunFolder(self.path).candidates()}
+        if id not in candidates:
+            raise InputError("no-candidate", f"This run has no candidate `{id}`. {suggest(id, candidates)}")
+        if again or (self._filming.state(id) is None and read_clips(self.path, id) is None):
+            self._filming.start(id, partial(self._actions.clips, self.path, id))
+        chore = self._filming.state(id) or Chore()
+        clips = None if chore.busy else read_clips(self.path, id)
+        return {"html": _part("pane", candidates[id], clips and player(clips, address), chore), "pending": chore.busy}
+
+    def video(self, id: str, name: str) -> Path | None:
+        clips = read_clips(self.path, id)
+        return clips.folder / name if clips and any(clip.video == name for clip in clips.clips) else None
+
+    def remark(self, text: str) -> None:
+        self._actions.feedback(self.path, text)
+
+    def withdraw(self, remark: int) -> None:
+        self._actions.withdraw(self.path, remark)
+
+    def prefer(self, better: str, worse: str) -> None:
+        self._actions.prefer(self.path, better, worse)
+
+    def require(self, remark: int, approve: bool) -> None:
+        self._drafting.start(remark, partial(self._actions.require, self.path, remark, yes=approve))
+
+    def go_on(self, another_round: bool) -> None:
+        """Finish the rounds that were planned. If they are done, `another_round` adds one."""
+        folder = RunFolder(self.path)
+        if not self.searched:
+            raise InputError("not-a-search", "This run trained one given reward, so it has no rounds.")
+        with self._asking:
+            if folder.is_held():
+                raise InputError("run-busy", "The run is already going. What you say now reaches its next round.")
+        self.resumer.start(max(folder.stored_task.search.rounds, folder.state.rounds_done + another_round))
+
+    def close(self) -> None:
+        self._filming.close()
+        self._drafting.close()
+        # Ctrl-C reaches the child too, and a second signal would break into its tidying up.
+        self.resumer.stop(patience=1.0)
+
+
+def open_pairs(run: RunSummary, ranked: Sequence[Candidate]) -> list[tuple[str, str]]:
+    """The leader against each that a person has not yet compared with it, the latest round first."""
+    judged = {frozenset((p.better, p.worse)) for p in run.preferences if p.by == "person"}
+    beaten = {p.worse for p in run.preferences if p.by == "person"}
+    rivals = sorted(ranked[1:], key=lambda c: (c.id in beaten, c.status != "trained", -c.round))
+    return [(ranked[0].id, c.id) for c in rivals if frozenset((ranked[0].id, c.id)) not in judged]
+
+
+def _label(candidate: Candidate) -> str:
+    result = candidate.result
+    figures = [measures(result)] if result and is_measured(result) else []
+    stopped = ["stopped early"] if candidate.status == "stopped" else []
+    return " \N{MIDDLE DOT} ".join([candidate.id, *figures, *stopped])
