@@ -18,11 +18,11 @@ import typer
 
 import rewardsmith
 from rewardsmith.cli.main import app
-from rewardsmith.core import allowed
-from rewardsmith.core.task import SECTIONS, FieldSpec, Task
 from rewardsmith.envs.bundled import bundled_tasks
-from rewardsmith.recipes.loading import _TEXTS as RECIPE_KEYS
-from rewardsmith.sweeps.file import _KEYS as SWEEP_KEYS
+from rewardsmith.recipes import _TEXTS as RECIPE_KEYS
+from rewardsmith.reward import allowlist
+from rewardsmith.sweeps.spec import _KEYS as SWEEP_KEYS
+from rewardsmith.task.settings import SECTIONS, FieldSpec, Task
 
 DOCS = Path(__file__).parent
 BLOCK = re.compile(r"(<!-- generated: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -122,11 +122,11 @@ def _default(field: dataclasses.Field[Any]) -> str:
 
 def allow_list() -> str:
     groups = {
-        **{f"`np`: {title.lower()}": names for title, names in allowed.NUMPY_GROUPS.items()},
-        "`np.linalg`": allowed.MODULES["numpy.linalg"],
-        "`math`": allowed.MODULES["math"],
-        "Builtins": allowed.BUILTINS,
-        **{f"On {title.lower()}": names for title, names in allowed.METHOD_GROUPS.items()},
+        **{f"`np`: {title.lower()}": names for title, names in allowlist.NUMPY_GROUPS.items()},
+        "`np.linalg`": allowlist.MODULES["numpy.linalg"],
+        "`math`": allowlist.MODULES["math"],
+        "Builtins": allowlist.BUILTINS,
+        **{f"On {title.lower()}": names for title, names in allowlist.METHOD_GROUPS.items()},
     }
     return table(["Where", "Names"], ([title, f"`{' '.join(sorted(names))}`"] for title, names in groups.items()))
 
