@@ -23,7 +23,7 @@ from ..runs.project_files import current_task
 from ..search.lab import Lab, open_lab
 from ..search.progress import Listener, Meter, Silent
 from ..task.secrets import holds_secret, withheld
-from ..task.settings import PICKLED, SECTIONS, Probed, Task, split_reference, suite_of, with_file
+from ..task.settings import PICKLED, SECTIONS, Probed, Task, map_values, split_reference, suite_of, with_file
 from ..task.taskfile import asks_a_model, needs_a_language_model, overlay, parse_task, read_toml
 
 StrPath = str | PathLike[str]
@@ -72,7 +72,7 @@ def resolve(task: TaskLike | None, settings: Mapping[str, Any]) -> Iterator[Reso
     if isinstance(env := given.get("env"), str) and ".py:" in env and folder != Path.cwd():
         given["env"] = with_file(env, Path.cwd() / split_reference(env)[0])
     if bundled:  # Its folder is ours, so a file of the user's can only be meant from where they are.
-        given = {key: _from_here(value) if key.startswith("env_kwargs") else value for key, value in given.items()}
+        given |= {key: map_values(value, _from_here) for key, value in given.items() if key.startswith("env_kwargs")}
     _require_used(overlay({} if bundled else data, given), overlay(data, given))
     data, recipe = _with_recipe(overlay(data, given), folder)
     if task is None and not (data.get("env") and data.get("goal")):
@@ -109,9 +109,7 @@ def _read(task: TaskLike | None) -> tuple[Mapping[str, Any], Path, str, Path | N
     return read_toml(path, "task file"), path.parent, path.parent.name if path.stem == "task" else path.stem, path
 
 
-def _from_here(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _from_here(inner) for key, inner in value.items()}
+def _from_here(value: Any, keys: tuple[str, ...]) -> Any:
     is_file = isinstance(value, str) and os.path.isfile(value)  # noqa: PTH113 - any text may be here
     return str(Path(value).absolute()) if is_file else value
 

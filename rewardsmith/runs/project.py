@@ -26,7 +26,17 @@ from ..envs.userfiles import is_users
 from ..errors import InputError
 from ..files import keep_executable, write_bytes
 from ..task.secrets import redacted
-from ..task.settings import PICKLED, Task, files_of, is_reference, split_reference, texts_in, with_file
+from ..task.settings import (
+    PICKLED,
+    Task,
+    files_of,
+    is_reference,
+    is_variable,
+    map_values,
+    split_reference,
+    texts_in,
+    with_file,
+)
 
 # A name that the code puts together, as in f"{robot}.urdf", stands for all such models in the folders that it names.
 MODELS = (".xml", ".mjcf", ".mjb", ".urdf", ".sdf", ".usd", ".usda", ".fmu", ".sumocfg")
@@ -276,11 +286,9 @@ class Project:
                 return with_file(text, from_folder(self.places[split_reference(text)[0]]))
             return from_folder(self.places[text]) if text in self.places else text
 
-        def argument(value: Any) -> Any:
-            if isinstance(value, dict):
-                return {key: argument(inner) for key, inner in value.items()}
-            if isinstance(value, list):
-                return list(map(argument, value))
+        def argument(value: Any, keys: tuple[str, ...]) -> Any:
+            if is_variable(value) and "default" in value:
+                return {**value, "default": map_values(value["default"], argument)}
             if isinstance(value, str) and Path(value).is_absolute() and (place := self._place_of(Path(value), task)):
                 return f"./{from_folder(place)}"
             return value
@@ -289,7 +297,7 @@ class Project:
         return replace(
             task,
             env=moved(task.env),
-            env_kwargs=argument(task.env_kwargs),
+            env_kwargs=map_values(task.env_kwargs, argument),
             fields={name: replace(spec, source=moved(spec.source)) for name, spec in task.fields.items()},
             measure=replace(task.measure, **measure),
             episode=replace(task.episode, end_on=[moved(rule) for rule in task.episode.end_on]),

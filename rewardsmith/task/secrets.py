@@ -3,14 +3,14 @@
 import ast
 import inspect
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import accumulate
 from pathlib import PurePath
 from typing import Any
 
-from .settings import Secrets, Task, identifier
+from .settings import Secrets, Task, identifier, is_variable, map_values, walk
 
 REMOVED = "REMOVED"
 # How the variable that stands in for a secret in `env_kwargs` begins.
@@ -106,28 +106,22 @@ def withheld(task: Task) -> Task:
     return replace(task, env_kwargs=kwargs, secrets=Secrets(found) if found else None)
 
 
-def without_secrets(value: Any, found: dict[str, str], path: tuple[str, ...] = ()) -> Any:
-    """`value` is `env_kwargs`, or the part of it at `path`. What is taken out goes into `found`, by variable."""
-    if isinstance(value, Mapping):
-        if "from_env" in value:
+def without_secrets(env_kwargs: Any, found: dict[str, str]) -> Any:
+    """What is taken out goes into `found`, by variable."""
+
+    def withhold(value: Any, path: tuple[str, ...]) -> Any:
+        name = next((part for part in reversed(path) if not part.isdecimal()), "")
+        if type(value) not in (str, int) or not is_secret(name, str(value)):
             return value
-        return {key: without_secrets(inner, found, (*path, str(key))) for key, inner in value.items()}
-    if isinstance(value, list):
-        return [without_secrets(inner, found, (*path, str(at))) for at, inner in enumerate(value)]
-    name = next((part for part in reversed(path) if not part.isdecimal()), "")
-    if type(value) not in (str, int) or not is_secret(name, str(value)):
-        return value
-    found[variable := WITHHELD + identifier("_".join(path)).upper()] = str(value)
-    return {"from_env": variable, **({"as": "int"} if type(value) is int else {})}
+        found[variable := WITHHELD + identifier("_".join(path)).upper()] = str(value)
+        return {"from_env": variable, **({"as": "int"} if type(value) is int else {})}
+
+    return map_values(env_kwargs, withhold)
 
 
-def variables_in(value: Any) -> Iterator[dict[str, Any]]:
-    """Each `{ from_env = "NAME" }` within `env_kwargs`."""
-    if isinstance(value, dict) and isinstance(value.get("from_env"), str):
-        yield value
-    elif isinstance(value, dict | list | tuple):
-        for inner in value.values() if isinstance(value, dict) else value:
-            yield from variables_in(inner)
+def variables_in(env_kwargs: Any) -> list[dict[str, Any]]:
+    """Each `{ from_env = "NAME" }`."""
+    return [value for value in walk(env_kwargs) if is_variable(value) and isinstance(value["from_env"], str)]
 
 
 def _spans(text: str, code: bool) -> Iterator[tuple[int, int]]:

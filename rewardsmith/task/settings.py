@@ -2,7 +2,7 @@
 
 import keyword
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
@@ -277,13 +277,33 @@ def with_file(text: str, file: object) -> str:
     return f"{suite[0] if suite else ''}{file}:{split_reference(text)[1]}"
 
 
-def texts_in(value: Any) -> Iterator[str]:
-    """Each text within `env_kwargs`, any of which may name a file."""
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list | tuple):
+def walk(value: Any) -> Iterator[Any]:
+    """`env_kwargs` and everything within it, at any depth."""
+    yield value
+    if isinstance(value, dict | list | tuple):
         for inner in value.values() if isinstance(value, dict) else value:
-            yield from texts_in(inner)
+            yield from walk(inner)
+
+
+def texts_in(env_kwargs: Any) -> list[str]:
+    """Any of these may name a file."""
+    return [value for value in walk(env_kwargs) if isinstance(value, str)]
+
+
+def map_values(value: Any, change: Callable[[Any, tuple[str, ...]], Any], path: tuple[str, ...] = ()) -> Any:
+    """`env_kwargs` with each value replaced by `change(value, keys that lead to it)`.
+
+    A `{ from_env = "NAME" }` is one value. A tuple becomes a list, as it does on its way to a worker.
+    """
+    if isinstance(value, Mapping) and not is_variable(value):
+        return {key: map_values(inner, change, (*path, str(key))) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [map_values(inner, change, (*path, str(at))) for at, inner in enumerate(value)]
+    return change(value, path)
+
+
+def is_variable(value: Any) -> bool:
+    return isinstance(value, Mapping) and "from_env" in value
 
 
 def files_of(task: Task) -> list[str]:

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rewardsmith
+from rewardsmith.api.inputs import resolve
 from rewardsmith.task.secrets import redacted
 
 SECRET = "zq7Hunter2x9kLmN4pQr"
@@ -187,3 +188,9 @@ def test_an_export_whose_env_needs_a_removed_secret_says_so_until_it_is_put_back
         play(export)
     (export / "task/config.py").write_text(Path("config.py").read_text())
     assert play(export) == 1.0
+
+
+@pytest.mark.parametrize("nest", [lambda key: (key,), lambda key: [(key,)], lambda key: ({"token": key},)])
+def test_a_secret_is_withheld_in_whatever_container_python_passes_it(line, nest):
+    with resolve(line, {"env_kwargs": {"api_key": nest(SECRET)}}) as resolved:
+        assert SECRET not in repr(resolved.task.to_dict()) and SECRET in resolved.task.secrets.values.values()
