@@ -33,6 +33,10 @@ class InputError(RewardsmithError):
     exit_status = 2
 
 
+class EnvLoadError(InputError):
+    """The user's code raised while it was imported, or while it made the env."""
+
+
 class RewardError(RewardsmithError):
     """A reward was refused, or failed while it was trained."""
 

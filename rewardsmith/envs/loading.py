@@ -19,7 +19,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from ..errors import InputError, suggest
+from ..errors import EnvLoadError, InputError, suggest
 from ..task.settings import PICKLED, Task, is_reference, split_reference
 from .userfiles import is_library
 from .wrappers import lift_time_limits
@@ -27,7 +27,9 @@ from .wrappers import lift_time_limits
 _OURS = f"{Path(__file__).parent.parent}{os.sep}"
 
 
-def blame(code: str, doing: str, error: BaseException, remedy: str = "") -> BaseException:
+def blame(
+    code: str, doing: str, error: BaseException, remedy: str = "", kind: type[InputError] = InputError
+) -> BaseException:
     """A fault in the user's code as one message, with the places in it that were running."""
     if isinstance(error, InputError | MemoryError):
         return error
@@ -39,7 +41,7 @@ def blame(code: str, doing: str, error: BaseException, remedy: str = "") -> Base
     hint = f"\n{remedy}" if remedy else ""
     if isinstance(error, PermissionError):
         hint = "\nWorkers have no network and write only to TMPDIR; `[sandbox]` in the task file can allow more."
-    return InputError(code, f"{doing} raised {type(error).__name__}: {str(error)[:1000]}{places}{hint}")
+    return kind(code, f"{doing} raised {type(error).__name__}: {str(error)[:1000]}{places}{hint}")
 
 
 def env_arguments(task: Task) -> dict[str, Any]:
@@ -89,7 +91,7 @@ class Loader:
         try:
             factory = self._find_factory()
         except Exception as error:
-            raise blame("env-error", f"Loading the env `{task.env}`", error) from None
+            raise blame("env-error", f"Loading the env `{task.env}`", error, kind=EnvLoadError) from None
 
         def make(**extra: Any) -> gym.Env:
             try:
@@ -97,7 +99,7 @@ class Loader:
             except Exception as error:
                 unknown = isinstance(error, gym.error.UnregisteredEnv) and ":" not in task.env
                 remedy = f"If a package registers it, name that too: `package:{task.env}`." if unknown else ""
-                raise blame("env-error", f"Making the env `{task.env}`", error, remedy) from None
+                raise blame("env-error", f"Making the env `{task.env}`", error, remedy, kind=EnvLoadError) from None
             _require_gymnasium(env, task.env)
             lift_time_limits(env, task.horizon)
             return env
@@ -136,7 +138,7 @@ class Loader:
                 # Compiled from the text, since cached bytecode can miss an edit made within the same second.
                 exec(compile(path.read_bytes(), path, "exec"), vars(module))
             except (Exception, SystemExit) as error:
-                raise blame("env-error", f"Importing {path}", error) from None
+                raise blame("env-error", f"Importing {path}", error, kind=EnvLoadError) from None
             self._modules[path] = module
         return self._modules[path]
 

@@ -11,8 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol, Self
 
-from ..errors import InputError, writing_to
-from .job import Job, Profile
+from ..errors import EnvLoadError, InputError, writing_to
+from .job import Job, JobFailed, Profile
 from .process import Worker
 from .store import Scratch, require_room, store, stored
 
@@ -223,7 +223,7 @@ class Pool:
         # An equal job may have finished while this one waited.
         if (result := stored(job.into, job.call.digest)) is None:
             try:
-                result, out = self._run_in_worker(slot, job)
+                result, out = self._run_or_retry(slot, job)
             except Exception:
                 # A library or an env reports a full disk in its own way, and no candidate must fail for it.
                 if self._folder is not None:
@@ -238,12 +238,19 @@ class Pool:
         used, worker.used = worker.used, True
         try:
             return worker.run(job)
-        except InputError as error:
-            if not (
-                used and error.code == "env-error" and error.message.startswith(("Importing", "Loading", "Making"))
-            ):
+        except EnvLoadError:
+            if not used:
                 raise
         self._retire(slot)
+        return self._run_in_worker(slot, job)
+
+    def _run_or_retry(self, slot: int, job: Job) -> tuple[Result, Path]:
+        """A worker may be killed from outside, so a job that dies is tried once more."""
+        try:
+            return self._run_in_worker(slot, job)
+        except JobFailed as error:
+            if error.code != "died":
+                raise
         return self._run_in_worker(slot, job)
 
     def _worker(self, slot: int) -> Worker:

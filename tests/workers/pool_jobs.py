@@ -93,6 +93,17 @@ def die(context, **args):
 
 
 @job("node")
+def die_at_first(context, **args):
+    """Counts its attempts in the file `log`, and takes its process with it in the first `deaths` of them."""
+    with Path(args["log"]).open("a") as log:
+        log.write(".")
+    attempts = len(Path(args["log"]).read_text())
+    if attempts <= args["deaths"]:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return {"attempts": attempts}
+
+
+@job("node")
 def allocate(context, **args):
     return {"size": len(bytearray(args["bytes"]))}
 

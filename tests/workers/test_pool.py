@@ -120,6 +120,15 @@ def test_a_dead_worker_is_explained_and_replaced(make_pool, job, how, cause):
     assert after.result()
 
 
+@pytest.mark.parametrize("deaths", [1, 2])
+def test_a_job_whose_worker_dies_is_tried_once_more(make_pool, job, tmp_path, deaths):
+    log = tmp_path / "logs/attempts"
+    pool = make_pool(writes=[str(log.parent)])
+    error = pool.submit(job("die_at_first", {"log": str(log), "deaths": deaths})).exception(60)
+    assert log.read_text() == ".."
+    assert error is None if deaths == 1 else error.code == "died"
+
+
 def test_a_stalled_job_is_killed_with_its_children_but_a_slow_one_is_not(make_pool, job):
     pool, pids, progress = make_pool(stall_seconds=0.6), [], []
     assert pool.submit(job("hang", on_progress=pids.append)).exception().code == "timeout"

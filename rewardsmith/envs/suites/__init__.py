@@ -15,7 +15,7 @@ simulator inside functions. Callers keep one simulator open at a time, and expec
 import importlib
 from types import ModuleType
 
-from ...errors import InputError
+from ...errors import EnvLoadError, InputError
 from ...task.settings import Task, suite_of
 from ..loading import blame
 from ..sim import Sim
@@ -34,4 +34,4 @@ def open_suite(task: Task, num_envs: int) -> Sim:
         try:
             return suite_module(task).open_sim(task, id.strip(), num_envs)
         except Exception as error:
-            raise blame("env-error", f"Making the env `{task.env}`", error) from None
+            raise blame("env-error", f"Making the env `{task.env}`", error, kind=EnvLoadError) from None

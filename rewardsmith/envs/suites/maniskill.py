@@ -12,7 +12,7 @@ import gymnasium as gym
 import numpy as np
 import torch
 
-from ...errors import InputError
+from ...errors import EnvLoadError, InputError
 from ...task.settings import Task
 from ..device import Hosted, Moved, Shown, require_device
 from ..loading import blame, env_arguments
@@ -139,7 +139,9 @@ def _make(task: Task, id: str, num_envs: int, backend: str) -> "ManiSkillSim":
         raise InputError("missing-file", f"`{task.env}` needs assets that are not here. {remedy}") from None
     except (AttributeError, RuntimeError) as error:
         drawn = 'This task needs a renderer: a GPU with Vulkan, and `render_backend = "gpu"` under [env_kwargs].'
-        raise blame("env-error", f"Making the env `{task.env}`", error, drawn * ("render" in str(error))) from None
+        raise blame(
+            "env-error", f"Making the env `{task.env}`", error, drawn * ("render" in str(error)), kind=EnvLoadError
+        ) from None
 
 
 def attach(task: Task, env: Any) -> "ManiSkillSim":
