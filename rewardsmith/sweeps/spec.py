@@ -163,6 +163,8 @@ def _settings(data: Mapping[str, Any], file: Path) -> dict[str, Any]:
 def _vary(table: Mapping[str, Any]) -> dict[str, list[Any]]:
     vary: dict[str, list[Any]] = {}
     for written, values in flattened(table):
+        if written in ("train.defaults", "defaults"):
+            continue  # Accepted and ignored, as in a task file.
         key = _in_full(written)
         if key in vary:
             raise _Wrong(f"[vary] has `{key}` twice.")

@@ -4,7 +4,7 @@ import keyword
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from ..serialize import from_json
 
@@ -13,18 +13,44 @@ SUITES = ("isaaclab", "mjlab", "maniskill", "isaacgym")
 _SUITE = rf"(?:{'|'.join(SUITES)}):\s*"
 
 
+class Range:
+    """The bounds (`gt`, `ge`, `le`) of a number. pydantic reads them by the hook, so this module need not import it."""
+
+    def __init__(self, **bounds: int) -> None:
+        # Counts end up in int64 arrays.
+        self.bounds = {"gt": -(2**63), "lt": 2**63, **bounds}
+
+    def __get_pydantic_core_schema__(self, source: type, handler: Callable[[type], Any]) -> dict[str, Any]:
+        check = {"type": "no-info", "function": self._refuse_bool}
+        return {"type": "function-before", "function": check, "schema": handler(source) | self.bounds}
+
+    @staticmethod
+    def _refuse_bool(value: Any) -> Any:
+        if isinstance(value, bool):
+            raise ValueError("should be a number")
+        return value
+
+
+PositiveInt = Annotated[int, Range(gt=0)]
+NonNegativeInt = Annotated[int, Range(ge=0)]
+PositiveFloat = Annotated[float, Range(gt=0)]
+NonNegativeFloat = Annotated[float, Range(ge=0)]
+FiniteFloat = Annotated[float, Range()]
+Fraction = Annotated[float, Range(gt=0, le=1)]
+
+
 @dataclass(frozen=True)
 class FieldSpec:
     """A field that the user names. `source` is the task file's `from`."""
 
     expr: str | None = None
-    source: str | None = None
+    source: str | None = field(default=None, metadata={"alias": "from"})
     about: str = ""
     unit: str = ""
     labels: list[str] = field(default_factory=list)
     hidden: bool = False
     initial: Any = None
-    max_items: int | None = None
+    max_items: PositiveInt | None = None
     truncate: bool = False
 
 
@@ -36,7 +62,7 @@ class Measure:
     fail: str | None = None
     score: str | None = None
     success_when: Literal["any", "end", "always"] = "any"
-    hold: int = 1
+    hold: PositiveInt = 1
     score_by: Literal["sum", "mean", "last", "max", "min"] = "sum"
     hidden: bool = False
     drafted: bool = False
@@ -58,21 +84,21 @@ class EpisodeRules:
 class TrainSettings:
     """How one policy is trained. A setting left at None follows from the task, by the edition `defaults`."""
 
-    steps: int = 200_000
+    steps: PositiveInt = 200_000
     algo: Literal["ppo", "sac"] = "ppo"
     device: str = "cpu"
     sim: str = "auto"
     observe: list[str] = field(default_factory=list)
-    envs: int | None = None
-    rollout: int | None = None
-    minibatch: int | None = None
-    epochs: int | None = None
-    learning_rate: float | None = None
-    gamma: float = 0.99
-    entropy: float | None = None
-    log_std: float | None = None
-    net: list[int] | None = None
-    eval_episodes: int | None = None
+    envs: PositiveInt | None = None
+    rollout: PositiveInt | None = None
+    minibatch: PositiveInt | None = None
+    epochs: PositiveInt | None = None
+    learning_rate: PositiveFloat | None = None
+    gamma: Fraction = 0.99
+    entropy: NonNegativeFloat | None = None
+    log_std: FiniteFloat | None = None
+    net: list[PositiveInt] | None = None
+    eval_episodes: PositiveInt | None = None
     sample_actions: bool = False
     defaults: Literal[1, 2] = 2
     trainer: Literal["auto", "sb3", "population"] = "auto"
@@ -82,24 +108,24 @@ class TrainSettings:
 class SearchSettings:
     """How rewards are searched for."""
 
-    rounds: int = 3
-    candidates: int = 4
+    rounds: PositiveInt = 3
+    candidates: PositiveInt = 4
     model: str | None = None
-    seed: int = 0
-    workers: int | None = None
-    max_usd: float | None = None
-    stop_at: float | None = None
-    repairs: int = 2
-    cuts: list[float] | None = None
-    keep: float = 0.5
-    confirm_seeds: int = 3
+    seed: NonNegativeInt = 0
+    workers: PositiveInt | None = None
+    max_usd: NonNegativeFloat | None = None
+    stop_at: FiniteFloat | None = None
+    repairs: NonNegativeInt = 2
+    cuts: list[PositiveFloat] | None = None
+    keep: Fraction = 0.5
+    confirm_seeds: PositiveInt = 3
     prompts: str | None = None
     read_failures: bool = False
     method: str = "default"
-    tune: int = 0
-    tune_share: float = 0.25
-    clips: int = 3
-    retrials: int = 0
+    tune: NonNegativeInt = 0
+    tune_share: Fraction = 0.25
+    clips: NonNegativeInt = 3
+    retrials: NonNegativeInt = 0
 
     @property
     def stage_ends(self) -> list[float]:
@@ -119,12 +145,12 @@ class Parts:
     proposer: Literal["model", "two-step", "tuner", "ranking"] = "model"
     signals: list[str] = field(default_factory=list)
     prompts: Literal["guided", "plain", "class", "dense-sparse", "progress", "relations", "library"] = "guided"
-    examples: int = 0
+    examples: NonNegativeInt = 0
     parents: Literal["elite", "round-best", "best-and-worst", "islands", "none"] = "elite"
-    islands: int = 4
+    islands: PositiveInt = 4
     history: Literal["ledger", "exchange", "dialogue", "winners", "none"] = "ledger"
     feedback: list[Section] = field(default_factory=_USUAL_FEEDBACK.copy)
-    curve_values: int = 8
+    curve_values: PositiveInt = 8
     show_measures: bool = True
     combiner: Literal["sum", "clip", "sign", "counts", "hierarchy"] = "sum"
     selection: Literal["measures", "best-and-worst", "pairs"] = "measures"
@@ -135,22 +161,22 @@ class Parts:
 class CriticSettings:
     """How rewards are judged before training."""
 
-    explore_steps: int | None = None
+    explore_steps: NonNegativeInt | None = None
     screen: Literal["alignment", "preference", "off"] = "alignment"
-    reviews: int = 0
+    reviews: NonNegativeInt = 0
 
 
 @dataclass(frozen=True)
 class LlmSettings:
     """How a language model is called. Prices are US dollars for a million tokens."""
 
-    max_output_tokens: int = 16_000
-    temperature: float | None = None
-    input_price: float | None = None
-    output_price: float | None = None
-    parallel: int = 8
-    timeout: float = 600.0
-    retries: int = 4
+    max_output_tokens: PositiveInt = 16_000
+    temperature: NonNegativeFloat | None = None
+    input_price: NonNegativeFloat | None = None
+    output_price: NonNegativeFloat | None = None
+    parallel: PositiveInt = 8
+    timeout: PositiveFloat = 600.0
+    retries: NonNegativeInt = 4
 
 
 @dataclass(frozen=True)
@@ -164,8 +190,8 @@ class SandboxSettings:
 
     network: bool = False
     writes: list[str] = field(default_factory=list)
-    memory_gb: float = 4.0
-    stall_seconds: float = 120.0
+    memory_gb: PositiveFloat = 4.0
+    stall_seconds: PositiveFloat = 120.0
     python: str | None = None
     keep_kernels: bool = False
     variables: list[str] = field(default_factory=list)
@@ -218,9 +244,12 @@ SECTIONS: dict[str, Any] = {
 class Task:
     """Everything in a task file. Relative paths start from `folder`. No file sets that, `probed` or `secrets`."""
 
+    # It holds for the tables too.
+    __pydantic_config__ = {"extra": "forbid", "allow_inf_nan": False}  # noqa: RUF012
+
     goal: str
     env: str
-    horizon: int | None = None
+    horizon: PositiveInt | None = None
     env_kwargs: dict[str, Any] = field(default_factory=dict)
     fields: dict[str, FieldSpec] = field(default_factory=dict)
     measure: Measure = Measure()

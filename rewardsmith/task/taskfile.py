@@ -1,4 +1,7 @@
-"""Reading a task from TOML or a dict, with a clear message for each thing that can be wrong in it."""
+"""Reading a task from TOML or a dict, with a clear message for each thing that can be wrong in it.
+
+pydantic checks each key's name, type and range, as `settings` declares them. The checks here are of keys together.
+"""
 
 import dataclasses
 import json
@@ -30,32 +33,27 @@ _HINTS = {
     r'"[^"]*\\[^"]*"': "In a path write / for \\, or put the text in 'single quotes'.",
     r"^\s*\w+\s*=\s*(?!true|false|inf|nan)-?[A-Za-z]": "Text and expressions go in quotes.",
 }
+_MOST_PROBLEMS = 5
+# The attributes of a task that no file sets.
+_INTERNAL = ("folder", "probed", "secrets")
+# Where one name may stand for a list of one.
+_LISTS = ("episode.end_on", "train.observe", "sandbox.writes", "sandbox.variables", "parts.feedback")
+# Our wording for pydantic's types of error.
+_WANTED = {
+    "dataclass_type": "should be a table",
+    "dict_type": "should be a table",
+    "greater_than": "should be above {gt:g}",
+    "greater_than_equal": "should be {ge:g} or more",
+    "less_than_equal": "should be at most {le:g}",
+    "value_error": "{error}",
+}
 # The style of prompt that asks for the terms which a combiner takes.
 _ASKED_BY = {"sign": "dense-sparse", "counts": "progress"}
 _SHOW_MEASURES = ("result", "diagnoses", "warnings", "changes", "curves", "episodes")
-_MOST_PROBLEMS = 5
-# Other numbers must be above zero.
-_MAY_BE_ZERO = {
-    "seed",
-    "repairs",
-    "reviews",
-    "tune",
-    "retrials",
-    "clips",
-    "examples",
-    "explore_steps",
-    "retries",
-    "max_usd",
-    "input_price",
-    "output_price",
-    "temperature",
-    "entropy",
-}
-_MAY_BE_NEGATIVE = {"log_std", "stop_at"}
-# Counts end up in int64 arrays.
-_LARGEST = 2**63
-_LISTS = ("episode.end_on", "train.observe", "sandbox.writes", "sandbox.variables", "parts.feedback")
-_TOP_KEYS = ("goal", "env", "horizon")
+
+
+def read_toml(path: Path, what: str) -> dict[str, Any]:
+    return parse_toml(read_text(path, what), f"The {what} {path}", "bad-task")
 
 
 def parse_toml(text: str, subject: str, code: str) -> dict[str, Any]:
@@ -89,71 +87,6 @@ def _line_at_fault(text: str, error: str) -> str:
     return f" The line is `{line.strip()}`.{hint}" if line.strip() else ""
 
 
-def asks_a_model(task: Task) -> bool:
-    return task.parts.proposer in ("model", "two-step")
-
-
-def needs_a_language_model(task: Task) -> list[str]:
-    """The settings that `builtin` cannot serve."""
-    parts = task.parts
-    needs = {
-        "`critic.reviews`": task.critic.reviews,
-        "`search.read_failures`": task.search.read_failures,
-        '`parts.proposer = "two-step"`': parts.proposer == "two-step",
-        f'`parts.prompts = "{parts.prompts}"`': parts.prompts in ("dense-sparse", "progress", "library"),
-    }
-    return [name for name, needed in needs.items() if needed]
-
-
-def combination_problems(task: Task) -> Iterator[str]:
-    yield from _proposing(task)
-    yield from _combining(task)
-    yield from _feeding_back(task)
-
-
-def _proposing(task: Task) -> Iterator[str]:
-    parts = task.parts
-    if not asks_a_model(task):
-        for setting in [*needs_a_language_model(task), *(["`parts.examples`"] if parts.examples else [])]:
-            yield f"The proposer `{parts.proposer}` asks no language model, so {setting} would do nothing."
-    if parts.signals and parts.proposer != "ranking":
-        yield '`parts.signals` is read only by `proposer = "ranking"`, as in --method heron.'
-    if parts.examples and (parts.combiner not in ("sum", "clip") or parts.prompts == "library"):
-        yield "`parts.examples` shows free rewards whose terms are summed, which is not what this method asks for."
-
-
-def _combining(task: Task) -> Iterator[str]:
-    parts, wanted = task.parts, _ASKED_BY.get(task.parts.combiner)
-    if wanted and parts.prompts != wanted and parts.proposer != "tuner" and not task.search.prompts:
-        yield f'The combiner `{parts.combiner}` takes terms that only `prompts = "{wanted}"` asks the model for.'
-    if parts.combiner == "hierarchy" and parts.proposer != "ranking":
-        yield 'The combiner `hierarchy` takes signals in order of importance, which `proposer = "ranking"` gives.'
-    if parts.combiner in ("counts", "hierarchy") and task.critic.screen != "off":
-        yield (
-            f"What the combiner `{parts.combiner}` pays depends on all of training so far, so no screen can re-score "
-            'stored episodes. Set `critic.screen = "off"`.'
-        )
-
-
-def _feeding_back(task: Task) -> Iterator[str]:
-    parts = task.parts
-    if parts.history in ("exchange", "dialogue") and parts.parents != "round-best":
-        yield f'`history = "{parts.history}"` is a conversation about one parent, so it needs `parents = "round-best"`.'
-    if parts.history == "winners" and parts.parents == "none":
-        yield '`history = "winners"` shows earlier rewards, and `parents = "none"` is for showing none.'
-    if task.search.read_failures and parts.parents == "none":
-        yield '`search.read_failures` buys feedback that no prompt would show, since `parents = "none"`.'
-    telling = [f"the feedback `{name}`" for name in parts.feedback if name in _SHOW_MEASURES]
-    telling += ['`history = "ledger"`'] if parts.history == "ledger" else []
-    telling += ["`search.read_failures`"] if task.search.read_failures else []
-    if telling and not parts.show_measures:
-        yield f"`parts.show_measures` is false, but {', '.join(telling)} would give the measures away."
-
-
-def read_toml(path: Path, what: str) -> dict[str, Any]:
-    return parse_toml(read_text(path, what), f"The {what} {path}", "bad-task")
-
-
 def overlay(base: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
     """`base` with `settings` on top. A key may be dotted (`train.steps`); tables merge, and None changes nothing.
 
@@ -184,21 +117,15 @@ def parse_task(data: Mapping[str, Any], folder: Path, origin: str) -> Task:
     """The task that `data` describes. `origin` names it in messages."""
     from pydantic import ValidationError
 
-    problems = list(islice(_unknown_keys(data), _MOST_PROBLEMS))
-    if not problems:
-        try:
-            task = _validator().validate_python({**_normalised(data), "folder": str(folder.resolve())})
-            found = chain(
-                _number_problems(task, data),
-                _field_problems(task),
-                _rule_problems(task),
-                _code_problems(task),
-                combination_problems(task),
-            )
-        except ValidationError as error:
-            found = chain(map(_describe, error.errors()))
-        problems = list(islice(found, _MOST_PROBLEMS))
-    if problems:
+    found: Iterator[str]
+    try:
+        task = dataclasses.replace(_validator().validate_python(_normalised(data)), folder=str(folder.resolve()))
+        checks = (_search_problems, _field_problems, _end_problems, _code_problems, _method_problems)
+        found = (problem for check in checks for problem in check(task))
+    except ValidationError as error:
+        found = map(_describe, error.errors())
+    internal = (_unknown_key((key,)) for key in _INTERNAL if key in data)
+    if problems := list(islice(chain(internal, found), _MOST_PROBLEMS)):
         raise InputError("bad-task", f"{origin}: " + " ".join(problem[:500] for problem in problems))
     if python := task.sandbox.python:
         # Not resolved: a virtual environment's interpreter is a link to one without its packages.
@@ -214,80 +141,58 @@ def _validator() -> Any:
     return TypeAdapter(Task)
 
 
-@cache
-def _keys(kind: Any) -> set[str]:
-    return {{"source": "from"}.get(f.name, f.name) for f in dataclasses.fields(kind)} - {"folder", "probed", "secrets"}
-
-
-def home_of(key: str) -> str | None:
-    """The table that has a setting of this name."""
-    return next((name for name, kind in SECTIONS.items() if key in _keys(kind)), None)
-
-
-def _unknown_keys(data: Mapping[str, Any]) -> Iterator[str]:
-    fields = data.get("fields")
-    tables = [("", data, Task), *((f"{name}.", data.get(name), kind) for name, kind in SECTIONS.items())]
-    if isinstance(fields, Mapping):
-        tables += [(f"fields.{name}.", spec, FieldSpec) for name, spec in fields.items()]
-    homes = {key: f"under [{home_of(key)}]" for kind in SECTIONS.values() for key in _keys(kind)}
-    homes.update(dict.fromkeys(_TOP_KEYS, "at the top, before any [table]"))
-    for name, spec in fields.items() if isinstance(fields, Mapping) else ():
-        if name in homes and isinstance(spec, int | float):
-            yield f"`fields.{name}` is {spec}, not a field. It belongs {homes[name]}."
-    for prefix, table, kind in tables:
-        for key in table if isinstance(table, Mapping) else ():
-            if key not in _keys(kind):
-                hint = f"It belongs {homes[key]}." if key in homes else suggest(str(key).lower(), _keys(kind))
-                yield f"`{prefix}{key!s:.80}` is not a setting. {hint}"
-
-
 def _normalised(data: Mapping[str, Any]) -> dict[str, Any]:
-    """Short forms spelt out: a field given as just an expression, and one name in place of a list."""
-    full = dict(data)
-    if isinstance(data.get("fields"), Mapping):
-        specs = {name: {"expr": spec} if isinstance(spec, str) else spec for name, spec in data["fields"].items()}
-        full["fields"] = {
-            name: {"source" if k == "from" else k: v for k, v in spec.items()} if isinstance(spec, Mapping) else spec
-            for name, spec in specs.items()
-        }
-    for table, key in (name.split(".") for name in _LISTS):
-        if isinstance(data.get(table), Mapping) and isinstance(data[table].get(key), str):
-            full[table] = {**data[table], key: [data[table][key]]}
+    """With the short forms spelt out, and without `train.defaults`, which is accepted and ignored."""
+    full = {key: dict(value) if isinstance(value, Mapping) else value for key, value in data.items()}
+    if isinstance(fields := full.get("fields"), dict):
+        full["fields"] = {name: {"expr": spec} if isinstance(spec, str) else spec for name, spec in fields.items()}
+    for name, key in (dotted.split(".") for dotted in _LISTS):
+        if isinstance(table := full.get(name), dict) and isinstance(table.get(key), str):
+            table[key] = [table[key]]
+    if isinstance(train := full.get("train"), dict):
+        train.pop("defaults", None)
     return full
 
 
 def _describe(problem: Mapping[str, Any]) -> str:
-    key = ".".join("from" if (at, part) == (2, "source") else str(part) for at, part in enumerate(problem["loc"]))
-    if problem["type"] == "missing":
+    """One of pydantic's errors, as a sentence."""
+    kind, path, value = problem["type"], problem["loc"], problem["input"]
+    key = ".".join(map(str, path))
+    if kind in ("unexpected_keyword_argument", "invalid_key"):
+        return _unknown_key(path)
+    if kind == "missing":
         return f"`{key}` is missing."
-    table = problem["type"] in ("dataclass_type", "dict_type")
-    wanted = "should be a table" if table else problem["msg"].removeprefix("Input ")
-    return f"`{key}` is {problem['input']!r:.80} but {wanted}."
+    if kind in ("finite_number", "less_than", "int_parsing_size"):
+        return f"`{key}` should be a finite number below 2**63."
+    if path[:-1] == ("fields",) and isinstance(value, int | float) and (place := _place_of(path[-1])):
+        return f"`{key}` is {value}, not a field. {place}"
+    wanted = _WANTED[kind].format(**problem.get("ctx", {})) if kind in _WANTED else problem["msg"]
+    shown = str(value).lower() if isinstance(value, bool) else f"{value!r:.80}"
+    return f"`{key}` is {shown} but {wanted.removeprefix('Input ')}."
 
 
-def _number_problems(task: Task, data: Mapping[str, Any]) -> Iterator[str]:
-    tables: list[tuple[str, Any, Any]] = [("", {"horizon": task.horizon}, data)]
-    tables += [(f"{name}.", vars(getattr(task, name)), data.get(name, {})) for name in SECTIONS]
-    for name, spec in task.fields.items():
-        if spec.max_items is not None:
-            tables.append((f"fields.{name}.", {"max_items": spec.max_items}, data["fields"][name]))
-    for prefix, table, written in tables:
-        for key, setting in table.items():
-            for value in setting if isinstance(setting, list) else [setting]:
-                if type(value) not in (int, float):
-                    continue
-                if isinstance(written.get(key), bool):
-                    yield f"`{prefix}{key}` is {str(written[key]).lower()} but should be a number."
-                elif not abs(value) < _LARGEST:
-                    yield f"`{prefix}{key}` should be a finite number below 2**63."
-                elif key not in _MAY_BE_NEGATIVE and (value < 0 or (value == 0 and key not in _MAY_BE_ZERO)):
-                    wanted = "0 or more" if key in _MAY_BE_ZERO else "above 0"
-                    yield f"`{prefix}{key}` is {value} but should be {wanted}."
-    search = task.search
-    shares = {"train.gamma": task.train.gamma, "search.keep": search.keep, "search.tune_share": search.tune_share}
-    for key, value in shares.items():
-        if value > 1:
-            yield f"`{key}` is {value} but should be at most 1."
+def _unknown_key(path: tuple[Any, ...]) -> str:
+    table, key = SECTIONS.get(path[0], FieldSpec) if path[1:] else Task, str(path[-1])[:80]
+    hint = _place_of(key) or suggest(key.lower(), _keys(table))
+    return f"`{'.'.join(map(str, [*path[:-1], key]))}` is not a setting. {hint}"
+
+
+def _place_of(key: str) -> str | None:
+    if key in ("goal", "env", "horizon"):
+        return "It belongs at the top, before any [table]."
+    return f"It belongs under [{table}]." if (table := home_of(key)) else None
+
+
+def home_of(key: str) -> str | None:
+    """The table that has a setting of this name."""
+    return next((name for name, table in SECTIONS.items() if key in _keys(table)), None)
+
+
+def _keys(table: Any) -> set[str]:
+    return {field.metadata.get("alias", field.name) for field in dataclasses.fields(table)} - {*_INTERNAL}
+
+
+def _search_problems(task: Task) -> Iterator[str]:
     if task.measure.success and (task.search.stop_at or 0) > 1:
         yield f"`search.stop_at` is {task.search.stop_at} but is a success rate, at most 1."
     if task.search.stage_ends != sorted(set(task.search.stage_ends)):
@@ -319,7 +224,7 @@ def _is_numeric(value: Any) -> bool:
         return False
 
 
-def _rule_problems(task: Task) -> Iterator[str]:
+def _end_problems(task: Task) -> Iterator[str]:
     for rule in task.episode.end_on:
         if rule in ("success", "fail") and not getattr(task.measure, rule):
             yield f"`episode.end_on` names `{rule}`, but there is no `measure.{rule}`."
@@ -350,3 +255,54 @@ def _code_problems(task: Task) -> Iterator[str]:
             yield f"`{key}` names a file but no function. Write `{text.strip()}:NAME`."
         elif reason := why_no_expression(text):
             yield f"`{key}` is not a Python expression or `file.py:function`: {reason.rstrip('.')}."
+
+
+def _method_problems(task: Task) -> Iterator[str]:
+    """Parts of a method that do not go together."""
+    parts = task.parts
+    if not asks_a_model(task):
+        for setting in [*needs_a_language_model(task), *(["`parts.examples`"] if parts.examples else [])]:
+            yield f"The proposer `{parts.proposer}` asks no language model, so {setting} would do nothing."
+    if parts.signals and parts.proposer != "ranking":
+        yield '`parts.signals` is read only by `proposer = "ranking"`, as in --method heron.'
+    if parts.examples and (parts.combiner not in ("sum", "clip") or parts.prompts == "library"):
+        yield "`parts.examples` shows free rewards whose terms are summed, which is not what this method asks for."
+
+    wanted = _ASKED_BY.get(parts.combiner)
+    if wanted and parts.prompts != wanted and parts.proposer != "tuner" and not task.search.prompts:
+        yield f'The combiner `{parts.combiner}` takes terms that only `prompts = "{wanted}"` asks the model for.'
+    if parts.combiner == "hierarchy" and parts.proposer != "ranking":
+        yield 'The combiner `hierarchy` takes signals in order of importance, which `proposer = "ranking"` gives.'
+    if parts.combiner in ("counts", "hierarchy") and task.critic.screen != "off":
+        yield (
+            f"What the combiner `{parts.combiner}` pays depends on all of training so far, so no screen can re-score "
+            'stored episodes. Set `critic.screen = "off"`.'
+        )
+
+    if parts.history in ("exchange", "dialogue") and parts.parents != "round-best":
+        yield f'`history = "{parts.history}"` is a conversation about one parent, so it needs `parents = "round-best"`.'
+    if parts.history == "winners" and parts.parents == "none":
+        yield '`history = "winners"` shows earlier rewards, and `parents = "none"` is for showing none.'
+    if task.search.read_failures and parts.parents == "none":
+        yield '`search.read_failures` buys feedback that no prompt would show, since `parents = "none"`.'
+    telling = [f"the feedback `{name}`" for name in parts.feedback if name in _SHOW_MEASURES]
+    telling += ['`history = "ledger"`'] if parts.history == "ledger" else []
+    telling += ["`search.read_failures`"] if task.search.read_failures else []
+    if telling and not parts.show_measures:
+        yield f"`parts.show_measures` is false, but {', '.join(telling)} would give the measures away."
+
+
+def asks_a_model(task: Task) -> bool:
+    return task.parts.proposer in ("model", "two-step")
+
+
+def needs_a_language_model(task: Task) -> list[str]:
+    """The settings that `builtin` cannot serve."""
+    parts = task.parts
+    needs = {
+        "`critic.reviews`": task.critic.reviews,
+        "`search.read_failures`": task.search.read_failures,
+        '`parts.proposer = "two-step"`': parts.proposer == "two-step",
+        f'`parts.prompts = "{parts.prompts}"`': parts.prompts in ("dense-sparse", "progress", "library"),
+    }
+    return [name for name, needed in needs.items() if needed]

@@ -73,6 +73,15 @@ def test_a_setting_that_moves_into_vary_keeps_its_cell(planned):
         assert len(cells) == 2 and cells[name].task.search.candidates == 8
 
 
+@pytest.mark.parametrize(
+    "text", ["[train]\ndefaults = 1", "[vary]\ndefaults = [1, 2]", "methods = ['mine/default.toml']"]
+)
+def test_train_defaults_is_accepted_and_ignored(planned, text):
+    write_text(Path("mine/default.toml"), 'extends = "default"\n[train]\ndefaults = 1')
+    tasks = [{name: each.task for name, each in planned(LINE + more).items()} for more in (text, "")]
+    assert tasks[0] == tasks[1]
+
+
 def test_names_differ_wherever_coordinates_do():
     models = ["openai/a-b", "openai/a/b", "openai/A-b", "openai/a:b", "openai/" + "x" * 300, "openai/" + "x" * 301]
     names = {cell_name("../é", "default", model, {"goal": "a/b"}, 0).lower() for model in models}

@@ -1,5 +1,7 @@
 import dataclasses
+import itertools
 import json
+import typing
 from contextlib import suppress
 from pathlib import Path
 
@@ -55,6 +57,12 @@ def test_the_files_that_a_task_names_are_listed(tmp_path):
         ("horizon = 1" + "0" * 400, "finite number"),
         ("horizon = 1" + "0" * 5000, "not valid TOML"),
         ("train.gamma = nan", "finite number"),
+        ("train.gamma = 1.5", "`train.gamma` is 1.5 but should be at most 1."),
+        ("search.seed = -1", "`search.seed` is -1 but should be 0 or more."),
+        ("train.net = [64, 0]", "`train.net.1` is 0 but should be above 0."),
+        ("search.cuts = [0.5, 0.25]", "rising shares"),
+        ("folder = 'elsewhere'", "`folder` is not a setting"),
+        ("fields.x = { source = 'env.x' }", "`fields.x.source` is not a setting"),
         ("train.steps = '200k'", "`train.steps` is '200k'"),
         ("measure.score_by = 'LAST'", "'last'"),
         ("measure.success = 's.x = 1'", "not a Python expression"),
@@ -88,6 +96,25 @@ def test_a_mistake_is_named_with_its_remedy(tmp_path, text, said):
     with pytest.raises(InputError) as caught:
         read(tmp_path, HEAD + text)
     assert said in caught.value.message
+
+
+NUMBERS = [
+    f"{name}.{key}"
+    for name, table in SECTIONS.items()
+    for key, hint in typing.get_type_hints(table).items()
+    if {int, float} & {hint, *typing.get_args(hint)}
+]
+
+
+def test_every_number_has_a_range(tmp_path):
+    assert {"train.steps", "train.log_std", "llm.input_price"} <= set(NUMBERS)
+    for key, value in itertools.product(NUMBERS, ["true", "nan", "'inf'", "1e19", "-1e19"]):
+        with pytest.raises(InputError, match=f"`{key}` .*should be"):
+            read(tmp_path, f"{HEAD}{key} = {value}")
+
+
+def test_train_defaults_is_accepted_and_ignored(tmp_path):
+    assert read(tmp_path, HEAD + "train.defaults = 1") == read(tmp_path, HEAD)
 
 
 @pytest.mark.parametrize(
