@@ -2,7 +2,6 @@
 
 import ast
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
@@ -12,9 +11,8 @@ import numpy as np
 
 from ..data.episodes import Episode
 from ..data.metrics import CurvePoint, Result, TrainingLog, measures, number
-from ..futures import mapped
 from ..llm.calls import Calls
-from ..llm.model import Message, Reply, Request
+from ..llm.model import Message, Request
 from ..prompts import Templates
 from ..reward.program import Terms, total
 from ..reward.source import constants, fingerprint, with_constants
@@ -180,11 +178,8 @@ def _listed(entries: list[str]) -> str:
 
 def read_failures(
     calls: Calls, templates: Templates, values: Mapping[str, Any], key: str, code: str, endings: str
-) -> Future[str]:
+) -> str:
     """What the model makes of `endings`, in one bounded paragraph. `values` describe the task to the template."""
     text = templates.render("failures.md.j2", code=code, endings=endings, **values)
-    return mapped(calls.ask([Request(key, (Message("user", text),), optional=True)])[0], _paragraph)
-
-
-def _paragraph(reply: Reply | None) -> str:
+    reply = calls.ask([Request(key, (Message("user", text),), optional=True)])[0].result()
     return " ".join(reply.text.rpartition("</think>")[2].split())[:MOST_CHARACTERS] if reply and reply.complete else ""

@@ -1,7 +1,7 @@
 """The worker's jobs that run a reward, or a person's rule, on a policy's stored episodes."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -9,9 +9,10 @@ from ..data import episodes as store
 from ..data.description import Description
 from ..data.episodes import Episode
 from ..data.metrics import TrainingLog, measures
-from ..errors import RewardFault
+from ..errors import Finding, RewardFault
 from ..reward.program import total
 from ..reward.sandbox import GuardedReward
+from ..reward.spec import RewardSpec
 from ..runs.layout import EPISODES
 from ..stats.ranking import Rule, clearly_above
 from ..workers.job import Context, job
@@ -23,17 +24,44 @@ MOST_HABITS = 64
 _DULL = {"action", "step", "horizon", "dt", "terminated", "truncated", "success"}
 
 
+@dataclass(frozen=True)
+class Analysis:
+    """The parts of the feedback on one training, as lines of text, or else the `finding` that re-scoring met.
+
+    `diagnoses` are (code, text), and `endings` show the last steps of each episode that did not succeed. `terms` are
+    the reward's. `habits` maps a field's entry to its mean under the policy, and to its range in untrained play.
+    """
+
+    result: list[str] = field(default_factory=list)
+    diagnoses: list[tuple[str, str]] = field(default_factory=list)
+    curves: list[str] = field(default_factory=list)
+    best: list[str] = field(default_factory=list)
+    worst: list[str] = field(default_factory=list)
+    endings: list[list[str]] = field(default_factory=list)
+    terms: list[str] = field(default_factory=list)
+    habits: dict[str, list[float]] = field(default_factory=dict)
+    finding: Finding | None = None
+
+
+@dataclass(frozen=True)
+class RuleValue:
+    """A rule's mean over a policy's episodes, or else the `problem` that it met."""
+
+    value: float | None
+    problem: str | None = None
+
+
 @job("driver")
-def analyse(context: Context, env: Description, source: str, record: TrainingLog) -> dict[str, Any]:
-    """The parts of the feedback on the training `record` of `source`."""
+def analyse(context: Context, env: Description, spec: RewardSpec, record: TrainingLog) -> Analysis:
+    """Explain a training from its log, and from the episodes of the checkpoint that it kept."""
     assert record.best and record.result
     episodes = store.load(context.inputs[EPISODES])
     with np.errstate(all="ignore"):
         try:
-            reward = GuardedReward(source, env.names, combiner=env.task.parts.combiner)
+            reward = GuardedReward(spec.source, env.names, combiner=spec.combiner)
             paid = store.rescore(reward, episodes, reward.reads, context.beat)
         except RewardFault as fault:
-            return {"finding": fault.finding.to_dict()}
+            return Analysis(finding=fault.finding)
         named = [name for name in env.task.fields if name in env.names]
         # Those that the user named, then those that the reward reads, then the rest.
         fields = [name for name in dict.fromkeys([*named, *reward.reads, *env.names]) if name not in _DULL]
@@ -48,16 +76,16 @@ def analyse(context: Context, env: Description, source: str, record: TrainingLog
         ):
             earlier = f"At step {record.peak.step:,} it had {measures(record.peak.result)}"
             result.append(f"{earlier}, and then unlearnt that. A reward is judged by where its training ends.")
-        return {
-            "result": result,
-            "diagnoses": diagnose(Evidence(env, record, episodes)),
-            "curves": describe_curves(record, env.task.parts),
-            "best": describe_episode("Its best episode", episodes[0], paid[0], shown),
-            "worst": describe_episode("Its worst episode", episodes[-1], paid[-1], shown),
-            "endings": [describe_episode("An episode", episodes[at], paid[at], shown, LAST_STEPS) for at in failures],
-            "terms": list(record.curve[-1].terms),
-            "habits": _habits(env, episodes, fields),
-        }
+        return Analysis(
+            result=result,
+            diagnoses=diagnose(Evidence(env, record, episodes)),
+            curves=describe_curves(record, env.task.parts),
+            best=describe_episode("Its best episode", episodes[0], paid[0], shown),
+            worst=describe_episode("Its worst episode", episodes[-1], paid[-1], shown),
+            endings=[describe_episode("An episode", episodes[at], paid[at], shown, LAST_STEPS) for at in failures],
+            terms=list(record.curve[-1].terms),
+            habits=_habits(env, episodes, fields),
+        )
 
 
 def _habits(env: Description, episodes: Sequence[Episode], fields: Sequence[str]) -> dict[str, list[float]]:
@@ -72,15 +100,14 @@ def _habits(env: Description, episodes: Sequence[Episode], fields: Sequence[str]
 
 
 @job("driver")
-def measure_rule(context: Context, rule: Rule, fields: list[str]) -> dict[str, Any]:
-    """The rule's `value`, or else its `problem`."""
+def measure_rule(context: Context, rule: Rule, fields: list[str]) -> RuleValue:
     try:
         with np.errstate(all="ignore"):
             code = GuardedReward(rule.source, fields)
             episodes = store.load(context.inputs[EPISODES], code.reads)
             series = [total(paid) for paid in store.rescore(code, episodes, code.reads, context.beat)]
     except RewardFault as fault:
-        return {"value": None, "problem": f"{fault.finding.message} {fault.finding.remedy}".strip()}
-    return {
-        "value": float(np.mean([steps[-1] if rule.by == "last" else getattr(steps, rule.by)() for steps in series]))
-    }
+        return RuleValue(None, f"{fault.finding.message} {fault.finding.remedy}".strip())
+    return RuleValue(
+        float(np.mean([steps[-1] if rule.by == "last" else getattr(steps, rule.by)() for steps in series]))
+    )

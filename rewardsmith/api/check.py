@@ -118,7 +118,7 @@ def _review(env: Description, model: str, source: str, findings: list[Finding]) 
     task = replace(env.task, search=replace(env.task.search, model=model))
     key = hashlib.sha256(repr([model, source, task.goal, findings]).encode()).hexdigest()[:12]
     with open_models(task, Path("runs", "reviews").resolve()) as models:
-        objection = review_code(models.calls, models.templates, template_values(env), key, source, findings).result()
+        objection = review_code(models.calls, models.templates, template_values(env), key, source, findings)
     return [objection] if objection else []
 
 

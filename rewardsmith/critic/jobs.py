@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,9 @@ import numpy as np
 from ..data.description import Description
 from ..data.episodes import Episode, Tape, rescore
 from ..errors import Finding, RewardFault
-from ..reward.combiners import COMBINERS
 from ..reward.program import Terms, total
 from ..reward.sandbox import GuardedReward
+from ..reward.spec import RewardSpec
 from ..task.settings import replays
 from ..workers.job import Context, job
 from .counterfactuals import Loop, best_loops, spliced
@@ -26,13 +26,45 @@ MOST_OF_A_CODE = 3
 _NO_REPLAY = "It compares episodes from the same start, and this simulator cannot replay a start."
 
 
+@dataclass(frozen=True)
+class Critique:
+    """`findings` are the errors, or else the warnings. `not_checked` has the `code` and `reason` of each open check.
+
+    `failed_screens` names every screen that the reward fails, and it is `screened_out` if the task's is among them.
+    """
+
+    findings: list[Finding]
+    not_checked: list[dict[str, str]] = field(default_factory=list)
+    alignment: float | None = None
+    screened_out: bool = False
+    failed_screens: list[str] = field(default_factory=list)
+
+    @property
+    def errors(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.severity == "error"]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`distance` is STARC's: 0 for the same objective, 2 for the opposite. Each of `disagreements` is an episode as
+    the `first` and the `second` reward see it, with its `places`: the share of episodes that each puts below it."""
+
+    distance: float | None
+    disagreements: list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class TermNames:
+    terms: list[str]
+
+
 def judge(
     reward: GuardedReward,
     conditions: Conditions,
     env: Description,
     played: Sequence[tuple[Episode, Terms, list[Loop]]],
     beat: Callable[[], None],
-) -> dict[str, Any]:
+) -> Critique:
     """`played` has each episode of the bank, what the reward paid in it, and its loops."""
     task, flow, constant = env.task, Flow(reward.source, env.names), conditions.constant
     bank = [Valued(episode, paid, task.train.gamma, task.horizon or 1) for episode, paid, _ in played]
@@ -61,13 +93,13 @@ def judge(
     failed = screens.get(task.critic.screen)
     findings = [*filter(None, [failed]), *(o for o in outcomes if isinstance(o, Finding) and o is not failed)]
     open_questions = [{"code": o[0], "reason": o[1]} for o in outcomes if not isinstance(o, Finding)]
-    return {
-        "findings": _few([replace(f, line=f.line or reward.line_of(f.term)).to_dict() for f in findings]),
-        "not_checked": _few(open_questions),
-        "alignment": agreement,
-        "screened_out": failed is not None,
-        "failed_screens": [name for name, finding in screens.items() if finding],
-    }
+    return Critique(
+        [Finding(**f) for f in _few([replace(f, line=f.line or reward.line_of(f.term)).to_dict() for f in findings])],
+        _few(open_questions),
+        agreement,
+        failed is not None,
+        [name for name, finding in screens.items() if finding],
+    )
 
 
 def _misranking(disorder: Finding | None, whole: Contrast, explored: bool) -> Iterator[Outcome]:
@@ -133,43 +165,43 @@ def _few(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 @job("driver")
-def criticise(context: Context, env: Description, source: str) -> dict[str, Any]:
-    """The errors in `source`, or else its warnings."""
-    combiner = env.task.parts.combiner
+def criticise(context: Context, env: Description, spec: RewardSpec) -> Critique:
+    """The reward's errors, or else its warnings."""
+    source, combiner = spec.source, spec.combiner
     try:
         with np.errstate(all="ignore"):
             reward = GuardedReward(source, env.names, combiner=combiner)
             if findings := unknown_fields(ast.parse(source), env.names):
-                return {"findings": [finding.to_dict() for finding in findings]}
+                return Critique(findings)
             episodes, loops = load_bank(context.inputs.values(), reward.reads)
             require_speed(reward, episodes)
             conditions = Conditions()
             watched = GuardedReward(source, env.names, conditions.visit, conditions.hooks, combiner)
             paid = rescore(watched, episodes, reward.reads, context.beat)
             require_independence(reward, episodes, paid, context.beat)
-            if COMBINERS[combiner].stateful:
+            if spec.stateful:
                 reason = f"What the combiner `{combiner}` pays depends on training, so no episode can be re-scored."
-                return {"findings": [], "not_checked": [{"code": "misranks", "reason": reason}]}
+                return Critique([], [{"code": "misranks", "reason": reason}])
             return judge(reward, conditions, env, list(zip(episodes, paid, loops, strict=True)), context.beat)
     except RewardFault as fault:
-        return {"findings": [fault.finding.to_dict()]}
+        return Critique([fault.finding])
 
 
 @job("driver")
-def list_terms(context: Context, source: str, fields: list[str]) -> dict[str, Any]:
+def list_terms(context: Context, source: str, fields: list[str]) -> TermNames:
     """The names of the terms that `source`, which is free of errors, returns anywhere in the bank."""
     with np.errstate(all="ignore"):
         reward = GuardedReward(source, fields)
         episodes = load_bank(context.inputs.values(), reward.reads)[0]
-        return {"terms": list(rescore(reward, episodes, reward.reads, context.beat)[0])}
+        return TermNames(list(rescore(reward, episodes, reward.reads, context.beat)[0]))
 
 
 @job("driver")
-def compare(context: Context, env: Description, sources: list[str]) -> dict[str, Any]:
-    """How two `sources`, both free of errors, differ on the bank."""
+def compare(context: Context, env: Description, specs: list[RewardSpec]) -> Comparison:
+    """How two rewards, both free of errors, differ on the bank."""
     gamma, sides = env.task.train.gamma, []
     with np.errstate(all="ignore"):
-        rewards = [GuardedReward(source, env.names, combiner=env.task.parts.combiner) for source in sources]
+        rewards = [GuardedReward(spec.source, env.names, combiner=spec.combiner) for spec in specs]
         episodes = load_bank(context.inputs.values(), [name for reward in rewards for name in reward.reads])[0]
         for reward in rewards:
             paid = rescore(reward, episodes, reward.reads, context.beat)
@@ -180,4 +212,4 @@ def compare(context: Context, env: Description, sources: list[str]) -> dict[str,
                 ]
             )
         steps = np.stack([np.concatenate([valued.rewards for valued in side]) for side in sides], axis=1)
-        return {"distance": starc_distance(episodes, steps, gamma), "disagreements": disagreements(*sides)}
+        return Comparison(starc_distance(episodes, steps, gamma), disagreements(*sides))

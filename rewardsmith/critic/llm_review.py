@@ -2,13 +2,11 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Future
 from typing import Any
 
 from ..errors import Finding
-from ..futures import mapped
 from ..llm.calls import Calls
-from ..llm.model import Message, Reply, Request
+from ..llm.model import Message, Request
 from ..prompts import Templates
 
 MOST_CHARACTERS = 1500
@@ -16,13 +14,10 @@ MOST_CHARACTERS = 1500
 
 def review(
     calls: Calls, templates: Templates, values: Mapping[str, Any], key: str, code: str, findings: Sequence[Finding]
-) -> Future[Finding | None]:
+) -> Finding | None:
     """The reviewer's objection, if it has one. `values` describe the task to the template."""
     text = templates.render("review.md.j2", code=code, findings=findings, **values)
-    return mapped(calls.ask([Request(key, (Message("user", text),), optional=True)])[0], _objection)
-
-
-def _objection(reply: Reply | None) -> Finding | None:
+    reply = calls.ask([Request(key, (Message("user", text),), optional=True)])[0].result()
     if reply is None or not reply.complete:
         return None
     answer = reply.text.rpartition("</think>")[2]

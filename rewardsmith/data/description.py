@@ -53,6 +53,36 @@ class Description:
         return from_json(cls, {**data, "task": {"probed": _PROBED_BEFORE_FORMAT_3, **data["task"]}})
 
 
+@dataclass(frozen=True)
+class SourceRange:
+    """The values seen in an entry of `info` or an attribute of the env."""
+
+    shape: list[int]
+    low: float | None
+    high: float | None
+    varies: bool
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What an env offers to a task file. `horizon` is a guess unless the env is `limited` in time.
+
+    `fields` has the shape of each field that needs no naming, and `mujoco` names those from the MuJoCo model.
+    `sources` are what a `from` field could read, by their expressions.
+    """
+
+    sim: str
+    horizon: int | None
+    limited: bool
+    observation_space: str
+    action_space: str
+    images: bool
+    slow: bool
+    fields: dict[str, list[int]]
+    mujoco: list[str]
+    sources: dict[str, SourceRange]
+
+
 def too_easy(random: Result, idle: Result) -> str | None:
     """What to tell the user if play that has learnt nothing passes the test of success more often than not."""
     rate, player = max((random.success or 0.0, "Random play"), (idle.success or 0.0, "Doing nothing"))

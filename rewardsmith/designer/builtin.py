@@ -1,19 +1,178 @@
-"""The designers that need no language model: weighted terms, or signals in order of importance."""
+"""The designers that need no language model: weighted terms, or signals in order of importance.
 
+A worker first takes signals from the task's measures and fields, and rates them on stored episodes. Each signal then
+gives a few terms, from which the designers write rewards.
+"""
+
+import ast
+import itertools
 import random
 import re
-from collections.abc import Mapping, Sequence
-from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
+import numpy as np
+
+from ..data import episodes as store
 from ..data.description import Description
-from ..errors import Finding
-from ..futures import ready
-from ..reward.source import constants
-from .protocol import Brief, Draft
-from .signals import Signal
+from ..data.episodes import Episode, Tape
+from ..errors import RewardFault
+from ..reward.sandbox import guarded_expression
+from ..reward.source import constants, names_read
+from ..reward.static_checks import vet
+from ..runs.layout import EPISODES
+from ..task.settings import identifier
+from ..workers.job import Context, job
+from .protocol import Brief, Designer, Draft
+
+MOST_FIELD_SIGNALS = 6
+_MOST_TRIED = 600
+_MOST_STEPS = 20_000
+_BOOKKEEPING = {"action", "step", "horizon", "dt", "terminated", "truncated", "success"}
 
 Weights = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Signal:
+    """An expression for which higher is better. `kind` is `score`, `goal`, `safety` or `field`."""
+
+    name: str
+    kind: str
+    expr: str
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Signals:
+    """`endure` says that longer episodes are the better ones, and `risky` that an episode can end badly."""
+
+    signals: list[Signal]
+    endure: bool
+    risky: bool
+
+
+@job("driver")
+def find_signals(context: Context, env: Description) -> Signals:
+    """Rate the measures and the fields on the episodes of the bank, whose folders are the inputs."""
+    episodes = [episode for path in context.inputs.values() for episode in store.load(path / EPISODES)]
+    episodes = [
+        episode for episode in episodes if episode.source in ("random", "explored", "held", "quick end", "late end")
+    ]
+    tape = Tape(episodes, env.names)
+    steps = np.arange(0, len(tape.rows), 1 + len(tape.rows) // _MOST_STEPS)
+    s, prev = tape.states(steps)
+    promise = _promise(episodes)[steps]
+
+    def rate(name: str, kind: str, expr: str) -> tuple[float, Signal] | None:
+        context.beat()
+        try:
+            with np.errstate(all="ignore"):
+                # Only the fields' signals are written here. The others come from measures, which a model may draft.
+                ours = kind == "field"
+                values = eval(expr, {"np": np, "s": s}) if ours else guarded_expression(expr, env.names)(s, prev)
+        except RewardFault:
+            return None
+        values = np.asarray(values, float)
+        if values.shape != promise.shape or not np.isfinite(values).all():
+            return None
+        low, high = (float(f"{end:.3g}") for end in (values.min(), values.max()))
+        if low == high and kind == "field":
+            return None
+        return _correlation(values, promise), Signal(name, kind, expr, low, high if high > low else low + 1)
+
+    signals = [rated[1] for found in _from_measures(env) if (rated := rate(*found))]
+    tried = itertools.islice(_from_fields(env), _MOST_TRIED)
+    ranked = sorted(filter(None, (rate(name, "field", expr) for name, expr in tried)), key=lambda rated: -rated[0])
+    signals += [signal for _, signal in ranked[:MOST_FIELD_SIGNALS]]
+    lengths = np.array([len(episode) for episode in episodes], float)
+    endure = _correlation(lengths, _ranks(episodes)) > 0.3 and not any(_wins_by_ending(e) for e in episodes)
+    risky = any(episode.outcome.terminated and not episode.outcome.success for episode in episodes)
+    # A mean score alone asks for something to be kept up, and a running cost would pay for ending instead.
+    endure = endure or (not env.task.measure.success and env.task.measure.score_by == "mean")
+    return Signals(signals, bool(endure), risky)
+
+
+def _wins_by_ending(episode: Episode) -> bool:
+    return bool(episode.outcome.success and episode.outcome.terminated and episode.rows["success"][:-1].sum() == 0)
+
+
+def _from_measures(env: Description) -> Iterator[tuple[str, str, str]]:
+    """The score, and the margin of each comparison in the tests of success and failure."""
+    for name, code in env.measures.items():
+        if not code or "def " in code or vet(f"def reward(s, prev):\n    return ({code}\n)", env.names):
+            continue
+        tree = ast.parse(f"({code}\n)", mode="eval")
+        if name == "score":
+            yield "score", "score", ast.unparse(tree)
+            continue
+        for count, margin in enumerate(_margins(tree.body, name == "success", env), 1):
+            kind = "goal" if name == "success" else "safety"
+            yield f"{kind}_{count}", kind, margin
+
+
+def _margins(node: ast.expr, wanted: bool, env: Description) -> Iterator[str]:
+    """Expressions that rise as the test `node` comes nearer to being `wanted`."""
+    match node:
+        case ast.BinOp(left, ast.BitAnd() | ast.BitOr() | ast.Mult(), right):
+            yield from _margins(left, wanted, env)
+            yield from _margins(right, wanted, env)
+        case ast.UnaryOp(ast.Invert(), operand):
+            yield from _margins(operand, not wanted, env)
+        case ast.Call(ast.Attribute(attr="logical_and" | "logical_or"), arguments):
+            for argument in arguments:
+                yield from _margins(argument, wanted, env)
+        case ast.Compare(left, [ast.Lt() | ast.LtE() | ast.Gt() | ast.GtE() as operator], [right]):
+            above, below = (left, right) if isinstance(operator, ast.Gt | ast.GtE) == wanted else (right, left)
+            yield ast.unparse(ast.BinOp(above, ast.Sub(), below))
+        case ast.Compare(left, [ast.Eq()], [right]) if wanted:
+            yield f"-np.abs(1.0 * {ast.unparse(ast.BinOp(left, ast.Sub(), right))})"
+        case ast.Attribute(ast.Name("s"), name) if name in env.task.fields and (expr := env.task.fields[name].expr):
+            if (names_read(f"({expr}\n)") or set()).isdisjoint(env.task.fields.keys() - set(env.names)):
+                yield from _margins(ast.parse(f"({expr}\n)", mode="eval").body, wanted, env)
+
+
+def _from_fields(env: Description) -> Iterator[tuple[str, str]]:
+    fields = [entry.field for entry in env.fields if entry.field.name not in _BOOKKEEPING]
+    points = [field for field in fields if field.shape in ((2,), (3,)) and field.dtype != "bool"]
+    pairs = [(a.name, b.name) for a, b in itertools.combinations(points, 2) if a.shape == b.shape]
+    for a, b in pairs[: _MOST_TRIED // 3]:
+        yield f"{a}_near_{b}", f"-np.linalg.norm(s.{a} - s.{b}, axis=-1)"
+    for field in fields:
+        entries = [(f"{field.name}_{i}", f"s.{field.name}[:, {i}]") for size in field.shape[:1] for i in range(size)]
+        for name, value in (
+            entries if len(field.shape) == 1 else [] if field.shape else [(field.name, f"s.{field.name}")]
+        ):
+            name = identifier(name).lower()
+            yield from ((f"high_{name}", f"1.0 * {value}"), (f"low_{name}", f"-1.0 * {value}"))
+            if field.dtype == "float64":
+                yield from ((f"large_{name}", f"np.abs({value})"), (f"small_{name}", f"-np.abs({value})"))
+
+
+def _promise(episodes: Sequence[Episode]) -> np.ndarray:
+    """For each step, how good a place it was: high shortly before success, low shortly before a bad end."""
+    parts = []
+    for episode, rank in zip(episodes, _ranks(episodes), strict=True):
+        steps, outcome = np.arange(len(episode)), episode.outcome
+        value = np.full(len(episode), 0.3 * rank)
+        if outcome.success:
+            value += 0.95 ** np.maximum(np.argmax(episode.rows["success"][1:]) - steps, 0)
+        elif outcome.terminated and outcome.success is not None:
+            value -= 0.3 * 0.9 ** steps[::-1]
+        parts.append(value)
+    return np.concatenate(parts)
+
+
+def _ranks(episodes: Sequence[Episode]) -> np.ndarray:
+    """From 0 for the worst episode by the measures to 1 for the best."""
+    merits = [episode.outcome.merit for episode in episodes]
+    place = {merit: index for index, merit in enumerate(sorted(set(merits)))}
+    return np.array([place[merit] for merit in merits]) / max(len(place) - 1, 1)
+
+
+def _correlation(a: np.ndarray, b: np.ndarray) -> float:
+    return float(np.corrcoef(a, b)[0, 1]) if np.ptp(a) and np.ptp(b) else 0.0
 
 
 @dataclass(frozen=True)
@@ -26,18 +185,19 @@ class Term:
     memory: str | None = None
 
 
-def term_library(env: Description, signals: Sequence[Signal], endure: bool) -> dict[str, Term]:
+def term_library(env: Description, found: Signals) -> dict[str, Term]:
     measure = env.task.measure
     terms = {"alive": Term("~s.terminated / SPAN"), "time": Term("-1.0 / SPAN")}
-    terms["ended"] = Term("-1.0 * (s.terminated & ~s.success)" if measure.success else "-1.0 * s.terminated")
+    if found.risky:
+        terms["ended"] = Term("-1.0 * (s.terminated & ~s.success)" if measure.success else "-1.0 * s.terminated")
     if measure.success:
         terms["success"] = Term("s.success * np.where(s.terminated, 1.0, 1.0 / SPAN)")
     if (fail := env.measures.get("fail")) and "def " not in fail and "#" not in fail:
         terms["fail"] = Term(f"-1.0 * ({' '.join(fail.split())}) * np.where(s.terminated, 1.0, 5.0 / SPAN)")
-    for signal in signals:
+    for signal in found.signals:
         name, now = signal.name, _call(signal, "s")
         # A running cost makes finishing attractive, and a running income makes lasting attractive.
-        terms[f"{name}_level"] = Term(f"{now} / SPAN" if endure else f"({now} - 1.0) / SPAN", signal)
+        terms[f"{name}_level"] = Term(f"{now} / SPAN" if found.endure else f"({now} - 1.0) / SPAN", signal)
         if signal.kind == "score" and measure.score_by == "sum":
             zero = -signal.low / (signal.high - signal.low)
             terms["score_sum"] = Term(f"({now} - {zero:.4g}) / SPAN".replace("- -", "+ "), signal)
@@ -110,28 +270,20 @@ def _helper(signal: Signal) -> str:
     )
 
 
-class BuiltinDesigner:
-    """`endure` says that longer episodes are better ones, and `risky` that an episode can end badly."""
+class BuiltinDesigner(Designer):
+    """Starts from a few plain designs, and then mutates and crosses the weights of its parents."""
 
-    def __init__(self, env: Description, signals: Sequence[Signal], endure: bool, risky: bool) -> None:
-        self._env, self._endure = env, endure
-        self._library = term_library(env, signals, endure)
-        if not risky:
-            del self._library["ended"]
-        self._fields = [signal.name for signal in signals if signal.kind == "field"]
-        self._guides = [signal.name for signal in signals if signal.kind in ("score", "goal")] or self._fields[:1]
+    def __init__(self, env: Description, found: Signals) -> None:
+        self._env, self._endure = env, found.endure
+        self._library = term_library(env, found)
+        self._fields = [signal.name for signal in found.signals if signal.kind == "field"]
+        self._guides = [signal.name for signal in found.signals if signal.kind in ("score", "goal")] or self._fields[:1]
 
-    def propose(self, briefs: Sequence[Brief]) -> list[Future[Draft]]:
-        drafts = []
-        for brief in briefs:
-            weights = self._design(brief, random.Random(f"{self._env.task.search.seed} {brief.id}"))
-            weights = dict(sorted(weights.items()))
-            idea = f"A weighted sum of {', '.join(weights)}."
-            drafts.append(ready(Draft(write_reward(weights, self._library, self._env), idea, final=True)))
-        return drafts
-
-    def repair(self, brief: Brief, draft: Draft, findings: Sequence[Finding]) -> Future[Draft]:
-        return ready(replace(draft, final=True))
+    def propose(self, brief: Brief) -> Draft:
+        weights = self._design(brief, random.Random(f"{self._env.task.search.seed} {brief.id}"))
+        weights = dict(sorted(weights.items()))
+        idea = f"A weighted sum of {', '.join(weights)}."
+        return Draft(write_reward(weights, self._library, self._env), idea, final=True)
 
     def _design(self, brief: Brief, rng: random.Random) -> Weights:
         parents = list(filter(None, (self._weights_of(parent.code) for parent in brief.parents)))
@@ -181,28 +333,22 @@ def _jitter(weights: Weights, rng: random.Random, spread: float = 0.8) -> Weight
     return {name: weight * rng.lognormvariate(0, spread) for name, weight in weights.items()}
 
 
-class RankingDesigner:
+class RankingDesigner(Designer):
     """The first candidate has all the signals. Each later one drops another of the least important."""
 
-    def __init__(self, env: Description, signals: Sequence[Signal], endure: bool, risky: bool) -> None:
+    def __init__(self, env: Description, found: Signals) -> None:
         self._env = env
         given = [f"({' '.join(expr.split())})" for expr in env.task.parts.signals]
         self._ranked = {f"signal_{place}": Term(expr) for place, expr in enumerate(given, 1)}
         if not given:
-            library = term_library(env, signals, endure)
-            guides = [f"{s.name}_gain" for kind in ("goal", "field") for s in signals if s.kind == kind]
+            library = term_library(env, found)
+            guides = [f"{s.name}_gain" for kind in ("goal", "field") for s in found.signals if s.kind == kind]
             graded = next((name for name in (faithful_term(env), *guides) if name in library), "alive")
-            names = ["success", "fail" if "fail" in library or not risky else "ended", graded]
+            names = ["success", "fail" if "fail" in library else "ended", graded]
             self._ranked = {name: library[name] for name in names if name in library}
 
-    def propose(self, briefs: Sequence[Brief]) -> list[Future[Draft]]:
-        drafts = []
-        for brief in briefs:
-            earlier = (brief.round - 1) * len(briefs) + brief.slot
-            names = list(self._ranked)[: max(len(self._ranked) - earlier, 1)]
-            code = write_reward(dict.fromkeys(names), self._ranked, self._env)
-            drafts.append(ready(Draft(code, f"Signals, most important first: {', '.join(names)}.", final=True)))
-        return drafts
-
-    def repair(self, brief: Brief, draft: Draft, findings: Sequence[Finding]) -> Future[Draft]:
-        return ready(replace(draft, final=True))
+    def propose(self, brief: Brief) -> Draft:
+        earlier = (brief.round - 1) * self._env.task.search.candidates + brief.slot
+        names = list(self._ranked)[: max(len(self._ranked) - earlier, 1)]
+        code = write_reward(dict.fromkeys(names), self._ranked, self._env)
+        return Draft(code, f"Signals, most important first: {', '.join(names)}.", final=True)

@@ -9,7 +9,7 @@ from typing import Any
 
 import tomlkit
 
-from ..data.description import Description
+from ..data.description import Description, Survey
 from ..data.metrics import number
 from ..errors import InputError
 from ..llm.calls import Calls
@@ -109,29 +109,25 @@ def read_rule(text: str, names: list[str]) -> Rule:
 
 
 def scaffold(
-    env: str, goal: str | None, found: Mapping[str, Any], env_kwargs: Mapping[str, Any], python: str | None = None
+    env: str, goal: str | None, found: Survey, env_kwargs: Mapping[str, Any], python: str | None = None
 ) -> str:
     """A task file that works as it is. What might be the env's own reward is left for the user to switch on."""
-    fields = found["fields"]
-    observed = [f"{name} {_shape(shape)}" for name, shape in fields.items() if name not in found["mujoco"]]
-    limit = "the env's own time limit" if found["limited"] else "a guess, as the env has no time limit: set it"
+    fields = found.fields
+    observed = [f"{name} {_shape(shape)}" for name, shape in fields.items() if name not in found.mujoco]
+    limit = "the env's own time limit" if found.limited else "a guess, as the env has no time limit: set it"
     lines = [
         f"goal = {_quoted(goal or NO_GOAL)}",
         f"env = {_quoted(env)}",
-        f"horizon = {found['horizon']}  # {limit}",
+        f"horizon = {found.horizon}  # {limit}",
         "",
     ]
     lines += [tomlkit.dumps({"env_kwargs": env_kwargs})] if env_kwargs else []
-    lines += _comment(f"Observations: {found['observation_space'][:400]}") + _comment(
-        f"Actions: {found['action_space']}"
-    )
+    lines += _comment(f"Observations: {found.observation_space[:400]}") + _comment(f"Actions: {found.action_space}")
     lines += (
-        _comment("The policy sees the images. Rewards see only fields, so choose some below.")
-        if found["images"]
-        else []
+        _comment("The policy sees the images. Rewards see only fields, so choose some below.") if found.images else []
     )
     lines += _comment(f"Rewards and measures can already read these as s.NAME, each for N envs: {', '.join(observed)}.")
-    lines += _comment(f"And from the MuJoCo model: {_mujoco(found['mujoco'])}.") if found["mujoco"] else []
+    lines += _comment(f"And from the MuJoCo model: {_mujoco(found.mujoco)}.") if found.mujoco else []
     lines += ["", "[fields]", *_comment("Name what the goal is about. A model knows a field by its name and `about`.")]
     example, tests = _example(fields)
     vague = [name for name in ("obs", "observation", "action") if name in fields]
@@ -139,9 +135,9 @@ def scaffold(
     lines += [example, *_sources(found, {*fields, "goal_distance"}), "", "[measure]"]
     lines += _comment("What you want: success, score or both. With neither, `run` has a language model draft them.")
     lines += [f"# {test}" for test in tests]
-    lines += ["", "[train]", f"steps = {50_000 if found['slow'] else 200_000:_}  # for each fully trained candidate"]
+    lines += ["", "[train]", f"steps = {50_000 if found.slow else 200_000:_}  # for each fully trained candidate"]
     lines += ["", "[search]", "rounds = 3", "candidates = 4"]
-    lines += ["", "[critic]", "explore_steps = 5_000  # low, as this env is slow"] if found["slow"] else []
+    lines += ["", "[critic]", "explore_steps = 5_000  # low, as this env is slow"] if found.slow else []
     lines += ["", "[sandbox]", f"python = {_quoted(python)}"] if python else []
     return "\n".join(lines) + "\n"
 
@@ -175,10 +171,10 @@ def _example(fields: Mapping[str, list[int]]) -> tuple[str, list[str]]:
     ]
 
 
-def _sources(found: Mapping[str, Any], taken: set[str]) -> list[str]:
-    sources = sorted(found["sources"].items(), key=lambda item: (item[0].startswith("env"), not item[1]["varies"]))
-    suite = found["sim"] in SUITES
-    slower = "" if suite or found["sim"] == "generic" else " Any `from` field takes the slower generic adapter."
+def _sources(found: Survey, taken: set[str]) -> list[str]:
+    sources = sorted(found.sources.items(), key=lambda item: (item[0].startswith("env"), not item[1].varies))
+    suite = found.sim in SUITES
+    slower = "" if suite or found.sim == "generic" else " Any `from` field takes the slower generic adapter."
     where = "on the env" if suite else "in `info` and on the env"
     lines = _comment(f"Found {where}. Switch on what a reward needs, but not the env's own reward.{slower}")
     for source, seen in sources[:MOST_SOURCES]:
@@ -186,9 +182,9 @@ def _sources(found: Mapping[str, Any], taken: set[str]) -> list[str]:
         while name in taken or name == "success":
             name = f"env_{name}"
         taken.add(name)
-        span = number(seen["low"]) + ("" if seen["low"] == seen["high"] else f" to {number(seen['high'])}")
+        span = number(seen.low) + ("" if seen.low == seen.high else f" to {number(seen.high)}")
         notes = [
-            f"{_shape(seen['shape'])}, {span}",
+            f"{_shape(seen.shape)}, {span}",
             *(["may be the env's reward"] if _REWARD_LIKE.search(source) else []),
         ]
         lines.append(f'# {name} = {{ from = {_quoted(source)}, about = "" }}  # {"; ".join(notes)}')

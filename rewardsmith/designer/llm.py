@@ -3,9 +3,8 @@
 import ast
 import re
 from collections.abc import Sequence
-from concurrent.futures import Future
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,6 @@ from ..data.description import Description
 from ..envs.bundled import bundled_tasks
 from ..errors import Finding, RewardFault
 from ..files import read_text
-from ..futures import after, mapped
 from ..llm.calls import Calls
 from ..llm.extract import LONGEST_REPLY, extract_code, extract_idea
 from ..llm.model import Message, Reply, Request
@@ -22,7 +20,7 @@ from ..reward.syntax import deletion, edited, lines_of, parse
 from ..task.settings import Task
 from ..task.taskfile import read_toml
 from .context import template_values
-from .protocol import Brief, Draft
+from .protocol import Brief, Designer, Draft
 
 FOLDER = Path(__file__).parent.parent / "prompts" / "examples"
 # Goals that share this much of their words are taken for one task.
@@ -136,36 +134,30 @@ def _remarks(brief: Brief, templates: Templates) -> str:
     return "\n\n" + templates.render("remarks.md.j2", remarks=brief.remarks) if brief.remarks else ""
 
 
-class LanguageDesigner:
+class LanguageDesigner(Designer):
     def __init__(self, calls: Calls, env: Description, templates: Templates) -> None:
         self._calls, self._env, self._templates = calls, env, templates
 
-    def propose(self, briefs: Sequence[Brief]) -> list[Future[Draft]]:
-        if self._env.task.parts.proposer != "two-step":
-            return [self._ask_for_code(brief, "") for brief in briefs]
-        return [after(self._ask_for_motion(brief), partial(self._code_the_motion, brief)) for brief in briefs]
+    def propose(self, brief: Brief) -> Draft:
+        motion = self._describe_motion(brief) if self._env.task.parts.proposer == "two-step" else ""
+        messages = first_messages(brief, self._env, self._templates, motion)
+        return self._read(Draft(None, dialogue=messages, opening=len(messages)), self._ask(f"{brief.id}-a0", messages))
 
-    def repair(self, brief: Brief, draft: Draft, findings: Sequence[Finding]) -> Future[Draft]:
+    def repair(self, brief: Brief, draft: Draft, findings: Sequence[Finding]) -> Draft:
         lines = (draft.code or "").split("\n")
         text = self._templates.render("repair.md.j2", findings=findings, lines=lines, **template_values(self._env))
         # Only the latest attempt is shown, so that a prompt does not grow with each repair.
         dialogue = (*draft.dialogue[: draft.opening], draft.dialogue[-1], Message("user", text))
         asked = replace(draft, attempt=draft.attempt + 1, dialogue=dialogue, warnings=())
-        [reply] = self._calls.ask([Request(f"{brief.id}-a{asked.attempt}", dialogue, optional=True)])
-        return mapped(reply, partial(self._read, asked))
+        return self._read(asked, self._ask(f"{brief.id}-a{asked.attempt}", dialogue, optional=True))
 
-    def _ask_for_motion(self, brief: Brief) -> Future[Reply | None]:
-        return self._calls.ask([Request(f"{brief.id}-motion", first_messages(brief, self._env, self._templates))])[0]
-
-    def _code_the_motion(self, brief: Brief, described: Future[Reply | None]) -> Future[Draft]:
-        reply = described.result()
+    def _describe_motion(self, brief: Brief) -> str:
+        reply = self._ask(f"{brief.id}-motion", first_messages(brief, self._env, self._templates))
         motion = reply.text.rpartition("</think>")[2].strip()[:LONGEST_MOTION] if reply and reply.complete else ""
-        return self._ask_for_code(brief, motion or self._env.task.goal)
+        return motion or self._env.task.goal
 
-    def _ask_for_code(self, brief: Brief, motion: str) -> Future[Draft]:
-        messages = first_messages(brief, self._env, self._templates, motion)
-        [reply] = self._calls.ask([Request(f"{brief.id}-a0", messages)])
-        return mapped(reply, partial(self._read, Draft(None, dialogue=messages, opening=len(messages))))
+    def _ask(self, key: str, messages: tuple[Message, ...], optional: bool = False) -> Reply | None:
+        return self._calls.ask([Request(key, messages, optional)])[0].result()
 
     def _read(self, asked: Draft, reply: Reply | None) -> Draft:
         if reply is None:

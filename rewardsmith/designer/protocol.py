@@ -1,9 +1,8 @@
 """What the search asks of a designer, and what it gets back."""
 
-from collections.abc import Mapping, Sequence
-from concurrent.futures import Future
-from dataclasses import dataclass
-from typing import Any, Protocol
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
 
 from ..errors import Finding
 from ..llm.model import Message
@@ -44,12 +43,6 @@ class Brief:
     remarks: tuple[str, ...] = ()
     island: int | None = None
 
-    @classmethod
-    def from_dict(cls, data: Mapping[str, Any]) -> "Brief":
-        shown = {name: tuple(Parent(**each) for each in data[name]) for name in ("parents", "turns", "winners")}
-        history = tuple(Past(**past) for past in data["history"])
-        return cls(**{**data, **shown, "history": history, "remarks": tuple(data["remarks"])})
-
 
 @dataclass(frozen=True)
 class Draft:
@@ -66,8 +59,14 @@ class Draft:
 
 
 class Designer(Protocol):
-    def propose(self, briefs: Sequence[Brief]) -> list[Future[Draft]]:
-        """Start on all the briefs at once."""
+    """Both methods block until the draft is written, and may be called for several briefs at once, from threads.
 
-    def repair(self, brief: Brief, draft: Draft, findings: Sequence[Finding]) -> Future[Draft]:
-        """Start another attempt."""
+    A draft depends on its brief and on the model's reply, never on the order of the calls.
+    """
+
+    def propose(self, brief: Brief) -> Draft:
+        """The first attempt."""
+
+    def repair(self, brief: Brief, draft: Draft, findings: Sequence[Finding]) -> Draft:
+        """Another attempt, which answers the `findings`. A designer that cannot make one leaves the draft final."""
+        return replace(draft, final=True)

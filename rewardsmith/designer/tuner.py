@@ -3,15 +3,11 @@
 import ast
 import math
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
-from dataclasses import replace
 
 from ..data.metrics import Result, number
 from ..envs.seeding import derive_seeds
-from ..errors import Finding
-from ..futures import ready
 from ..reward.source import constants, parse, with_constants
-from .protocol import Brief, Draft
+from .protocol import Brief, Designer, Draft
 
 # How many times larger or smaller a constant may become. A threshold has a meaning of its own, so it moves less.
 WEIGHT_REACH, THRESHOLD_REACH = 100.0, 2.0
@@ -99,17 +95,15 @@ def describe_tuning(source: str, variant: str) -> str:
     return f"Tuned: {', '.join(changes)}." if changes else "The constants as they were."
 
 
-class TunerDesigner:
-    """Every candidate is a trial of the constants in `source`. `trials` gives those so far."""
+class TunerDesigner(Designer):
+    """Every candidate is a trial of the constants in `source`. `trials` gives those of the rounds that are over."""
 
     def __init__(self, source: str, trials: Callable[[], list[Trial]], seed: int) -> None:
         self._source, self._trials, self._seed = source, trials, seed
 
-    def propose(self, briefs: Sequence[Brief]) -> list[Future[Draft]]:
+    def propose(self, brief: Brief) -> Draft:
+        """The variant in the brief's slot. Those before it are drawn too, since each steers the next away from it."""
         tried = self._trials()
         untried = [] if any(code == self._source for code, _ in tried) else [self._source]
-        variants = untried + suggest_constants(self._source, tried, len(briefs) - len(untried), self._seed)
-        return [ready(Draft(code, describe_tuning(self._source, code), final=True)) for code in variants]
-
-    def repair(self, brief: Brief, draft: Draft, findings: Sequence[Finding]) -> Future[Draft]:
-        return ready(replace(draft, final=True))
+        variants = untried + suggest_constants(self._source, tried, brief.slot + 1 - len(untried), self._seed)
+        return Draft(variants[-1], describe_tuning(self._source, variants[-1]), final=True)

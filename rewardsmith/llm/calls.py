@@ -184,10 +184,16 @@ class Calls:
         if isinstance(error, Exception):
             self._wait()
         idle = self._pool.wait(GRACE_SECONDS)
+        self._abandon()  # A thread that still waits for a reply would keep the interpreter from exiting.
         if self._commons:
             self._commons.leave(self._abandon)
         if idle and isinstance(self._source, Served):
             self._source.close()
+
+    @property
+    def offline(self) -> bool:
+        """Whether replies come from files. A replay may give them out in the order of asking."""
+        return self._model.partition("/")[0] in ("manual", "replay")
 
     def ask(self, requests: Sequence[Request]) -> list[Future[Reply | None]]:
         """One future for each request, at once. It gives None for an optional request that has no reply."""
@@ -202,7 +208,7 @@ class Calls:
             fulfil(future, partial(self._load, request.key))
         elif self._closed:
             future.set_exception(not_sent())
-        elif self._model.partition("/")[0] in ("manual", "replay"):
+        elif self.offline:
             # Files are served here and now, so that their order is the order of the requests.
             fulfil(future, partial(self._answer, request))
         else:

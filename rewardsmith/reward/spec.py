@@ -32,9 +32,14 @@ class RewardSpec:
         return hashlib.sha256(json.dumps(astuple(self)).encode()).hexdigest()[:16]
 
     @property
+    def stateful(self) -> bool:
+        """Whether it depends on all of training so far, so that no stored episode can be re-scored."""
+        return self.make_combiner().stateful
+
+    @property
     def assets(self) -> tuple[str, ...]:
         """The files that hold what the reward has learned in training. They lie beside the policy that it taught."""
-        return (COMBINER_STATE,) if self.make_combiner().stateful else ()
+        return (COMBINER_STATE,) if self.stateful else ()
 
     def make_combiner(self, assets: Path | None = None) -> Combiner:
         """A fresh one, or one that goes on from the folder that `save_assets` wrote to."""

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass, replace
 
 from ..critic.llm_review import review
@@ -38,36 +38,46 @@ def admit(
     Attempts are taken in the order of asking, never of arrival, so timing cannot decide which is the duplicate.
     """
     known = known_code(earlier)
-    drafts = zip(briefs, designer.propose(briefs), strict=True)
-    waiting = deque(_examine(bench, brief, draft, 0, 0) for brief, draft in drafts)
-    while waiting:
-        attempt = waiting.popleft().result()
-        bench.warn(*attempt.draft.warnings)
-        if following := _next_step(bench, models, designer, attempt):
-            waiting.append(following)
-        else:
-            candidate = _candidate(attempt.brief, attempt.draft)
-            settle(candidate, attempt.verdict, known)
-            bench.record(candidate)
-            yield candidate
+    with models.threads(len(briefs)) as threads:
+        waiting = deque(_examine(bench, brief, threads.submit(designer.propose, brief), 0, 0) for brief in briefs)
+        while waiting:
+            attempt = waiting.popleft().result()
+            bench.warn(*attempt.draft.warnings)
+            if following := _next_step(bench, models, designer, attempt, threads):
+                waiting.append(following)
+            else:
+                candidate = _candidate(attempt.brief, attempt.draft)
+                settle(candidate, attempt.verdict, known)
+                bench.record(candidate)
+                yield candidate
 
 
-def _next_step(bench: Bench, models: Models, designer: Designer, attempt: _Attempt) -> Future[_Attempt] | None:
+def _next_step(
+    bench: Bench, models: Models, designer: Designer, attempt: _Attempt, threads: Executor
+) -> Future[_Attempt] | None:
     brief, draft, errors, task = attempt.brief, attempt.draft, attempt.verdict.errors, bench.task
     if draft.final:
         return None
     if errors and attempt.repairs < task.search.repairs:
         bench.say(f"{brief.id} goes back for repair: {errors[0].message}")
-        return _examine(bench, brief, designer.repair(brief, draft, errors), attempt.repairs + 1, attempt.reviews)
+        return _examine(
+            bench, brief, threads.submit(designer.repair, brief, draft, errors), attempt.repairs + 1, attempt.reviews
+        )
     if attempt.objection:
         bench.say(f"{brief.id} goes back after review")
         return _examine(
-            bench, brief, designer.repair(brief, draft, [attempt.objection]), attempt.repairs, attempt.reviews
+            bench,
+            brief,
+            threads.submit(designer.repair, brief, draft, [attempt.objection]),
+            attempt.repairs,
+            attempt.reviews,
         )
     if errors or attempt.reviewed or attempt.reviews >= task.critic.reviews:
         return None
     key, values = f"{brief.id}-review{attempt.reviews}", template_values(bench.lab.env)
-    reviewing = review(models.calls, models.templates, values, key, draft.code or "", attempt.verdict.findings)
+    reviewing = threads.submit(
+        review, models.calls, models.templates, values, key, draft.code or "", attempt.verdict.findings
+    )
     return mapped(reviewing, lambda said: replace(attempt, reviews=attempt.reviews + 1, reviewed=True, objection=said))
 
 

@@ -3,7 +3,6 @@
 from ..designer.builtin import BuiltinDesigner, RankingDesigner
 from ..designer.llm import LanguageDesigner
 from ..designer.protocol import Designer
-from ..designer.signals import Signal
 from ..designer.tuner import Trial, TunerDesigner, ranges
 from ..errors import InputError
 from ..files import read_text
@@ -19,15 +18,10 @@ def make_designer(bench: Bench, models: Models) -> Designer:
     if proposer == "tuner":
         return _tuner(bench)
     if proposer == "ranking":
-        return RankingDesigner(bench.lab.env, *_signals(bench))
+        return RankingDesigner(bench.lab.env, bench.lab.signals())
     if bench.task.search.model == "builtin":
-        return BuiltinDesigner(bench.lab.env, *_signals(bench))
+        return BuiltinDesigner(bench.lab.env, bench.lab.signals())
     return LanguageDesigner(models.calls, bench.lab.env, models.templates)
-
-
-def _signals(bench: Bench) -> tuple[list[Signal], bool, bool]:
-    found = bench.lab.signals()
-    return [Signal(**signal) for signal in found["signals"]], found["endure"], found["risky"]
 
 
 def _tuner(bench: Bench) -> Designer:
@@ -35,8 +29,8 @@ def _tuner(bench: Bench) -> Designer:
         source = read_text(given, "reward")
     else:
         bench.say("No reward was given with --from, so the first one that `builtin` writes is tuned.")
-        [first] = BuiltinDesigner(bench.lab.env, *_signals(bench)).propose([first_brief(bench.task)])
-        source = first.result().code or ""
+        first = BuiltinDesigner(bench.lab.env, bench.lab.signals()).propose(first_brief(bench.task))
+        source = first.code or ""
     if not ranges(source):
         raise InputError("no-constants", "The reward has nothing to tune. Name its weights at the top: `SPEED = 2.0`.")
 

@@ -55,6 +55,6 @@ def _ask(run: RunFolder, lab: Lab, remark: Remark, model: str, order: Sequence[C
 def _tried(run: RunFolder, lab: Lab, text: str, candidates: Sequence[Candidate]) -> Rule:
     rule = read_rule(text, lab.env.names)
     measured = [own[0] for own in measure_rules(lab, [rule], [run.path / c.stage for c in candidates if c.stage])]
-    if problem := next((entry["problem"] for entry in measured if "problem" in entry), None):
+    if problem := next((entry["problem"] for entry in measured if entry.get("problem")), None):
         raise InputError("bad-rule", problem)
     return rule

@@ -1,14 +1,12 @@
 """Putting a candidate's feedback together: named causes first, raw numbers after."""
 
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Future
 from typing import Any
 
 from ..analyzer.feedback import Trained, describe_changes, read_failures
 from ..data.metrics import measures
 from ..designer.context import template_values
 from ..files import read_json
-from ..futures import ready
 from ..runs.candidate import Candidate
 from ..runs.layout import ANALYSIS, RESULT
 from ..task.settings import Parts
@@ -22,7 +20,9 @@ LONGEST_FINDING = 900
 def explain(bench: Bench, models: Models, batch: Sequence[Candidate], earlier: Sequence[Candidate]) -> None:
     """Write the feedback of each candidate of a round that was trained or screened out."""
     analyses = {c.id: _analysis(bench, c) for c in batch if c.status in ("trained", "stopped")}
-    readings = {c.id: _reading(bench, models, c, analyses[c.id]) for c in batch if c.id in analyses}
+    with models.threads(len(analyses)) as threads:
+        asked = {c.id: threads.submit(_reading, bench, models, c, analyses[c.id]) for c in batch if c.id in analyses}
+        readings = {id: reading.result() for id, reading in asked.items()}
     parents = {candidate.id: candidate for candidate in earlier if candidate.status in ("trained", "stopped")}
     for candidate in batch:
         if analysis := analyses.get(candidate.id):
@@ -34,7 +34,7 @@ def explain(bench: Bench, models: Models, batch: Sequence[Candidate], earlier: S
             sections = _sections(
                 analysis,
                 bench.task.parts,
-                (None, _titled("A language model's reading of its failures:", [readings[candidate.id].result()])),
+                (None, _titled("A language model's reading of its failures:", [readings[candidate.id]])),
                 ("warnings", _warnings("The critic warned before training:", candidate)),
                 ("changes", changes or []),
             )
@@ -80,9 +80,9 @@ def _analysis(bench: Bench, candidate: Candidate) -> Mapping[str, Any]:
     return read_json(bench.run.candidate_folder(candidate.id) / ANALYSIS / RESULT)
 
 
-def _reading(bench: Bench, models: Models, candidate: Candidate, analysis: Mapping[str, Any]) -> Future[str]:
+def _reading(bench: Bench, models: Models, candidate: Candidate, analysis: Mapping[str, Any]) -> str:
     if not (bench.task.search.read_failures and analysis["endings"]):
-        return ready("")
+        return ""
     values, key = template_values(bench.lab.env), f"{candidate.id}-failures"
     return read_failures(
         models.calls, models.templates, values, key, candidate.code or "", _joined(analysis["endings"])

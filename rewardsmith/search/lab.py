@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from ..critic.jobs import compare, criticise, list_terms
-from ..critic.probe import extend_bank, probe
-from ..critic.survey import survey
-from ..data.description import Description
+from ..critic.probe import extend_bank, probe, survey
+from ..data.description import Description, Survey
 from ..data.metrics import Result
-from ..designer.signals import find_signals
+from ..designer.builtin import Signals, find_signals
 from ..errors import Finding, InputError
 from ..futures import after, ready
+from ..reward.spec import RewardSpec
 from ..reward.static_checks import vet
 from ..runs.cache import keep_leads, leads_path
 from ..runs.layout import EPISODES, LATEST_EPISODES, LEADS
@@ -95,9 +95,9 @@ class Lab:
         """Work in an env that a run has already probed, with the episodes that it explored."""
         self.env, self._bank = env, {"explored": probe}
 
-    def survey(self, task: Task) -> dict[str, Any]:
+    def survey(self, task: Task) -> Survey:
         job = Job(survey(task), self._folder / "survey")
-        return self.needed(self.submit(job), "Looking at the env")
+        return job.call.read(self.needed(self.submit(job), "Looking at the env"))
 
     def require_trainable(self) -> None:
         train = self.env.task.train
@@ -126,7 +126,8 @@ class Lab:
             (superseded / EPISODES).unlink(missing_ok=True)
 
     def compare(self, first: str, second: str) -> dict[str, Any]:
-        job = Job(compare(self.env, [first, second]), self._folder / "comparison", self._bank)
+        specs = [RewardSpec(source, self.env.task.parts.combiner) for source in (first, second)]
+        job = Job(compare(self.env, specs), self._folder / "comparison", self._bank)
         return self.needed(self.submit(job), "Comparing the rewards")
 
     def terms_of(self, source: str, folder: Path) -> list[str]:
@@ -145,9 +146,9 @@ class Lab:
         job = Job(play_untrained(self.env), folder)
         return [Result(**result) for result in self.needed(self.submit(job), "Playing untrained networks")["results"]]
 
-    def signals(self) -> dict[str, Any]:
+    def signals(self) -> Signals:
         job = Job(find_signals(self.env), self._folder / "signals", self._bank)
-        return self.needed(self.submit(job), "Rating the fields")
+        return job.call.read(self.needed(self.submit(job), "Rating the fields"))
 
     def criticise(self, source: str, folder: Path) -> Future[Verdict]:
         if findings := vet(source, self.env.names):
@@ -161,7 +162,8 @@ class Lab:
             return ready(Verdict([Finding(**finding) for finding in result["findings"]], **rest))
 
         into = folder / f"check-{hashlib.sha256(source.encode(errors='replace')).hexdigest()[:10]}"
-        return after(self.submit(Job(criticise(self.env, source), into, self._bank, urgent=True)), read)
+        call = criticise(self.env, RewardSpec(source, self.env.task.parts.combiner))
+        return after(self.submit(Job(call, into, self._bank, urgent=True)), read)
 
     def submit(self, job: Job) -> Future[dict[str, Any]]:
         """A worker may be killed from outside, so a job that dies is tried once more."""

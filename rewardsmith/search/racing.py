@@ -52,7 +52,7 @@ def race(bench: Bench, entrants: Iterable[Candidate], rules: Sequence[Rule], kee
         trainings |= {id: _note(bench, candidates[id], running.pop(id).result()) for id in list(running)}
         start(_going_on(lab, trainings, rules, keep or search.keep))
     for id, analysing in {id: analyse(lab, t) for id, t in trainings.items() if not t.fault}.items():
-        if "finding" in (analysis := analysing.result()):
+        if (analysis := analysing.result()).get("finding"):
             candidates[id].fail(Finding(**analysis["finding"]))
         else:
             candidates[id].status = "trained" if trainings[id].stages == len(lab.shares) else "stopped"

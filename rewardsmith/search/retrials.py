@@ -37,7 +37,7 @@ def _retry(bench: Bench, leader: Candidate) -> Finding | None:
         return fault
     results = {at: training.record.holdout for at, training in enumerate(trainings) if training.record.holdout}
     weakest = analyse(bench.lab, trainings[rank(results)[-1]]).result()
-    if "finding" in weakest:
+    if weakest.get("finding"):
         return Finding(**weakest["finding"])
     leader.by_seed = [leader.result, *results.values()]
     leader.result = pool_seeds(leader.by_seed)

@@ -1,8 +1,8 @@
 """Opening and closing a round."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from functools import partial
 
 from ..designer.protocol import Brief
 from ..files import read_json, write_json
@@ -10,6 +10,7 @@ from ..runs.candidate import Candidate
 from ..runs.folder import RunFolder
 from ..runs.leaderboard import Standing
 from ..runs.tensorboard import write_curves
+from ..serialize import from_json
 from ..stats.ranking import Rule
 from .bench import Bench
 from .briefs import plan_round
@@ -23,11 +24,6 @@ class Plan:
     briefs: list[Brief]
     rules: list[Rule]
     remarks: list[int]
-
-    @classmethod
-    def from_dict(cls, data: Mapping[str, Any]) -> "Plan":
-        briefs, rules = map(Brief.from_dict, data["briefs"]), (Rule(**rule) for rule in data["rules"])
-        return cls(list(briefs), list(rules), data["remarks"])
 
 
 def settled_candidates(run: RunFolder) -> list[Candidate]:
@@ -51,7 +47,7 @@ def begin_round(bench: Bench, earlier: Sequence[Candidate]) -> Plan:
         briefs = plan_round(number, bench.task, earlier, standing)
         heard = [remark.id for remark in standing.steering.standing_remarks]
         write_json(path, asdict(Plan(briefs, standing.steering.rules, heard)))
-    return read_json(path, "Restore it, or delete it to have the round planned again.", Plan.from_dict)
+    return read_json(path, "Restore it, or delete it to have the round planned again.", partial(from_json, Plan))
 
 
 def end_round(bench: Bench, plan: Plan) -> None:

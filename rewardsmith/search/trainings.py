@@ -112,7 +112,7 @@ def _read(training: Training, job: Job, done: Future[dict[str, Any]]) -> Future[
 
 
 def analyse(lab: Lab, training: Training) -> Future[dict[str, Any]]:
-    call = analyzer.analyse(lab.env, training.reward, training.record)
+    call = analyzer.analyse(lab.env, RewardSpec(training.reward, lab.env.task.parts.combiner), training.record)
     inputs = {name: training.latest / name for name in STAGE_FILES}
     analysing = lab.submit(Job(call, training.folder / ANALYSIS, inputs))
 

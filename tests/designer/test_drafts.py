@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from rewardsmith.data.description import Description
+from rewardsmith.designer.builtin import find_signals
 from rewardsmith.designer.drafting import last_block, read_measures, read_rule
-from rewardsmith.designer.signals import find_signals
 from rewardsmith.errors import InputError
 from rewardsmith.llm.model import Reply
 from rewardsmith.workers.job import Context
