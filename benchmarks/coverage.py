@@ -9,7 +9,7 @@ from statistics import fmean, median
 import numpy as np
 from scipy.stats import trim_mean
 
-from rewardsmith.stats.aggregate import Runs, improvement, iqm_estimate
+from rewardsmith.stats.aggregate import Runs, iqm_estimate, pairs_won, probability_of_improvement
 from rewardsmith.stats.intervals import score_interval, success_interval, t_interval, wilson_interval
 
 REPEATS = SEEDS = 3
@@ -145,8 +145,8 @@ def chance(law: Law, tasks: int, trials: int, worse: float) -> Coverage:
     rng = np.random.default_rng(4)
     pairs = [(each, each if worse == 1 else replace(each, a=each.a * worse, fails=0)) for each in law.over(tasks)]
     truth = fmean(np.mean(np.sign(a.runs(rng, MANY) - b.runs(rng, MANY)) + 1) / 2 for a, b in pairs)
-    drawn = ([(a.runs(rng, REPEATS), b.runs(rng, REPEATS)) for a, b in pairs] for _ in range(trials))
-    return coverage((improvement(each).interval for each in drawn), 0.5 if worse == 1 else truth)
+    drawn = ([pairs_won(a.runs(rng, REPEATS), b.runs(rng, REPEATS)) for a, b in pairs] for _ in range(trials))
+    return coverage((probability_of_improvement(each).interval for each in drawn), 0.5 if worse == 1 else truth)
 
 
 def main() -> None:

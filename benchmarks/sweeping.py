@@ -12,7 +12,7 @@ from measuring import QUICK, ROOT, command, table
 from rewardsmith.api.sweep import _prepare
 from rewardsmith.search.progress import Silent
 from rewardsmith.sweeps.folder import write_cells
-from rewardsmith.sweeps.runner import _folder
+from rewardsmith.sweeps.runner import open_cell
 
 HEAD = f"tasks = ['{ROOT / 'tests/toys/line.toml'}']\nmethods = ['default', 'eureka', 'best-of-n']\n"
 HEAD += "models = ['builtin']\nbaselines = ['native', 'sparse']\n"
@@ -21,9 +21,9 @@ LARGE = f"repeats = 5\n[vary]\ntrain.steps = {list(range(2048, 2050 if QUICK els
 
 
 def fill(file: Path, out: Path, state: Path) -> int:
-    planned = _prepare(file, out, None, None, Silent())[2].planned
+    planned = _prepare(file, out, None, None, Silent())[2].cells
     for each in planned:
-        shutil.copy(state, _folder(each, out, False).path)
+        shutil.copy(state, open_cell(each, out, False).path)
     write_cells(out, [each.cell for each in planned])
     return len(planned)
 

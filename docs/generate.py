@@ -21,7 +21,7 @@ from rewardsmith.cli.main import app
 from rewardsmith.envs.bundled import bundled_tasks
 from rewardsmith.recipes import _TEXTS as RECIPE_KEYS
 from rewardsmith.reward import allowlist
-from rewardsmith.sweeps.spec import _KEYS as SWEEP_KEYS
+from rewardsmith.sweeps.spec import KEYS as SWEEP_KEYS
 from rewardsmith.task.settings import SECTIONS, FieldSpec, Task
 
 DOCS = Path(__file__).parent

@@ -1,4 +1,4 @@
-"""Running a grid of searches from one file."""
+"""`sweep` and its dry run."""
 
 import math
 import tempfile
@@ -15,11 +15,11 @@ from ..llm.cost import Commons
 from ..search.bench import Shared
 from ..search.models import templates_of
 from ..search.progress import Listener, Silent
-from ..sweeps.estimate import Forecast, forecast
-from ..sweeps.folder import INDEX, read_cells, write_cells
-from ..sweeps.plan import Planned, Shard, Source, plan
-from ..sweeps.resume import RESULTS, Matched, match, with_replies
-from ..sweeps.runner import CellResult, Runner, result_of
+from ..sweeps.estimate import Totals, estimate_cells
+from ..sweeps.folder import DONE, INDEX, read_cells, write_cells
+from ..sweeps.plan import Plan, PlannedCell, ResolvedTask, expand, plan_in
+from ..sweeps.results import CellStatus, read_status
+from ..sweeps.runner import Runner, Shard
 from ..sweeps.spec import Grid, read_grid
 from ..workers.cluster import Cluster, ClusterPool, cluster_at
 from ..workers.job import Profile
@@ -37,17 +37,17 @@ class SweepResult:
     counts: dict[str, int]
     usd: float | None
     warnings: list[str]
-    cells: list[CellResult]
+    cells: list[CellStatus]
 
 
 @dataclass(frozen=True)
-class SweepEstimate(Forecast):
+class SweepEstimate(Totals):
     """The figures are for the `to_do` cells that have no result yet."""
 
     sweep: str
     to_do: int
     warnings: list[str]
-    cells: list[CellResult]
+    cells: list[CellStatus]
 
 
 def sweep(
@@ -68,25 +68,25 @@ def sweep(
     address of a cluster to train on, where each job holds `ray_cpus` and `ray_gpus`.
     """
     listener, part, cluster = listener or Silent(), Shard.parse(shard), cluster_at(ray, ray_cpus, ray_gpus)
-    grid, dir, matched = _prepare(file, out, workers, max_usd, listener)
-    mine = part.of(matched.planned)
-    todo = [each for each in mine if not matched.has_result(each)]
+    grid, dir, plan = _prepare(file, out, workers, max_usd, listener)
+    in_shard = part.of(plan.cells)
+    todo = [each for each in in_shard if not plan.is_done(each)]
     _require_models(todo, grid.max_usd)
-    with working_in(dir), part.held(dir):
-        write_cells(dir, [each.cell for each in matched.planned])
-        listener.say(f"Sweep folder: {dir}\n{len(todo):,} of {len(mine):,} cells to do")
+    with working_in(dir), part.locked(dir):
+        write_cells(dir, [each.cell for each in plan.cells])
+        listener.say(f"Sweep folder: {dir}\n{len(todo):,} of {len(in_shard):,} cells to do")
         if todo:
-            budget = None if grid.max_usd is None else part.budget(grid.max_usd, matched.planned, dir)
+            budget = None if grid.max_usd is None else part.budget(grid.max_usd, plan.cells, dir)
             with closing(_open_workers(grid, cluster, todo, dir / ".scratch")) as pool:
-                Runner(todo, matched.stale, dir, Shared(pool, Commons(budget, _parallel(todo))), listener).run()
-    cells = _results(mine, matched, dir)
+                Runner(todo, plan.stale, dir, Shared(pool, Commons(budget, _parallel(todo))), listener).run()
+    cells = _statuses(in_shard, plan, dir)
     costs = [cell.usd for cell in cells]
     return SweepResult(
         sweep=str(dir),
-        complete=all(cell.status in RESULTS for cell in cells),
+        complete=all(cell.status in DONE for cell in cells),
         counts=dict(Counter(cell.status for cell in cells)),
         usd=None if None in costs else round(sum(cost or 0.0 for cost in costs), 10),
-        warnings=_warnings(mine),
+        warnings=_warnings(in_shard),
         cells=cells,
     )
 
@@ -105,27 +105,27 @@ def estimate_sweep(
 ) -> SweepEstimate:
     """The cells, time and cost of `sweep` with the same arguments. It calls no model and keeps nothing."""
     listener, part, cluster = listener or Silent(), Shard.parse(shard), cluster_at(ray, ray_cpus, ray_gpus)
-    grid, dir, matched = _prepare(file, out, workers, max_usd, listener)
-    mine = part.of(matched.planned)
-    todo = [each for each in mine if not matched.has_result(each)]
+    grid, dir, plan = _prepare(file, out, workers, max_usd, listener)
+    in_shard = part.of(plan.cells)
+    todo = [each for each in in_shard if not plan.is_done(each)]
     _require_models([each for each in todo if each.provider == "replay"], None)
     with (
         tempfile.TemporaryDirectory(prefix="rewardsmith-") as scratch,
-        closing(_open_workers(grid, cluster, todo or matched.planned, Path(scratch, ".scratch"))) as pool,
+        closing(_open_workers(grid, cluster, todo or plan.cells, Path(scratch, ".scratch"))) as pool,
     ):
-        ahead = forecast(todo, pool, Path(scratch), listener)
-    cells = _results(mine, matched, dir)
-    return SweepEstimate(**vars(ahead), sweep=str(dir), to_do=len(todo), warnings=_warnings(mine), cells=cells)
+        totals = estimate_cells(todo, pool, Path(scratch), listener)
+    cells = _statuses(in_shard, plan, dir)
+    return SweepEstimate(**vars(totals), sweep=str(dir), to_do=len(todo), warnings=_warnings(in_shard), cells=cells)
 
 
-def _open_workers(grid: Grid, cluster: Cluster | None, todo: Sequence[Planned], scratch: Path) -> Workers:
+def _open_workers(grid: Grid, cluster: Cluster | None, todo: Sequence[PlannedCell], scratch: Path) -> Workers:
     local = grid.workers, Profile.of(todo[0].task), scratch
     return ClusterPool(cluster, *local) if cluster else Pool(*local)
 
 
 def _prepare(
     file: StrPath, out: StrPath | None, workers: int | None, max_usd: float | None, listener: Listener
-) -> tuple[Grid, Path, Matched]:
+) -> tuple[Grid, Path, Plan]:
     """Everything that can be refused without a key or an env is refused here, before anything is written."""
     if workers is not None and workers < 1:
         raise InputError("workers", f"The number of workers must be at least 1, not {workers}.")
@@ -135,18 +135,18 @@ def _prepare(
     grid = replace(grid, workers=workers or grid.workers, max_usd=grid.max_usd if max_usd is None else max_usd)
     dir = (Path("runs", grid.file.stem) if out is None else Path(out)).resolve()
     _require_free(dir)
-    planned = with_replies(plan(grid, _source), grid.file.parent)
-    _require_workable(planned)
+    planned = expand(grid, _resolve)
+    _require_runnable(planned)
     if not grid.models and (models := sorted({each.cell.model for each in planned if each.cell.model})):
         listener.say(f"The file names no `models`. Using {', '.join(models)}.")
     for warning in _warnings(planned):
         listener.say(f"Warning: {warning}")
-    return grid, dir, match(planned, dir)
+    return grid, dir, plan_in(dir, planned)
 
 
-def _source(task: str, settings: Mapping[str, Any]) -> Source:
+def _resolve(task: str, settings: Mapping[str, Any]) -> ResolvedTask:
     with resolve(task, settings) as resolved:
-        return Source(resolved.name, resolved.task, resolved.home, origin_of(resolved))
+        return ResolvedTask(resolved.name, resolved.task, resolved.home, origin_of(resolved))
 
 
 def _require_free(dir: Path) -> None:
@@ -164,7 +164,7 @@ def _holds_other_files(dir: Path) -> bool:
     return bool(strays) or any(path.suffix != ".txt" or "--" not in path.stem for path in dir.glob("errors/*"))
 
 
-def _require_workable(planned: Sequence[Planned]) -> None:
+def _require_runnable(planned: Sequence[PlannedCell]) -> None:
     searches = [each.task for each in planned if not each.cell.baseline and not each.cell.repeat]
     for task in {task.search.prompts: task for task in searches}.values():
         templates_of(task)
@@ -174,7 +174,7 @@ def _require_workable(planned: Sequence[Planned]) -> None:
             with_model(task, False, Silent())
 
 
-def _require_models(todo: Sequence[Planned], max_usd: float | None) -> None:
+def _require_models(todo: Sequence[PlannedCell], max_usd: float | None) -> None:
     """Only for the cells that have work left, so that a finished sweep needs no key."""
     uses = {(each.task.search.model, each.task.llm, each.task.search.max_usd): None for each in todo}
     for model, settings, own_limit in uses:
@@ -182,7 +182,7 @@ def _require_models(todo: Sequence[Planned], max_usd: float | None) -> None:
             check_model(model, settings, own_limit if max_usd is None else max_usd)
 
 
-def _parallel(todo: Sequence[Planned]) -> dict[str, int]:
+def _parallel(todo: Sequence[PlannedCell]) -> dict[str, int]:
     """The lowest `llm.parallel` among each provider's cells."""
     limits: dict[str, int] = {}
     for each in todo:
@@ -190,11 +190,9 @@ def _parallel(todo: Sequence[Planned]) -> dict[str, int]:
     return limits
 
 
-def _results(cells: Sequence[Planned], matched: Matched, dir: Path) -> list[CellResult]:
-    return [
-        result_of(each.cell, dir, matched.runs[each.cell.name] if matched.has_result(each) else None) for each in cells
-    ]
+def _statuses(cells: Sequence[PlannedCell], plan: Plan, dir: Path) -> list[CellStatus]:
+    return [read_status(each.cell, dir, plan.runs[each.cell.name] if plan.is_done(each) else None) for each in cells]
 
 
-def _warnings(cells: Sequence[Planned]) -> list[str]:
+def _warnings(cells: Sequence[PlannedCell]) -> list[str]:
     return list(dict.fromkeys(warning for each in cells for warning in each.warnings))

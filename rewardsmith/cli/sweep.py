@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from ..api.run import TrainResult
     from ..api.sweep import SweepEstimate, SweepResult
     from ..search.ablation import Change
-    from ..sweeps.runner import CellResult
+    from ..sweeps.results import CellStatus
 
 _MOST_NAMED = 5
 
@@ -111,7 +111,7 @@ def _estimate(result: "SweepEstimate") -> str:
     return f"{output.table(cells)}\n\n{output.table(rows)}"
 
 
-def _cells(cells: Sequence["CellResult"]) -> str:
+def _cells(cells: Sequence["CellStatus"]) -> str:
     names = columns(cells)
     rows = [["cell", "status", *(TITLES[name] for name in names), "seeds", "peak"]]
     for cell in cells:
@@ -122,7 +122,7 @@ def _cells(cells: Sequence["CellResult"]) -> str:
     return output.table(rows) + lost * any(cell.peak.parts for cell in cells if cell.peak)
 
 
-def _unfinished(cells: Sequence["CellResult"]) -> str:
+def _unfinished(cells: Sequence["CellStatus"]) -> str:
     """Each cause once, with the cells that it stopped."""
     causes = defaultdict(list)
     for cell in cells:

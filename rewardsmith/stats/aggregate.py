@@ -1,4 +1,4 @@
-"""Comparing arms over several tasks, from a few runs of each.
+"""Comparing arms over several tasks, from a few runs of each: interquartile mean and probability of improvement.
 
 The usual percentile bootstrap is too narrow at 3 runs a task, so ours is wider; `benchmarks/coverage.py` measures both.
 """
@@ -52,11 +52,11 @@ def interquartile_mean(tasks: Sequence[Sequence[float]]) -> float:
     Where tasks have unequal numbers of runs, each task still has the same weight.
     """
     values, counts = np.concatenate(tasks), [len(task) for task in tasks]
-    return float(_middle(values[None], _weights(counts)[None], len(values) // 4 / len(values))[0])
+    return float(_trimmed_mean(values[None], _weights(counts)[None], len(values) // 4 / len(values))[0])
 
 
 def iqm_estimate(tasks: Sequence[Runs], seed: int = 0) -> Estimate:
-    """The interquartile mean, with a stratified bootstrap interval that is mended for few runs.
+    """The interquartile mean, with a stratified bootstrap interval that is corrected for few runs.
 
     Each resample draws n - 1 of a task's n runs, which makes its variance unbiased (Rao and Wu). The interval is the
     hull of two: the estimate +- t standard errors, and the percentiles with one more run, which is at the floor for
@@ -69,10 +69,10 @@ def iqm_estimate(tasks: Sequence[Runs], seed: int = 0) -> Estimate:
     rng, counts = np.random.default_rng(seed), [len(task.values) for task in tasks]
     draws, floors, ceilings = (np.hstack(part) for part in zip(*(_resample(task, rng) for task in tasks), strict=True))
     weights = np.broadcast_to(_weights([count - 1 for count in counts]), draws.shape)
-    plain = _middle(draws, weights, 0.25)
+    plain = _trimmed_mean(draws, weights, 0.25)
     # Baselines that nearly tie in a few resamples would otherwise make up all of the spread.
     error = float(np.clip(plain, *np.quantile(plain, [0.005, 0.995])).std())
-    half = t_quantile(_freedom(_variances(tasks, scaled))) * error
+    half = t_quantile(_degrees_of_freedom(_variances(tasks, scaled))) * error
     share = rng.beta(1, sum(counts), (RESAMPLES, 1))
     low = min(value - half, np.quantile(_with_unseen(draws, weights, floors, share), 0.025))
     high = max(value + half, np.quantile(_with_unseen(draws, weights, ceilings, share), 0.975))
@@ -81,18 +81,13 @@ def iqm_estimate(tasks: Sequence[Runs], seed: int = 0) -> Estimate:
     return Estimate(value, [float(low), float(high)])
 
 
-def improvement(tasks: Sequence[tuple[Sequence[float], Sequence[float]]]) -> Estimate:
-    """The chance that a run of the first arm has a higher value than one of the second."""
-    return chance_of_winning([pairs_won(first, second) for first, second in tasks])
-
-
 def pairs_won(first: Sequence[float], second: Sequence[float]) -> np.ndarray:
     """Shape (first, second): 1 where the first is higher, 0 where it is lower, and 0.5 for a tie."""
     return (np.sign(np.subtract.outer(first, second)) + 1) / 2
 
 
-def chance_of_winning(wins: Sequence[np.ndarray]) -> Estimate:
-    """The chance that a run of the first arm beats one of the second, on a task drawn at random.
+def probability_of_improvement(wins: Sequence[np.ndarray]) -> Estimate:
+    """The chance that a run of the first arm beats one of the second, from each task's `pairs_won`.
 
         P = mean over tasks of (pairs won + pairs tied / 2) / pairs
 
@@ -112,7 +107,7 @@ def _weights(counts: Sequence[int]) -> np.ndarray:
     return np.repeat(1 / (len(counts) * np.array(counts)), counts)
 
 
-def _middle(values: np.ndarray, weights: np.ndarray, trim: float) -> np.ndarray:
+def _trimmed_mean(values: np.ndarray, weights: np.ndarray, trim: float) -> np.ndarray:
     """Each row's weighted mean, less the share `trim` of its weight at either end."""
     order = np.argsort(values, axis=1)
     edges = np.clip(np.cumsum(np.take_along_axis(weights, order, axis=1), axis=1), trim, 1 - trim)
@@ -148,7 +143,7 @@ def _resample(task: Runs, rng: np.random.Generator) -> list[np.ndarray]:
 def _with_unseen(draws: np.ndarray, weights: np.ndarray, bounds: np.ndarray, share: np.ndarray) -> np.ndarray:
     """Each resample's interquartile mean, once the tasks' bounds have been given `share` of the weight."""
     given = np.broadcast_to(share / bounds.shape[1], bounds.shape)
-    return _middle(np.hstack([draws, bounds]), np.hstack([weights * (1 - share), given]), 0.25)
+    return _trimmed_mean(np.hstack([draws, bounds]), np.hstack([weights * (1 - share), given]), 0.25)
 
 
 def _variances(tasks: Sequence[Runs], scaled: Sequence[np.ndarray]) -> Iterator[tuple[float, int]]:
@@ -165,7 +160,7 @@ def _variances(tasks: Sequence[Runs], scaled: Sequence[np.ndarray]) -> Iterator[
         yield from ((float(sample.var(ddof=1)) / len(sample), len(sample) - 1) for sample in samples)
 
 
-def _freedom(parts: Iterable[tuple[float, int]]) -> float:
+def _degrees_of_freedom(parts: Iterable[tuple[float, int]]) -> float:
     """Welch and Satterthwaite's degrees of freedom for a sum of estimated variances."""
     variances, freedoms = np.array(list(parts)).T
     if not variances.any():

@@ -1,4 +1,4 @@
-"""A sweep's folder: the list of its cells, each of which is a run folder. Reading it runs no stored code."""
+"""A sweep's folder: the index of its cells, a run folder for each, and their errors."""
 
 import re
 from collections.abc import Sequence
@@ -11,17 +11,9 @@ from ..files import read_json, read_text, write_json, write_text
 
 FORMAT = 1
 INDEX = "sweep.json"
+# The statuses of a cell that has its result.
+DONE = ("finished", "no-signal")
 _PLAIN_NAME = re.compile(r"\w[\w.=+-]*")
-_KINDS: dict[str, Any] = {
-    "name": str,
-    "task": str,
-    "arm": str,
-    "method": str | None,
-    "model": str | None,
-    "baseline": str | None,
-    "varied": dict,
-    "repeat": int,
-}
 
 
 @dataclass(frozen=True)
@@ -44,6 +36,8 @@ class Cell:
 
 def read_cells(dir: Path) -> list[Cell]:
     """The cells of the grid that was last run in `dir`, begun or not."""
+    from pydantic import TypeAdapter, ValidationError
+
     path = dir / INDEX
     if not path.is_file():
         raise InputError("not-a-sweep", f"{dir} is not a sweep's folder: it has no {INDEX}.")
@@ -53,12 +47,12 @@ def read_cells(dir: Path) -> list[Cell]:
     if index["format"] > FORMAT:
         versions = f"has format {index['format']}, and this rewardsmith reads up to {FORMAT}"
         raise InputError("newer-format", f"{dir} {versions}. Upgrade rewardsmith.")
-    entries = index.get("cells")
-    if not isinstance(entries, list) or not all(map(_is_cell, entries)):
-        raise InputError("corrupt", f"{path} is damaged. {remedy}")
-    cells = [Cell(**{key: entry[key] for key in _KINDS}) for entry in entries]
+    try:
+        cells = TypeAdapter(list[Cell]).validate_python(index.get("cells"))
+    except ValidationError:
+        raise InputError("corrupt", f"{path} is damaged. {remedy}") from None
     for cell in cells:
-        if not _PLAIN_NAME.fullmatch(cell.name) or _is_linked(dir, cell):
+        if not _PLAIN_NAME.fullmatch(cell.name) or _links_outside(dir, cell):
             raise InputError("corrupt", f"The cell `{cell.name}` of {path} leads out of {dir}.")
     return cells
 
@@ -89,11 +83,7 @@ def _error_path(dir: Path, cell: Cell) -> Path:
     return dir / "errors" / f"{cell.name}.txt"
 
 
-def _is_cell(entry: Any) -> bool:
-    return isinstance(entry, dict) and all(isinstance(entry.get(key, ...), kind) for key, kind in _KINDS.items())
-
-
-def _is_linked(dir: Path, cell: Cell) -> bool:
+def _links_outside(dir: Path, cell: Cell) -> bool:
     paths = (cell_folder(dir, cell), _error_path(dir, cell))
     links = (link for path in paths for link in (path, path.parent) if link.is_symlink())
     return any(not link.resolve().is_relative_to(dir.resolve()) for link in links)

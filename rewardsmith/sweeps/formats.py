@@ -1,4 +1,4 @@
-"""Writing a table as text, Markdown, LaTeX, CSV or JSON. A name stays a name in each."""
+"""Writing a sweep's table as text, Markdown, LaTeX, CSV or JSON. Users' names are escaped for each."""
 
 import csv
 import io
@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 from ..data.metrics import number
@@ -14,19 +15,18 @@ from ..errors import InputError, suggest
 from ..runs.figures import figure, seeds
 from ..runs.summary import Peak
 from ..stats.aggregate import Estimate
-from .results import Outcome
+from .results import CellResult
 from .table import Cost, Row, Table
 
 UNKNOWN = "-"
-KEY = (
+LEGEND = (
     "Figures are confirmed on fresh seeds, with 95% intervals over the repeats in brackets. "
     "Seeds counts the trainings behind a row, and a peak is of their best checkpoints. "
     "Normalised is (arm - sparse) / |native - sparse|. A dash is unknown."
 )
-_COSTS = ["Env steps", "CPU s", "Tokens in", "Tokens out", "USD"]
 _MESSAGE_LENGTH = 200
 _COST_COLUMNS = list(Cost.__dataclass_fields__)
-_COLUMNS = [
+_CSV_COLUMNS = [
     *("kind", "task", "arm", "over", "cell", "status", "cells", "runs", "tasks"),
     *(name + end for name in ("success", "score", "normalised", "probability") for end in ("", "_low", "_high")),
     *_COST_COLUMNS,
@@ -35,7 +35,6 @@ _COLUMNS = [
 ]
 # Last, so that the others are in the same places with or without them.
 _FAIL_COLUMNS = ["fail_rate", "fail_rate_low", "fail_rate_high", "peak_fail_rate"]
-# What a spreadsheet would take for a formula, or for a number or a date.
 _NOT_TEXT = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|\s*\.?\d[\d.,:/eE+\-%\s]*$")
 # Between letters, an underscore means nothing to Markdown. Some viewers make links of bare addresses.
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.")
@@ -56,12 +55,13 @@ _LATEX = {
 # The letters beyond ASCII that pdfLaTeX sets with no package.
 _LATIN = re.compile(r"(?![ÐðÞþ])[À-ÿ]")
 # A tabular cannot break, and would run off the page.
-_ROWS_A_PAGE = 40
+_ROWS_PER_PAGE = 40
+_rate = partial(figure, measure="success")
 
 
 @dataclass(frozen=True)
-class Sheet:
-    """The first `names` columns hold names or prose, and the rest figures."""
+class Section:
+    """One of the tables that are printed. Its first `names` columns hold names or prose, and the rest figures."""
 
     title: str
     head: list[str]
@@ -69,71 +69,63 @@ class Sheet:
     names: int
 
 
-def sheets(table: Table) -> list[Sheet]:
+def sections(table: Table) -> list[Section]:
     """Those that have rows."""
-    every = [_results(table), _overall(table), _improvements(table), _costs(table), _troubles(table)]
-    return [sheet for sheet in every if sheet.rows]
+    pairs = [[each.arm, each.over, *_over(each.probability, each.tasks)] for each in table.improvements]
+    costs = [[each.arm, *_cost(each.spent)] for each in table.overall]
+    unconfirmed = [[each.cell.name, each.status, note(each)] for each in table.cells if each.source != "confirmation"]
+    every = [
+        _by_task(table),
+        _overall(table),
+        Section("Probability of improvement", ["Arm", "Over", "Probability", "Tasks"], pairs, 2),
+        Section("Spent in all", ["Arm", "Env steps", "CPU s", "Tokens in", "Tokens out", "USD"], costs, 1),
+        Section("Cells with no confirmed winner", ["Cell", "Status", "Note"], unconfirmed, 3),
+    ]
+    return [section for section in every if section.rows]
 
 
-def rate(value: float) -> str:
-    return f"{value:.2f}"
-
-
-def note(outcome: Outcome) -> str:
-    if outcome.source:
-        return "" if outcome.source == "confirmation" else f"Counted at the figure of {outcome.source}."
-    text = " ".join(outcome.message.split())
+def note(result: CellResult) -> str:
+    """Why a cell has no confirmed winner."""
+    if result.source:
+        return "" if result.source == "confirmation" else f"Counted at the figure of {result.source}."
+    text = " ".join(result.message.split())
     return text if len(text) <= _MESSAGE_LENGTH else f"{text[:_MESSAGE_LENGTH]}..."
 
 
-def label(outcome: Outcome) -> str:
+def label(result: CellResult) -> str:
     """A cell's result in a few words, such as `-16.3, fail rate 0.97 (3 seeds)`."""
-    if not (outcome.source and outcome.measure):
+    if not (result.source and result.measure):
         return ""
-    said = figure(getattr(outcome, outcome.measure), outcome.measure)
-    said += f", fail rate {_known(outcome.fail_rate, rate)}" if outcome.can_fail else ""
-    return f"{said} ({seeds(outcome.seeds)})" if outcome.seeds else said
+    said = figure(getattr(result, result.measure), result.measure)
+    said += f", fail rate {_rate(result.fail_rate)}" if result.can_fail else ""
+    return f"{said} ({seeds(result.seeds)})" if result.seeds else said
 
 
-def _results(table: Table) -> Sheet:
+def _by_task(table: Table) -> Section:
     fails, peaks = table.can_fail, any(row.peak for row in table.rows)
     head = ["Task", "Arm", "Runs", "Success", *["Fail rate"] * fails, "Score", "Normalised", "Seeds", *["Peak"] * peaks]
     rows = []
     for r in table.rows:
-        figures = [_estimate(r.success, rate), *[_estimate(r.fail_rate, rate)] * fails, _estimate(r.score, number)]
-        rows.append([r.task, r.arm, _runs(r), *figures, _known(r.normalised, rate), str(r.seeds), *[_peak(r)] * peaks])
-    return Sheet("By task", head, rows, 2)
+        figures = [_estimate(r.success), *[_estimate(r.fail_rate)] * fails, _estimate(r.score, number)]
+        rows.append([r.task, r.arm, _runs(r), *figures, _rate(r.normalised), str(r.seeds), *[_peak(r)] * peaks])
+    return Section("By task", head, rows, 2)
 
 
 def _peak(row: Row) -> str:
     if not (row.peak and row.measure):
         return UNKNOWN
-    fails = "" if row.peak.fail_rate is None else f", fail rate {rate(row.peak.fail_rate)}"
+    fails = "" if row.peak.fail_rate is None else f", fail rate {_rate(row.peak.fail_rate)}"
     return f"{row.measure} {figure(getattr(row.peak, row.measure), row.measure)}{fails}"
 
 
-def _overall(table: Table) -> Sheet:
+def _overall(table: Table) -> Section:
     fails = table.can_fail
     head = ["Arm", "Success", "Tasks", *["Fail rate", "Tasks"] * fails, "Normalised", "Tasks", "Seeds"]
     rows = []
     for o in table.overall:
         rates = _over(o.success, o.success_tasks) + _over(o.fail_rate, o.fail_rate_tasks) * fails
         rows.append([o.arm, *rates, *_over(o.normalised, o.normalised_tasks), str(o.seeds)])
-    return Sheet("Interquartile mean over tasks", head, rows, 1)
-
-
-def _improvements(table: Table) -> Sheet:
-    rows = [[each.arm, each.over, *_over(each.probability, each.tasks)] for each in table.improvements]
-    return Sheet("Probability of improvement", ["Arm", "Over", "Probability", "Tasks"], rows, 2)
-
-
-def _costs(table: Table) -> Sheet:
-    return Sheet("Spent in all", ["Arm", *_COSTS], [[each.arm, *_cost(each.spent)] for each in table.overall], 1)
-
-
-def _troubles(table: Table) -> Sheet:
-    rows = [[each.cell.name, each.status, note(each)] for each in table.cells if each.source != "confirmation"]
-    return Sheet("Cells with no confirmed winner", ["Cell", "Status", "Note"], rows, 3)
+    return Section("Interquartile mean over tasks", head, rows, 1)
 
 
 def _runs(row: Row) -> str:
@@ -143,51 +135,113 @@ def _runs(row: Row) -> str:
 
 
 def _over(estimate: Estimate | None, tasks: Sequence[str]) -> list[str]:
-    return [_estimate(estimate, rate), str(len(tasks))]
+    return [_estimate(estimate), str(len(tasks))]
 
 
 def _cost(cost: Cost) -> list[str]:
     counts = (cost.env_steps, cost.cpu_seconds, cost.input_tokens, cost.output_tokens)
-    dollars = _known(cost.usd, number if 0 < (cost.usd or 0) < 0.01 else rate)
-    return [*(_known(count, "{:,.0f}".format) for count in counts), dollars]
+    dollars = number(cost.usd) if 0 < (cost.usd or 0) < 0.01 else _rate(cost.usd)
+    return [*(UNKNOWN if count is None else f"{count:,.0f}" for count in counts), dollars]
 
 
-def _estimate(estimate: Estimate | None, show: Callable[[float], str]) -> str:
+def _estimate(estimate: Estimate | None, show: Callable[[float], str] = _rate) -> str:
     if estimate is None:
         return UNKNOWN
     ends = estimate.interval
     return show(estimate.value) + (f" ({show(ends[0])} to {show(ends[1])})" if ends else "")
 
 
-def _known(value: float | None, show: Callable[[float], str]) -> str:
-    return UNKNOWN if value is None else show(value)
+def as_text(table: Table) -> str:
+    notes = "\n".join([LEGEND, *(f"Note: {_one_line(caveat.message)}" for caveat in table.caveats)])
+    return "\n\n".join([*map(_text_section, sections(table)), notes])
+
+
+def _text_section(section: Section) -> str:
+    rows = [[*map(_one_line, row)] for row in (section.head, *section.rows)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join([section.title, *("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)])
+
+
+def _one_line(text: str) -> str:
+    """On one line, with nothing that would command a terminal or reorder what follows."""
+    return "".join(sign if sign.isprintable() else "\N{REPLACEMENT CHARACTER}" for sign in " ".join(text.split()))
+
+
+def as_markdown(table: Table) -> str:
+    notes = "\n".join(f"- Note: {_markdown(caveat.message)}" for caveat in table.caveats)
+    return "\n\n".join(filter(None, [*map(_markdown_section, sections(table)), _markdown(LEGEND), notes]))
+
+
+def _markdown_section(section: Section) -> str:
+    rows = [section.head, ["---"] * len(section.head), *([*map(_markdown, row)] for row in section.rows)]
+    return "\n".join([f"**{section.title}**", "", *(f"| {' | '.join(row)} |" for row in rows)])
+
+
+def _markdown(text: str) -> str:
+    return _MARKDOWN.sub(r"\\\g<0>", _one_line(text))
+
+
+def as_latex(table: Table) -> str:
+    """For `\\input`. It needs no package."""
+    notes = [LEGEND, *(f"Note: {caveat.message}" for caveat in table.caveats)]
+    return "\n\n".join([*map(_latex_section, sections(table)), *(f"\\noindent {_latex(note)}" for note in notes)])
+
+
+def _latex_section(section: Section) -> str:
+    def line(row: list[str]) -> str:
+        figures = [re.sub(r"-(?=\d)", "$-$", _latex(t)) if t != UNKNOWN else "--" for t in row[section.names :]]
+        return " & ".join([*map(_latex, row[: section.names]), *figures]) + r" \\"
+
+    columns = "l" * (len(section.head) - 1) + (r"p{0.4\linewidth}" if section.names == len(section.head) else "l")
+    lines = [rf"\noindent\textbf{{{section.title}}}\par\nopagebreak"]
+    for start in range(0, len(section.rows), _ROWS_PER_PAGE):
+        body = [
+            r"\hline",
+            line(section.head),
+            r"\hline",
+            *map(line, section.rows[start : start + _ROWS_PER_PAGE]),
+            r"\hline",
+        ]
+        lines += [rf"\noindent\begin{{tabular}}{{{columns}}}", *body, r"\end{tabular}\par\bigskip"]
+    return "\n".join(lines)
+
+
+def _latex(text: str) -> str:
+    def escaped(sign: str) -> str:
+        return _LATEX.get(sign, sign) if sign.isascii() or _LATIN.match(sign) else f"{{[}}U+{ord(sign):04X}{{]}}"
+
+    return re.sub(r"-\{\}(?=\w)", "-", "".join(map(escaped, unicodedata.normalize("NFC", _one_line(text)))))
 
 
 def as_csv(table: Table) -> str:
     """Numbers are bare and exact, and what is unknown is empty."""
     out = io.StringIO()
-    columns = _COLUMNS + _FAIL_COLUMNS * table.can_fail
+    columns = _CSV_COLUMNS + _FAIL_COLUMNS * table.can_fail
     writer = csv.DictWriter(out, columns, extrasaction="ignore", lineterminator="\n")
     writer.writeheader()
-    writer.writerows({column: _inert(value) for column, value in line.items()} for line in _lines(table))
+    writer.writerows({column: _csv_safe(value) for column, value in line.items()} for line in _csv_rows(table))
     return out.getvalue().removesuffix("\n")
 
 
-def _lines(table: Table) -> Iterator[dict[str, Any]]:
+def _csv_rows(table: Table) -> Iterator[dict[str, Any]]:
     for row in table.rows:
         names = {"kind": "task", "task": row.task, "arm": row.arm, "cells": row.cells, "runs": row.runs}
-        figures = _figure("success", row.success) | _figure("score", row.score) | {"normalised": row.normalised}
-        figures |= _figure("fail_rate", row.fail_rate) | _peak_cells(row.peak) | {"seeds": row.seeds}
+        figures = (
+            _estimate_columns("success", row.success)
+            | _estimate_columns("score", row.score)
+            | {"normalised": row.normalised}
+        )
+        figures |= _estimate_columns("fail_rate", row.fail_rate) | _peak_columns(row.peak) | {"seeds": row.seeds}
         yield names | figures | asdict(row.spent)
     for arm in table.overall:
         for name in ("success", "fail_rate", "normalised"):
             if tasks := getattr(arm, f"{name}_tasks"):
                 names = {"kind": "iqm", "arm": arm.arm, "tasks": len(tasks), "seeds": arm.seeds}
-                yield names | _figure(name, getattr(arm, name))
+                yield names | _estimate_columns(name, getattr(arm, name))
         yield {"kind": "spent", "arm": arm.arm} | asdict(arm.spent)
     for pair in table.improvements:
         names = {"kind": "improvement", "arm": pair.arm, "over": pair.over, "tasks": len(pair.tasks)}
-        yield names | _figure("probability", pair.probability)
+        yield names | _estimate_columns("probability", pair.probability)
     for each in table.cells:
         names = {"kind": "cell", "task": each.cell.task, "arm": each.cell.arm, "cell": each.cell.name}
         state = {
@@ -198,44 +252,31 @@ def _lines(table: Table) -> Iterator[dict[str, Any]]:
             "seeds": each.seeds,
             "note": each.source or each.message,
         }
-        yield names | state | _peak_cells(each.peak) | {name: getattr(each.spent, name, None) for name in _COST_COLUMNS}
+        yield (
+            names | state | _peak_columns(each.peak) | {name: getattr(each.spent, name, None) for name in _COST_COLUMNS}
+        )
     for caveat in table.caveats:
         yield {"kind": "caveat", "status": caveat.code, "note": caveat.message}
 
 
-def _figure(name: str, estimate: Estimate | None) -> dict[str, Any]:
+def _estimate_columns(name: str, estimate: Estimate | None) -> dict[str, Any]:
     if estimate is None:
         return {}
     low, high = estimate.interval or (None, None)
     return {name: estimate.value, f"{name}_low": low, f"{name}_high": high}
 
 
-def _peak_cells(peak: Peak | None) -> dict[str, Any]:
+def _peak_columns(peak: Peak | None) -> dict[str, Any]:
     return {f"peak_{name}": getattr(peak, name, None) for name in ("success", "fail_rate", "score", "steps")}
 
 
-def _inert(value: Any) -> Any:
+def _csv_safe(value: Any) -> Any:
+    """Text that a spreadsheet will not take for a formula, a number or a date."""
     if not isinstance(value, str):
         return value
     # Where the separator is a semicolon or a tab, a spreadsheet starts a new cell after one.
     text = re.sub(r";(?=\s*[=+\-@])", ";'", re.sub(r"[\t\r\n]", " ", value))
     return f"'{text}" if _NOT_TEXT.match(text) else text
-
-
-def as_text(table: Table) -> str:
-    notes = "\n".join([KEY, *(f"Note: {_line(caveat.message)}" for caveat in table.caveats)])
-    return "\n\n".join([*map(_text_sheet, sheets(table)), notes])
-
-
-def as_markdown(table: Table) -> str:
-    notes = "\n".join(f"- Note: {_markdown(caveat.message)}" for caveat in table.caveats)
-    return "\n\n".join(filter(None, [*map(_markdown_sheet, sheets(table)), _markdown(KEY), notes]))
-
-
-def as_latex(table: Table) -> str:
-    """For `\\input`. It needs no package."""
-    notes = [KEY, *(f"Note: {caveat.message}" for caveat in table.caveats)]
-    return "\n\n".join([*map(_latex_sheet, sheets(table)), *(f"\\noindent {_latex(note)}" for note in notes)])
 
 
 def as_json(table: Table) -> str:
@@ -255,43 +296,3 @@ def writer(format: str) -> Callable[[Table], str]:
     if format not in FORMATS:
         raise InputError("bad-flag", f"There is no format `{format}`. {suggest(format, FORMATS)}")
     return FORMATS[format]
-
-
-def _text_sheet(sheet: Sheet) -> str:
-    rows = [[*map(_line, row)] for row in (sheet.head, *sheet.rows)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join([sheet.title, *("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)])
-
-
-def _markdown_sheet(sheet: Sheet) -> str:
-    rows = [sheet.head, ["---"] * len(sheet.head), *([*map(_markdown, row)] for row in sheet.rows)]
-    return "\n".join([f"**{sheet.title}**", "", *(f"| {' | '.join(row)} |" for row in rows)])
-
-
-def _latex_sheet(sheet: Sheet) -> str:
-    def line(row: list[str]) -> str:
-        figures = [re.sub(r"-(?=\d)", "$-$", _latex(t)) if t != UNKNOWN else "--" for t in row[sheet.names :]]
-        return " & ".join([*map(_latex, row[: sheet.names]), *figures]) + r" \\"
-
-    columns = "l" * (len(sheet.head) - 1) + (r"p{0.4\linewidth}" if sheet.names == len(sheet.head) else "l")
-    lines = [rf"\noindent\textbf{{{sheet.title}}}\par\nopagebreak"]
-    for start in range(0, len(sheet.rows), _ROWS_A_PAGE):
-        body = [r"\hline", line(sheet.head), r"\hline", *map(line, sheet.rows[start : start + _ROWS_A_PAGE]), r"\hline"]
-        lines += [rf"\noindent\begin{{tabular}}{{{columns}}}", *body, r"\end{tabular}\par\bigskip"]
-    return "\n".join(lines)
-
-
-def _line(text: str) -> str:
-    """On one line, with nothing that would command a terminal or reorder what follows."""
-    return "".join(sign if sign.isprintable() else "\N{REPLACEMENT CHARACTER}" for sign in " ".join(text.split()))
-
-
-def _markdown(text: str) -> str:
-    return _MARKDOWN.sub(r"\\\g<0>", _line(text))
-
-
-def _latex(text: str) -> str:
-    def escaped(sign: str) -> str:
-        return _LATEX.get(sign, sign) if sign.isascii() or _LATIN.match(sign) else f"{{[}}U+{ord(sign):04X}{{]}}"
-
-    return re.sub(r"-\{\}(?=\w)", "-", "".join(map(escaped, unicodedata.normalize("NFC", _line(text)))))

@@ -1,73 +1,44 @@
-"""From a grid to its cells, each with its name, the task that it runs and the shard that runs it."""
+"""From a grid to the cells to run: each one's task, name and replies to replay, and the folder that may hold it."""
 
 import hashlib
 import itertools
 import json
 import re
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import Any, TypeVar
-
-from filelock import FileLock, Timeout
+from typing import Any
 
 from ..errors import InputError
 from ..llm.calls import default_model
-from ..llm.cost import Budget, charged
-from ..llm.provider import DEFAULT_URLS
+from ..runs.folder import RunFolder
 from ..runs.project import digests
 from ..search.confirmation import fresh_seeds
 from ..task.secrets import is_secret
 from ..task.settings import Parts, SearchSettings, Task
 from ..task.taskfile import asks_a_model
-from .folder import Cell
+from .folder import DONE, INDEX, Cell, cell_folder, read_cells
 from .spec import Grid, changes_no_result, flattened
 
 _LONGEST_PART, _LONGEST_NAME = 48, 160
-_SEARCH_TABLES = ("goal", "search", "parts", "critic")
+_MOST_NAMED = 10
+# A baseline's training reads nothing in these, apart from the three keys that follow.
+_SEARCH_ONLY = ("goal", "search", "parts", "critic", "llm")
 _ALSO_TRAINING = ("search.confirm_seeds", "search.seed", "parts.checkpoint")
-_FOR_PROMPTS = ("about", "unit", "labels", "hidden")
-T = TypeVar("T")
-
-
-def cell_name(task: str, designer: str, model: str | None, varied: Mapping[str, Any], repeat: int) -> str:
-    """Such as `puck--eureka--openai-gpt--search.candidates=8--r0`. `designer` is a method or a baseline."""
-    parts = [_slug(task), _slug(designer), *([_slug(model.replace("/", "-", 1))] if model else [])]
-    parts += [f"{_slug(key)}={_slug(shown(varied[key]))}" for key in sorted(varied)]
-    name = "--".join(parts)
-    return f"{name if len(name) <= _LONGEST_NAME else _hashed(name, _LONGEST_NAME)}--r{repeat}"
-
-
-def arm_label(designer: str, model: str | None, varied: Mapping[str, Any]) -> str:
-    return ", ".join([designer, *([model] if model else []), *(f"{k}={shown(v)}" for k, v in varied.items())])
-
-
-def shown(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def _slug(text: str) -> str:
-    """Different texts give different slugs, even on a file system that ignores case."""
-    plain = re.fullmatch(r"[a-z0-9_][a-z0-9_.-]*", text) and "--" not in text and len(text) <= _LONGEST_PART
-    return text if plain else _hashed(text, _LONGEST_PART)
-
-
-def _hashed(text: str, length: int) -> str:
-    readable = re.sub(r"[^a-z0-9_.=]+", "-", text.lower())[: length - 9].strip("-.=")
-    return f"{readable}-{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:8]}".lstrip("-")
+_PROMPT_ONLY = ("about", "unit", "labels", "hidden")
+_WORK = ("calls/*.reply.md", "calls/*.json", "candidates/*/stage-*", "candidates/*/seed-*")
 
 
 @dataclass(frozen=True)
-class Source:
-    """A resolved task. `home` and `header` are what a run folder records of where it came from."""
+class ResolvedTask:
+    """`home` and `origin` are what a run folder records of where the task came from."""
 
     name: str
     task: Task
     home: Path | None
-    header: dict[str, Any]
+    origin: dict[str, Any]
 
     @cached_property
     def prompts(self) -> str | None:
@@ -83,17 +54,20 @@ class Source:
         return dict(flattened(self.task.to_dict()))
 
 
-# A task file or a bundled task's name, and the settings that beat its own.
-Resolver = Callable[[str, Mapping[str, Any]], Source]
+Settings = Mapping[str, Any]
+# Takes a task file or a bundled task's name, and the settings that beat its own.
+Resolver = Callable[[str, Settings], ResolvedTask]
+# By task, method and repeat.
+CellIndex = Mapping[tuple[str, str | None, int], list[Cell]]
 
 
 @dataclass(frozen=True)
-class Planned:
+class PlannedCell:
     """A cell and its task. `full_name` spells out every varied setting, for when its usual name is taken."""
 
     cell: Cell
     task: Task
-    source: Source
+    resolved: ResolvedTask
     full_name: str
     warnings: tuple[str, ...] = ()
 
@@ -101,110 +75,105 @@ class Planned:
     def provider(self) -> str:
         return (self.cell.model or "").partition("/")[0]
 
+    @property
+    def header(self) -> dict[str, Any]:
+        """What the cell's run.json records of it, besides its task."""
+        coordinates = {key: getattr(self.cell, key) for key in ("task", "method", "model", "baseline", "repeat")}
+        return {"cell": coordinates, "prompts": None if self.cell.baseline else self.resolved.prompts}
 
-def plan(grid: Grid, resolver: Resolver) -> list[Planned]:
+
+@dataclass(frozen=True)
+class Plan:
+    """The cells, and the `runs` so far. `stale` ones failed under other settings before any work, and start again."""
+
+    cells: list[PlannedCell]
+    runs: dict[str, RunFolder]
+    stale: set[str]
+
+    def is_done(self, each: PlannedCell) -> bool:
+        return each.cell.name in self.runs and self.runs[each.cell.name].state.status in DONE
+
+
+def expand(grid: Grid, resolver: Resolver) -> list[PlannedCell]:
     """Every cell, by task, arm and repeat. Nothing is written, and no env is run."""
     for key, values in grid.vary.items():
         if key.startswith("env_kwargs.") and any(isinstance(value, str) and is_secret(key, value) for value in values):
             raise InputError("bad-sweep", f"{grid.file}: `{key}` under [vary] holds a secret, which would name a cell.")
-    planned: list[Planned] = []
+    planned: list[PlannedCell] = []
     for task in grid.tasks:
-        for designer in (*grid.methods, *grid.baselines):
-            planned += _Arms(grid, resolver, task, designer).cells()
-    _require_distinct(planned)
+        for method in (*grid.methods, *grid.baselines):
+            planned += _cells(grid, resolver, task, method)
+    for name, count in Counter(each.cell.name for each in planned).items():
+        if count > 1:
+            message = f"Two cells would both be called {name}. Give each task and each recipe file a name of its own"
+            raise InputError("bad-sweep", f"{message}, and list each value under [vary] once.")
     for key in grid.vary:
         if not any(key in each.cell.varied for each in planned):
             message = f"`{key}` under [vary] affects none of these methods and baselines."
             raise InputError("bad-sweep", f"{grid.file}: {message}")
-    return planned
+    return _with_replies(planned, grid.file.parent)
 
 
-def affects_training(key: str) -> bool:
+def _cells(grid: Grid, resolver: Resolver, name: str, method: str) -> Iterator[PlannedCell]:
+    """The cells of the task `name` under one method or baseline."""
+    baseline = method if method in grid.baselines else None
+    resolve = partial(_resolve, grid, resolver, name, method)
+    vary = {key: values for key, values in grid.vary.items() if not baseline or _affects_training(key)}
+    try:
+        unvaried = resolve({}).settings if vary else {}
+    except InputError:
+        unvaried = {}  # The settings make sense only with the varied ones.
+    seen = set()
+    for values in itertools.product(*vary.values()):
+        resolved = resolve(point := dict(zip(vary, values, strict=True)))
+        for model in [None] if baseline else _models(grid, resolved.task):
+            own = {k: v for k, v in point.items() if model not in (None, "builtin") or not k.startswith("llm.")}
+            if (arm := repr((model, own))) not in seen:
+                seen.add(arm)
+                yield from _repeats(grid, resolved if own == point else resolve(own), baseline, model, own, unvaried)
+
+
+def _models(grid: Grid, task: Task) -> list[str | None]:
+    return ([*grid.models] or [task.search.model or default_model()[0]]) if asks_a_model(task) else [None]
+
+
+def _resolve(grid: Grid, resolver: Resolver, name: str, method: str, point: Settings) -> ResolvedTask:
+    """The task `name`, with the sweep's settings and one point of [vary]."""
+    is_baseline = method in grid.baselines
+    settings = {k: v for k, v in grid.settings.items() if not is_baseline or _affects_training(k)} | dict(point)
+    if isinstance(prompts := settings.get("search.prompts"), str):
+        settings["search.prompts"] = str(grid.file.parent / Path(prompts).expanduser())
+    try:
+        resolved = resolver(name, settings | {"search.method": "default" if is_baseline else method})
+        if not resolved.task.measure.defined:
+            raise InputError("no-measure", "The task has no [measure], so its cells could not be compared.")
+        digests(resolved.task)  # A missing file is found here, and not when the cell's turn comes.
+    except InputError as error:
+        where = ", ".join([Path(method).stem, *(f"{k}={v!s:.40}" for k, v in point.items())])
+        raise InputError(error.code, f"{grid.file}, for {Path(name).name} ({where}): {error}") from None
+    return resolved
+
+
+def _affects_training(key: str) -> bool:
     """Whether a setting matters to a baseline, and not only to a search."""
     table, last = key.partition(".")[0], key.rpartition(".")[2]
-    for_prompts = table in ("fields", "measure") and key.count(".") > (table == "fields") and last in _FOR_PROMPTS
-    return key in _ALSO_TRAINING or not (table in (*_SEARCH_TABLES, "llm") or for_prompts)
+    for_prompts = table in ("fields", "measure") and key.count(".") > (table == "fields") and last in _PROMPT_ONLY
+    return key in _ALSO_TRAINING or not (table in _SEARCH_ONLY or for_prompts)
 
 
-def results_depend_on(key: str) -> bool:
-    """The cell's own coordinates stand for the model, and a hash for the templates.
-
-    Without a field's `truncate` there is the same result, or none.
-    """
-    idle = changes_no_result(key) or (key.startswith("fields.") and key.endswith(".truncate"))
-    return not idle and key not in ("folder", "search.model", "search.prompts")
-
-
-class _Arms:
-    """The cells of one task under one method or baseline."""
-
-    def __init__(self, grid: Grid, resolver: Resolver, task: str, designer: str) -> None:
-        self._grid, self._resolver, self._task, self._designer = grid, resolver, task, designer
-        self._baseline = designer if designer in grid.baselines else None
-        self._sources: dict[str, Source] = {}
-
-    def cells(self) -> Iterator[Planned]:
-        vary = {key: values for key, values in self._grid.vary.items() if self._applies(key)}
-        seen = set()
-        for values in itertools.product(*vary.values()):
-            point = dict(zip(vary, values, strict=True))
-            for model in self._models(self._source(point).task):
-                own = {k: v for k, v in point.items() if model not in (None, "builtin") or not k.startswith("llm.")}
-                if (arm := repr((model, own))) not in seen:
-                    seen.add(arm)
-                    yield from self._repeats(model, own)
-
-    def _applies(self, key: str) -> bool:
-        return not self._baseline or affects_training(key)
-
-    def _models(self, task: Task) -> list[str | None]:
-        if self._baseline or not asks_a_model(task):
-            return [None]
-        return [*self._grid.models] or [task.search.model or default_model()[0]]
-
-    def _repeats(self, model: str | None, point: dict[str, Any]) -> Iterator[Planned]:
-        source = self._source(point)
-        # As the task has them, so that 4 and 4.0 are one value. A path stays as it was written.
-        varied = {k: v if k == "search.prompts" else source.settings.get(k, v) for k, v in point.items()}
-        unusual = {key: value for key, value in varied.items() if not self._is_usual(key, source)}
-        method = None if self._baseline else source.task.search.method
-        designer = method or self._designer
-        arm = arm_label(designer, model, varied)
-        for repeat in range(self._grid.repeats):
-            name, full_name = (cell_name(source.name, designer, model, each, repeat) for each in (unusual, varied))
-            cell = Cell(name, source.name, arm, method, model, self._baseline, varied, repeat)
-            yield Planned(cell, _task_of(cell, source.task), source, full_name)
-
-    def _is_usual(self, key: str, source: Source) -> bool:
-        """A value that the cell would have without [vary] is left out of its name, so the grid can be widened."""
-        return key in self._usual and self._usual[key] == source.settings.get(key)
-
-    @cached_property
-    def _usual(self) -> dict[str, Any]:
-        try:
-            return self._source({}).settings
-        except InputError:
-            return {}  # The settings make sense only with the varied ones.
-
-    def _source(self, point: Mapping[str, Any]) -> Source:
-        if (key := repr(point)) not in self._sources:
-            self._sources[key] = self._resolve(point)
-        return self._sources[key]
-
-    def _resolve(self, point: Mapping[str, Any]) -> Source:
-        settings = {key: value for key, value in self._grid.settings.items() if self._applies(key)} | dict(point)
-        if isinstance(prompts := settings.get("search.prompts"), str):
-            settings["search.prompts"] = str(self._grid.file.parent / Path(prompts).expanduser())
-        settings["search.method"] = "default" if self._baseline else self._designer
-        try:
-            source = self._resolver(self._task, settings)
-            if not source.task.measure.defined:
-                raise InputError("no-measure", "The task has no [measure], so its cells could not be compared.")
-            digests(source.task)  # A missing file is found now, and not when the cell's turn comes.
-        except InputError as error:
-            where = ", ".join([Path(self._designer).stem, *(f"{k}={v!s:.40}" for k, v in point.items())])
-            raise InputError(error.code, f"{self._grid.file}, for {Path(self._task).name} ({where}): {error}") from None
-        return source
+def _repeats(
+    grid: Grid, resolved: ResolvedTask, baseline: str | None, model: str | None, point: Settings, unvaried: Settings
+) -> Iterator[PlannedCell]:
+    """One arm's cells. Their names leave out the values that they would have `unvaried`, so a grid can be widened."""
+    # As the task has them, so that 4 and 4.0 are one value. A path stays as it was written.
+    varied = {k: v if k == "search.prompts" else resolved.settings.get(k, v) for k, v in point.items()}
+    unusual = {k: v for k, v in varied.items() if k not in unvaried or unvaried[k] != resolved.settings.get(k)}
+    method = baseline or resolved.task.search.method
+    arm = ", ".join([method, *([model] if model else []), *(f"{k}={_value_text(v)}" for k, v in varied.items())])
+    for repeat in range(grid.repeats):
+        name, full_name = (cell_name(resolved.name, method, model, each, repeat) for each in (unusual, varied))
+        cell = Cell(name, resolved.name, arm, None if baseline else method, model, baseline, varied, repeat)
+        yield PlannedCell(cell, _task_of(cell, resolved.task), resolved, full_name)
 
 
 def _task_of(cell: Cell, task: Task) -> Task:
@@ -217,62 +186,145 @@ def _task_of(cell: Cell, task: Task) -> Task:
     return replace(task, search=replace(task.search, seed=seed, model=cell.model or "builtin", clips=0))
 
 
-def _require_distinct(planned: list[Planned]) -> None:
-    for name, count in Counter(each.cell.name for each in planned).items():
-        if count > 1:
-            message = f"Two cells would both be called {name}. Give each task and each recipe file a name of its own"
-            raise InputError("bad-sweep", f"{message}, and list each value under [vary] once.")
+def cell_name(task: str, method: str, model: str | None, varied: Settings, repeat: int) -> str:
+    """Such as `puck--eureka--openai-gpt--search.candidates=8--r0`. `method` may be a baseline."""
+    parts = [_slug(task), _slug(method), *([_slug(model.replace("/", "-", 1))] if model else [])]
+    parts += [f"{_slug(key)}={_slug(_value_text(varied[key]))}" for key in sorted(varied)]
+    name = "--".join(parts)
+    return f"{name if len(name) <= _LONGEST_NAME else _hashed(name, _LONGEST_NAME)}--r{repeat}"
 
 
-@dataclass(frozen=True)
-class Shard:
-    """Every `count`th cell, from the one at `index`."""
+def _value_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
-    index: int = 0
-    count: int = 1
 
-    @classmethod
-    def parse(cls, text: str | None) -> "Shard":
-        """`N/N` is `0/N`, so that an array may count from 0 or from 1."""
-        found = re.fullmatch(r"([0-9]{1,6})/([0-9]{1,6})", "0/1" if text is None else text.strip())
-        if not found or int(found[1]) > int(found[2]) or not int(found[2]):
-            raise InputError("bad-flag", f"--shard is `{text}` but should be I/N with I from 0 to N-1, such as 2/8.")
-        return cls(int(found[1]) % int(found[2]), int(found[2]))
+def _slug(text: str) -> str:
+    """Different texts give different slugs, even on a file system that ignores case."""
+    plain = re.fullmatch(r"[a-z0-9_][a-z0-9_.-]*", text) and "--" not in text and len(text) <= _LONGEST_PART
+    return text if plain else _hashed(text, _LONGEST_PART)
 
-    def of(self, cells: Sequence[T]) -> Sequence[T]:
-        return cells[self.index :: self.count]
 
-    @contextmanager
-    def held(self, dir: Path) -> Iterator[None]:
-        """Keep out any process that would take the same cells, and spend the same money."""
-        locks = dir / ".locks"
-        locks.mkdir(parents=True, exist_ok=True)
+def _hashed(text: str, length: int) -> str:
+    readable = re.sub(r"[^a-z0-9_.=]+", "-", text.lower())[: length - 9].strip("-.=")
+    return f"{readable}-{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:8]}".lstrip("-")
+
+
+def _with_replies(planned: list[PlannedCell], home: Path) -> list[PlannedCell]:
+    """Each replayed cell with its own folder as its model, and a warning if another repeat has the same one."""
+    index = cache(_cells_with_replies)
+    folders = {each.cell.name: _replies(each.cell, home, index) for each in planned if each.provider == "replay"}
+    users = Counter((each.cell.task, each.cell.arm, folders.get(each.cell.name)) for each in planned)
+
+    def replayed(each: PlannedCell) -> PlannedCell:
+        if (folder := folders.get(each.cell.name)) is None:
+            return each
+        task = replace(each.task, search=replace(each.task.search, model=f"replay/{folder}"))
+        warning = (
+            f"Several repeats replay the same replies, from {folder}. They differ only in their training seeds, and "
+            "are not independent searches. Give each repeat its own replies, in subfolders r0, r1 and so on."
+        )
+        shared = users[each.cell.task, each.cell.arm, folder] > 1
+        return replace(each, task=task, warnings=(warning,) if shared else ())
+
+    return [replayed(each) for each in planned]
+
+
+def _replies(cell: Cell, home: Path, index: Callable[[Path], CellIndex]) -> Path:
+    """The folder that a cell replays: its match in another sweep, or the most specific one. Paths start at `home`."""
+    written = (cell.model or "").partition("/")[2]
+    path, _, model = written.partition("#")
+    if ((sweep := (home / Path(path).expanduser()).resolve()) / INDEX).is_file():
+        return cell_folder(sweep, _matching_cell(cell, index(sweep), sweep, model))
+    root, repeat = (home / Path(written).expanduser()).resolve(), f"r{cell.repeat}"
+    place = next(filter(Path.is_dir, [root / cell.task / (cell.method or ""), root / cell.task]), root)
+    # Once replies are kept by repeat, one that has none of its own must not fall back on another's.
+    return place / repeat if (place / "r0").is_dir() or (place / repeat).is_dir() else place
+
+
+def _cells_with_replies(sweep: Path) -> CellIndex:
+    index = defaultdict(list)
+    for cell in read_cells(sweep):
+        if cell.model not in (None, "builtin"):
+            index[cell.task, cell.method, cell.repeat].append(cell)
+    return index
+
+
+def _matching_cell(cell: Cell, index: CellIndex, sweep: Path, model: str) -> Cell:
+    """The cell of another sweep that differs from this one only in its model."""
+    others = index[cell.task, cell.method, cell.repeat]
+    matches = [other for other in others if model in ("", other.model) and other.varied.items() <= cell.varied.items()]
+    wanted = f"{cell.task}, {cell.arm}, repeat {cell.repeat}"
+    if not matches:
+        raise InputError("no-replay", f"The sweep {sweep} has no cell with replies for {wanted}.")
+    if len(matches) > 1:
+        choice = f"Choose one, as in `{cell.model}#{matches[0].model}`"
+        raise InputError("no-replay", f"The sweep {sweep} has several models for {wanted}. {choice}.")
+    return matches[0]
+
+
+def plan_in(dir: Path, planned: list[PlannedCell]) -> Plan:
+    """Give each cell the folder that already holds it, and refuse to go on with one that has changed."""
+    runs, stored = _read_runs(dir)
+    by_coordinates = defaultdict(list)
+    for name, run in runs.items():
+        by_coordinates[repr(run.header.get("cell"))].append(name)
+    wanted = [_fingerprint(json.loads(json.dumps(each.task.to_dict())), each.header) for each in planned]
+    # A setting that moved into [vary] can change the name that a cell would be given, so its folder is looked for.
+    found = []
+    for each, own in zip(planned, wanted, strict=True):
+        names = (each.cell.name, *by_coordinates[repr(each.header["cell"])])
+        found.append(next((name for name in names if stored.get(name) == own), None))
+    taken, named, changed = set(found), [], {}
+    for each, own, held in zip(planned, wanted, found, strict=True):
+        name = held or (each.full_name if each.cell.name in taken else each.cell.name)
+        named.append(replace(each, cell=replace(each.cell, name=name)))
+        if name in stored:
+            keys = sorted(key for key in {*own, *stored[name]} if own.get(key) != stored[name].get(key))
+            project, home = runs[name].project, Path(each.task.folder)
+            if keys := [*keys, *project.changed(home), *project.missing(home)]:
+                changed[name] = keys
+    stale = {name for name in changed if _did_no_work(runs[name])}
+    if refused := {name: keys for name, keys in changed.items() if name not in stale}:
+        raise _changed(dir, refused)
+    return Plan(named, runs, stale)
+
+
+def _read_runs(dir: Path) -> tuple[dict[str, RunFolder], dict[str, dict[str, Any]]]:
+    """Each cell's run and its fingerprint, by name."""
+    runs, stored = {}, {}
+    for path in sorted(dir.glob("cells/*/run.json")):
         try:
-            with FileLock(locks / f"{self.index}-of-{self.count}", timeout=1):
-                for other in locks.glob("*-of-*"):
-                    if not other.name.endswith(f"-of-{self.count}"):
-                        # Its other shards are looking too, each for a moment.
-                        with FileLock(other, timeout=2):
-                            pass
-                yield
-        except Timeout:
-            message = f"Another process is working on these cells of {dir}. Shards that run together need the same N."
-            raise InputError("run-busy", message) from None
+            run = RunFolder(path.parent)
+            stored[path.parent.name] = _fingerprint(run.stored_task.to_dict(), run.header)
+        except (InputError, KeyError, TypeError, AttributeError):
+            continue  # A damaged cell fails when its turn comes, and the rest go on.
+        runs[path.parent.name] = run
+    return runs, stored
 
-    def budget(self, max_usd: float, planned: Sequence[Planned], dir: Path) -> Budget:
-        """This shard's part of the limit, which goes by its number of cells with a paid model.
 
-        What is left of every part shrinks alike where that is needed to keep the whole within the limit: after
-        spending under another N, or on cells that have left the grid.
-        """
-        spent = {path.parent.name: charged(path) for path in dir.glob("cells/*/calls")}
-        if self.count == 1:
-            return Budget(max_usd, sum(spent.values()))
-        shards = [Shard(index, self.count).of(planned) for index in range(min(self.count, len(planned)))]
-        paid = [sum(each.provider in DEFAULT_URLS for each in cells) for cells in shards]
-        used = [sum(spent.get(each.cell.name, 0.0) for each in cells) for cells in shards]
-        left = [max(0.0, max_usd * count / (sum(paid) or 1) - usd) for count, usd in zip(paid, used, strict=True)]
-        if self.index >= len(shards):
-            return Budget(0.0, 0.0)
-        scale = min(1.0, max(0.0, max_usd - sum(spent.values())) / (sum(left) or 1.0))
-        return Budget(used[self.index] + left[self.index] * scale, used[self.index])
+def _fingerprint(task: Settings, header: Settings) -> dict[str, Any]:
+    """All that a cell's result depends on but its files. The header stands for the model and the templates."""
+    unread = ("goal", "llm.", "critic.") if (header.get("cell") or {}).get("baseline") else ()
+    settings = {key: v for key, v in flattened(task) if _affects_result(key) and not key.startswith(unread)}
+    return settings | {key: header.get(key) for key in ("cell", "prompts")}
+
+
+def _affects_result(key: str) -> bool:
+    # Without a field's `truncate` there is the same result, or none.
+    truncates = key.startswith("fields.") and key.endswith(".truncate")
+    return not (changes_no_result(key) or truncates or key in ("folder", "search.model", "search.prompts"))
+
+
+def _did_no_work(run: RunFolder) -> bool:
+    return run.state.status == "failed" and not any(any(run.path.glob(pattern)) for pattern in _WORK)
+
+
+def _changed(dir: Path, cells: dict[str, list[str]]) -> InputError:
+    lines = [f"\n  {name}: {', '.join(keys)}" for name, keys in list(cells.items())[:_MOST_NAMED]]
+    more = f"\n  and {len(cells) - _MOST_NAMED:,} more" if len(cells) > _MOST_NAMED else ""
+    return InputError(
+        "changed-task",
+        f"These cells of {dir} began with other settings or files, so their results would not compare with new ones:"
+        f"{''.join(lines)}{more}\nUndo the change, list both values under [vary], choose another --out, or delete "
+        f"their folders from {dir / 'cells'}.",
+    )

@@ -1,4 +1,4 @@
-"""A sweep's report: one offline page with result against budget, and one for each of its runs."""
+"""A sweep's report: one offline page with its tables and charts of result against budget, and one for each run."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,7 +12,7 @@ from ..stats.aggregate import Estimate
 from ..web.charts import Axis, axis, trace
 from ..web.render import Assets, render
 from ..web.report import report_page, require_replaceable
-from .formats import KEY, label, note, sheets
+from . import formats
 from .results import Group, by_task, mean_of
 from .table import Table, tabulate
 
@@ -44,6 +44,41 @@ class BudgetChart:
 
     def path(self, series: Series) -> str:
         return trace(series.points, self.x, self.y)
+
+
+def sweep_pages(dir: Path, out: Path) -> Iterator[tuple[Path, str]]:
+    """Each file to write, with `out` last. The runs' pages go in a folder beside it, and are checked first."""
+    table = tabulate(dir)
+    folders = {each.cell.name: Path(each.run) for each in table.cells if each.run}
+    targets, paged = dict(folders), len(folders) <= MOST_PAGES
+    files = {name: out.with_name(f"{out.stem}-runs") / f"{name}.html" for name in folders if paged}
+    for file in files.values():
+        require_replaceable(file)
+    for name, file in files.items():
+        try:
+            page = report_page(folders[name])
+        except (InputError, OSError):
+            continue  # Its folder is linked, and `report` on that says what is wrong.
+        targets[name] = file
+        yield file, page
+    page = render(
+        "sweep.html.j2",
+        assets=Assets.named("sweep.css"),
+        name=Path(table.sweep).name,
+        table=table,
+        tasks=by_task(table.cells),
+        charts=budget_charts(table),
+        links={name: _link(target, out.parent) for name, target in targets.items()},
+        paged=paged,
+        formats=formats,
+    )
+    yield out, page
+
+
+def _link(target: Path, start: Path) -> str:
+    if target.drive != start.drive:
+        return target.as_uri()
+    return "./" + quote(os.fsencode(Path(os.path.relpath(target, start)).as_posix()))
 
 
 def budget_charts(table: Table) -> list[BudgetChart]:
@@ -78,36 +113,3 @@ def _series(group: Group, style: int, end: Estimate) -> Series:
     steps = None if group.baseline else mean_of(each.spent.env_steps for each in group.results if each.spent)
     points = mean_progress([each.progress for each in group.results])
     return Series(group.arm, style, points, steps, end, group.seeds, mean_of(group.fail_rates))
-
-
-def sweep_pages(dir: Path, out: Path) -> Iterator[tuple[Path, str]]:
-    """Each file to write, with `out` last. The runs' pages go in a folder beside it, and are checked first."""
-    table = tabulate(dir)
-    folders = {outcome.cell.name: Path(outcome.run) for outcome in table.cells if outcome.run}
-    targets, paged = dict(folders), len(folders) <= MOST_PAGES
-    files = {name: out.with_name(f"{out.stem}-runs") / f"{name}.html" for name in folders if paged}
-    for file in files.values():
-        require_replaceable(file)
-    for name, file in files.items():
-        try:
-            page = report_page(folders[name])
-        except (InputError, OSError):
-            continue  # Its folder is linked, and `report` on that says what is wrong.
-        targets[name] = file
-        yield file, page
-    values = {
-        "name": Path(table.sweep).name,
-        "table": table,
-        "tasks": by_task(table.cells),
-        "sheets": sheets(table),
-        "label": label,
-        "charts": budget_charts(table),
-        "links": {name: _link(target, out.parent) for name, target in targets.items()},
-    }
-    yield out, render("sweep.html.j2", assets=Assets.named("sweep.css"), key=KEY, note=note, paged=paged, **values)
-
-
-def _link(target: Path, start: Path) -> str:
-    if target.drive != start.drive:
-        return target.as_uri()
-    return "./" + quote(os.fsencode(Path(os.path.relpath(target, start)).as_posix()))

@@ -1,26 +1,28 @@
-"""What each cell of a sweep came to, grouped by task and arm. Reading it runs no stored code."""
+"""Reading each cell's status and result from its folder, and grouping them by task and arm. It runs no stored code."""
 
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from statistics import fmean
 from typing import Literal
 
 from ..data.metrics import Result
-from ..errors import InputError
+from ..errors import InputError, RewardsmithError
 from ..files import read_json
+from ..llm.cost import spent
 from ..runs.candidate import Candidate
+from ..runs.figures import TITLES
 from ..runs.folder import RunFolder
 from ..runs.leaderboard import Standing
 from ..runs.summary import Confirmed, Peak, RunSummary, Spent, summarise_run
 from ..stats.ranking import rank
-from .folder import Cell, cell_error, cell_folder
+from .folder import DONE, Cell, cell_error, cell_folder
 
 Measure = Literal["success", "score"]
-Source = Literal["confirmation", "failed confirmation", "random play"]
+FigureSource = Literal["confirmation", "failed confirmation", "random play"]
 
 # What a file that is valid JSON of the wrong shape raises, somewhere in the reading.
 _DAMAGE = (InputError, OSError, LookupError, TypeError, ValueError, AttributeError, OverflowError)
@@ -29,7 +31,45 @@ _LARGEST = 1e100
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CellStatus(Cell):
+    """`status` is its run's, or `pending` if it has not begun. The figures are those confirmed on `seeds` seeds."""
+
+    run: str
+    status: str
+    message: str = ""
+    success: float | None = None
+    score: float | None = None
+    usd: float | None = 0.0
+    fail_rate: float | None = None
+    seeds: int = 0
+    peak: Peak | None = None
+
+
+def read_status(cell: Cell, dir: Path, run: RunFolder | None = None) -> CellStatus:
+    """What `sweep` prints of a cell. It is quicker than `read_result`, more so if given the opened `run`."""
+    path = cell_folder(dir, cell)
+    result = partial(CellStatus, **vars(cell), run=str(path))
+    try:
+        error = cell_error(dir, cell)
+        if run is None and not (path / "run.json").is_file():
+            return result(status="failed" if error else "pending", message=error or "")
+        run = run or RunFolder(path)
+        state, usd = run.state, spent(path / "calls")["usd"]
+        stored = state.confirmations.get(state.best or "")
+        confirmed = Confirmed.from_dict(stored) if stored else None
+    except (RewardsmithError, TypeError, KeyError, AttributeError) as damage:
+        message = f"Its folder cannot be read; delete that to redo the cell. {damage}"
+        return result(status="failed", message=message, usd=None)
+    if state.status in DONE:
+        figures = {name: getattr(confirmed, name) for name in (*TITLES, "peak") if confirmed}
+        seeds = len(confirmed.per_seed) if confirmed else 0
+        return result(status=state.status, message=state.message, usd=usd, seeds=seeds, **figures)
+    status = "interrupted" if state.status == "running" and not run.is_held() else state.status
+    return result(status="failed" if error else status, message=error or state.message, usd=usd)
+
+
+@dataclass(frozen=True)
+class CellResult:
     """`status` is its run's, or else `missing`, `damaged` or `unconfirmed`. `source` is None if it has no result.
 
     `steps` is the budget of one training, and `search_steps` what the search spent before confirmation. `progress`
@@ -42,7 +82,7 @@ class Outcome:
     message: str = ""
     run: str | None = None
     measure: Measure | None = None
-    source: Source | None = None
+    source: FigureSource | None = None
     success: float | None = None
     score: float | None = None
     episodes: int = 0
@@ -68,34 +108,35 @@ class Outcome:
                 raise ValueError(f"{rate} of {self.episodes} episodes is not a {name} rate")
 
 
-def read_outcome(dir: Path, cell: Cell) -> Outcome:
+def read_result(dir: Path, cell: Cell) -> CellResult:
     """Never raises: a damaged cell must not hide the rest."""
     path = cell_folder(dir, cell)
     try:
         error = cell_error(dir, cell)
         if not (path / "run.json").exists():
-            return Outcome(cell, "failed", error) if error else Outcome(cell, "missing", "It has not been run.")
-        return _of_run(cell, RunFolder(path), error)
+            return CellResult(cell, "failed", error) if error else CellResult(cell, "missing", "It has not been run.")
+        return _read_run(cell, RunFolder(path), error)
     except _DAMAGE as fault:
         told = isinstance(fault, InputError)
-        return Outcome(cell, "damaged", str(fault) if told else f"{path} cannot be read ({fault!r}).")
+        return CellResult(cell, "damaged", str(fault) if told else f"{path} cannot be read ({fault!r}).")
 
 
-def _of_run(cell: Cell, folder: RunFolder, error: str | None) -> Outcome:
+def _read_run(cell: Cell, folder: RunFolder, error: str | None) -> CellResult:
     run, task = summarise_run(folder), folder.stored_task
     measure: Measure | None = "success" if task.measure.success else "score" if task.measure.score else None
-    source, figures, episodes = _result(folder, run)
+    source, figures = _final_figures(folder, run)
+    parts = figures.per_seed if isinstance(figures, Confirmed) else [figures] if figures else []
     status, message = str(run.status), str(run.message or error or "")
     if figures is None or measure is None or getattr(figures, measure) is None:
         source, figures = None, None
-        if status in ("finished", "no-signal"):
+        if status in DONE:
             status, message = "unconfirmed", message or "It has no confirmed figure."
         elif error and status == "interrupted":
             status, message = "failed", error
     random, confirmed = run.baselines.get("random"), figures if isinstance(figures, Confirmed) else None
     # The highest score may be that of a candidate which ranks last.
     ranked = folder.candidates() if measure == "score" and task.measure.fail else []
-    return Outcome(
+    return CellResult(
         cell,
         status,
         message,
@@ -104,12 +145,12 @@ def _of_run(cell: Cell, folder: RunFolder, error: str | None) -> Outcome:
         source,
         success=figures.success if figures else None,
         score=figures.score if figures else None,
-        episodes=episodes,
+        episodes=sum(part.episodes for part in parts),
         random_score=random.score if random else None,
         steps=task.train.steps,
         search_steps=None if cell.baseline else sum(c.env_steps for c in run.candidates) + _trial_steps(folder),
         spent=run.spent,
-        progress=_progress(run, measure, ranked) if measure and not cell.baseline else [],
+        progress=_best_by_round(run, measure, ranked) if measure and not cell.baseline else [],
         can_fail=bool(task.measure.fail),
         fail_rate=figures.fail_rate if figures else None,
         seeds=len(confirmed.per_seed) if confirmed else 0,
@@ -117,21 +158,16 @@ def _of_run(cell: Cell, folder: RunFolder, error: str | None) -> Outcome:
     )
 
 
-def _result(folder: RunFolder, run: RunSummary) -> tuple[Source | None, Confirmed | Result | None, int]:
+def _final_figures(folder: RunFolder, run: RunSummary) -> tuple[FigureSource | None, Confirmed | Result | None]:
     """A search that found nothing has a result too. Leaving it out would flatter the arms that often fail."""
     if run.status == "finished" and run.best and run.best.confirmed:
-        return "confirmation", run.best.confirmed, _episodes(run.best.confirmed)
+        return "confirmation", run.best.confirmed
     if run.status != "no-signal":
-        return None, None, 0
+        return None, None
     tried = [c.id for c in Standing(folder).contenders(folder.candidates()) if c.id in folder.state.confirmations]
     if tried:
-        failed = Confirmed.from_dict(folder.state.confirmations[tried[0]])
-        return "failed confirmation", failed, _episodes(failed)
-    return "random play", run.baselines["random"], run.baselines["random"].episodes
-
-
-def _episodes(confirmed: Confirmed) -> int:
-    return sum(seed.episodes for seed in confirmed.per_seed)
+        return "failed confirmation", Confirmed.from_dict(folder.state.confirmations[tried[0]])
+    return "random play", run.baselines["random"]
 
 
 def _trial_steps(folder: RunFolder) -> int:
@@ -139,7 +175,7 @@ def _trial_steps(folder: RunFolder) -> int:
     return sum(read_json(path, parse=dict).get("env_steps", 0) for path in stages)
 
 
-def _progress(run: RunSummary, measure: Measure, ranked: Sequence[Candidate]) -> list[tuple[int, float]]:
+def _best_by_round(run: RunSummary, measure: Measure, ranked: Sequence[Candidate]) -> list[tuple[int, float]]:
     """By round, since a round's candidates train side by side. Until one has trained, random play is the best.
 
     Where candidates are given to be `ranked`, the best figure is that of their leader.
@@ -158,20 +194,21 @@ def _progress(run: RunSummary, measure: Measure, ranked: Sequence[Candidate]) ->
 
 @dataclass(frozen=True)
 class Group:
-    """`measure` is the task's headline: success where it has one, or else score."""
+    """One arm's cells on one task. `measure` is the task's headline: success where it has one, or else score."""
 
     task: str
     arm: str
     measure: Measure | None
-    outcomes: Sequence[Outcome]
+    cells: Sequence[CellResult]
 
     @property
     def baseline(self) -> str | None:
-        return self.outcomes[0].cell.baseline
+        return self.cells[0].cell.baseline
 
     @cached_property
-    def results(self) -> list[Outcome]:
-        return [outcome for outcome in self.outcomes if outcome.source]
+    def results(self) -> list[CellResult]:
+        """The cells that have one."""
+        return [each for each in self.cells if each.source]
 
     @cached_property
     def values(self) -> list[float]:
@@ -179,7 +216,7 @@ class Group:
 
     @property
     def can_fail(self) -> bool:
-        return any(outcome.can_fail for outcome in self.outcomes)
+        return any(each.can_fail for each in self.cells)
 
     @property
     def fails_first(self) -> bool:
@@ -194,29 +231,29 @@ class Group:
 
     @property
     def seeds(self) -> int:
-        return sum(outcome.seeds for outcome in self.results)
+        return sum(each.seeds for each in self.results)
 
     @property
     def random_score(self) -> float | None:
-        return mean_of(outcome.random_score for outcome in self.results)
+        return mean_of(each.random_score for each in self.results)
 
     def figures(self, measure: Measure | Literal["fail_rate"]) -> list[float]:
-        return [figure for outcome in self.results if (figure := getattr(outcome, measure)) is not None]
+        return [figure for each in self.results if (figure := getattr(each, measure)) is not None]
 
-    def serves(self, other: "Group") -> bool:
+    def is_baseline_for(self, other: "Group") -> bool:
         """Whether this baseline was trained under the other's varied settings."""
-        own, others = self.outcomes[0].cell.varied, other.outcomes[0].cell.varied
+        own, others = self.cells[0].cell.varied, other.cells[0].cell.varied
         return all(key in others and others[key] == value for key, value in own.items())
 
 
-def by_task(outcomes: Iterable[Outcome]) -> dict[str, list[Group]]:
+def by_task(results: Iterable[CellResult]) -> dict[str, list[Group]]:
     """In the order of the sweep's list."""
-    sorted_out: dict[str, dict[str, list[Outcome]]] = defaultdict(lambda: defaultdict(list))
-    for outcome in outcomes:
-        sorted_out[outcome.cell.task][outcome.cell.arm].append(outcome)
+    grouped: dict[str, dict[str, list[CellResult]]] = defaultdict(lambda: defaultdict(list))
+    for each in results:
+        grouped[each.cell.task][each.cell.arm].append(each)
     tasks = {}
-    for task, arms in sorted_out.items():
-        measures = Counter(outcome.measure for own in arms.values() for outcome in own if outcome.measure)
+    for task, arms in grouped.items():
+        measures = Counter(each.measure for own in arms.values() for each in own if each.measure)
         measure = measures.most_common(1)[0][0] if measures else None
         tasks[task] = [Group(task, arm, measure, own) for arm, own in arms.items()]
     return tasks
@@ -226,7 +263,9 @@ def baselines_of(group: Group, same_task: Sequence[Group]) -> tuple[list[float],
     """The results of `native` and of `sparse`. Either may be empty."""
 
     def results(name: str) -> list[float]:
-        return next((other.values for other in same_task if other.baseline == name and other.serves(group)), [])
+        return next(
+            (other.values for other in same_task if other.baseline == name and other.is_baseline_for(group)), []
+        )
 
     return results("native"), results("sparse")
 

@@ -1,107 +1,172 @@
-"""Running cells side by side on one pool, each in a thread that mostly waits."""
+"""Running a shard's cells side by side on one pool of workers, each in a thread that mostly waits."""
 
+import re
 import tempfile
 import threading
-import time
 import traceback
-from collections import deque
-from collections.abc import Collection, Sequence
-from concurrent.futures import CancelledError
+from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
-from ..errors import RewardsmithError
-from ..llm.cost import spent
+from filelock import FileLock, Timeout
+
+from ..errors import InputError, RewardsmithError
+from ..llm.cost import Budget, charged
+from ..llm.provider import DEFAULT_URLS
 from ..runs.figures import TITLES, figure, seeds
 from ..runs.folder import RunFolder
-from ..runs.summary import Confirmed, Peak
 from ..search.bench import Shared, work_on
 from ..search.estimate import search_steps
 from ..search.loop import search
 from ..search.progress import Listener
 from ..search.single import train_one
-from .folder import Cell, cell_error, cell_folder, record_error
-from .plan import Planned
-from .resume import stamp
+from .folder import cell_folder, record_error
+from .plan import PlannedCell
+from .results import CellStatus, read_status
 
 # A cell leaves workers idle while it waits for replies or for its slowest candidate.
-CELLS_A_WORKER = 2
+CELLS_PER_WORKER = 2
 # Each holds a few open files, and the usual limit is 1,024.
 MOST_AT_ONCE = 200
-STOP_SECONDS = 5.0
 # Every later call to the same model would meet these too.
-_BARRING = ("not-authorised", "unknown-model", "not-an-api")
+_MODEL_ERRORS = ("not-authorised", "unknown-model", "not-an-api")
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class CellResult(Cell):
-    """`status` is its run's, or `pending` if it has not begun. The figures are those confirmed on `seeds` seeds."""
+class Shard:
+    """Every `count`th cell, from the one at `index`."""
 
-    run: str
-    status: str
-    message: str = ""
-    success: float | None = None
-    score: float | None = None
-    usd: float | None = 0.0
-    fail_rate: float | None = None
-    seeds: int = 0
-    peak: Peak | None = None
+    index: int = 0
+    count: int = 1
+
+    @classmethod
+    def parse(cls, text: str | None) -> "Shard":
+        """`N/N` is `0/N`, so that an array may count from 0 or from 1."""
+        found = re.fullmatch(r"([0-9]{1,6})/([0-9]{1,6})", "0/1" if text is None else text.strip())
+        if not found or int(found[1]) > int(found[2]) or not int(found[2]):
+            raise InputError("bad-flag", f"--shard is `{text}` but should be I/N with I from 0 to N-1, such as 2/8.")
+        return cls(int(found[1]) % int(found[2]), int(found[2]))
+
+    def of(self, cells: Sequence[T]) -> Sequence[T]:
+        return cells[self.index :: self.count]
+
+    @contextmanager
+    def locked(self, dir: Path) -> Iterator[None]:
+        """Keep out any process that would take the same cells, and spend the same money."""
+        locks = dir / ".locks"
+        locks.mkdir(parents=True, exist_ok=True)
+        try:
+            with FileLock(locks / f"{self.index}-of-{self.count}", timeout=1):
+                for other in locks.glob("*-of-*"):
+                    if not other.name.endswith(f"-of-{self.count}"):
+                        # Its other shards are looking too, each for a moment.
+                        with FileLock(other, timeout=2):
+                            pass
+                yield
+        except Timeout:
+            message = f"Another process is working on these cells of {dir}. Shards that run together need the same N."
+            raise InputError("run-busy", message) from None
+
+    def budget(self, max_usd: float, planned: Sequence[PlannedCell], dir: Path) -> Budget:
+        """This shard's part of the limit, which goes by its number of cells with a paid model.
+
+        What is left of every part shrinks alike where that is needed to keep the whole within the limit: after
+        spending under another N, or on cells that have left the grid.
+        """
+        spent = {path.parent.name: charged(path) for path in dir.glob("cells/*/calls")}
+        if self.count == 1:
+            return Budget(max_usd, sum(spent.values()))
+        shards = [Shard(index, self.count).of(planned) for index in range(min(self.count, len(planned)))]
+        paid = [sum(each.provider in DEFAULT_URLS for each in cells) for cells in shards]
+        used = [sum(spent.get(each.cell.name, 0.0) for each in cells) for cells in shards]
+        left = [max(0.0, max_usd * count / (sum(paid) or 1) - usd) for count, usd in zip(paid, used, strict=True)]
+        if self.index >= len(shards):
+            return Budget(0.0, 0.0)
+        scale = min(1.0, max(0.0, max_usd - sum(spent.values())) / (sum(left) or 1.0))
+        return Budget(used[self.index] + left[self.index] * scale, used[self.index])
 
 
-def work_on_cell(each: Planned, dir: Path, stale: bool, shared: Shared, listener: Listener) -> Exception | None:
-    """Returns the fault that stopped the cell, which is also recorded in the sweep's folder.
+class Runner:
+    """Runs the cells `todo`, of which the `stale` start again. A cell's error is recorded, and stops no other."""
 
-    A full disk is raised, as every later cell would meet it too.
-    """
-    try:
-        record_error(dir, each.cell, None)
-        run = _folder(each, dir, stale)
-        with run.locked():
-            _work(run, each, shared, listener)
-    except CancelledError:
-        return None
-    except Exception as error:
-        code = error.code if isinstance(error, RewardsmithError) else None
-        if code == "disk-full":
+    def __init__(
+        self, todo: Sequence[PlannedCell], stale: Collection[str], dir: Path, shared: Shared, listener: Listener
+    ) -> None:
+        self._todo, self._stale, self._dir, self._shared = todo, stale, dir, shared
+        self._progress = _Progress(listener, len(todo), sum(map(planned_steps, todo)))
+        self._model_errors: dict[str | None, str] = {}
+        self._stopped = False
+
+    def run(self) -> None:
+        with ThreadPoolExecutor(min(CELLS_PER_WORKER * self._shared.workers.size, MOST_AT_ONCE), "cell") as threads:
+            try:
+                cells = [threads.submit(self._run_cell, each) for each in _in_working_order(self._todo)]
+                while wait(cells, timeout=1).not_done:
+                    pass  # On Windows, Ctrl-C cannot break into a wait.
+            except BaseException:
+                # Ctrl-C reaches only this thread. These wake the cells that wait for a reply or for a worker.
+                self._stopped = True
+                self._shared.commons.stop()
+                self._shared.workers.close()
+                raise
+        for cell in cells:
+            cell.result()
+
+    def _run_cell(self, each: PlannedCell) -> None:
+        if self._stopped:
+            return
+        listener = _CellListener(self._progress, each.cell.name)
+        try:
+            self._attempt(each, listener)
+        except BaseException:
+            self._stopped = True  # The disk has failed, so no more cells begin.
             raise
-        if code != "run-busy":
-            record_error(dir, each.cell, _explained(error))
-        return error
-    return None
+        if not self._stopped:
+            self._progress.end(read_status(each.cell, self._dir), unused_steps=planned_steps(each) - listener.done)
+
+    def _attempt(self, each: PlannedCell, listener: Listener) -> None:
+        cell = each.cell
+        try:
+            record_error(self._dir, cell, known_error := self._model_errors.get(cell.model))
+            if not known_error:
+                run = open_cell(each, self._dir, cell.name in self._stale)
+                with run.locked():
+                    _run(run, each, self._shared, listener)
+        except CancelledError:
+            pass
+        except Exception as error:
+            code = error.code if isinstance(error, RewardsmithError) else None
+            if code == "disk-full":
+                raise
+            if code in _MODEL_ERRORS:
+                self._model_errors[cell.model] = str(error)
+            if code != "run-busy":
+                record_error(self._dir, cell, _explained(error))
 
 
-def result_of(cell: Cell, dir: Path, run: RunFolder | None = None) -> CellResult:
-    path = cell_folder(dir, cell)
-    result = partial(CellResult, **vars(cell), run=str(path))
-    try:
-        error = cell_error(dir, cell)
-        if run is None and not (path / "run.json").is_file():
-            return result(status="failed" if error else "pending", message=error or "")
-        run = run or RunFolder(path)
-        state, usd = run.state, spent(path / "calls")["usd"]
-        figures = _figures(state.confirmations.get(state.best or ""))
-    except (RewardsmithError, TypeError, KeyError, AttributeError) as damage:
-        return result(
-            status="failed", message=f"Its folder cannot be read; delete that to redo the cell. {damage}", usd=None
-        )
-    if state.status in ("finished", "no-signal"):
-        return result(status=state.status, message=state.message, usd=usd, **figures)
-    status = "interrupted" if state.status == "running" and not run.is_held() else state.status
-    return result(status="failed" if error else status, message=error or state.message, usd=usd)
+def planned_steps(each: PlannedCell) -> int:
+    task = each.task
+    return task.search.confirm_seeds * task.train.steps if each.cell.baseline else search_steps(task)
 
 
-def _figures(stored: dict[str, Any] | None) -> dict[str, Any]:
-    if not stored:
-        return {}
-    confirmed = Confirmed.from_dict(stored)
-    figures = {name: getattr(confirmed, name) for name in ("success", "fail_rate", "score", "peak")}
-    return figures | {"seeds": len(confirmed.per_seed)}
+def _in_working_order(todo: Sequence[PlannedCell]) -> list[PlannedCell]:
+    """Cells that can share a warm worker come together. Among them, every arm gets one repeat before any gets two."""
+    profiles: dict[str, int] = {}
+
+    def order(each: PlannedCell) -> tuple[int, int]:
+        return profiles.setdefault(repr((each.task.folder, each.task.sandbox)), len(profiles)), each.cell.repeat
+
+    return sorted(todo, key=order)
 
 
-def _folder(each: Planned, dir: Path, stale: bool) -> RunFolder:
-    path, source = cell_folder(dir, each.cell), each.source
+def open_cell(each: PlannedCell, dir: Path, stale: bool) -> RunFolder:
+    """The cell's run folder, made if there is none, or if that is `stale`."""
+    path = cell_folder(dir, each.cell)
     if stale:
         # Moved aside first, since a folder that is half deleted would be neither a run nor free for one.
         with tempfile.TemporaryDirectory(prefix=".stale-", dir=dir) as aside:
@@ -109,11 +174,11 @@ def _folder(each: Planned, dir: Path, stale: bool) -> RunFolder:
     if (path / "run.json").exists():
         return RunFolder(path)
     order = {"reward": each.cell.baseline, "seeds": each.task.search.confirm_seeds}
-    header = {**source.header, **stamp(each), **({"train": order} if each.cell.baseline else {})}
-    return RunFolder.create(path, each.task, source.home, **header)
+    header = {**each.resolved.origin, **each.header, **({"train": order} if each.cell.baseline else {})}
+    return RunFolder.create(path, each.task, each.resolved.home, **header)
 
 
-def _work(run: RunFolder, each: Planned, shared: Shared, listener: Listener) -> None:
+def _run(run: RunFolder, each: PlannedCell, shared: Shared, listener: Listener) -> None:
     # The planned task is the stored one, but on the original files: cells that share those can share a worker.
     task, stored = each.task, run.stored_task
     tables = {name: getattr(task, name) for name in ("search", "llm", "sandbox")}
@@ -136,122 +201,56 @@ def _explained(error: Exception) -> str:
     return f"{type(error).__name__}: {error}\n\n{''.join(traceback.format_exception(error))}"
 
 
-def planned_steps(each: Planned) -> int:
-    task = each.task
-    return task.search.confirm_seeds * task.train.steps if each.cell.baseline else search_steps(task)
+class _Progress:
+    """The news of all cells, which come from their threads, as that of one piece of work."""
 
-
-class Runner:
-    def __init__(
-        self, todo: Sequence[Planned], stale: Collection[str], dir: Path, shared: Shared, listener: Listener
-    ) -> None:
-        self._dir, self._stale, self._shared, self._listener = dir, stale, shared, listener
-        self._queue = deque(_in_working_order(todo))
-        self._count, self._ended = len(todo), 0
-        self._lock = threading.Lock()
-        self._total, self._done = float(sum(map(planned_steps, todo))), 0.0
+    def __init__(self, listener: Listener, cells: int, steps: float) -> None:
+        self._listener, self._cells, self._steps = listener, cells, steps
+        self._ended, self._done = 0, 0.0
         self._warned: set[str] = set()
-        self._barred: dict[str | None, str] = {}
-        self._fault: BaseException | None = None
-        self._stopped = False
-
-    def run(self) -> None:
-        count = min(CELLS_A_WORKER * self._shared.workers.size, MOST_AT_ONCE, self._count)
-        threads = [threading.Thread(target=self._serve, name="cell", daemon=True) for _ in range(count)]
-        try:
-            for thread in threads:
-                thread.start()
-            # Not `join`: in Python 3.11 a thread whose join is interrupted passes for ended.
-            while any(thread.is_alive() for thread in threads):
-                time.sleep(0.05)
-        except BaseException:
-            self._stop(threads)
-            raise
-        if self._fault:
-            raise self._fault
+        self._lock = threading.RLock()
 
     def warn(self, cell: str, warning: str) -> None:
         """Most warnings are about a task or a model, and would come again from each of its cells."""
         with self._lock:
-            new = warning not in self._warned
-            self._warned.add(warning)
-        if new:
-            self._listener.say(f"{cell}: {warning}")
+            if warning not in self._warned:
+                self._warned.add(warning)
+                self._listener.say(f"{cell}: {warning}")
 
     def advance(self, steps: float) -> None:
         with self._lock:
             self._done += steps
-            doing = f"{self._ended:,} of {self._count:,} cells"
-            self._listener.progress(doing, self._done, max(self._total, self._done))
+            doing = f"{self._ended:,} of {self._cells:,} cells"
+            self._listener.progress(doing, self._done, max(self._steps, self._done))
 
-    def _stop(self, threads: Sequence[threading.Thread]) -> None:
-        self._stopped = True
-        self._shared.commons.stop()
-        self._shared.workers.close()
-        deadline = time.monotonic() + STOP_SECONDS
-        for thread in filter(threading.Thread.is_alive, threads):
-            thread.join(max(0.0, deadline - time.monotonic()))
-
-    def _serve(self) -> None:
-        try:
-            while each := self._next():
-                self._run_cell(each)
-        except BaseException as error:
-            self._fault = error  # The disk has failed, so no more cells begin.
-
-    def _next(self) -> Planned | None:
-        with self._lock:
-            return self._queue.popleft() if self._queue and not (self._stopped or self._fault) else None
-
-    def _run_cell(self, each: Planned) -> None:
-        cell, heard = each.cell, _CellListener(self, each.cell.name)
-        if cell.model in self._barred:
-            record_error(self._dir, cell, self._barred[cell.model])
-        else:
-            fault = work_on_cell(each, self._dir, cell.name in self._stale, self._shared, heard)
-            if isinstance(fault, RewardsmithError) and fault.code in _BARRING:
-                self._barred[cell.model] = fault.message
-        if self._stopped:
-            return
-        news = _news(result_of(cell, self._dir))
+    def end(self, cell: CellStatus, unused_steps: float) -> None:
         with self._lock:
             self._ended += 1
-            self._total += heard.done - planned_steps(each)
-            self._listener.say(f"[{self._ended}/{self._count}] {cell.name} {news}")
-        self.advance(0)
+            self._steps -= unused_steps
+            self._listener.say(f"[{self._ended}/{self._cells}] {cell.name} {_status_line(cell)}")
+            self.advance(0)
 
 
+@dataclass
 class _CellListener:
     """Passes on a cell's warnings and its steps. The rest of its news is in its folder."""
 
-    def __init__(self, runner: Runner, cell: str) -> None:
-        self._runner, self._cell = runner, cell
-        self.done = 0.0
+    whole: _Progress
+    cell: str
+    done: float = 0.0
 
     def say(self, message: str) -> None:
         if message.startswith("Warning"):
-            self._runner.warn(self._cell, message)
+            self.whole.warn(self.cell, message)
 
     def progress(self, doing: str, done: float, total: float) -> None:
         gain, self.done = done - self.done, done
-        self._runner.advance(gain)
+        self.whole.advance(gain)
 
 
-def _in_working_order(todo: Sequence[Planned]) -> list[Planned]:
-    """Cells that can share a warm worker come together. Among them, every arm gets one repeat before any gets two."""
-    profiles: dict[str, int] = {}
-    return sorted(
-        todo,
-        key=lambda each: (
-            profiles.setdefault(repr((each.task.folder, each.task.sandbox)), len(profiles)),
-            each.cell.repeat,
-        ),
-    )
-
-
-def _news(result: CellResult) -> str:
-    if result.status == "failed":
-        return f"failed: {result.message.partition(chr(10))[0]}"
-    known = [name for name in TITLES if getattr(result, name) is not None]
-    figures = [f"{TITLES[name]} {figure(getattr(result, name), name)}" for name in known]
-    return ", ".join([result.status, *figures]) + (f" on {seeds(result.seeds)}" if figures else "")
+def _status_line(cell: CellStatus) -> str:
+    if cell.status == "failed":
+        return f"failed: {cell.message.partition(chr(10))[0]}"
+    known = [name for name in TITLES if getattr(cell, name) is not None]
+    figures = [f"{TITLES[name]} {figure(getattr(cell, name), name)}" for name in known]
+    return ", ".join([cell.status, *figures]) + (f" on {seeds(cell.seeds)}" if figures else "")

@@ -1,4 +1,4 @@
-"""Reading a sweep file, with a clear message for each thing that can be wrong in it."""
+"""Reading a sweep file into a `Grid`, with a clear message for each thing that can be wrong in it."""
 
 import dataclasses
 import fnmatch
@@ -20,10 +20,11 @@ from ..task.taskfile import home_of, parse_task, read_toml
 MOST_CELLS = 10_000
 _LISTS = ("tasks", "methods", "models", "baselines")
 _TABLES = (*SECTIONS, "env_kwargs", "fields")
-_KEYS = (*_LISTS, "repeats", "vary", "horizon", *_TABLES)
-_HAS_A_LIST = {"search.method": "methods", "search.model": "models", "env": "tasks"}
+KEYS = (*_LISTS, "repeats", "vary", "horizon", *_TABLES)
+# The list that a sweep has in place of each of these keys of a task.
+_LIST_FOR = {"search.method": "methods", "search.model": "models", "env": "tasks"}
 # How the work is done, which changes no result. So these may differ from one run of a sweep to the next.
-_LOGISTICS = ("search.workers", "search.max_usd", "search.clips", "llm.parallel", "llm.timeout", "llm.retries")
+_EXECUTION = ("search.workers", "search.max_usd", "search.clips", "llm.parallel", "llm.timeout", "llm.retries")
 _PRICES = ("llm.input_price", "llm.output_price")
 
 
@@ -43,7 +44,7 @@ class Grid:
     max_usd: float | None
 
 
-class _Wrong(Exception):
+class _BadSweep(Exception):
     """A fault in the file, which `read_grid` names."""
 
 
@@ -51,21 +52,8 @@ def read_grid(file: Path) -> Grid:
     data = read_toml(file, "sweep file")
     try:
         return _grid(data, file.resolve())
-    except _Wrong as wrong:
-        raise InputError("bad-sweep", f"{file}: {wrong}") from None
-
-
-def changes_no_result(key: str) -> bool:
-    return key in (*_LOGISTICS, *_PRICES) or key.startswith("sandbox.")
-
-
-def flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Each value under its dotted key."""
-    for key, value in table.items():
-        if isinstance(value, Mapping):
-            yield from flattened(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
+    except _BadSweep as error:
+        raise InputError("bad-sweep", f"{file}: {error}") from None
 
 
 def _grid(data: dict[str, Any], file: Path) -> Grid:
@@ -73,13 +61,15 @@ def _grid(data: dict[str, Any], file: Path) -> Grid:
     tasks, methods, models, baselines = (_names(data, key) for key in _LISTS)
     methods = [_method(name, file.parent) for name in (methods if "methods" in data else ["default"])]
     if not tasks:
-        raise _Wrong('It names no tasks. Write, before any [table], `tasks = ["my_task.toml"]`.')
+        raise _BadSweep('It names no tasks. Write, before any [table], `tasks = ["my_task.toml"]`.')
     if not (methods or baselines):
-        raise _Wrong("It has neither methods nor baselines, so there is nothing to run.")
+        raise _BadSweep("It has neither methods nor baselines, so there is nothing to run.")
     for name in baselines:
         if name not in BASELINES:
-            raise _Wrong(f"There is no baseline `{name}`. {suggest(name, BASELINES)}")
-    settings = _settings(data, file)
+            raise _BadSweep(f"There is no baseline `{name}`. {suggest(name, BASELINES)}")
+    if type(repeats := data.get("repeats", 1)) is not int or repeats < 1:
+        raise _BadSweep(f"`repeats` is {repeats!r:.80} but should be a whole number, 1 or more.")
+    settings = _settings(data)
     # Checked as a task's are, and then taken out, since they are the whole sweep's.
     limits = {name: settings.pop(f"search.{name}", None) for name in ("workers", "max_usd")}
     search = parse_task({"goal": "any", "env": "any", "search": limits}, file.parent, str(file)).search
@@ -89,7 +79,7 @@ def _grid(data: dict[str, Any], file: Path) -> Grid:
         methods=_unique(methods),
         models=_unique("/".join(filter(None, split_model(name))) for name in models),
         baselines=baselines,
-        repeats=_repeats(data.get("repeats", 1)),
+        repeats=repeats,
         settings=settings,
         vary=_vary(data.get("vary", {})),
         workers=search.workers,
@@ -101,35 +91,29 @@ def _grid(data: dict[str, Any], file: Path) -> Grid:
 
 def _check_layout(data: Mapping[str, Any]) -> None:
     if "goal" in data and "tasks" not in data:
-        raise _Wrong('This is a task file. A sweep file lists tasks, as in `tasks = ["my_task.toml"]`.')
+        raise _BadSweep('This is a task file. A sweep file lists tasks, as in `tasks = ["my_task.toml"]`.')
     for key, value in data.items():
-        if key not in _KEYS:
+        if key not in KEYS:
             home = None if f"{key}s" in _LISTS else home_of(key)
-            hint = f"It belongs under [{home}]." if home else suggest(key.lower(), _KEYS)
-            raise _Wrong(f"`{key}` is not part of a sweep file. {hint}")
+            hint = f"It belongs under [{home}]." if home else suggest(key.lower(), KEYS)
+            raise _BadSweep(f"`{key}` is not part of a sweep file. {hint}")
         if key in (*_TABLES, "vary") and not isinstance(value, dict):
-            raise _Wrong(f"`{key}` should be a table, [{key}].")
+            raise _BadSweep(f"`{key}` should be a table, [{key}].")
         if key in (*SECTIONS, "vary") and (stray := value.keys() & {*_LISTS, "repeats"}):
-            raise _Wrong(f"`{min(stray)}` is under [{key}]. It belongs at the top, before any [table].")
+            raise _BadSweep(f"`{min(stray)}` is under [{key}]. It belongs at the top, before any [table].")
 
 
 def _names(data: Mapping[str, Any], key: str) -> list[str]:
     names = [data[key]] if isinstance(data.get(key), str) else data.get(key, [])
     if not isinstance(names, list) or not all(isinstance(name, str) and name.strip() for name in names):
-        raise _Wrong(f"`{key}` is {names!r:.80} but should be a list of names, each in quotes.")
+        raise _BadSweep(f"`{key}` is {names!r:.80} but should be a list of names, each in quotes.")
     if bad := next((name for name in names if not name.strip().isprintable()), None):
-        raise _Wrong(f"{bad!r} in `{key}` has a control character. In a path write / for \\.")
+        raise _BadSweep(f"{bad!r} in `{key}` has a control character. In a path write / for \\.")
     return _unique(name.strip() for name in names)
 
 
 def _unique(names: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(names))
-
-
-def _repeats(count: Any) -> int:
-    if type(count) is not int or count < 1:
-        raise _Wrong(f"`repeats` is {count!r:.80} but should be a whole number, 1 or more.")
-    return count
 
 
 def _method(name: str, folder: Path) -> str:
@@ -147,15 +131,15 @@ def _tasks(name: str, file: Path, methods: list[str]) -> list[str]:
     if matches := [*fnmatch.filter(bundled, name), *sorted(files - {str(file), *methods})]:
         return matches
     hint = "" if path.suffix else f" {suggest(name, bundled)}"
-    raise _Wrong(f"`{name}` matches no bundled task and no task file. Paths start from {file.parent}.{hint}")
+    raise _BadSweep(f"`{name}` matches no bundled task and no task file. Paths start from {file.parent}.{hint}")
 
 
-def _settings(data: Mapping[str, Any], file: Path) -> dict[str, Any]:
+def _settings(data: Mapping[str, Any]) -> dict[str, Any]:
     settings = dict(flattened({key: data[key] for key in ("horizon", *SECTIONS) if key in data}))
-    for key in settings.keys() & _HAS_A_LIST.keys():
-        raise _Wrong(f"In place of `{key}`, write `{_HAS_A_LIST[key]} = [...]` at the top, before any [table].")
+    for key in settings.keys() & _LIST_FOR.keys():
+        raise _BadSweep(f"In place of `{key}`, write `{_LIST_FOR[key]} = [...]` at the top, before any [table].")
     if settings.get("search.clips"):
-        raise _Wrong("A sweep films nothing. Leave out `search.clips`, and use `rewardsmith clips` on a cell.")
+        raise _BadSweep("A sweep films nothing. Leave out `search.clips`, and use `rewardsmith clips` on a cell.")
     # The keys inside these two are the user's own, and may hold dots.
     return {key: data[key] for key in ("env_kwargs", "fields") if key in data} | settings
 
@@ -165,30 +149,30 @@ def _vary(table: Mapping[str, Any]) -> dict[str, list[Any]]:
     for written, values in flattened(table):
         if written in ("train.defaults", "defaults"):
             continue  # Accepted and ignored, as in a task file.
-        key = _in_full(written)
+        key = _dotted(written)
         if key in vary:
-            raise _Wrong(f"[vary] has `{key}` twice.")
-        if key in _HAS_A_LIST or key == "search.seed":
-            raise _Wrong(f"`{key}` cannot be under [vary]. Use `{_HAS_A_LIST.get(key, 'repeats')}`, at the top.")
+            raise _BadSweep(f"[vary] has `{key}` twice.")
+        if key in _LIST_FOR or key == "search.seed":
+            raise _BadSweep(f"`{key}` cannot be under [vary]. Use `{_LIST_FOR.get(key, 'repeats')}`, at the top.")
         if changes_no_result(key):
-            raise _Wrong(f"`{key}` changes no result, so there is no sense in varying it.")
+            raise _BadSweep(f"`{key}` changes no result, so there is no sense in varying it.")
         if not isinstance(values, list) or not values:
-            raise _Wrong(f"`{key}` under [vary] is {values!r:.80} but should be a list of values, such as [4, 8].")
-        if key in (*_TABLES, "search", "train") or any(isinstance(value, dict) for value in values):
-            raise _Wrong(f"`{key}` under [vary] lists tables. Vary each of their settings: `{key}.NAME = [...]`.")
+            raise _BadSweep(f"`{key}` under [vary] is {values!r:.80} but should be a list of values, such as [4, 8].")
+        if key in _TABLES or any(isinstance(value, dict) for value in values):
+            raise _BadSweep(f"`{key}` under [vary] lists tables. Vary each of their settings: `{key}.NAME = [...]`.")
         if len({repr(value) for value in values}) < len(values):
-            raise _Wrong(f"`{key}` under [vary] lists a value twice.")
+            raise _BadSweep(f"`{key}` under [vary] lists a value twice.")
         vary[key] = values
     return vary
 
 
-def _in_full(key: str) -> str:
+def _dotted(key: str) -> str:
     if "." not in key and (home := home_of(key)):
         return f"{home}.{key}"
     if key.partition(".")[0] in ("goal", "env", "horizon", *_TABLES):
         return key
     known = [f"{name}.{field.name}" for name, kind in SECTIONS.items() for field in dataclasses.fields(kind)]
-    raise _Wrong(f"`{key}` under [vary] is not a setting. {suggest(key, known)}")
+    raise _BadSweep(f"`{key}` under [vary] is not a setting. {suggest(key, known)}")
 
 
 def _check_size(grid: Grid) -> None:
@@ -201,4 +185,19 @@ def _check_size(grid: Grid) -> None:
     }
     if math.prod(sizes.values()) > MOST_CELLS:
         product = " x ".join(f"{min(size, 10**18):,} {name}" for name, size in sizes.items() if size > 1)
-        raise _Wrong(f"The grid ({product}) is past the limit of {MOST_CELLS:,} cells. Split it into several sweeps.")
+        raise _BadSweep(
+            f"The grid ({product}) is past the limit of {MOST_CELLS:,} cells. Split it into several sweeps."
+        )
+
+
+def changes_no_result(key: str) -> bool:
+    return key in (*_EXECUTION, *_PRICES) or key.startswith("sandbox.")
+
+
+def flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value under its dotted key."""
+    for key, value in table.items():
+        if isinstance(value, Mapping):
+            yield from flattened(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value

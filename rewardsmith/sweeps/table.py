@@ -1,4 +1,4 @@
-"""A sweep's results as typed figures, with what a reader must know before comparing its arms."""
+"""A sweep's table: means by task, interquartile means, probabilities of improvement, costs and caveats."""
 
 import itertools
 from collections import Counter, defaultdict
@@ -11,141 +11,21 @@ import numpy as np
 
 from ..data.metrics import Result
 from ..runs.summary import Peak
-from ..stats.aggregate import Estimate, Runs, chance_of_winning, iqm_estimate, normalised, pairs_won
+from ..stats.aggregate import Estimate, Runs, iqm_estimate, normalised, pairs_won, probability_of_improvement
 from ..stats.intervals import score_interval, success_interval
 from ..stats.ranking import TIE_Z, rate_lead
 from .folder import read_cells
-from .results import Group, Measure, Outcome, baselines_of, by_task, mean_of, read_outcome
+from .results import CellResult, Group, Measure, baselines_of, by_task, mean_of, read_result
 
 # Ties in a race move a search's steps by a little, even between arms with the same settings.
 BUDGET_SLACK = 1.1
+# Beyond this many arms, nobody could read every pair.
+MOST_ARMS = 16
 _MOST_NAMES = 8
 
 Tasks = Mapping[str, Sequence[Group]]
-# Beyond this many arms, nobody could read every pair.
-MOST_ARMS = 16
-
+# By arm, and then by task.
 Arms = Mapping[str, Mapping[str, Group]]
-
-
-@dataclass(frozen=True)
-class Caveat:
-    code: str
-    message: str
-
-
-def caveats(tasks: Tasks) -> list[Caveat]:
-    outcomes = [outcome for groups in tasks.values() for group in groups for outcome in group.outcomes]
-    return [
-        *_without_result(outcomes),
-        *_no_signal(outcomes),
-        *_mixed_checkpoints(outcomes),
-        *_lost_peaks(outcomes),
-        *_unequal_tasks(tasks),
-        *_unequal_budgets(tasks, "steps for each training", lambda outcome: outcome.steps, 1.0),
-        *_unequal_budgets(tasks, "search steps spent", lambda outcome: outcome.search_steps, BUDGET_SLACK),
-        *_score_only(tasks),
-        *_fails_first(tasks),
-        *_poor_baselines(tasks),
-    ]
-
-
-def _without_result(outcomes: Sequence[Outcome]) -> Iterator[Caveat]:
-    if statuses := Counter(outcome.status for outcome in outcomes if not outcome.source):
-        kinds = ", ".join(f"{count} {status}" for status, count in statuses.items())
-        message = f"No result in {statuses.total()} of {len(outcomes)} cells ({kinds}). Only the costs count them."
-        yield Caveat("incomplete", message)
-
-
-def _no_signal(outcomes: Sequence[Outcome]) -> Iterator[Caveat]:
-    if sources := Counter(outcome.source for outcome in outcomes if outcome.status == "no-signal"):
-        kinds = ", ".join(f"{count} at the figure of {source}" for source, count in sources.items())
-        yield Caveat("no-signal", f"A search that found no signal counts against its arm: {kinds}.")
-
-
-def _mixed_checkpoints(outcomes: Sequence[Outcome]) -> Iterator[Caveat]:
-    older = [outcome.cell.name for outcome in outcomes if outcome.seeds and not outcome.peak]
-    if older and any(outcome.peak for outcome in outcomes):
-        why = "Cells made by an earlier release report the best checkpoint of the whole training, and the rest its end"
-        yield Caveat("mixed-checkpoints", f"{why}, so they do not compare. The older cells: {_some(older)}.")
-
-
-def _lost_peaks(outcomes: Sequence[Outcome]) -> Iterator[Caveat]:
-    if names := [outcome.cell.name for outcome in outcomes if outcome.peak and outcome.peak.parts]:
-        message = "Training peaked earlier and then lost it, and the figures are those of the end of training"
-        yield Caveat("lost-peak", f"{message}: {_some(names)}.")
-
-
-def _unequal_tasks(tasks: Tasks) -> Iterator[Caveat]:
-    covered = {task: {group.arm for group in groups if group.values} for task, groups in tasks.items()}
-    arms = dict.fromkeys(group.arm for groups in tasks.values() for group in groups)
-    lacking = {arm: [task for task, have in covered.items() if have and arm not in have] for arm in arms}
-    if gaps := [f"'{arm}' lacks {_some(missing)}" for arm, missing in lacking.items() if missing]:
-        why = "The arms do not cover the same tasks, so their interquartile means do not compare"
-        yield Caveat("unequal-tasks", f"{why}: {_some(gaps, '; ')}.")
-
-
-def _unequal_budgets(
-    tasks: Tasks, what: str, budget: Callable[[Outcome], int | None], slack: float
-) -> Iterator[Caveat]:
-    """One caveat for all the tasks that have the same arms at the two extremes."""
-    found: dict[tuple[str, str], list[tuple[str, float, float]]] = defaultdict(list)
-    for task, groups in tasks.items():
-        means = {group.arm: mean for group in groups if (mean := mean_of(map(budget, group.results))) is not None}
-        if means and max(means.values()) > slack * min(means.values()):
-            least, most = min(means, key=means.__getitem__), max(means, key=means.__getitem__)
-            found[least, most].append((task, means[least], means[most]))
-    for (least, most), cases in found.items():
-        where = _some(f"{task} ({high:,.0f} against {low:,.0f})" for task, low, high in cases)
-        yield Caveat("unequal-budgets", f"Budgets differ in {what}: '{most}' had more than '{least}' on {where}.")
-
-
-def _score_only(tasks: Tasks) -> Iterator[Caveat]:
-    if names := [
-        task for task, groups in tasks.items() if groups[0].measure == "score" and not _is_fails_first(groups)
-    ]:
-        yield Caveat("score-only", f"Compared by score, and left out of the mean of success: {_some(names)}.")
-
-
-def _fails_first(tasks: Tasks) -> Iterator[Caveat]:
-    chosen = {task: groups for task, groups in tasks.items() if _is_fails_first(groups)}
-    if chosen:
-        how = f"Compared by fail rate and then score, and left out of the mean of success: {_some(chosen)}"
-        yield Caveat("fail-first", f"{how}. The normalised score is of score alone, so read it beside the fail rate.")
-    arms = (group for groups in chosen.values() for group in groups)
-    if unknown := [f"'{group.arm}' on {group.task}" for group in arms if group.results and not group.fail_rates]:
-        why = "An earlier release kept no fail rate, so these are compared by score alone and may fail more often"
-        yield Caveat("unknown-fail-rate", f"{why}: {_some(unknown, '; ')}.")
-
-
-def _is_fails_first(groups: Sequence[Group]) -> bool:
-    return any(group.fails_first for group in groups)
-
-
-def _poor_baselines(tasks: Tasks) -> Iterator[Caveat]:
-    found: dict[str, dict[str, None]] = defaultdict(dict)
-    for task, groups in tasks.items():
-        for group in groups:
-            if group.values and not group.baseline and (fault := _fault_of(*baselines_of(group, groups))):
-                found[fault][task] = None
-    for fault, names in found.items():
-        yield Caveat("baselines", f"The normalised score is {fault}: {_some(names)}.")
-
-
-def _fault_of(native: Sequence[float], sparse: Sequence[float]) -> str | None:
-    if not (native and sparse):
-        return "unknown where native or sparse has no result"
-    if normalised(0.0, mean_of(native), mean_of(sparse)) is None:
-        return "unknown where native and sparse tie"
-    if min(native) <= max(sparse) and min(sparse) <= max(native):
-        return "unsteady where the runs of native and sparse overlap"
-    return None
-
-
-def _some(names: Iterable[str], between: str = ", ") -> str:
-    listed = list(names)
-    more = f" and {len(listed) - _MOST_NAMES} more" if len(listed) > _MOST_NAMES else ""
-    return between.join(listed[:_MOST_NAMES]) + more
 
 
 @dataclass(frozen=True)
@@ -208,55 +88,63 @@ class Improvement:
 
 
 @dataclass(frozen=True)
+class Caveat:
+    """Something that a reader must know before comparing the arms. `code` names its kind for programs."""
+
+    code: str
+    message: str
+
+
+@dataclass(frozen=True)
 class Table:
     sweep: str
     rows: list[Row]
     overall: list[Overall]
     improvements: list[Improvement]
     caveats: list[Caveat]
-    cells: list[Outcome]
+    cells: list[CellResult]
 
     @property
     def can_fail(self) -> bool:
         """Whether any task has `measure.fail`."""
-        return any(outcome.can_fail for outcome in self.cells)
+        return any(each.can_fail for each in self.cells)
 
 
 def tabulate(dir: Path) -> Table:
-    outcomes = [read_outcome(dir, cell) for cell in read_cells(dir)]
-    tasks = by_task(outcomes)
+    results = [read_result(dir, cell) for cell in read_cells(dir)]
+    tasks = by_task(results)
     arms: dict[str, dict[str, Group]] = defaultdict(dict)
     for group in itertools.chain(*tasks.values()):
         arms[group.arm][group.task] = group
-    warnings = caveats(tasks)
+    caveats = _caveats(tasks)
     if len(arms) > MOST_ARMS:
         only = "so each is compared only with the first arm and with the first baseline of each kind."
-        warnings.append(Caveat("many-arms", f"There are {len(arms)} arms, {only}"))
+        caveats.append(Caveat("many-arms", f"There are {len(arms)} arms, {only}"))
     return Table(
         sweep=str(dir.resolve()),
         rows=[_row(group, groups) for groups in tasks.values() for group in groups],
         overall=[_overall(arm, list(own.values()), tasks) for arm, own in arms.items()],
         improvements=[found for pair in _pairs(arms) if (found := _improvement(arms, *pair))],
-        caveats=warnings,
-        cells=outcomes,
+        caveats=caveats,
+        cells=results,
     )
 
 
 def _row(group: Group, same_task: Sequence[Group]) -> Row:
     rates, scores, fails = group.figures("success"), group.figures("score"), group.fail_rates
-    episodes = sum(outcome.episodes for outcome in group.results)
+    episodes = sum(each.episodes for each in group.results)
     return Row(
         group.task,
         group.arm,
         group.baseline,
         group.measure,
-        cells=len(group.outcomes),
+        cells=len(group.cells),
         runs=len(group.results),
-        statuses=dict(Counter(outcome.status for outcome in group.outcomes)),
+        statuses=dict(Counter(each.status for each in group.cells)),
         success=Estimate(fmean(rates), success_interval(rates, episodes)) if rates else None,
         score=Estimate(fmean(scores), score_interval(scores, group.random_score)) if scores else None,
         normalised=_normalised(group, same_task),
-        spent=_cost(group.outcomes),
+        spent=_cost(group.cells),
         fail_rate=Estimate(fmean(fails), success_interval(fails, episodes)) if fails else None,
         seeds=group.seeds,
         peak=_peak(group),
@@ -265,7 +153,7 @@ def _row(group: Group, same_task: Sequence[Group]) -> Row:
 
 def _peak(group: Group) -> Peak | None:
     """None unless every result has one."""
-    peaks = [outcome.peak for outcome in group.results if outcome.peak]
+    peaks = [each.peak for each in group.results if each.peak]
     if not peaks or len(peaks) < len(group.results):
         return None
     means = {name: mean_of(getattr(peak, name) for peak in peaks) for name in ("success", "score", "fail_rate")}
@@ -277,7 +165,7 @@ def _normalised(group: Group, same_task: Sequence[Group]) -> float | None:
     return normalised(fmean(group.values), mean_of(native), mean_of(sparse)) if group.values else None
 
 
-def _overall(arm: str, own: Sequence[Group], tasks: Mapping[str, Sequence[Group]]) -> Overall:
+def _overall(arm: str, own: Sequence[Group], tasks: Tasks) -> Overall:
     rated = [group for group in own if group.measure == "success" and group.values]
     # A baseline's normalised score is 0 or 1 by definition.
     scaled = [group for group in own if not group.baseline and _normalised(group, tasks[group.task]) is not None]
@@ -288,7 +176,7 @@ def _overall(arm: str, own: Sequence[Group], tasks: Mapping[str, Sequence[Group]
         [group.task for group in rated],
         iqm_estimate([_runs(group, *baselines_of(group, tasks[group.task])) for group in scaled]) if scaled else None,
         [group.task for group in scaled],
-        _cost(outcome for group in own for outcome in group.outcomes),
+        _cost(each for group in own for each in group.cells),
         _as_rate(iqm_estimate([Runs(group.fail_rates, 0.0, 1.0) for group in failing])) if failing else None,
         [group.task for group in failing],
         sum(group.seeds for group in own),
@@ -318,7 +206,9 @@ def _improvement(arms: Arms, arm: str, over: str) -> Improvement | None:
     shared = [task for task in first if task in second and first[task].values and second[task].values]
     if not shared:
         return None
-    return Improvement(arm, over, chance_of_winning([_wins(first[task], second[task]) for task in shared]), shared)
+    return Improvement(
+        arm, over, probability_of_improvement([_wins(first[task], second[task]) for task in shared]), shared
+    )
 
 
 def _wins(first: Group, second: Group) -> np.ndarray:
@@ -334,11 +224,115 @@ def _wins(first: Group, second: Group) -> np.ndarray:
     return np.where(abs(leads) < TIE_Z, wins, leads > 0)
 
 
-def _cost(outcomes: Iterable[Outcome]) -> Cost:
+def _cost(results: Iterable[CellResult]) -> Cost:
     """A cell that never had a run folder spent nothing, but what a damaged one spent is unknown."""
-    spent = [outcome.spent for outcome in outcomes if outcome.spent or outcome.status == "damaged"]
+    spent = [each.spent for each in results if each.spent or each.status == "damaged"]
     totals = {}
     for name in Cost.__dataclass_fields__:
         shares: list = [getattr(each, name, None) for each in spent]
         totals[name] = None if None in shares or not shares else round(sum(shares), 10)
     return Cost(**totals)
+
+
+def _caveats(tasks: Tasks) -> list[Caveat]:
+    results = [each for groups in tasks.values() for group in groups for each in group.cells]
+    return [
+        *_without_result(results),
+        *_no_signal(results),
+        *_mixed_checkpoints(results),
+        *_lost_peaks(results),
+        *_unequal_tasks(tasks),
+        *_unequal_budgets(tasks, "steps for each training", lambda each: each.steps, 1.0),
+        *_unequal_budgets(tasks, "search steps spent", lambda each: each.search_steps, BUDGET_SLACK),
+        *_without_success(tasks),
+        *_poor_baselines(tasks),
+    ]
+
+
+def _without_result(results: Sequence[CellResult]) -> Iterator[Caveat]:
+    if statuses := Counter(each.status for each in results if not each.source):
+        kinds = ", ".join(f"{count} {status}" for status, count in statuses.items())
+        message = f"No result in {statuses.total()} of {len(results)} cells ({kinds}). Only the costs count them."
+        yield Caveat("incomplete", message)
+
+
+def _no_signal(results: Sequence[CellResult]) -> Iterator[Caveat]:
+    if sources := Counter(each.source for each in results if each.status == "no-signal"):
+        kinds = ", ".join(f"{count} at the figure of {source}" for source, count in sources.items())
+        yield Caveat("no-signal", f"A search that found no signal counts against its arm: {kinds}.")
+
+
+def _mixed_checkpoints(results: Sequence[CellResult]) -> Iterator[Caveat]:
+    older = [each.cell.name for each in results if each.seeds and not each.peak]
+    if older and any(each.peak for each in results):
+        why = "Cells made by an earlier release report the best checkpoint of the whole training, and the rest its end"
+        yield Caveat("mixed-checkpoints", f"{why}, so they do not compare. The older cells: {_some(older)}.")
+
+
+def _lost_peaks(results: Sequence[CellResult]) -> Iterator[Caveat]:
+    if names := [each.cell.name for each in results if each.peak and each.peak.parts]:
+        message = "Training peaked earlier and then lost it, and the figures are those of the end of training"
+        yield Caveat("lost-peak", f"{message}: {_some(names)}.")
+
+
+def _unequal_tasks(tasks: Tasks) -> Iterator[Caveat]:
+    covered = {task: {group.arm for group in groups if group.values} for task, groups in tasks.items()}
+    arms = dict.fromkeys(group.arm for groups in tasks.values() for group in groups)
+    lacking = {arm: [task for task, have in covered.items() if have and arm not in have] for arm in arms}
+    if gaps := [f"'{arm}' lacks {_some(missing)}" for arm, missing in lacking.items() if missing]:
+        why = "The arms do not cover the same tasks, so their interquartile means do not compare"
+        yield Caveat("unequal-tasks", f"{why}: {_some(gaps, '; ')}.")
+
+
+def _unequal_budgets(
+    tasks: Tasks, what: str, budget: Callable[[CellResult], int | None], slack: float
+) -> Iterator[Caveat]:
+    """One caveat for all the tasks that have the same arms at the two extremes."""
+    found: dict[tuple[str, str], list[tuple[str, float, float]]] = defaultdict(list)
+    for task, groups in tasks.items():
+        means = {group.arm: mean for group in groups if (mean := mean_of(map(budget, group.results))) is not None}
+        if means and max(means.values()) > slack * min(means.values()):
+            least, most = min(means, key=means.__getitem__), max(means, key=means.__getitem__)
+            found[least, most].append((task, means[least], means[most]))
+    for (least, most), cases in found.items():
+        where = _some(f"{task} ({high:,.0f} against {low:,.0f})" for task, low, high in cases)
+        yield Caveat("unequal-budgets", f"Budgets differ in {what}: '{most}' had more than '{least}' on {where}.")
+
+
+def _without_success(tasks: Tasks) -> Iterator[Caveat]:
+    by_fail_rate = {task: groups for task, groups in tasks.items() if any(group.fails_first for group in groups)}
+    if names := [task for task, groups in tasks.items() if groups[0].measure == "score" and task not in by_fail_rate]:
+        yield Caveat("score-only", f"Compared by score, and left out of the mean of success: {_some(names)}.")
+    if by_fail_rate:
+        how = f"Compared by fail rate and then score, and left out of the mean of success: {_some(by_fail_rate)}"
+        yield Caveat("fail-first", f"{how}. The normalised score is of score alone, so read it beside the fail rate.")
+    arms = (group for groups in by_fail_rate.values() for group in groups)
+    if unknown := [f"'{group.arm}' on {group.task}" for group in arms if group.results and not group.fail_rates]:
+        why = "An earlier release kept no fail rate, so these are compared by score alone and may fail more often"
+        yield Caveat("unknown-fail-rate", f"{why}: {_some(unknown, '; ')}.")
+
+
+def _poor_baselines(tasks: Tasks) -> Iterator[Caveat]:
+    found: dict[str, dict[str, None]] = defaultdict(dict)
+    for task, groups in tasks.items():
+        for group in groups:
+            if group.values and not group.baseline and (fault := _baseline_fault(*baselines_of(group, groups))):
+                found[fault][task] = None
+    for fault, names in found.items():
+        yield Caveat("baselines", f"The normalised score is {fault}: {_some(names)}.")
+
+
+def _baseline_fault(native: Sequence[float], sparse: Sequence[float]) -> str | None:
+    if not (native and sparse):
+        return "unknown where native or sparse has no result"
+    if normalised(0.0, mean_of(native), mean_of(sparse)) is None:
+        return "unknown where native and sparse tie"
+    if min(native) <= max(sparse) and min(sparse) <= max(native):
+        return "unsteady where the runs of native and sparse overlap"
+    return None
+
+
+def _some(names: Iterable[str], between: str = ", ") -> str:
+    listed = list(names)
+    more = f" and {len(listed) - _MOST_NAMES} more" if len(listed) > _MOST_NAMES else ""
+    return between.join(listed[:_MOST_NAMES]) + more

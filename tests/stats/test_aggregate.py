@@ -6,8 +6,19 @@ import numpy as np
 import pytest
 from scipy.stats import binom, mannwhitneyu, trim_mean
 
-from rewardsmith.stats.aggregate import Runs, improvement, interquartile_mean, iqm_estimate, normalised
+from rewardsmith.stats.aggregate import (
+    Runs,
+    interquartile_mean,
+    iqm_estimate,
+    normalised,
+    pairs_won,
+    probability_of_improvement,
+)
 from rewardsmith.stats.intervals import success_interval
+
+
+def improvement(tasks):
+    return probability_of_improvement([pairs_won(first, second) for first, second in tasks])
 
 
 @pytest.fixture(scope="module")

@@ -12,6 +12,7 @@ import pytest
 
 import rewardsmith
 from rewardsmith.api.sweep import estimate_sweep, sweep
+from rewardsmith.sweeps import runner
 from rewardsmith.sweeps.folder import cell_error, read_cells
 
 QUICK = "[train]\nsteps = 1024\n[critic]\nexplore_steps = 0\n[search]\ncandidates = 1\nconfirm_seeds = 1\ncuts = []\n"
@@ -73,6 +74,34 @@ def test_a_dry_run_times_each_task_once_and_keeps_nothing(line):
     assert (ahead.to_do, ahead.llm_calls, ahead.env_steps) == (10, 5, 5 * 3 * 1024)
     assert ahead.usd == pytest.approx(ahead.output_tokens / 1000) and ahead.wall_seconds > 0
     assert said == ["Timing line"] and not Path("out").exists()
+
+
+@pytest.fixture
+def failing(line, monkeypatch):
+    """Runs three cells, one at a time, each of which meets an error with this code. `tried` lists those that began."""
+
+    def run(code):
+        def open_cell(each, *_):
+            run.tried.append(each.cell.repeat)
+            raise rewardsmith.InputError(code, "The cause.")
+
+        monkeypatch.setattr(runner, "MOST_AT_ONCE", 1)
+        monkeypatch.setattr(runner, "open_cell", open_cell)
+        return sweep(write("tasks = ['line.toml']\nmodels = ['manual']\nrepeats = 3"), out="out", workers=1)
+
+    run.tried = []
+    return run
+
+
+def test_after_a_full_disk_no_more_cells_begin(failing):
+    with pytest.raises(rewardsmith.InputError, match="The cause"):
+        failing("disk-full")
+    assert failing.tried == [0]
+
+
+def test_a_refused_key_fails_the_models_other_cells_without_trying_them(failing):
+    assert [(cell.status, cell.message) for cell in failing("not-authorised").cells] == [("failed", "The cause.")] * 3
+    assert failing.tried == [0]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -11,8 +11,8 @@ from rewardsmith.files import write_json, write_text
 from rewardsmith.search.confirmation import fresh_seeds
 from rewardsmith.search.progress import Silent
 from rewardsmith.sweeps.folder import read_cells, write_cells
-from rewardsmith.sweeps.plan import Shard, cell_name
-from rewardsmith.sweeps.runner import _folder
+from rewardsmith.sweeps.plan import cell_name
+from rewardsmith.sweeps.runner import Shard, open_cell
 
 LINE = 'tasks = ["line.toml"]\n'
 
@@ -21,11 +21,11 @@ LINE = 'tasks = ["line.toml"]\n'
 def planned(line):
     def plan(text, begin=False, out="out"):
         Path("sweep.toml").write_text(text)
-        _, dir, matched = _prepare("sweep.toml", out, None, None, Silent())
-        for each in matched.planned if begin else []:
-            _folder(each, dir, False)
-            write_cells(dir, [each.cell for each in matched.planned])
-        return {each.cell.name: each for each in matched.planned}
+        _, dir, whole = _prepare("sweep.toml", out, None, None, Silent())
+        for each in whole.cells if begin else []:
+            open_cell(each, dir, False)
+            write_cells(dir, [each.cell for each in whole.cells])
+        return {each.cell.name: each for each in whole.cells}
 
     return plan
 
@@ -52,7 +52,7 @@ def test_globs_and_recipes_start_from_the_sweep_file(line, monkeypatch, tmp_path
     Path("mine.toml").write_text('extends = "eureka"\n[search]\ncandidates = 7')
     Path("sweep.toml").write_text('tasks = ["*.toml", "hopper-*flip"]\nmethods = ["mine.toml"]')
     monkeypatch.chdir(tmp_path)
-    cells = _prepare(line.with_name("sweep.toml"), None, None, None, Silent())[2].planned
+    cells = _prepare(line.with_name("sweep.toml"), None, None, None, Silent())[2].cells
     assert [each.cell.task for each in cells] == ["line", "hopper-backflip", "hopper-frontflip"]
     assert (cells[0].cell.method, cells[0].task.search.candidates) == ("mine", 7)
 
@@ -147,7 +147,7 @@ def test_repeats_that_share_replies_are_flagged_and_subfolders_part_them(planned
     assert not any(each.warnings for each in cells)
 
 
-def test_an_earlier_sweep_is_replayed_cell_by_cell(planned):
+def test_another_sweep_is_replayed_cell_by_cell(planned):
     planned(f"{LINE}models = ['manual', 'ollama/x']\nrepeats = 2", begin=True, out="first")
     with pytest.raises(InputError, match="several models"):
         planned(f"{LINE}models = ['replay/first']")
@@ -178,8 +178,8 @@ def test_shards_together_never_get_more_than_is_left(planned):
 
 
 def test_only_shards_of_one_division_hold_a_folder_together(tmp_path):
-    with Shard(0, 2).held(tmp_path), Shard(1, 2).held(tmp_path), pytest.raises(InputError, match="Another process"):
-        Shard().held(tmp_path).__enter__()
+    with Shard(0, 2).locked(tmp_path), Shard(1, 2).locked(tmp_path), pytest.raises(InputError, match="Another process"):
+        Shard().locked(tmp_path).__enter__()
 
 
 def test_a_folder_of_a_newer_format_or_with_a_path_out_of_it_is_refused(planned):
@@ -191,3 +191,10 @@ def test_a_folder_of_a_newer_format_or_with_a_path_out_of_it_is_refused(planned)
     write_json(index, {"format": 2})
     with pytest.raises(InputError, match="Upgrade"):
         planned(LINE)
+
+
+@pytest.mark.parametrize("cells", [None, [7], [{"name": "a"}]])
+def test_a_damaged_index_is_named(tmp_path, cells):
+    write_json(tmp_path / "sweep.json", {"format": 1, "cells": cells})
+    with pytest.raises(InputError, match="is damaged"):
+        read_cells(tmp_path)
