@@ -54,5 +54,5 @@ bench-quick: install
 DEVICE ?= cuda
 
 bench-gpu: install-all
-	REWARDSMITH_TEST_DEVICE=$(DEVICE) $(BIN)/python -m pytest -q -m "" tests/envs/test_warp*.py tests/trainer/population
+	REWARDSMITH_TEST_DEVICE=$(DEVICE) $(BIN)/python -m pytest -q -m "" tests/envs/test_warp*.py tests/rl
 	$(BIN)/python benchmarks/gpu.py $(DEVICE)

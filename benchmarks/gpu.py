@@ -8,15 +8,14 @@ import tempfile
 import time
 from pathlib import Path
 
-from measuring import ROOT, command, table
+from measuring import ROOT, command, describe, table
 
-from rewardsmith.api.inputs import resolve
-from rewardsmith.envs.make import make_task_env, settle
 from rewardsmith.llm.extract import extract_code
-from rewardsmith.trainer.paying import Payer
-from rewardsmith.trainer.plan import make_plan
-from rewardsmith.trainer.population.ppo import Population
-from rewardsmith.trainer.seat import Seat
+from rewardsmith.reward.spec import RewardSpec
+from rewardsmith.rl.config import resolve_config
+from rewardsmith.rl.ppo import PPO
+from rewardsmith.rl.reward_manager import RewardManager
+from rewardsmith.rl.runner import open_vec_env
 
 DEVICE = next((word for word in sys.argv[1:] if not word.startswith("-")), "cpu")
 TASK, MEMBERS = "cheetah-run", 16
@@ -35,18 +34,15 @@ def train(folder: Path, members: int, settings: dict[str, object]) -> tuple[floa
 
 def copy_share() -> float:
     """The share of training that goes on bringing fields to the host, once the physics has been waited for."""
-    with resolve(TASK, {**SIZE, **WARP}) as resolved:
-        task = settle(resolved.task)
-    probe = make_task_env(task, 1)
-    probe.reset([0])
-    plan, names = make_plan(task, discrete=False, actions=len(probe.actions.low)), [f.name for f in probe.fields]
-    seats = [Seat(Payer(SOURCE, names, plan.envs), range(n, n + plan.envs)) for n in range(MEMBERS)]
-    task_env = make_task_env(task, MEMBERS * plan.envs, seats[0].payer.reads)
-    population = Population(task_env, plan, seats, lambda: None)
-    population.advance(1)
-    task_env.sim.seconds, task_env.sim.timed, began = 0.0, True, time.perf_counter()
-    population.advance(min(plan.iterations, 10))
-    return task_env.sim.seconds / (time.perf_counter() - began)
+    env, seeds = describe(TASK, {**SIZE, **WARP}), list(range(MEMBERS))
+    config = resolve_config(env)
+    rewards = [RewardManager(RewardSpec(SOURCE), env.names, config) for _ in seeds]
+    with open_vec_env(env.task, rewards, seeds, lambda: None) as vec_env:
+        learner, sim = PPO(vec_env, config, env.task.train, seeds), vec_env.task_env.sim
+        learner.learn(1)
+        sim.seconds, sim.timed, began = 0.0, True, time.perf_counter()
+        learner.learn(min(config.iterations, 10))
+        return sim.seconds / (time.perf_counter() - began)
 
 
 if __name__ == "__main__":

@@ -50,6 +50,17 @@ def command(*arguments: object, cache: Path | None = None) -> Measured:
     return measure("-m", "rewardsmith", *arguments, "--json", cache=cache)
 
 
+def describe(task: object, settings: dict[str, Any]) -> Any:
+    """The `Description` of a task, probed in this process."""
+    from rewardsmith.api.inputs import resolve
+    from rewardsmith.critic.probe import probe
+    from rewardsmith.data.description import Description
+    from rewardsmith.workers.job import Context
+
+    with resolve(task, {**settings, "critic": {"explore_steps": 0}}) as resolved, tempfile.TemporaryDirectory() as out:
+        return Description.from_dict(probe.run(Context({}, Path(out)), probe(resolved.task).args)["description"])
+
+
 def spread(values: Sequence[float], digits: int = 1) -> str:
     """The mean, and the lowest and highest."""
     return f"{fmean(values):,.{digits}f} ({min(values):,.{digits}f} to {max(values):,.{digits}f})"

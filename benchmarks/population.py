@@ -1,4 +1,4 @@
-"""Whether the population trainer learns as well as SB3's does on the CPU, with the same rewards, seeds and settings."""
+"""Our PPO, one trial at a time and three together, beside SB3's on the CPU with the same rewards and settings."""
 
 from measuring import QUICK, ROOT, command, spread, table
 
@@ -10,7 +10,7 @@ CASES = {
 if __name__ == "__main__":
     rows = []
     for name, (task, reward, steps, figure, digits) in CASES.items():
-        for trainer in ("sb3", "population"):
+        for trainer in ("sb3", "auto", "population"):
             flags = ["--steps", 6000 if QUICK else steps, "--seeds", 3, "--workers", 1, "--trainer", trainer]
             done = command("train", task, reward, *flags)
             figures = [seed[figure] for seed in done.output["per_seed"]]

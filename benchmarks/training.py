@@ -8,12 +8,9 @@ from functools import partial
 from pathlib import Path
 from statistics import fmean
 
-import gymnasium as gym
-from measuring import QUICK, ROOT, command, measure, ratios, spread, table
+from measuring import QUICK, ROOT, command, describe, measure, ratios, spread, table
 
-from rewardsmith.api.inputs import resolve
-from rewardsmith.envs.make import settle
-from rewardsmith.trainer.plan import make_plan
+from rewardsmith.rl.config import resolve_config
 from rewardsmith.workers.pool import usable_cores
 
 STEPS = 12_000 if QUICK else 300_000
@@ -38,11 +35,9 @@ def column(points: list[CurvePoint], key: str) -> list[float]:
 
 
 def compare(env: str, task: Path, runner: ThreadPoolExecutor) -> None:
-    actions = gym.make(env).action_space.shape[0]
-    with resolve(task, {"steps": STEPS}) as resolved:
-        plan = json.dumps(asdict(make_plan(settle(resolved.task), discrete=False, actions=actions)))
+    config = json.dumps(asdict(resolve_config(describe(task, {"steps": STEPS}))))
     curves = {"SB3 defaults": runner.map(partial(stock, env, []), SEEDS)}
-    curves["SB3, our settings"] = runner.map(partial(stock, env, [plan]), SEEDS)
+    curves["SB3, our settings"] = runner.map(partial(stock, env, [config]), SEEDS)
     whole_budget = runner.map(partial(ours, task, STEPS), SEEDS)
     # For each side, a list of rungs, each with a point for each seed.
     sides = {name: [list(rung) for rung in zip(*seeds, strict=True)] for name, seeds in curves.items()}

@@ -33,7 +33,7 @@ TaskLike = StrPath | Mapping[str, Any]
 _TABLE_OF = {field.name: table for table in ("train", "search") for field in dataclasses.fields(SECTIONS[table])}
 # CUDA's libraries and compiler count towards the cap on the host's memory.
 _GPU_WORKER_GB = 16.0
-_ONLY_FOR_PPO = ("epochs", "entropy", "log_std", "sample_actions")
+_ONLY_FOR_PPO = ("epochs", "log_std", "sample_actions")
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The names of the files that jobs leave in a run folder."""
 
 RESULT = "result.json"
-CHECKPOINT = "checkpoint.pt"
+CHECKPOINT = "checkpoint.npz"
 POLICY = "policy.npz"
 EPISODES = "episodes.npz"
 LATEST_EPISODES = "latest-episodes.npz"

@@ -11,8 +11,8 @@ from ..llm.cost import Prices
 from ..llm.model import render
 from ..llm.provider import DEFAULT_URLS, Endpoint, Usage
 from ..prompts import Templates
+from ..rl.config import LATE_EVALUATION_SHARE, trains_together
 from ..task.settings import Task
-from ..trainer.plan import LATE_EVALUATION_SHARE, trains_together
 from .briefs import first_brief
 from .lab import Lab
 from .models import templates_of

@@ -17,13 +17,11 @@ from ..errors import Finding, InputError
 from ..futures import after, ready
 from ..reward.spec import RewardSpec
 from ..reward.static_checks import vet
+from ..rl.config import trains_together
+from ..rl.jobs import check_device, play_untrained, time_training
 from ..runs.cache import keep_leads, leads_path
 from ..runs.layout import EPISODES, LATEST_EPISODES, LEADS
 from ..task.settings import Task
-from ..trainer.jobs import check_device
-from ..trainer.pace import time_training
-from ..trainer.plan import trains_together
-from ..trainer.untrained import play_untrained
 from ..workers.cluster import ClusterPool
 from ..workers.job import BOOKKEEPING, Job, JobFailed, Profile, Shipment, Used
 from ..workers.pool import Pool, Share, Workers
@@ -83,7 +81,7 @@ class Lab:
         inputs = {"leads": cached} if cached.is_file() else {}
         probing = self.submit(Job(probe(task), folder, inputs))
         if warm:
-            self.pool.warm("rewardsmith.trainer.sb3")
+            self.pool.warm("rewardsmith.rl.jobs")
         self.probed = self.needed(probing, "Probing the env")
         found = Description.from_dict(self.probed["description"])
         keep_leads(folder / LEADS, cached)

@@ -7,10 +7,10 @@ from concurrent.futures import Future
 
 from ..data.metrics import Result
 from ..errors import Finding
+from ..rl.config import trains_together
 from ..runs.candidate import Candidate
 from ..stats.ranking import Rule, rank_by_rules, standing
 from ..task.settings import SearchSettings
-from ..trainer.plan import trains_together
 from .bench import Bench
 from .lab import Lab
 from .measuring import measure_rules

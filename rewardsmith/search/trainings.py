@@ -12,11 +12,11 @@ from ..data.metrics import TrainingLog
 from ..errors import Finding, InputError
 from ..futures import after, gathered, ready
 from ..reward.spec import RewardSpec
+from ..rl.config import resolve_config, trains_together
+from ..rl.jobs import train
+from ..rl.runner import TrialState
 from ..runs.layout import ANALYSIS, COMBINER, PEAK_POLICY, STAGE_FILES
 from ..serialize import from_json
-from ..trainer.jobs import train
-from ..trainer.learner import TrialState
-from ..trainer.plan import plan_for, trains_together
 from ..workers.job import Job, JobFailed
 from .lab import ENV_FAULTS, Lab, stopped
 from .together import submit_together
@@ -82,7 +82,14 @@ def _job(lab: Lab, training: Training, peak: bool, until: float | None) -> Job:
         RewardSpec(training.reward, env.task.parts.combiner, training.without), training.seed, training.record
     )
     holdout = until is None and training.stages + 1 == len(lab.shares)
-    call = train(env, plan_for(env), [state], until or lab.shares[training.stages], holdout, peak)
+    call = train(
+        env,
+        resolve_config(env, env.task.train.defaults > 1),
+        [state],
+        until or lab.shares[training.stages],
+        holdout,
+        peak,
+    )
     inputs = {"previous": training.latest} if training.stages else {"start": training.start} if training.start else {}
     into, reached = (
         replace(training, stages=training.stages + 1).latest,

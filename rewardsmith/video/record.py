@@ -26,10 +26,10 @@ from ..envs.task_env import TaskEnv, play
 from ..errors import InputError, RewardFault
 from ..reward.program import Terms
 from ..reward.sandbox import GuardedReward
+from ..rl.evaluation import evaluate_policies
 from ..runs.clips import KINDS, Kind
 from ..runs.layout import EPISODES, POLICY
 from ..task.settings import Task, replays
-from ..trainer.evaluation import evaluate
 from ..workers.job import Context, job
 from .render import CANNOT_RENDER, INSTALL_GL, RENDER_FAILED, BackendOnImport, Camera
 
@@ -275,7 +275,8 @@ def _shoot(task: Task, stored: Sequence[Episode], context: Context) -> list[_Tak
             seed_globals(episode.seed)
             played = replayed = _replay(task_env, episode, context)
             if played is None:
-                played = evaluate(task_env, NumpyPolicy.load(context.inputs[POLICY]), [episode.seed], context.beat)[0]
+                policy = NumpyPolicy.load(context.inputs[POLICY]), [episode.seed]
+                played = evaluate_policies(task_env, [policy], task_env.num_envs, context.beat)[0][0]
             seconds = reel.save(context.out / f"{number}.mp4", context.out / f"{number}.jpg")
             takes.append(_Take(played, str(number), seconds, replayed is not None))
     return takes

@@ -15,9 +15,10 @@ from rewardsmith.data.metrics import Evaluation, Result, TrainingLog
 from rewardsmith.envs.make import make_task_env
 from rewardsmith.envs.task_env import play
 from rewardsmith.reward.sandbox import GuardedReward
-from rewardsmith.trainer.paying import Payer
-from rewardsmith.trainer.seat import Seat
-from rewardsmith.trainer.vecenv import RewardedEnv
+from rewardsmith.reward.spec import RewardSpec
+from rewardsmith.rl.config import resolve_config
+from rewardsmith.rl.reward_manager import RewardManager
+from rewardsmith.rl.vec_env import VecEnv
 from rewardsmith.workers.job import Context
 
 PROGRESS = '{"progress": s.x - prev.x, "done": 0.2 * s.success}'
@@ -42,14 +43,16 @@ def trained(toys, tmp_path):
             found = probe.run(Context({}, tmp_path), probe(resolved.task).args)
         env, rng = Description.from_dict(found["description"]), np.random.default_rng(0)
         task_env = make_task_env(env.task, 16)
-        seat = Seat(Payer(f"def reward(s, prev):\n    return {terms}", env.names, 16), range(16))
-        vec = RewardedEnv(task_env, seat, lambda: None)
+        config = replace(resolve_config(env), envs=16, rollout=env.task.horizon)
+        reward = RewardManager(RewardSpec(f"def reward(s, prev):\n    return {terms}"), env.names, config)
+        vec = VecEnv(task_env, [reward], [0], lambda: None)
         curve = []
         for point in range(16):
             for _ in range(2 * env.task.horizon):
                 chosen = policy(point / 15, task_env.obs[:, 0], task_env.state.step)
-                vec.step((chosen + 0.2 * rng.normal(size=16))[:, None])
-            curve.append(seat.curves.point(1000 * (point + 1)))
+                vec.step((chosen + 0.2 * rng.normal(size=16))[None, :, None])
+            curve.append(reward.curve_point(1000 * (point + 1)))
+            reward.clear_log()
         episodes = play(
             task_env,
             range(16),

@@ -14,7 +14,7 @@ from rewardsmith.workers.pool import Pool, Share
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds processes through /proc")
 
-STAGE = ("result.json", "checkpoint.pt", "policy.npz", "episodes.npz", "latest-episodes.npz")
+STAGE = ("result.json", "checkpoint.npz", "policy.npz", "episodes.npz", "latest-episodes.npz")
 MADE_AGAIN = (
     *(f"probe/{name}" for name in ("result.json", "episodes.npz", "loops.json")),
     *(f"banks/3/{name}" for name in ("result.json", "episodes.npz", "loops.json")),
@@ -122,9 +122,9 @@ def test_what_a_job_made_is_made_again_if_it_is_deleted(search, undisturbed, nam
 
 
 def test_checkpoints_may_be_deleted_once_their_training_is_over(search):
-    for path in list(search.run.rglob("checkpoint.pt")):
+    for path in list(search.run.rglob("checkpoint.npz")):
         path.unlink()
-    assert rewardsmith.resume(search.run).warnings == [] and not list(search.run.rglob("checkpoint.pt"))
+    assert rewardsmith.resume(search.run).warnings == [] and not list(search.run.rglob("checkpoint.npz"))
 
 
 @each_damage

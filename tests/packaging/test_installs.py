@@ -34,7 +34,7 @@ def call(*command, cwd=None, statuses=(0,)):
 def install(prefix, *what):
     call(prefix / "bin/python", "-m", "pip", "install", "--quiet", "--no-compile", *what)
     # Workers cannot write bytecode, so what they import is compiled here, once.
-    call(prefix / "bin/python", "-c", "import rewardsmith.trainer.jobs, torch._dynamo", cwd=prefix)
+    call(prefix / "bin/python", "-c", "import rewardsmith.rl.sb3, torch._dynamo", cwd=prefix)
 
 
 def from_conda_forge(prefix, python, torch):

@@ -190,8 +190,8 @@ def test_resume_refuses_what_run_refuses(line, first, then, cause):
 
 
 def test_a_setting_that_sac_would_ignore_is_refused(line):
-    with pytest.raises(rewardsmith.InputError, match=r"`train\.entropy` is a setting of PPO"):
-        rewardsmith.train(line, "native", algo="sac", entropy=0.0)
+    with pytest.raises(rewardsmith.InputError, match=r"`train\.log_std` is a setting of PPO"):
+        rewardsmith.train(line, "native", algo="sac", log_std=0.0)
 
 
 def test_a_dry_run_counts_the_reward_that_it_starts_from(line, write, cli):

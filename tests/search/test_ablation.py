@@ -8,8 +8,9 @@ import rewardsmith
 from rewardsmith.data.metrics import Result
 from rewardsmith.errors import InputError
 from rewardsmith.reward.program import State
+from rewardsmith.reward.spec import RewardSpec
+from rewardsmith.rl.reward_manager import RewardManager
 from rewardsmith.search.ablation import compare
-from rewardsmith.trainer.paying import Payer
 
 BUILT = """
 def reward(s, prev):
@@ -52,7 +53,8 @@ def test_a_term_is_dropped_before_the_sum_is_clipped():
     source = 'def reward(s):\n    return {"large": 9.0, "small": 0.5}'
     state = State({"step": np.ones(2)})
     moved = SimpleNamespace(s=state, prev=state, sparse=np.zeros(2))
-    assert Payer(source, ["step"], 2, "clip", without="large").pay(moved)[1].tolist() == [0.5, 0.5]
+    manager = RewardManager(RewardSpec(source, "clip", without="large"), ["step"], SimpleNamespace(envs=2, rollout=8))
+    assert manager.compute(moved).tolist() == [0.5, 0.5]
 
 
 def test_the_interval_is_paired():

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from rewardsmith.trainer.plan import make_plan
 
 import rewardsmith
 from rewardsmith.data import episodes
 from rewardsmith.runs.folder import FORMAT, RunFolder
-from rewardsmith.trainer.plan import make_plan
 
 STORED = Path(__file__).parent
 PLAY = """

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from rewardsmith.critic.probe import probe
 from rewardsmith.data.metrics import TrainingLog
+from rewardsmith.rl.jobs import train
 from rewardsmith.serialize import from_json
 from rewardsmith.task.settings import FieldSpec, SearchSettings, Task, TrainSettings
-from rewardsmith.trainer.jobs import train
 from rewardsmith.workers.job import Context, Job, job
 
 TASK = Task("Go.", "Line-v0", fields={"x": FieldSpec(expr="s.obs")})

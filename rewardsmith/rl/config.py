@@ -1,4 +1,4 @@
-"""Training settings, which follow from the task's spaces, horizon and budget."""
+"""Hyperparameters, which follow from the task's spaces, horizon and budget wherever the task does not set them."""
 
 import math
 from dataclasses import dataclass
@@ -7,20 +7,21 @@ from ..data.description import Description
 from ..task.settings import SUITES, Task, TrainSettings
 
 CURVE_POINTS = 16
-# Between the ends of stages, checkpoints are evaluated only while that stays below this share of the steps.
+# Checkpoints are evaluated only while that costs less than this share of the training steps so far.
 EVALUATION_SHARE = 0.1
 # The same for the last quarter of a training, whose best checkpoint is kept.
 LATE_EVALUATION_SHARE = 0.2
 # A reward is judged by the checkpoints after this share of the steps, as users' own trainers keep the last.
 LAST_QUARTER = 0.75
 LONG_HORIZON = 500
+GPU_SIMULATORS = ("warp", *SUITES)
 
 
 @dataclass(frozen=True)
-class Plan:
+class TrainConfig:
     """A training is `iterations` rollouts of `rollout` steps in each of `envs` envs, never more than the budget.
 
-    The learning rate falls in a line to `final_rate`.
+    `entropy` is the weight of the entropy bonus. SAC tunes it if it is 0.
     """
 
     envs: int
@@ -37,40 +38,43 @@ class Plan:
 
     @property
     def size(self) -> int:
+        """The env steps in one iteration."""
         return self.envs * self.rollout
 
     def iteration_at(self, share: float) -> int:
         """The iteration that ends this share of the budget; at least the first."""
         return max(1, round(share * self.iterations))
 
+    def learning_rate_at(self, iteration: int) -> float:
+        return self.learning_rate + (self.final_rate - self.learning_rate) * iteration / self.iterations
+
 
 def trains_together(task: Task) -> bool:
-    """Whether the population trainer is used. By default it is for the simulators that are made for a GPU."""
+    """Whether several trials share one job and one batch of envs. By default they do on a GPU simulator."""
     train = task.train
-    return train.trainer == "population" or (
-        train.trainer == "auto" and train.algo == "ppo" and train.sim in ("warp", *SUITES)
-    )
+    by_default = train.trainer == "auto" and train.algo == "ppo" and train.sim in GPU_SIMULATORS
+    return train.trainer == "population" or by_default
 
 
-def plan_for(env: Description) -> Plan:
-    shape = next(entry.field.shape for entry in env.fields if entry.field.name == "action")
-    return make_plan(env.task, env.discrete, env.images, math.prod(shape))
-
-
-def make_plan(task: Task, discrete: bool, images: bool = False, actions: int = 1) -> Plan:
-    """The task's own `[train]` settings, and the usual ones for its kind where it has none."""
-    train, horizon = task.train, task.horizon or 1
+def resolve_config(env: Description, long_horizon: bool = True) -> TrainConfig:
+    """`long_horizon=False` gives the settings of runs of format 1, which lack the rule for long horizons."""
+    train, horizon = env.task.train, env.task.horizon or 1
     if train.algo == "sac":
-        return _sac_plan(train)
-    if train.defaults > 1 and horizon > LONG_HORIZON and not (discrete or images):
-        return _long_plan(train, actions)
-    # Some hundreds of updates, from rollouts long enough to show what an action led to.
+        return _sac_config(train)
+    if long_horizon and horizon > LONG_HORIZON and not (env.discrete or env.images):
+        shape = next(entry.field.shape for entry in env.fields if entry.field.name == "action")
+        return _long_horizon_config(train, math.prod(shape))
+    return _ppo_config(train, horizon, env.discrete, env.images)
+
+
+def _ppo_config(train: TrainSettings, horizon: int, discrete: bool, images: bool) -> TrainConfig:
+    """Some hundreds of updates, from rollouts long enough to show what an action led to."""
     size = train.steps / 150 if discrete else max(train.steps / 250, 16 * min(horizon / 3, 64))
     size = min(max(size, 512), 1024 if images else 4096)
-    envs, rollout, iterations = _cut_up(train, size, 32 if size == 4096 else 16)
+    envs, rollout, iterations = _split_budget(train, size, 32 if size == 4096 else 16)
     size, small = envs * rollout, envs * rollout <= 1536
     rate = train.learning_rate or (5e-4 if images else 2e-3 if small else 1e-3)
-    return Plan(
+    return TrainConfig(
         envs=envs,
         rollout=rollout,
         iterations=iterations,
@@ -85,12 +89,12 @@ def make_plan(task: Task, discrete: bool, images: bool = False, actions: int = 1
     )
 
 
-def _long_plan(train: TrainSettings, actions: int) -> Plan:
+def _long_horizon_config(train: TrainSettings, actions: int) -> TrainConfig:
     """For control that must be kept up. Few, large updates lock in the first thing that pays, such as one dive."""
-    envs, rollout, iterations = _cut_up(train, min(max(train.steps / 100, 512), 2048), 16)
+    envs, rollout, iterations = _split_budget(train, min(max(train.steps / 100, 512), 2048), 16)
     size = envs * rollout
     rate = train.learning_rate or 7e-4 * math.sqrt(2048 / max(size, 512))
-    return Plan(
+    return TrainConfig(
         envs=envs,
         rollout=rollout,
         iterations=iterations,
@@ -106,22 +110,22 @@ def _long_plan(train: TrainSettings, actions: int) -> Plan:
     )
 
 
-def _sac_plan(train: TrainSettings) -> Plan:
+def _sac_config(train: TrainSettings) -> TrainConfig:
     rate = train.learning_rate or 3e-4
-    return Plan(
-        *_cut_up(train, 256, 4),
+    return TrainConfig(
+        *_split_budget(train, 256, 4),
         minibatch=train.minibatch or 256,
         epochs=1,
         learning_rate=rate,
         final_rate=rate,
         gae_lambda=0.0,
-        entropy=0.0,
+        entropy=train.entropy or 0.0,
         log_std=0.0,
         net=train.net or [256, 256],
     )
 
 
-def _cut_up(train: TrainSettings, size: float, envs: int) -> tuple[int, int, int]:
+def _split_budget(train: TrainSettings, size: float, envs: int) -> tuple[int, int, int]:
     """The envs, rollout and iterations that fill the budget with rollouts of about `size` steps in all."""
     envs = max(1, min(train.envs or envs, train.steps // 2))
     rollout = max(2, min(train.rollout or round(size / envs), train.steps // envs))

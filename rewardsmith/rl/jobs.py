@@ -1,0 +1,141 @@
+"""The jobs that workers run: a slice of training, and the measurements that a search makes round it."""
+
+import time
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..data.description import Description, selection_episodes
+from ..data.episodes import summarise
+from ..envs.make import for_few_envs, make_task_env
+from ..envs.seeding import derive_seeds, seed_globals
+from ..envs.task_env import TaskEnv, play
+from ..reward.spec import RewardSpec
+from ..workers.job import Context, job
+from .config import TrainConfig, resolve_config
+from .evaluation import Evaluator
+from .learner import make_learner
+from .networks import choices_of
+from .reward_manager import RewardManager
+from .runner import Runner, SliceResult, TrialState, open_vec_env
+
+TIMED_SECONDS = 2.5
+UNTRAINED_NETWORKS = 48
+# Each plays as many episodes in this range as keep them all within a quarter of one training's steps.
+_EPISODES = 2, 8
+_ENVS, _HIDDEN, _MOST_INPUTS, _WARM_UP_STEPS = 16, 32, 256, 20
+# With nothing to learn from, a policy drifts from outputs near zero to ones that span the range of its actions.
+_LEAST_OUTPUT = 0.03
+
+
+@dataclass(frozen=True)
+class Slices:
+    trials: list[SliceResult]
+
+
+@job("gpu")
+def train(
+    context: Context,
+    env: Description,
+    config: TrainConfig,
+    trials: list[TrialState],
+    until: float,
+    holdout: bool,
+    peak: bool,
+) -> Slices:
+    """Train `trials`, which have come equally far, up to the share `until` of the budget.
+
+    Trial k reads the folder of its previous slice from the input `previous-k`, or a policy to start from from
+    `start-k`. It leaves its files in the folder `k`. With `holdout`, the kept checkpoint then plays held-out episodes,
+    and with `peak` so does the best checkpoint of the whole training.
+    """
+    return Slices(Runner(context, env, config, trials).run(until, holdout, peak))
+
+
+@job("gpu")
+def check_device(context: Context, device: str) -> dict[str, Any]:
+    from ..envs.device import require_device
+
+    require_device(device)
+    return {}
+
+
+@job("gpu")
+def time_training(context: Context, env: Description, members: int) -> dict[str, Any]:
+    """Wall seconds to set a slice up, and for all the `members` to train on one step each and to evaluate for one."""
+    task, config, seeds = env.task, resolve_config(env), list(range(members))
+    began, episodes = time.monotonic(), min(selection_episodes(task), config.envs)
+    rewards = [RewardManager(RewardSpec("def reward(s):\n    return 0.01 * s.step"), env.names, config) for _ in seeds]
+    with open_vec_env(task, rewards, seeds, context.beat) as vec_env:
+        learner = make_learner(vec_env, config, task.train, seeds)
+        # The first iteration also loads code.
+        learner.learn(1)
+        ready, done = time.monotonic(), 1
+        while time.monotonic() - ready < TIMED_SECONDS:
+            learner.learn(done := done + 1)
+        trained, policy = time.monotonic(), learner.policy(0)
+    with closing(Evaluator(task, members, episodes, config.envs, None)) as evaluator:
+        opened = time.monotonic()
+        played, *_ = evaluator.play([(policy, range(episodes))] * members, context.beat)
+    iteration = (trained - ready) / (done - 1)
+    return {
+        "seconds": time.monotonic() - began,
+        "setup": min(max(ready - began - iteration, 0.0), iteration),
+        "training": iteration / config.size,
+        "evaluation": (time.monotonic() - opened) / sum(map(len, played)),
+    }
+
+
+@job("gpu")
+def play_untrained(context: Context, env: Description) -> dict[str, Any]:
+    rng = np.random.default_rng(0)
+    each = int(np.clip(env.task.train.steps / 4 / (UNTRAINED_NETWORKS * env.random.length), *_EPISODES))
+    seed_globals(0)
+    with np.errstate(all="ignore"), closing((task_env := make_task_env(for_few_envs(env.task), _ENVS, ())).sim):
+        networks = _RandomNetworks(task_env, rng)
+        played = play(
+            task_env,
+            derive_seeds(UNTRAINED_NETWORKS * each, "untrained"),
+            lambda obs, _, episode: networks.act(obs, episode // each),
+            "untrained",
+            context.beat,
+        )
+    outcomes = [episode.outcome for episode in played]
+    return {
+        "results": [summarise(outcomes[first : first + each]).to_dict() for first in range(0, len(played), each)],
+        "other_steps": sum(map(len, played)) + _ENVS * _WARM_UP_STEPS,
+    }
+
+
+class _RandomNetworks:
+    """Random tanh networks with one hidden layer, on inputs that are normalised by a little random play."""
+
+    def __init__(self, task_env: TaskEnv, rng: np.random.Generator) -> None:
+        actions = self._actions = task_env.actions
+        task_env.reset(derive_seeds(task_env.num_envs, "untrained", "warm-up"))
+        self._inputs = rng.permutation(task_env.obs.shape[1])[:_MOST_INPUTS]
+        seen = []
+        for _ in range(_WARM_UP_STEPS):
+            ended = np.flatnonzero(task_env.step(actions.sample(rng, task_env.num_envs)).done)
+            seen.append(task_env.obs[:, self._inputs])
+            if len(ended):
+                task_env.restart(ended)
+        self._mean, self._std = np.mean(seen, axis=(0, 1)), np.std(seen, axis=(0, 1)) + 1e-4
+        self._choices = choices_of(task_env)
+        outputs = sum(self._choices) or len(actions.low)
+        sizes = np.exp(rng.uniform(np.log(_LEAST_OUTPUT), 0.0, (UNTRAINED_NETWORKS, 1, 1)))
+        self._first = rng.normal(size=(UNTRAINED_NETWORKS, len(self._inputs), _HIDDEN)) / np.sqrt(len(self._inputs))
+        self._biases = rng.normal(size=(UNTRAINED_NETWORKS, _HIDDEN))
+        self._last = sizes * rng.normal(size=(UNTRAINED_NETWORKS, _HIDDEN, outputs)) / np.sqrt(_HIDDEN)
+
+    def act(self, obs: np.ndarray, networks: np.ndarray) -> np.ndarray:
+        """The rows to apply, each from the network with that number."""
+        x = np.clip((obs[:, self._inputs] - self._mean) / self._std, -10, 10)
+        hidden = np.tanh(np.einsum("ni,nih->nh", x, self._first[networks]) + self._biases[networks])
+        out = np.einsum("nh,nho->no", hidden, self._last[networks])
+        if not self._choices:
+            return self._actions.from_unit(out)
+        parts = np.split(out, np.cumsum(self._choices)[:-1], axis=1)
+        return self._actions.decode(np.stack([part.argmax(axis=1) for part in parts], axis=1))

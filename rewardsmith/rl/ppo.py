@@ -1,0 +1,164 @@
+"""PPO (Schulman et al., 2017) for K independent policies, with normalised observations and returns.
+
+Every array has the policy on its first axis. Rewards and advantages are NumPy's; observations, actions and weights
+are NumPy's or torch's, as the env and the networks have them.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..data.policy import NumpyPolicy
+from ..errors import Finding, RewardFault
+from ..task.settings import TrainSettings
+from .config import TrainConfig
+from .networks import NORM_CLIP, PIXEL_STD, WARM_START_COUNT, ActorCritic, Batch, assign, export_policy, import_policy
+from .vec_env import Array, VecEnv, to_numpy
+
+MAX_GRAD_NORM = 0.5
+ADAM_BETAS, ADAM_EPS = (0.9, 0.999), 1e-5
+# Updating a normaliser costs the same for 16 rows as for 500, so steps wait until they add 3% to it, or are this many.
+MOST_PENDING_STEPS = 32
+
+
+class RunningMeanStd:
+    """Statistics of rows of shape (K, rows, size), in float64. The first `pixels` entries keep a fixed deviation."""
+
+    def __init__(self, zeros: Array, pixels: int = 0) -> None:
+        self.mean, self.var, self.std, self.count = zeros, zeros + 1, zeros + 1, zeros[..., :1] + 1e-4
+        self._pixels = pixels
+
+    def update(self, rows: Array) -> None:
+        """By Chan's formula for joining two samples."""
+        centred = rows - self.mean
+        shift = centred.mean(1, keepdims=True)
+        batch_var = ((centred - shift) ** 2).mean(1, keepdims=True)
+        self.count += rows.shape[1]
+        share = rows.shape[1] / self.count
+        self.mean += share * shift
+        self.var += share * (batch_var - self.var) + share * (1 - share) * shift**2
+        self.var[..., : self._pixels] = PIXEL_STD**2
+        self.std[...] = (self.var + 1e-8) ** 0.5
+
+
+class PPO:
+    """A `Learner`. An iteration's random numbers follow from the seed and its number, so a pause cannot change them."""
+
+    def __init__(self, env: VecEnv, config: TrainConfig, settings: TrainSettings, seeds: list[int]) -> None:
+        self.env, self.config, self.gamma, self.seeds = env, config, settings.gamma, seeds
+        self.iteration = self.adam_steps = 0
+        kernel = ActorCritic
+        if env.task_env.images or env.xp is not np or settings.device != "cpu":
+            from .torch_backend import TorchActorCritic as kernel
+        self.net = kernel(env, config, seeds)
+        self.exp_avg, self.exp_avg_sq = self.net.asarray(np.zeros((2, *self.net.params.shape), np.float32))
+        pixels = sum(map(math.prod, env.task_env.images))
+        self.obs_rms = RunningMeanStd(env.asarray(np.zeros((len(seeds), 1, env.obs.shape[-1]))), pixels)
+        self.ret_rms, self.returns = RunningMeanStd(np.zeros((len(seeds), 1, 1))), np.zeros(env.shape)
+        high = self.net.asarray(getattr(env.task_env.actions.policy_space, "high", np.zeros(0)))
+        self._action_range = -high, high
+
+    def learn(self, until: int) -> None:
+        while self.iteration < until:
+            rngs = [np.random.default_rng([seed, self.iteration + 1]) for seed in self.seeds]
+            self.update(self.collect_rollout(rngs), rngs)
+            self.iteration += 1
+            for k in np.flatnonzero(~to_numpy(self.net.xp.isfinite(self.net.params).all(1))).tolist():
+                finding = Finding("non-finite", "The policy's weights became NaN.", "Keep the reward's size moderate.")
+                self.env.dismiss(k, RewardFault(finding))
+
+    def collect_rollout(self, rngs: list[np.random.Generator]) -> Batch:
+        env, net, steps = self.env, self.net, self.config.rollout
+        size = steps, self.config.envs, net.outputs
+        noise = [rng.gumbel(size=size) if net.choices else rng.standard_normal(size, np.float32) for rng in rngs]
+        obs, actions, pending_obs, pending_returns = [], [], [], []
+        rewards, terminated, done = np.zeros((3, len(rngs), steps, self.config.envs))
+        final_values = net.asarray(np.zeros(rewards.shape, np.float32))
+        for step, step_noise in enumerate(net.asarray(np.stack(noise, axis=1, dtype=np.float32))):
+            pending_obs.append(env.obs)
+            enough = min(1 + int(0.03 * (self.iteration * steps + step)), MOST_PENDING_STEPS)
+            if due := len(pending_obs) >= enough or step == steps - 1:
+                self.obs_rms.update(env.xp.concatenate(pending_obs, axis=1))
+            obs.append(self.normalize(env.obs))
+            actions.append(net.sample(obs[-1], step_noise))
+            result = env.step(actions[-1] if net.choices else actions[-1].clip(*self._action_range))
+            pending_returns.append(self.returns * self.gamma + result.rewards)
+            self.returns[...] = pending_returns[-1] * ~result.done
+            if due:
+                self.ret_rms.update(np.concatenate(pending_returns, axis=1)[..., None])
+                pending_obs, pending_returns = [], []
+            rewards[:, step] = result.rewards / self.ret_rms.std[:, 0]
+            terminated[:, step], done[:, step] = result.terminated, result.done
+            if step == steps - 1 or (result.done & ~result.terminated).any():
+                final_values[:, step] = net.value(self.normalize(result.next_obs))
+
+        all_obs, all_actions = net.xp.concatenate(obs, axis=1), net.xp.concatenate(actions, axis=1)
+        values, next_values = to_numpy(net.value(all_obs)).reshape(rewards.shape), to_numpy(final_values)
+        # An episode that the time limit cut is bootstrapped from its final observation.
+        next_values[:, :-1] = np.where(done[:, :-1], next_values[:, :-1], values[:, 1:])
+        deltas = rewards.clip(-NORM_CLIP, NORM_CLIP) + self.gamma * next_values * (1 - terminated) - values
+        advantages = compute_advantages(deltas, done, self.gamma * self.config.gae_lambda)
+        targets = np.stack([advantages, advantages + values], dtype=np.float32).reshape(2, len(rngs), -1)
+        return Batch(all_obs, all_actions, net.log_prob(all_obs, all_actions), *net.asarray(targets))
+
+    def normalize(self, obs: Array) -> Array:
+        scaled = ((obs - self.obs_rms.mean) / self.obs_rms.std).clip(-NORM_CLIP, NORM_CLIP)
+        return self.net.asarray(self.env.xp.asarray(scaled, dtype=self.env.xp.float32))
+
+    def update(self, rollout: Batch, rngs: list[np.random.Generator]) -> None:
+        size, minibatch = self.config.size, self.config.minibatch
+        for _ in range(self.config.epochs):
+            order = self.net.asarray(np.stack([k * size + rng.permutation(size) for k, rng in enumerate(rngs)]))
+            shuffled = [array.reshape(-1, *array.shape[2:])[order] for array in rollout]
+            for start in range(0, size, minibatch):
+                batch = Batch(*(array[:, start : start + minibatch] for array in shuffled))
+                if (rows := batch.advantages.shape[1]) > 1:
+                    centred = batch.advantages - batch.advantages.sum(1, keepdims=True) / rows
+                    std = ((centred * centred).sum(1, keepdims=True) / (rows - 1)) ** 0.5
+                    batch = batch._replace(advantages=centred / (std + 1e-8))
+                self.optimizer_step(self.net.gradient(batch))
+            self.env.beat()
+
+    def optimizer_step(self, grad: Array) -> None:
+        """Adam, with each policy's gradient clipped on its own."""
+        norm = (grad * grad).sum(1, keepdims=True) ** 0.5
+        grad *= (MAX_GRAD_NORM / (norm + 1e-6)).clip(None, 1.0)
+        self.adam_steps += 1
+        self.exp_avg += (1 - ADAM_BETAS[0]) * (grad - self.exp_avg)
+        self.exp_avg_sq += (1 - ADAM_BETAS[1]) * (grad * grad - self.exp_avg_sq)
+        step_size = self.config.learning_rate_at(self.iteration) / (1 - ADAM_BETAS[0] ** self.adam_steps)
+        denominator = self.net.xp.sqrt(self.exp_avg_sq / (1 - ADAM_BETAS[1] ** self.adam_steps)) + ADAM_EPS
+        self.net.params -= step_size * self.exp_avg / denominator
+
+    def policy(self, k: int) -> NumpyPolicy:
+        return export_policy(self.env.task_env, self.net.weights_of(k), self.obs_rms.mean[k], self.obs_rms.std[k])
+
+    def warm_start(self, k: int, policy: NumpyPolicy) -> None:
+        import_policy(policy, self.net.weights_of(k))
+        values = {"mean": policy.obs_mean, "var": policy.obs_std**2, "std": policy.obs_std, "count": WARM_START_COUNT}
+        for name, value in values.items():
+            assign(getattr(self.obs_rms, name)[k], value)
+
+    def state_dict(self, k: int) -> dict[str, Any]:
+        arrays = {name: to_numpy(array[k]).copy() for name, array in self._arrays().items()}
+        return {**arrays, "iteration": self.iteration, "adam_steps": self.adam_steps}
+
+    def load_state_dict(self, k: int, state: dict[str, Any]) -> None:
+        self.iteration, self.adam_steps = int(state["iteration"]), int(state["adam_steps"])
+        for name, array in self._arrays().items():
+            assign(array[k], state[name])
+
+    def _arrays(self) -> dict[str, Array]:
+        arrays = {"params": self.net.params, "exp_avg": self.exp_avg, "exp_avg_sq": self.exp_avg_sq}
+        for name, rms in (("obs_rms", self.obs_rms), ("ret_rms", self.ret_rms)):
+            arrays |= {f"{name}.{part}": getattr(rms, part) for part in ("mean", "var", "std", "count")}
+        return {**arrays, "returns": self.returns}
+
+
+def compute_advantages(deltas: np.ndarray, done: np.ndarray, discount: float) -> np.ndarray:
+    """GAE (Schulman et al., 2016): discounted sums of TD errors of shape (K, steps, envs), within each episode."""
+    advantages, discounts = deltas.copy(), discount * (1 - done)
+    for step in reversed(range(deltas.shape[1] - 1)):
+        advantages[:, step] += discounts[:, step] * advantages[:, step + 1]
+    return advantages

@@ -1,0 +1,118 @@
+"""Computing one trial's reward at each step, and logging its terms and episodes for the training curve."""
+
+import json
+from collections.abc import Collection
+from dataclasses import astuple
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..data.episodes import Outcome, summarise
+from ..data.metrics import CurvePoint, TermStats
+from ..envs.task_env import Transition
+from ..errors import InputError
+from ..reward.program import Terms
+from ..reward.sandbox import GuardedReward
+from ..reward.spec import RewardSpec
+from .config import TrainConfig
+
+
+class RewardManager:
+    """The reward of `config.envs` envs. `reads` lists the fields that it needs, and `steps` counts those it has paid.
+
+    A combiner that learns goes on from the folder `assets`. A fault of the reward's code is a `RewardFault`.
+    """
+
+    def __init__(
+        self, spec: RewardSpec, fields: Collection[str], config: TrainConfig, assets: Path | None = None
+    ) -> None:
+        self.spec, self.combiner, self.steps = spec, spec.make_combiner(assets), 0
+        self.reads: list[str] = []
+        if not spec.is_baseline:
+            self._code = GuardedReward(spec.source, fields, combiner=spec.combiner if spec.without is None else "sum")
+            self._memory, self.reads = self._code.memory(config.envs), self._code.reads
+        self.num_envs, self._rollout, self._returns = config.envs, config.rollout, np.zeros(config.envs)
+        self.clear_log()
+
+    def terms(self, transition: Transition) -> Terms:
+        """This step's terms. The reward's memory moves on, but nothing is logged and the combiner learns nothing."""
+        if self.spec.is_baseline:
+            return _baseline_terms(self.spec.source, transition)
+        terms = self._code.terms(transition.s, transition.prev, self._memory)
+        if self.spec.without is None:
+            return terms
+        # Shaped last, so that a clipped sum is the sum of what is left.
+        kept = {name: np.zeros_like(values) if name == self.spec.without else values for name, values in terms.items()}
+        return self.combiner.shape(kept)
+
+    def compute(self, transition: Transition) -> np.ndarray:
+        """The reward of each env at one step of training."""
+        terms = self.terms(transition)
+        reward = self.combiner.pay(terms, transition.sparse)
+        self.steps += len(reward)
+        self._returns += reward
+        self._pending.append(terms)
+        # Training pauses only after whole rollouts, so a pause cannot change how the sums round.
+        if len(self._pending) == self._rollout:
+            self._sum_pending()
+        return reward
+
+    def reset(self, envs: np.ndarray) -> None:
+        if not self.spec.is_baseline:
+            self._memory._restart(envs)
+
+    def log_episode(self, env: int, outcome: Outcome) -> None:
+        self._episodes.append((outcome, float(self._returns[env])))
+        self._returns[env] = 0.0
+
+    def curve_point(self, step: int) -> CurvePoint:
+        """A summary of the rollouts since `clear_log`."""
+        terms = {}
+        for name, (total, squares, low, high) in self._sums.items():
+            mean = total / self._count
+            sd = 0.0 if low == high else max(squares / self._count - mean**2, 0.0) ** 0.5
+            terms[name] = TermStats(mean, sd, low, high)
+        if not self._episodes:
+            return CurvePoint(step, terms, None, None)
+        outcomes, returns = zip(*self._episodes, strict=True)
+        return CurvePoint(step, terms, summarise(outcomes), float(np.mean(returns)))
+
+    def clear_log(self) -> None:
+        self._pending: list[Terms] = []
+        self._episodes: list[tuple[Outcome, float]] = []
+        self._sums: dict[str, tuple[float, float, float, float]] = {}
+        self._count = 0
+
+    def state_dict(self) -> dict[str, Any]:
+        """The reward's memory is left out: `VecEnv.resume` rebuilds it."""
+        episodes = [(astuple(outcome), own_return) for outcome, own_return in self._episodes]
+        return {"returns": self._returns, "log": json.dumps([self._sums, self._count, episodes])}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._returns = state["returns"]
+        self._sums, self._count, episodes = json.loads(str(state["log"]))
+        self._episodes = [(Outcome(*outcome), own_return) for outcome, own_return in episodes]
+
+    def _sum_pending(self) -> None:
+        absent = np.zeros_like(self._returns)
+        for name in dict.fromkeys(name for terms in self._pending for name in terms):
+            values = np.concatenate([terms.get(name, absent) for terms in self._pending])
+            total, squares, low, high = self._sums.get(name, (0.0, 0.0, np.inf, -np.inf))
+            self._sums[name] = (
+                total + float(values.sum()),
+                squares + float(values @ values),
+                min(low, float(values.min())),
+                max(high, float(values.max())),
+            )
+        self._count += len(self._pending) * len(absent)
+        self._pending = []
+
+
+def _baseline_terms(name: str, transition: Transition) -> Terms:
+    if name == "sparse":
+        return {"success" if "success" in vars(transition.s) else "score": transition.sparse.astype(float)}
+    if not np.isfinite(transition.native_reward).all():
+        problem = "The baseline `native` needs the env's own reward to be one finite number at each step, and it is not"
+        raise InputError("bad-task", f"{problem}. Have a wrapper make it one, or train a reward file, which does not.")
+    return {"native": transition.native_reward}

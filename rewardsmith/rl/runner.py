@@ -1,0 +1,273 @@
+"""One slice of a training for K trials: resume, learn, evaluate, and leave the files and the next checkpoint.
+
+A pause changes nothing that follows it. Its own point on the curve and its own evaluation are made after the
+checkpoint is written, so they are in this slice's record but not in the next one's.
+"""
+
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..data import episodes as store
+from ..data.description import Description, holdout_episodes, selection_episodes
+from ..data.metrics import CurvePoint, Evaluation, Result, TrainingLog
+from ..data.policy import NumpyPolicy
+from ..envs.make import make_task_env
+from ..envs.seeding import derive_seeds, seed_globals
+from ..errors import Finding, InputError, RewardFault
+from ..reward.spec import RewardSpec
+from ..runs.layout import CHECKPOINT, EPISODES, LATEST_EPISODES, PEAK_POLICY, POLICY, RESULT
+from ..task.settings import Task
+from ..workers.job import Context
+from .config import CURVE_POINTS, EVALUATION_SHARE, GPU_SIMULATORS, LAST_QUARTER, LATE_EVALUATION_SHARE, TrainConfig
+from .evaluation import Evaluator, choose_checkpoints, play_held_out, representative
+from .learner import Learner, make_learner
+from .reward_manager import RewardManager
+from .vec_env import VecEnv
+
+
+@dataclass(frozen=True)
+class TrialState:
+    reward: RewardSpec
+    seed: int
+    record: TrainingLog
+
+
+@dataclass(frozen=True)
+class SliceResult:
+    """The steps that one slice of a trial took, and the trial's `record` after it, or else the reward's fault."""
+
+    env_steps: int
+    other_steps: int
+    record: TrainingLog | None = None
+    finding: Finding | None = None
+
+
+@contextmanager
+def open_vec_env(
+    task: Task, rewards: Sequence[RewardManager], seeds: Sequence[int], beat: Callable[[], None], iteration: int = 0
+) -> Iterator[VecEnv]:
+    """It is closed afterwards, since some simulators allow only one at a time."""
+    kind: type[VecEnv] = VecEnv
+    # The fields in `observe` are worked out on the host.
+    if task.train.sim in GPU_SIMULATORS and not task.train.observe:
+        from .torch_backend import TorchVecEnv
+
+        kind = TorchVecEnv
+    reads, (global_seed,) = {name for reward in rewards for name in reward.reads}, derive_seeds(1, *seeds, iteration)
+    seed_globals(global_seed)
+    with closing((task_env := make_task_env(task, sum(reward.num_envs for reward in rewards), reads)).sim):
+        # Again, as the env may have imported torch.
+        seed_globals(global_seed + 1)
+        task_env.spare_native_reward(all(reward.spec.source != "native" for reward in rewards))
+        yield kind(task_env, rewards, seeds, beat)
+
+
+class Runner:
+    """Runs the job `jobs.train`, which says what goes in and what comes out."""
+
+    def __init__(self, context: Context, env: Description, config: TrainConfig, trials: list[TrialState]) -> None:
+        self._task, self._config, self._context = env.task, config, context
+        self._first = trials[0].record.env_steps // config.size
+        self._all = [_TrialSlice(context, k, trial, env, config) for k, trial in enumerate(trials)]
+        self._trials = [trial for trial in self._all if not trial.fault]
+        self._curve_points = {config.iteration_at(point / CURVE_POINTS) for point in range(1, CURVE_POINTS + 1)}
+
+    def run(self, until: float, holdout: bool, peak: bool) -> list[SliceResult]:
+        last = self._config.iteration_at(until)
+        stops = [*sorted(stop for stop in self._curve_points if self._first < stop < last), last]
+        with np.errstate(all="ignore"):
+            if last == self._first:
+                for trial in self._trials:
+                    trial.keep_previous_files()
+            elif self._trials:
+                self._learn(stops)
+                self._evaluate(stops)
+            if self._trials and holdout:
+                self._hold_out(peak)
+        return [trial.result() for trial in self._all]
+
+    def _beat(self) -> None:
+        self._context.beat(self._first * self._config.size + max(trial.reward.steps for trial in self._trials))
+
+    def _learn(self, stops: list[int]) -> None:
+        trials, seeds = self._trials, [trial.seed for trial in self._trials]
+        with open_vec_env(self._task, [trial.reward for trial in trials], seeds, self._beat, self._first) as env:
+            policy_seeds = [derive_seeds(1, seed, "policy")[0] for seed in seeds]
+            learner = make_learner(env, self._config, self._task.train, policy_seeds)
+            try:
+                for k, trial in enumerate(trials):
+                    trial.restore(learner, k)
+                if self._first:
+                    env.resume([trial.state["env"] for trial in trials], list(map(learner.policy, range(len(trials)))))
+                for stop in stops:
+                    learner.learn(stop)
+                    for k, trial in enumerate(trials):
+                        trial.reached[stop] = trial.reward.curve_point(stop * self._config.size), learner.policy(k)
+                        if stop in self._curve_points:
+                            trial.reward.clear_log()
+            except RewardFault as fault:
+                env.faults = dict.fromkeys(range(len(trials)), fault) | env.faults
+            for k, trial in enumerate(trials):
+                if k in env.faults:
+                    trial.fault = env.faults[k].finding
+                else:
+                    trial.state.update(learner=learner.state_dict(k), env=env.state_dict(k))
+        self._trials = [trial for trial in trials if not trial.fault]
+
+    def _evaluate(self, stops: list[int]) -> None:
+        """Evaluate the checkpoints that can be afforded, and then the last."""
+        episodes, trials, last = selection_episodes(self._task), self._trials, stops[-1]
+        if not trials:
+            return
+
+        def evaluate(due: list[_TrialSlice], stop: int) -> None:
+            policies = [(trial.reached[stop][1], derive_seeds(episodes, trial.seed, "select")) for trial in due]
+            for trial, played in zip(due, evaluator.play(policies, self._beat), strict=True):
+                trial.add_evaluation(stop, played)
+
+        with closing(Evaluator(self._task, len(trials), episodes, max(self._config.envs, 8), None)) as evaluator:
+            for stop in filter(self._curve_points.__contains__, stops):
+                for trial in trials:
+                    trial.add_point(stop)
+                evaluate([trial for trial in trials if trial.can_afford_evaluation()], stop)
+            for trial in trials:
+                trial.save_checkpoint(last)
+                if last not in self._curve_points:
+                    trial.add_point(last)
+            evaluate([trial for trial in trials if str(trial.record.env_steps) not in trial.files], last)
+        for trial in trials:
+            trial.save_chosen()
+
+    def _hold_out(self, peak: bool) -> None:
+        episodes, due = holdout_episodes(self._task), [(trial, POLICY, "holdout") for trial in self._trials]
+        due += [(trial, PEAK_POLICY, "peak_holdout") for trial in self._trials if peak and trial.record.peak_is_apart]
+        policies = [(NumpyPolicy.load(t.out / file), derive_seeds(episodes, t.seed, "holdout")) for t, file, _ in due]
+        for (trial, _, key), played in zip(due, play_held_out(self._task, policies, self._beat), strict=True):
+            result: Any = trial.summarise(played)
+            trial.record = replace(trial.record, **{key: result})
+
+
+class _TrialSlice:
+    """One trial's record and files. A `fault` of the reward's is a result, so a resumed run does not repeat it.
+
+    `reached` has the point and the policy at each iteration where learning stopped. `files` has, by env step, the
+    bytes of each evaluated policy and of its episodes, until it is known which are chosen.
+    """
+
+    def __init__(self, context: Context, k: int, trial: TrialState, env: Description, config: TrainConfig) -> None:
+        self._task, self._config, self.seed, self.record = env.task, config, trial.seed, trial.record
+        self._previous, self._start = context.inputs.get(f"previous-{k}"), context.inputs.get(f"start-{k}")
+        self.out = context.out / str(k)
+        self.out.mkdir()
+        self.state = load_checkpoint(self._previous / CHECKPOINT) if self._previous else {}
+        self.files: dict[str, dict[str, np.ndarray]] = self.state.get("files", {})
+        self.reached: dict[int, tuple[CurvePoint, NumpyPolicy]] = {}
+        self.fault: Finding | None = None
+        self._other_steps = 0
+        try:
+            self.reward = RewardManager(trial.reward, env.names, config, self._previous)
+        except RewardFault as fault:
+            self.fault = fault.finding
+
+    def restore(self, learner: Learner, k: int) -> None:
+        if self.state:
+            learner.load_state_dict(k, self.state["learner"])
+            self.reward.load_state_dict(self.state["reward"])
+            self._other_steps += int(self.state["env"]["lengths"].sum())
+            points, evaluations, eval_steps = self.state["record"].tolist()
+            record = self.record
+            self.record = TrainingLog(
+                record.env_steps, eval_steps, record.curve[:points], record.evaluations[:evaluations]
+            )
+        elif self._start:
+            start, layout = NumpyPolicy.load(self._start), learner.policy(k).layout
+            if start.layout != layout:
+                problem = f"The earlier policy is {start.layout}, and this task's is {layout}."
+                remedy = "Keep the observation, the actions, `train.algo` and `train.net` the same"
+                raise InputError("bad-start", f"{problem} {remedy}, or give --from only the reward file.")
+            # A trained policy's noise has shrunk, and a harder task needs some of it back.
+            learner.warm_start(k, replace(start, log_std=(start.log_std + self._config.log_std) / 2))
+
+    def keep_previous_files(self) -> None:
+        """For a slice with nothing to train, as when a small budget has fewer iterations than slices."""
+        shutil.copytree(str(self._previous), self.out, ignore=shutil.ignore_patterns(RESULT), dirs_exist_ok=True)
+
+    def add_point(self, stop: int) -> None:
+        point = self.reached[stop][0]
+        self.record = replace(self.record, env_steps=point.step, curve=[*self.record.curve, point])
+
+    def can_afford_evaluation(self) -> bool:
+        record, recent = self.record, self.record.curve[-1].result
+        cost = selection_episodes(self._task) * (recent.length if recent else self._task.horizon or 0)
+        late = record.env_steps > LAST_QUARTER * self._task.train.steps and self._task.parts.checkpoint == "measures"
+        return record.eval_steps + cost <= (LATE_EVALUATION_SHARE if late else EVALUATION_SHARE) * record.env_steps
+
+    def add_evaluation(self, stop: int, played: list[store.Episode]) -> None:
+        evaluation = Evaluation(self.record.env_steps, self.summarise(played))
+        self.record = replace(self.record, evaluations=[*self.record.evaluations, evaluation])
+        self.reached[stop][1].save(self.out / POLICY)
+        store.save(representative(played), self.out / LATEST_EPISODES)
+        self.files[str(evaluation.step)] = {
+            name: np.fromfile(self.out / name, "B") for name in (POLICY, LATEST_EPISODES)
+        }
+
+    def summarise(self, played: list[store.Episode]) -> Result:
+        """The result of an evaluation, whose steps are counted."""
+        steps = sum(map(len, played))
+        self.record, self._other_steps = (
+            replace(self.record, eval_steps=self.record.eval_steps + steps),
+            self._other_steps + steps,
+        )
+        return store.summarise([episode.outcome for episode in played])
+
+    def save_checkpoint(self, iteration: int) -> None:
+        """Of the `files`, it holds those that a later slice may still choose."""
+        record, kept = self.record, []
+        if record.evaluations and iteration < self._config.iterations:
+            late = [
+                evaluation for evaluation in record.evaluations if evaluation.step > LAST_QUARTER * record.env_steps
+            ]
+            kept = [str(each.step) for each in (*late, *choose_checkpoints(record, self._task.parts.checkpoint))]
+        self.state.update(reward=self.reward.state_dict(), files={step: self.files[step] for step in kept})
+        self.state.update(record=np.array([len(record.curve), len(record.evaluations), record.eval_steps]))
+        save_checkpoint(self.state, self.out / CHECKPOINT)
+        self.reward.spec.save_assets(self.reward.combiner, self.out)
+
+    def save_chosen(self) -> None:
+        best, peak = choose_checkpoints(self.record, self._task.parts.checkpoint)
+        self.record = replace(self.record, best=best, peak=peak)
+        self.files[str(best.step)][POLICY].tofile(self.out / POLICY)
+        self.files[str(best.step)][LATEST_EPISODES].tofile(self.out / EPISODES)
+        if self.record.peak_is_apart:
+            self.files[str(peak.step)][POLICY].tofile(self.out / PEAK_POLICY)
+
+    def result(self) -> SliceResult:
+        steps = self.reward.steps if hasattr(self, "reward") else 0
+        return SliceResult(steps, self._other_steps, None if self.fault else self.record, self.fault)
+
+
+def save_checkpoint(state: dict[str, Any], path: Path) -> None:
+    """Nested dicts as one NumPy archive without pickles, in which a name is the path of keys."""
+
+    def flat(tree: Any, name: str) -> dict[str, Any]:
+        if not isinstance(tree, dict):
+            return {name: tree}
+        return {path: leaf for key, part in tree.items() for path, leaf in flat(part, f"{name}/{key}").items()}
+
+    np.savez(path, **flat(state, "state"))
+
+
+def load_checkpoint(path: Path) -> dict[str, Any]:
+    state: dict[str, Any] = {}
+    with np.load(path) as file:
+        for name, array in file.items():
+            _, *parents, key = name.split("/")
+            reduce(lambda tree, parent: tree.setdefault(parent, {}), parents, state)[key] = array
+    return state

@@ -1,0 +1,172 @@
+"""The envs of K trials as one vector env, in which each trial is paid its own reward.
+
+A pause does not end their episodes. Each episode starts from a seed of its own, and a checkpoint holds that seed and
+the actions since, so `resume` rebuilds the simulator, the measures and the reward's memory by playing them again.
+"""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ..data.policy import NumpyPolicy
+from ..envs.seeding import derive_seeds
+from ..envs.task_env import TaskEnv, Transition
+from ..errors import RewardFault
+from ..reward.program import State
+from .reward_manager import RewardManager
+
+# A NumPy array or a torch tensor.
+Array: TypeAlias = Any
+
+
+class StepResult(NamedTuple):
+    """Arrays of shape (K, envs, ...). `next_obs` is what the step led to, before any reset."""
+
+    next_obs: Array
+    rewards: np.ndarray
+    terminated: np.ndarray
+    done: np.ndarray
+
+
+class VecEnv:
+    """Trial k has the k-th part of the envs. An env whose episode ends is reset at once.
+
+    `obs` has the shape (K, envs, size), and is a new array after each step. A trial in `faults` is out: its rows mean
+    nothing. When no trial is left, the last fault is raised.
+    """
+
+    xp: Any = np
+    obs: Array
+
+    def __init__(
+        self, task_env: TaskEnv, rewards: Sequence[RewardManager], seeds: Sequence[int], beat: Callable[[], None]
+    ) -> None:
+        self.task_env, self.rewards, self.beat = task_env, rewards, beat
+        self.shape = len(rewards), task_env.num_envs // len(rewards)
+        self.faults: dict[int, RewardFault] = {}
+        self._live: np.ndarray | None = None
+        self._seeds = np.concatenate([derive_seeds(self.shape[1], seed, "train") for seed in seeds])
+        self._reset(np.arange(task_env.num_envs))
+        # For each recent step, a checksum of each env's observation, and the action that followed.
+        self._history: deque[tuple[Array, Array]] = deque(maxlen=task_env.horizon)
+        self._checksum = self.asarray(np.linspace(1, 2, self.obs.shape[-1], dtype=np.float32))
+
+    def asarray(self, array: Array) -> Array:
+        """The array in the library and on the device of `obs`."""
+        return to_numpy(array)
+
+    def step(self, actions: Array) -> StepResult:
+        """`actions` have the shape (K, envs, size), and lie within `task_env.actions.policy_space`."""
+        transition, rewards = self._step(self.asarray(actions), self._live), np.zeros(self.shape)
+        for k, manager in enumerate(self.rewards):
+            if k not in self.faults:
+                own = transition if len(rewards) == 1 else _rows(transition, self._envs_of(k), manager.reads)
+                try:
+                    rewards[k] = manager.compute(own)
+                except RewardFault as fault:
+                    self.dismiss(k, fault)
+        terminated, done = transition.s.terminated.reshape(self.shape), transition.done.reshape(self.shape)
+        result = StepResult(self.obs, rewards, terminated, done)
+        ended = (transition.done if self._live is None else transition.done & self._live).nonzero()[0]
+        for env in ended.tolist():
+            k, own_env = divmod(env, self.shape[1])
+            self.rewards[k].log_episode(own_env, self.task_env.outcome(env))
+        self._next_episodes(ended)
+        return result
+
+    def dismiss(self, k: int, fault: RewardFault) -> None:
+        self.faults.setdefault(k, fault)
+        self._live = np.repeat([trial not in self.faults for trial in range(self.shape[0])], self.shape[1])
+        if not self._live.any():
+            raise fault
+
+    def state_dict(self, k: int) -> dict[str, Any]:
+        """The episodes that trial k has under way."""
+        lengths = self.task_env.state.step[self._envs_of(k)]
+        # At least one step, so that the arrays have their shape.
+        recent = list(self._history)[-max(lengths.max(), 1) :]
+        checksums, actions = (to_numpy(self.xp.stack([step[part][k] for step in recent])) for part in (0, 1))
+        before_start = np.arange(len(recent), 0, -1)[:, None] > lengths
+        checksums[before_start] = actions[before_start] = 0
+        return {"seeds": self._seeds[self._envs_of(k)], "lengths": lengths, "checksums": checksums, "actions": actions}
+
+    def resume(self, states: Sequence[dict[str, Any]], policies: Sequence[NumpyPolicy]) -> None:
+        """Replay the episodes that were under way, which takes each trial the sum of its `lengths` in env steps.
+
+        They start one after another, so that all arrive together. An env that does not repeat its episode is played
+        for the same number of steps by its trial's policy, so it too goes on from that far into an episode.
+        """
+        self._seeds = np.concatenate([state["seeds"] for state in states])
+        lengths = np.stack([state["lengths"] for state in states])
+        actions = np.zeros((len(states), *states[0]["actions"].shape[1:]), states[0]["actions"].dtype)
+        strayed, rng = np.zeros(self.shape, bool), np.random.default_rng(self._seeds)
+        for left in range(lengths.max(), 0, -1):
+            self._reset(np.flatnonzero(lengths == left))
+            live, checksums = lengths >= left, to_numpy(self.obs @ self._checksum)
+            started = np.flatnonzero(live.any(axis=1)).tolist()
+            for k in started:
+                actions[k] = states[k]["actions"][-left]
+                strayed[k] |= live[k] & ~np.isclose(checksums[k], states[k]["checksums"][-left], atol=1e-4)
+                if strayed[k].any():
+                    actions[k, strayed[k]] = policies[k].act(to_numpy(self.obs[k])[strayed[k]], rng)
+            transition = self._step(self.asarray(actions.copy()), live.ravel())
+            for k in started:
+                self._rebuild_memory(k, transition, live[k])
+            self._next_episodes(np.flatnonzero(transition.done & live.ravel()))
+        self._reset(np.flatnonzero(lengths == 0))
+
+    def _rebuild_memory(self, k: int, transition: Transition, live: np.ndarray) -> None:
+        # The rows of an env that has not started mean nothing and could break the reward, so it gets a live env's.
+        envs = self._envs_of(k)
+        rows = np.where(live, envs, envs[live.argmax()])
+        try:
+            self.rewards[k].terms(_rows(transition, rows, self.rewards[k].reads))
+        except RewardFault as fault:
+            self.dismiss(k, fault)
+
+    def _step(self, actions: Array, live: np.ndarray | None) -> Transition:
+        # A dismissed policy's NaN must not reach a simulator that steps every env.
+        for k in self.faults:
+            actions[k] = 0
+        self._history.append((self.obs @ self._checksum, actions))
+        self.beat()
+        return self._step_sim(actions.reshape(self.task_env.num_envs, -1), live)
+
+    def _next_episodes(self, envs: np.ndarray) -> None:
+        if len(envs):
+            self._seeds[envs] = (self._seeds[envs] + self.shape[1]) % 2**31
+            self._reset(envs)
+
+    def _reset(self, envs: np.ndarray) -> None:
+        if len(envs):
+            self._reset_sim(envs, self._seeds[envs].tolist())
+            trials, own_envs = np.divmod(envs, self.shape[1])
+            for k in set(trials.tolist()):
+                self.rewards[k].reset(own_envs[trials == k])
+
+    def _step_sim(self, actions: Array, live: np.ndarray | None) -> Transition:
+        transition = self.task_env.step(self.task_env.actions.decode(actions), live)
+        self.obs = self.task_env.obs.reshape(*self.shape, -1)
+        return transition
+
+    def _reset_sim(self, envs: np.ndarray, seeds: list[int]) -> None:
+        self.task_env.restart(envs, seeds)
+        self.obs = self.task_env.obs.reshape(*self.shape, -1)
+
+    def _envs_of(self, k: int) -> np.ndarray:
+        return np.arange(k * self.shape[1], (k + 1) * self.shape[1])
+
+
+def to_numpy(array: Array) -> np.ndarray:
+    return array if isinstance(array, np.ndarray) else array.detach().cpu().numpy()
+
+
+def _rows(transition: Transition, envs: np.ndarray, reads: Sequence[str]) -> Transition:
+    def of(state: State) -> State:
+        values = vars(state)
+        return State({name: values[name][envs] for name in (*reads, "step", "success") if name in values})
+
+    s, prev, done, score, native_reward = transition
+    return Transition(of(s), of(prev), done[envs], None if score is None else score[envs], native_reward[envs])

@@ -1,1 +1,0 @@
-"""Trains and evaluates policies."""

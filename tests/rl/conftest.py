@@ -1,0 +1,95 @@
+import os
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+from rewardsmith.api.inputs import resolve
+from rewardsmith.data.description import Description, FieldRange
+from rewardsmith.data.metrics import Result, TrainingLog
+from rewardsmith.envs.make import make_task_env, settle
+from rewardsmith.reward.spec import RewardSpec
+from rewardsmith.rl import jobs
+from rewardsmith.rl.config import resolve_config
+from rewardsmith.rl.learner import make_learner
+from rewardsmith.rl.reward_manager import RewardManager
+from rewardsmith.rl.runner import TrialState, load_checkpoint, open_vec_env
+from rewardsmith.runs.layout import CHECKPOINT
+from rewardsmith.workers.job import Context
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _one_thread_as_in_a_worker():
+    torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def device():
+    return os.environ.get("REWARDSMITH_TEST_DEVICE", "cpu")
+
+
+@pytest.fixture
+def describe(toys, device):
+    """The description of the line, or of another `env` with the score `s.step`, without the play of a probe."""
+
+    def description(env=None, **settings):
+        task = toys / "line.toml"
+        if env:
+            env = str(toys / env) if ".py:" in env else env
+            task = {"goal": "Learn.", "env": env, "horizon": 20, "measure": {"score": "s.step", "score_by": "last"}}
+        with resolve(task, {"device": device, **settings}) as resolved:
+            task = settle(resolved.task)
+        with closing((task_env := make_task_env(task, 2)).sim):
+            task_env.reset([0, 1])
+            fields = [FieldRange(field, [], []) for field in task_env.fields]
+        return Description(
+            task, fields, "", task_env.actions.discrete, bool(task_env.images), {}, Result(1), Result(1), []
+        )
+
+    return description
+
+
+def spec_of(reward):
+    if isinstance(reward, RewardSpec) or reward == "native" or "def reward" in reward:
+        return reward if isinstance(reward, RewardSpec) else RewardSpec(reward)
+    return RewardSpec(f"import numpy as np\ndef reward(s, prev):\n    return {reward}")
+
+
+@pytest.fixture
+def start():
+    """A vector env and its learner, with a trial for each reward. The last trial always has the seed 0."""
+    with ExitStack() as stack, np.errstate(all="ignore"):
+
+        def opened(env, *rewards, **overrides):
+            config, seeds = replace(resolve_config(env), **overrides), list(reversed(range(len(rewards))))
+            managers = [RewardManager(spec_of(reward), env.names, config) for reward in rewards]
+            vec_env = stack.enter_context(open_vec_env(env.task, managers, seeds, lambda: None))
+            return vec_env, make_learner(vec_env, config, env.task.train, seeds)
+
+        yield opened
+
+
+@pytest.fixture
+def train(tmp_path_factory):
+    """Runs the training job once for each of the `pauses` and once to the end. Gives each trial's slices."""
+
+    def sliced(env, *rewards, pauses=(), start=None, report=None):
+        config, slices = resolve_config(env), [[] for _ in rewards]
+        trials = [TrialState(spec_of(reward), len(rewards) - 1 - k, TrainingLog()) for k, reward in enumerate(rewards)]
+        inputs = {"start-0": start} if start else {}
+        for count, iteration in enumerate((*pauses, config.iterations)):
+            context = Context(inputs, tmp_path_factory.mktemp("slice"), report, interval=0)
+            until = iteration / config.iterations
+            results = jobs.train.function(context, env, config, trials, until, count == len(pauses), True).trials
+            trials = [replace(trial, record=result.record) for trial, result in zip(trials, results, strict=True)]
+            inputs = {f"previous-{k}": Path(context.out, str(k)) for k in range(len(trials))}
+            for own, result, folder in zip(slices, results, inputs.values(), strict=True):
+                state = result.record and load_checkpoint(folder / CHECKPOINT)
+                own.append(SimpleNamespace(**vars(result), folder=folder, state=state))
+        return slices
+
+    return sliced
