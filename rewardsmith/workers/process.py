@@ -2,7 +2,6 @@
 
 import json
 import os
-import queue
 import re
 import shutil
 import signal
@@ -10,7 +9,6 @@ import subprocess
 import sys
 import tempfile
 import threading
-import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -19,8 +17,8 @@ from typing import Any
 from ..errors import InputError, writing_to
 from ..files import kernel_folder
 from ..task.secrets import REMOVED, redacted
-from . import wire
 from .job import Job, JobFailed, Profile, Used
+from .wire import Channel, Message, rebuild_error
 
 _SECRET_NAME = re.compile(
     r"(KEY|TOKEN|AUTH|AUTHORIZATION|COOKIE)S?(?![A-Z])|SECRET|PASSW|PASSPHRASE|CREDENTIAL"
@@ -28,7 +26,6 @@ _SECRET_NAME = re.compile(
     re.IGNORECASE,
 )
 _SECRET_VALUE = re.compile(r"://[^/\s:@]*:[^/\s@]+@|^(sk-|hf_|ghp_|github_pat_)[\w-]{16,}$|PRIVATE KEY-----")
-
 _PROVIDERS = ("OPENAI_", "ANTHROPIC_")
 _THREAD_CAPS = (
     "OMP_NUM_THREADS",
@@ -49,24 +46,22 @@ _CACHES = (
     "WARP_CACHE_PATH",
     "MESA_SHADER_CACHE_DIR",
 )
-OLDEST = (3, 11)
+_OLDEST_PYTHON = (3, 11)
 # All that jobs import, by module and by package. The model SDKs stay in the main process.
-NEEDED = {
+_NEEDED = {
     "numpy": "numpy",
     "scipy": "scipy",
     "gymnasium": "gymnasium",
     "torch": "torch",
     "stable_baselines3": "stable-baselines3",
 }
-_SECONDS = 120
 _MARK = "rewardsmith:"
-_ASK = f"""import importlib.util, sys
-print({_MARK!r}, *sys.version_info[:2], *[name for name in {list(NEEDED)} if not importlib.util.find_spec(name)])"""
-_SETTING = "`python` under [sandbox]"
-_fit: set[str] = set()
+_DESCRIBE_PYTHON = f"""import importlib.util, sys
+print({_MARK!r}, *sys.version_info[:2], *[name for name in {list(_NEEDED)} if not importlib.util.find_spec(name)])"""
+_DESCRIBE_SECONDS = 120
+_checked_pythons: set[str] = set()
 # Starting and importing give no beats, and take long on a cold or busy disk.
 _IMPORT_SECONDS = 300.0
-_POLL_SECONDS = 0.1
 _TAIL_BYTES = 3000
 
 
@@ -82,11 +77,6 @@ def variables(temporary: Path, paths: Sequence[str]) -> dict[str, str]:
         **{name: str(temporary / name.lower()) for name in _CACHES},
         "PYTHONHASHSEED": "0",
     }
-
-
-def withheld_names() -> list[str]:
-    """The variables that an env must ask for. A model provider's are never the env's business."""
-    return [name for name in os.environ.keys() - _without_secrets(os.environ).keys() if not name.startswith(_PROVIDERS)]
 
 
 def import_path(paths: Sequence[str]) -> list[str]:
@@ -116,39 +106,33 @@ def _resolved(entry: str) -> str:
     return str(path.resolve()) if os.access(path, os.F_OK) else str(entry)
 
 
-def require_fit(python: str, variables: Mapping[str, str]) -> None:
-    if python in _fit:
-        return
-    major, minor, *missing = _ask(python, variables)
-    if (int(major), int(minor)) < OLDEST:
-        oldest = ".".join(map(str, OLDEST))
-        raise InputError(
-            "no-worker", f"{_SETTING} is {python}: Python {major}.{minor}. Workers need {oldest} or newer."
-        )
-    if packages := " ".join(NEEDED[name] for name in missing):
-        raise InputError("missing-package", f"Workers need more packages. Run: {python} -m pip install {packages}")
-    _fit.add(python)
-
-
-def _ask(python: str, variables: Mapping[str, str]) -> list[str]:
+def _require_python(python: str, variables: Mapping[str, str]) -> None:
+    """Check the interpreter that a task names for its workers."""
+    setting = f"`python` under [sandbox] is {python}"
     wanted = "It should be the path of a Python interpreter, such as VENV/bin/python."
     try:
         done = subprocess.run(
-            [python, "-c", _ASK],
+            [python, "-c", _DESCRIBE_PYTHON],
             env=variables,
             cwd=variables["TMPDIR"],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",
-            timeout=_SECONDS,
+            timeout=_DESCRIBE_SECONDS,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
-        cause = getattr(error, "strerror", f"no answer in {_SECONDS} s")
-        raise InputError("no-worker", f"{_SETTING} is {python}, which cannot be run: {cause}. {wanted}") from None
+        cause = getattr(error, "strerror", f"no answer in {_DESCRIBE_SECONDS} s")
+        raise InputError("no-worker", f"{setting}, which cannot be run: {cause}. {wanted}") from None
     if done.returncode or _MARK not in done.stdout:
         said = f" It said: {done.stderr.strip()[-300:]}" if done.stderr.strip() else ""
-        raise InputError("no-worker", f"{_SETTING} is {python}, which did not run our script. {wanted}{said}")
-    return done.stdout.rpartition(_MARK)[2].splitlines()[0].split()
+        raise InputError("no-worker", f"{setting}, which did not run our script. {wanted}{said}")
+    major, minor, *missing = done.stdout.rpartition(_MARK)[2].splitlines()[0].split()
+    if (int(major), int(minor)) < _OLDEST_PYTHON:
+        oldest = ".".join(map(str, _OLDEST_PYTHON))
+        raise InputError("no-worker", f"{setting}: Python {major}.{minor}. Workers need {oldest} or newer.")
+    if packages := " ".join(_NEEDED[name] for name in missing):
+        raise InputError("missing-package", f"Workers need more packages. Run: {python} -m pip install {packages}")
+    _checked_pythons.add(python)
 
 
 class Worker:
@@ -156,13 +140,12 @@ class Worker:
 
     def __init__(self, scratch: Path, profile: Profile) -> None:
         self.profile, self._sandbox = profile, (sandbox := profile.sandbox)
-        if sandbox.python:
-            require_fit(sandbox.python, variables(scratch, profile.paths))
+        if sandbox.python and sandbox.python not in _checked_pythons:
+            _require_python(sandbox.python, variables(scratch, profile.paths))
         self._granted = profile.secrets | {name: os.environ[name] for name in sandbox.variables if name in os.environ}
         with writing_to(scratch):
             self._folder = Path(tempfile.mkdtemp(prefix="w", dir=scratch))
             (self._folder / "tmp").mkdir()
-        self._messages: queue.SimpleQueue[wire.Message | None] = queue.SimpleQueue()
         self._tail = b""
         self._cpu_counted = 0.0
         self._killed = False
@@ -177,9 +160,9 @@ class Worker:
             raise InputError("no-worker", f"Cannot start a worker with {python}: {error.strerror}.") from None
         finally:
             os.close(watched)
-        self._readers = [threading.Thread(target=read, daemon=True) for read in (self._read_messages, self._read_tail)]
-        for reader in self._readers:
-            reader.start()
+        self._channel = Channel.to_child(self._process)
+        self._tail_reader = threading.Thread(target=self._read_tail, daemon=True)
+        self._tail_reader.start()
 
     @property
     def alive(self) -> bool:
@@ -190,11 +173,12 @@ class Worker:
 
     def warm(self, module: str) -> None:
         self.imported.add(module)
-        self._send({"import": module})
+        self._channel.send({"import": module})
         self.wait_until_ready()
 
     def run(self, job: Job) -> tuple[dict[str, Any], Path]:
         """The job's result, and the folder with its files, which the caller must move before the next job."""
+        self.used = True
         out = self._folder / "out"
         shutil.rmtree(out, ignore_errors=True)
         with writing_to(out):
@@ -202,10 +186,11 @@ class Worker:
         inputs = {name: str(Path(path).absolute()) for name, path in job.inputs.items()}
         interval = min(0.2, self._sandbox.stall_seconds / 10)
         call = job.call
-        self._send({"call": call.name, "args": call.args, "inputs": inputs, "out": str(out), "interval": interval})
+        request = {"call": call.name, "args": call.args, "inputs": inputs, "out": str(out), "interval": interval}
+        self._channel.send(request)
         reply = self._await_reply(job.on_progress)
         if "error" in reply:
-            error = wire.rebuild_error(self._scrubbed(reply["error"]), self._sandbox.memory_gb)
+            error = rebuild_error(self._redacted(reply["error"]))
             if isinstance(error, JobFailed):
                 self.kill()  # A failed allocation can leave a library in any state.
             raise error
@@ -215,7 +200,7 @@ class Worker:
             job.on_used(Used(**reply["used"]))
         spent, self._cpu_counted = reply["cpu_total"] - self._cpu_counted, reply["cpu_total"]
         if "lost_to" in reply["result"]:
-            reply["result"]["lost_to"] = self._scrubbed(reply["result"]["lost_to"])
+            reply["result"]["lost_to"] = self._redacted(reply["result"]["lost_to"])
         return {**reply["result"], "cpu_seconds": spent, "digest": call.digest}, out
 
     def kill(self) -> None:
@@ -233,9 +218,7 @@ class Worker:
         self.kill()
         self._process.wait()
         os.close(self._lifeline)
-        with suppress(OSError):
-            assert self._process.stdin is not None
-            self._process.stdin.close()
+        self._channel.close()
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def _launch(self, lifeline: int | None) -> subprocess.Popen[bytes]:
@@ -243,12 +226,14 @@ class Worker:
         kept = kernel_folder() if self._sandbox.keep_kernels else None
         # Warp may store PTX, which CUDA's driver compiles further and caches for itself.
         kernels = dict.fromkeys(("WARP_CACHE_PATH", "CUDA_CACHE_PATH"), str(kept)) if kept else {}
+        # An env must ask for a secret variable. A model provider's are never the env's business.
+        withheld = os.environ.keys() - _without_secrets(os.environ).keys() - self._granted.keys()
         setup = {
             "path": list(paths) if python else import_path(paths),
             "foreign": bool(python),
             "folder": paths[0] if paths else str(Path.cwd()),
             "env": self.profile.env,
-            "withheld": [name for name in withheld_names() if name not in self._granted],
+            "withheld": [name for name in withheld if not name.startswith(_PROVIDERS)],
             "private": [str(self._folder), *kernels.values()],
             "writable": [str(self._folder), *self._sandbox.writes, *kernels.values()],
             "network": self._sandbox.network,
@@ -267,13 +252,7 @@ class Worker:
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
 
-    def _send(self, request: wire.Message) -> None:
-        assert self._process.stdin is not None
-        with suppress(OSError):  # The wait for the reply finds the worker dead, and says how it died.
-            self._process.stdin.write(wire.encode(request))
-            self._process.stdin.flush()
-
-    def _await_reply(self, on_progress: Callable[[float], None] | None) -> wire.Message:
+    def _await_reply(self, on_progress: Callable[[float], None] | None) -> Message:
         try:
             message = self._receive(max(_IMPORT_SECONDS, self._sandbox.stall_seconds))
             while "beat" in message:
@@ -285,32 +264,25 @@ class Worker:
             raise
         return message
 
-    def _receive(self, patience: float) -> wire.Message:
-        silent = 0.0
-        while silent < patience:
-            began = time.monotonic()
-            try:
-                message = self._messages.get(timeout=_POLL_SECONDS)
-            except queue.Empty:
-                if self._process.poll() is not None:  # A child of the worker may be holding the pipe open.
-                    raise self._death() from None
-                # Time for which this process was itself suspended is not the worker's silence.
-                silent += min(time.monotonic() - began, 2 * _POLL_SECONDS)
-                continue
-            if message is None:
-                raise self._death()
-            return message
-        self.kill()
-        raise JobFailed(
-            "timeout",
-            f"The job made no progress for {patience:g} s and was stopped. "
-            "If one step can take that long, raise `stall_seconds` under [sandbox] in the task file.",
-        )
+    def _receive(self, timeout: float) -> Message:
+        try:
+            # A child of a dead worker may be holding the pipe open.
+            message = self._channel.receive(timeout, is_alive=lambda: self._process.poll() is None)
+        except TimeoutError:
+            self.kill()
+            raise JobFailed(
+                "timeout",
+                f"The job made no progress for {timeout:g} s and was stopped. "
+                "If one step can take that long, raise `stall_seconds` under [sandbox] in the task file.",
+            ) from None
+        if message is None:
+            raise self._death()
+        return message
 
-    def _scrubbed(self, said: Any) -> Any:
+    def _redacted(self, said: Any) -> Any:
         """An env's error may quote the secret that it was given, or one of its own, and errors are stored."""
         if isinstance(said, dict):
-            return {key: self._scrubbed(inner) for key, inner in said.items()}
+            return {key: self._redacted(inner) for key, inner in said.items()}
         if not isinstance(said, str):
             return said
         for secret in (value for value in self._granted.values() if len(value) >= 4):
@@ -322,17 +294,9 @@ class Worker:
             self._process.wait(timeout=2)
         self.kill()
         ending = _ending(self._process.wait())
-        self._readers[-1].join(timeout=1)
-        output = self._scrubbed(self._tail.decode(errors="replace").strip())
+        self._tail_reader.join(timeout=1)
+        output = self._redacted(self._tail.decode(errors="replace").strip())
         return JobFailed("died", f"The worker {ending}." + (f" Its last output:\n{output}" if output else ""))
-
-    def _read_messages(self) -> None:
-        assert self._process.stdout is not None
-        with self._process.stdout as pipe, suppress(ValueError):
-            for line in pipe:
-                if message := wire.decode(line):
-                    self._messages.put(message)
-        self._messages.put(None)
 
     def _read_tail(self) -> None:
         assert self._process.stderr is not None

@@ -31,7 +31,7 @@ _SHARED_MEMORY = Path("/dev/shm")
 # CUDA names its threads here, and does not start if it may not.
 _OWN_THREADS = Path("/proc/self/task")
 # The capabilities that root keeps: using other users' files (1 to 3), low ports (10) and pinned memory (14).
-_KEPT_POWERS = sum(1 << number for number in (1, 2, 3, 10, 14))
+_KEPT_CAPABILITIES = sum(1 << number for number in (1, 2, 3, 10, 14))
 _CAPABILITIES_VERSION = 0x20080522
 _PR_SET_NO_NEW_PRIVS = 38
 
@@ -107,7 +107,7 @@ def confine(writable: Sequence[Path], network: bool, memory_gb: float) -> None:
     """Limit this process for good. Call it before any thread starts."""
     _cap_memory(int(memory_gb * 2**30))
     if sys.platform == "linux":
-        _give_up_powers()
+        _drop_capabilities()
         devices = [path for pattern in _DEVICES for path in Path("/dev").glob(pattern)]
         restrict([*writable, _SHARED_MEMORY], [*devices, _OWN_THREADS], network)
 
@@ -127,15 +127,15 @@ def die_with(lifeline: int) -> None:
             fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
 
 
-def _give_up_powers() -> None:
+def _drop_capabilities() -> None:
     """Root, as in most containers, could else raise its memory cap or read the main process's keys from /proc."""
     libc = ctypes.CDLL(None)
-    # Landlock demands this, and it keeps a program that the worker starts from getting the powers back.
+    # Landlock demands this, and it keeps a program that the worker starts from getting them back.
     libc.prctl(*map(ctypes.c_ulong, (_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)))
     # The effective, permitted and inheritable sets: their low halves, then their high ones.
     header, sets = (ctypes.c_uint32 * 2)(_CAPABILITIES_VERSION, 0), (ctypes.c_uint32 * 6)()
     libc.capget(header, sets)
-    libc.capset(header, (ctypes.c_uint32 * 6)(*(held & _KEPT_POWERS for held in sets[:3])))
+    libc.capset(header, (ctypes.c_uint32 * 6)(*(held & _KEPT_CAPABILITIES for held in sets[:3])))
 
 
 def _cap_memory(limit: int) -> None:

@@ -1,12 +1,11 @@
 """The life of a worker process: confine itself, then answer requests one at a time."""
 
+import errno
 import faulthandler
 import importlib
 import os
-import queue
 import signal
 import sys
-import threading
 import time
 from contextlib import suppress
 from dataclasses import asdict
@@ -14,79 +13,52 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from ..envs import status
-from . import wire
+from ..errors import RewardFault, RewardsmithError
 from .isolation import Isolation
-from .job import Context
+from .job import Context, JobFailed
 from .sandbox import confine, die_with
+from .wire import Channel, Message, describe_error
 
-
-class _Channel:
-    """The pipes to the main process, moved off the standard streams so that no print can reach them."""
-
-    def __init__(self) -> None:
-        self._incoming = os.fdopen(os.dup(0), "rb")
-        self._outgoing = os.fdopen(os.dup(1), "wb")
-        self._sending = threading.Lock()
-        self.requests: queue.SimpleQueue[wire.Message] = queue.SimpleQueue()
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        os.dup2(2, 1)
-
-    def send(self, line: bytes) -> None:
-        with self._sending:
-            try:
-                self._outgoing.write(line)
-                self._outgoing.flush()
-            except OSError:
-                _leave()
-
-    def beat(self, progress: float | None = None) -> None:
-        self.send(wire.encode({"beat": progress}))
-
-    def listen(self) -> None:
-        """Queue requests until the main process is gone, then end the worker even in the middle of a job."""
-        for line in self._incoming:
-            if request := wire.decode(line):
-                self.requests.put(request)
-        _leave()
+# torch, MuJoCo and C++ code have no class of error for a failed allocation, so only their words show one.
+_NO_MEMORY = ("can't allocate memory", "could not allocate memory", "std::bad_alloc")
 
 
 def serve(setup: dict[str, Any]) -> NoReturn:
-    channel = _Channel()
     faulthandler.enable()
     if setup["lifeline"] is not None:
         die_with(setup["lifeline"])
     confine([Path(path) for path in setup["writable"]], setup["network"], setup["memory_gb"])
+    # Once the main process is gone, the worker ends even in the middle of a job.
+    channel = Channel.to_parent(on_end=_exit)
     isolation = Isolation(setup["folder"], setup["env"], setup["private"], setup["withheld"])
-    threading.Thread(target=channel.listen, daemon=True).start()
-    channel.send(wire.encode({"ready": True}))
-    while True:
-        request = channel.requests.get()
-        channel.send(_warm(request["import"]) if "import" in request else _answer(request, channel, isolation))
+    channel.send({"ready": True})
+    while request := channel.receive():
+        if "import" in request:
+            # The job that needs the module will meet the same error, and has someone to report it to.
+            with suppress(Exception, SystemExit):
+                importlib.import_module(request["import"])
+            channel.send({"ready": True})
+            continue
+        try:
+            channel.send(_run(request, channel, isolation))
+        except BaseException as error:
+            cause = _out_of_memory(error, setup["memory_gb"]) if _is_failed_allocation(error) else error
+            channel.send({"error": describe_error(cause)})
+    _exit()
 
 
-def _warm(module: str) -> bytes:
-    # The job that needs the module will meet the same error, and has someone to report it to.
-    with suppress(Exception, SystemExit):
-        importlib.import_module(module)
-    return wire.encode({"ready": True})
+def _run(request: Message, channel: Channel, isolation: Isolation) -> Message:
+    def beat(progress: float | None = None) -> None:
+        channel.send({"beat": progress})
 
-
-def _answer(request: wire.Message, channel: _Channel, isolation: Isolation) -> bytes:
-    try:
-        return wire.encode({**_run(request, channel, isolation), "cpu_total": _cpu_total()})
-    except BaseException as error:
-        return wire.encode({"error": wire.describe_error(error)})
-
-
-def _run(request: wire.Message, channel: _Channel, isolation: Isolation) -> wire.Message:
     module, _, name = request["call"].partition(":")
     function = getattr(importlib.import_module(module), name)
     inputs = {key: Path(path) for key, path in request["inputs"].items()}
-    context = Context(inputs, Path(request["out"]), channel.beat, request["interval"])
-    channel.beat()
+    context = Context(inputs, Path(request["out"]), beat, request["interval"])
+    beat()
     status.messages.clear()
     isolation.begin()
-    status.listeners.append(channel.beat)
+    status.listeners.append(beat)
     try:
         result = function.run(context, request["args"])
     finally:
@@ -96,15 +68,30 @@ def _run(request: wire.Message, channel: _Channel, isolation: Isolation) -> wire
         raise TypeError(f"{request['call']} returned a {type(result).__name__}, not a dict.")
     if status.messages:
         result |= {"lost_episodes": len(status.messages), "lost_to": status.messages[0]}
-    return {"result": result, "used": asdict(used), "retire": context.retire}
-
-
-def _cpu_total() -> float:
     times = os.times()
-    return time.process_time() + times.children_user + times.children_system
+    cpu_total = time.process_time() + times.children_user + times.children_system
+    return {"result": result, "used": asdict(used), "retire": context.retire, "cpu_total": cpu_total}
 
 
-def _leave() -> NoReturn:
+def _is_failed_allocation(error: BaseException) -> bool:
+    if isinstance(error, OSError):
+        return error.errno == errno.ENOMEM
+    if isinstance(error, RewardFault | RewardsmithError):
+        return False
+    return isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in _NO_MEMORY)
+
+
+def _out_of_memory(error: BaseException, memory_gb: float) -> JobFailed:
+    cause = f" ({error})" if str(error) else ""
+    return JobFailed(
+        "memory",
+        f"The job needed more than its {memory_gb:g} GB of memory{cause}. "
+        "If that is expected, raise `memory_gb` under [sandbox] in the task file.",
+    )
+
+
+def _exit() -> NoReturn:
+    """End this process and all that it started."""
     if sys.platform != "win32":
         with suppress(OSError):
             os.killpg(os.getpid(), signal.SIGKILL)

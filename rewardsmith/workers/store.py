@@ -12,9 +12,9 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from ..errors import REDO, InputError, writing_to
 from ..files import read_json, write_json
+from ..runs.layout import RESULT
 
-RESULT = "result.json"
-_TRIAL_BYTES = 2**18
+_TEST_WRITE_BYTES = 2**18
 
 
 class Scratch:
@@ -90,7 +90,7 @@ def store(result: dict[str, Any], out: Path, into: Path) -> None:
 def require_room(folder: Path) -> None:
     """Try a write, which also meets a quota."""
     with writing_to(folder), tempfile.TemporaryFile(dir=folder) as file:
-        file.write(bytes(_TRIAL_BYTES))
+        file.write(bytes(_TEST_WRITE_BYTES))
 
 
 def _move(out: Path, into: Path) -> None:

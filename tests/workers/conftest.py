@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from rewardsmith.task.settings import SandboxSettings
-from rewardsmith.workers.job import Call, Job, Profile
+from rewardsmith.workers.job import Call, Job, Profile, Shipment
 from rewardsmith.workers.pool import Pool
 
 
@@ -25,9 +25,9 @@ def make_pool(tmp_path):
 def job(tmp_path):
     numbers = itertools.count()
 
-    def make(name, args=None, into=None, **options):
-        return Job(
-            Call(f"pool_jobs:{name}", args or {}, "gpu"), into or tmp_path / "done" / str(next(numbers)), **options
-        )
+    def make(name, args=None, into=None, placement="gpu", **options):
+        call = Call(f"pool_jobs:{name}", args or {}, placement)
+        shipment = Shipment((str(Path(__file__).with_name("pool_jobs.py")),))
+        return Job(call, into or tmp_path / "done" / str(next(numbers)), shipment=shipment, **options)
 
     return make

@@ -1,6 +1,6 @@
 import queue
 import time
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, wait
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -28,6 +28,11 @@ class Env(gym.Env):
     found = [helper.MASS, RATIO, (pathlib.Path(__file__).parent / "model.xml").read_text()]
     file = __file__
 """
+
+
+def node_job(name, args, into, inputs=None, files=(), **options):
+    shipment = Shipment((f"{HERE}/node_jobs.py", *map(str, files)))
+    return Job(Call(f"node_jobs:{name}", args, "gpu"), into, inputs or {}, shipment=shipment, **options)
 
 
 def open_pool(address, folder, **settings):
@@ -58,7 +63,7 @@ def hold(tmp_path):
 
     def start(pool, name):
         beats = queue.SimpleQueue()
-        job = Job(Call("node_jobs:where", {"while": str(start.file)}, "gpu"), tmp_path / name, on_progress=beats.put)
+        job = node_job("where", {"while": str(start.file)}, tmp_path / name, on_progress=beats.put)
         return pool.submit(job), int(beats.get(timeout=120))
 
     start.file = tmp_path / "hold"
@@ -81,18 +86,41 @@ class TestOnePool:
         (tmp_path / "bank/inner/big.bin").write_bytes(big)
         (tmp_path / "note").write_text("hello")
         inputs = {"bank": tmp_path / "bank", "a/b": tmp_path / "note", "gone": tmp_path / "gone"}
-        job = Job(Call("node_jobs:copy_inputs", {"driver": str(tmp_path)}, "gpu"), tmp_path / "done", inputs)
+        job = node_job("copy_inputs", {"driver": str(tmp_path)}, tmp_path / "done", inputs)
         result = pool.submit(job).result()
         assert result["exists"] == {"bank": True, "a/b": True, "gone": False}
         assert (result["text"], result["driver's"]) == ("hello", [])
         assert (job.into / "deep/copy.bin").read_bytes() == big and (job.into / "deep/empty").is_dir()
-        assert pool.submit(replace(job, call="node_jobs:absent")).result() == result
+        assert pool.submit(replace(job, call=Call("node_jobs:absent", {}, "gpu"))).result() == result
+
+    @pytest.mark.parametrize(("placement", "sent"), [("driver", False), ("node", True), ("gpu", True)])
+    def test_a_job_is_sent_unless_its_place_is_the_driver(self, pool, job, placement, sent):
+        seen = pool.submit(job("surroundings", placement=placement)).result(120)
+        assert ("NODE_NAME" in seen["variables"]) == sent
+
+    def test_a_stored_result_serves_only_the_arguments_that_made_it(self, pool, job):
+        def run(work, digest):
+            return pool.submit(replace(work, call=replace(work.call, digest=digest))).result(120)
+
+        work = job("echo")
+        assert run(work, "one") == run(work, "one") != run(work, "two")
+
+    def test_a_job_whose_worker_dies_is_tried_once_more(self, pool, job, tmp_path):
+        profile = Profile(SandboxSettings(writes=[str(tmp_path / "logs")]), (HERE,))
+        dying = job("die_at_first", {"log": str(tmp_path / "logs/attempts"), "deaths": 1}, profile=profile)
+        assert pool.submit(dying).result(120)["attempts"] == 2
+
+    def test_a_cancelled_job_is_ended_on_its_node(self, pool, job):
+        pids = queue.SimpleQueue()
+        hanging = job("hang", on_progress=pids.put)
+        future = pool.submit(hanging)
+        process = psutil.Process(int(pids.get(timeout=120)))
+        assert future.cancel() and wait([future], timeout=0).done
+        assert eventually(lambda: not process.is_running() or process.status() == "zombie", 20)
+        assert not hanging.into.exists()
 
     def test_the_worker_stays_warm(self, pool, tmp_path):
-        assert (
-            len({pool.submit(Job(Call("node_jobs:where", {}, "gpu"), tmp_path / n)).result()["pid"] for n in "abc"})
-            == 1
-        )
+        assert len({pool.submit(node_job("where", {}, tmp_path / name)).result()["pid"] for name in "abc"}) == 1
 
     @pytest.mark.parametrize("absolute", [False, True])
     def test_the_env_runs_from_a_copy_whose_path_stays_on_the_node(self, pool, tmp_path, absolute):
@@ -102,17 +130,15 @@ class TestOnePool:
         for name, text in files.items():
             (home / name).write_text(text)
         task = Task("Go.", f"{home}/env.py:Env" if absolute else "env.py:Env", folder=str(home)).to_dict()
-        shipment = Shipment(tuple(str(home / name) for name in files))
-        result = pool.submit(
-            Job(Call("node_jobs:make_env", {"task": task}, "gpu"), tmp_path / "done", shipment=shipment)
-        ).result()
+        job = node_job("make_env", {"task": task}, tmp_path / "done", files=[home / name for name in files])
+        result = pool.submit(job).result()
         assert result["copied"] and result["found"] == [3, 5, "<m/>"]
         assert (result["task"], result["file"]) == (task, str(home / "env.py"))
 
     def test_nothing_of_the_drivers_environment_reaches_a_node(self, pool, job, ray_cluster):
         seen = pool.submit(job("surroundings")).result()["variables"]
         assert "NODE_NAME" in seen and not {"OPENAI_API_KEY", "PLAIN_SETTING", "RAY_AUTH_TOKEN"} & set(seen)
-        assert "OPENAI_API_KEY" not in psutil.Process(pool.link.pid).environ()
+        assert "OPENAI_API_KEY" not in psutil.Process(pool.bridge.pid).environ()
         workers = [worker for node in ray_cluster.nodes for worker in node.workers()]
         assert workers and not any(KEY in str(worker.parent().environ()) for worker in workers)
 
@@ -135,7 +161,7 @@ class TestOnePool:
         assert isinstance(error, JobFailed) and error.code == code
 
     def test_training_on_cuda_needs_a_node_with_a_gpu(self, pool, tmp_path):
-        error = pool.submit(Job(Call("node_jobs:where", {"device": "cuda"}, "gpu"), tmp_path / "done")).exception(10)
+        error = pool.submit(node_job("where", {"device": "cuda"}, tmp_path / "done")).exception(10)
         assert isinstance(error, InputError) and "1 CPU and 1 GPU" in error.message
 
     def test_a_job_whose_node_dies_is_run_on_another(self, pool, ray_cluster, hold):
@@ -157,7 +183,7 @@ class TestOnePool:
             with pytest.raises(CancelledError):
                 future.result(0)
         assert len(workers) == 2 and not psutil.wait_procs(workers, 20)[1]
-        assert not psutil.pid_exists(pool.link.pid)
+        assert not psutil.pid_exists(pool.bridge.pid)
         assert not [
             path for node in ray_cluster.nodes if node.alive for path in node.folder.glob("rewardsmith-*/pool-*")
         ]
