@@ -36,10 +36,11 @@ def relay(args, context):
 
 def record(folder):
     """The last job of each kind, with its result."""
-    from rewardsmith.api.inputs import resolve
     from rewardsmith.search.lab import open_lab
-    from rewardsmith.search.progress import Meter, Silent
     from rewardsmith.search.trainings import Training, advance, analyse
+
+    from rewardsmith.api.inputs import resolve
+    from rewardsmith.search.progress import Meter, Silent
 
     reply = (ROOT / "benchmarks/replies/cheetah-run/r1c1-a0.reply.md").read_text()
     source, jobs = reply.split("```python")[1].split("```")[0], {}

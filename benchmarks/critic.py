@@ -7,8 +7,7 @@ from pathlib import Path
 from measuring import ROOT, command, spread, table
 
 from rewardsmith.api.inputs import resolve
-from rewardsmith.search.lab import open_lab
-from rewardsmith.search.progress import Meter, Silent
+from rewardsmith.search.jobs import open_jobs
 
 CASES = ROOT / "tests/cases"
 INCENTIVES = {"idle-pays", "early-end-pays", "loiter-pays", "farmable", "misranks"}
@@ -19,10 +18,10 @@ HOPPING = "def reward(s):\n    return {'speed': s.rootx_qvel, 'alive': 1.0}\n"
 def score(cases: Path, folder: Path) -> list[object]:
     expected = tomllib.loads((cases / "rewards/expected.toml").read_text())
     labels = {name: set(case["any_of"]) for name, case in expected.items() if set(case["any_of"]) <= WARNINGS}
-    with resolve(cases / "task.toml", {}) as resolved, open_lab(resolved.task, folder, Meter(Silent())) as lab:
-        lab.probe(resolved.task)
-        verdicts = {name: lab.criticise((cases / f"rewards/{name}.py").read_text(), folder) for name in labels}
-        codes = {name: {finding.code for finding in verdict.result().findings} for name, verdict in verdicts.items()}
+    with resolve(cases / "task.toml", {}) as resolved, open_jobs(resolved.task, folder) as jobs:
+        jobs.probe(resolved.task)
+        verdicts = {name: jobs.criticise((cases / f"rewards/{name}.py").read_text()) for name in labels}
+        codes = {name: {finding.code for finding in verdict.findings} for name, verdict in verdicts.items()}
     flawed = [name for name in labels if labels[name]]
     missed = [name for name in flawed if not codes[name] & labels[name]]
     accused = [name for name in labels if not labels[name] and codes[name] & INCENTIVES]

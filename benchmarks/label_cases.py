@@ -9,16 +9,17 @@ import tempfile
 from pathlib import Path
 
 from rewardsmith.api.inputs import read_reward, resolve
-from rewardsmith.search.lab import open_lab
-from rewardsmith.search.progress import Meter, Silent
-from rewardsmith.search.trainings import Training, train_fully
+from rewardsmith.rl.config import resolve_config
+from rewardsmith.search.jobs import open_jobs
+from rewardsmith.search.scheduler import train_all
+from rewardsmith.search.trials import Trial
 
 
-def summary(training: Training) -> str:
+def summary(training: Trial) -> str:
     """The last policy, not the best one: a flawed reward may pass through success on its way to an exploit."""
     if training.fault:
         return f"stopped by {training.fault.code}: {training.fault.message}"
-    result = training.record.evaluations[-1].result
+    result = training.log.evaluations[-1].result
     score = "unknown" if result.score is None else f"{result.score:.2f}"
     endings = ", ".join(f"{name} {share:.2f}" for name, share in result.endings.items())
     return f"success {result.success:.2f}  score {score}  length {result.length:.0f}  endings: {endings}"
@@ -28,12 +29,12 @@ def label(task: Path, rewards: list[Path], seeds: int, workers: int) -> None:
     with (
         tempfile.TemporaryDirectory(prefix="label-cases-") as temporary,
         resolve(task, {"workers": workers}) as resolved,
-        open_lab(resolved.task, Path(temporary), Meter(Silent())) as lab,
+        open_jobs(resolved.task, Path(temporary)) as jobs,
     ):
-        lab.probe(resolved.task)
+        config = resolve_config(jobs.probe(resolved.task))
         for path in rewards:
-            source, folder = read_reward(path), Path(temporary, "rewards", path.stem)
-            trainings = train_fully(lab, [Training(source, seed, folder / str(seed)) for seed in range(seeds)])
+            reward, folder = jobs.reward(read_reward(path)), Path(temporary, "rewards", path.stem)
+            trainings = train_all(jobs, [Trial(reward, seed, config, folder / str(seed)) for seed in range(seeds)])
             for seed, training in enumerate(trainings):
                 print(f"{path.stem:28} seed {seed}  {summary(training)}", flush=True)
 

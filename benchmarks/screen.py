@@ -13,19 +13,20 @@ from pathlib import Path
 
 from measuring import table
 
+from rewardsmith.rl.config import resolve_config
 from rewardsmith.runs.candidate import Candidate
 from rewardsmith.runs.folder import RunFolder
 from rewardsmith.runs.project_files import current_task
-from rewardsmith.search.lab import open_lab
-from rewardsmith.search.progress import Meter, Silent
-from rewardsmith.search.trainings import Training, train_fully
-from rewardsmith.stats.ranking import rank, standing
+from rewardsmith.search.jobs import open_jobs
+from rewardsmith.search.scheduler import train_all
+from rewardsmith.search.trials import Trial
+from rewardsmith.stats.ranking import is_better, rank
 
 SCREENS = ("alignment", "preference")
 
 
 def failed_screens(run: RunFolder, candidate: Candidate) -> set[str]:
-    checks = (json.loads(path.read_bytes()) for path in run.candidate_folder(candidate.id).glob("check-*/result.json"))
+    checks = (json.loads(path.read_bytes()) for path in run.paths.candidate(candidate.id).glob("check-*/result.json"))
     return {screen for check in checks for screen in check.get("failed_screens", [])}
 
 
@@ -33,15 +34,15 @@ def tally(run: RunFolder, counts: dict[str, Counter[str]]) -> None:
     task = current_task(run)
     fit = [c for c in run.candidates() if c.status in ("trained", "stopped", "screened-out")]
     results = {c.id: c.result for c in fit if c.status == "trained" and c.result}
-    with tempfile.TemporaryDirectory() as folder, open_lab(task, Path(folder), Meter(Silent())) as lab:
-        lab.probe(task)
+    with tempfile.TemporaryDirectory() as folder, open_jobs(task, Path(folder)) as jobs:
+        config = resolve_config(jobs.probe(task))
         dropped = [c for c in fit if c.id not in results and failed_screens(run, c)]
-        trainings = train_fully(lab, [Training(c.code or "", task.search.seed, Path(folder, c.id)) for c in dropped])
-        results |= {t.folder.name: t.record.result for t in trainings if t.record.result}
+        trials = [Trial(jobs.reward(c.code or ""), task.search.seed, config, Path(folder, c.id)) for c in dropped]
+        results |= {t.folder.name: t.log.result for t in train_all(jobs, trials) if t.log.result}
     for _, members in groupby(fit, key=lambda candidate: candidate.round):
         batch = list(members)
         order = rank({c.id: results[c.id] for c in batch if c.id in results})
-        best = [id for id in order if standing(results[id]) == standing(results[order[0]])]
+        best = [id for id in order if not is_better(results[order[0]], results[id])]
         for screen, count in counts.items():
             out = {c.id for c in batch if screen in failed_screens(run, c)}
             count.update(rounds=1, candidates=len(batch), dropped=len(out), lost=set(best) <= out)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from ..critic.jobs import Comparison, Critique, compare
 from ..critic.llm_review import review as review_code
 from ..data.description import Description
 from ..data.metrics import Result
@@ -15,12 +16,13 @@ from ..errors import Finding, InputError, RewardError
 from ..llm.calls import check_model, default_model, split_model
 from ..llm.model import render
 from ..runs.summary import lost_warning
-from ..search.briefs import first_brief
+from ..search.context import open_models, templates_of
 from ..search.estimate import Estimate, estimate_search
-from ..search.lab import Lab, Verdict
-from ..search.models import open_models, templates_of
+from ..search.jobs import JobClient, temporary_jobs
+from ..search.parents import first_brief
 from ..task.taskfile import asks_a_model
-from .inputs import StrPath, TaskLike, read_reward, scratch_lab, starting_point
+from ..workers.job import Job
+from .inputs import StrPath, TaskLike, read_reward, resolve, starting_point
 
 
 @dataclass(frozen=True)
@@ -33,15 +35,6 @@ class FieldSummary:
     min: float | None
     max: float | None
     text: str
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """`distance` is STARC's: 0 for the same objective, 2 for the opposite. Each of `disagreements` is an episode as
-    the `first` and the `second` reward see it, with its `places`: the share of episodes that each puts below it."""
-
-    distance: float | None
-    disagreements: list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -77,40 +70,40 @@ def check(
     source, other = (None if path is None else read_reward(path) for path in (reward, against))
     if (source is None and (against or review)) or review == "builtin":
         raise InputError("bad-flag", "--against and --review need a reward file, and --review a language model.")
-    verdict, comparison, objections = Verdict([]), None, []
-    with scratch_lab(task, settings) as (lab, folder, resolved):
-        env = lab.probe(resolved)
+    critique, comparison, objections = Critique([]), None, []
+    with resolve(task, settings) as resolved, temporary_jobs(resolved.task) as jobs:
+        env = jobs.probe(resolved.task)
         if source is not None:
-            verdict = lab.criticise(source, folder).result()
-        if source and other is not None and against and not verdict.errors:
-            comparison = _compare(lab, folder, source, other, against)
-    if source and review and not verdict.errors:
-        objections = _review(env, check_model(review, env.task.llm, env.task.search.max_usd), source, verdict.findings)
+            critique = jobs.criticise(source)
+        if source and other is not None and against and not critique.errors:
+            comparison = _compare(jobs, source, other, against)
+    if source and review and not critique.errors:
+        objections = _review(env, check_model(review, env.task.llm, env.task.search.max_usd), source, critique.findings)
     fields = [
         FieldSummary(e.field.name, list(e.field.shape), e.field.dtype, e.low, e.high, describe_field(e, env.task))
         for e in env.fields
     ]
     return CheckResult(
-        ok=not verdict.errors,
+        ok=not critique.errors,
         sim=env.task.train.sim,
         horizon=env.task.horizon,
         action_space=env.action_space,
         fields=fields,
         baselines={"random": env.random, "idle": env.idle},
-        warnings=[*env.warnings, *lost_warning(lab.probed.get("lost_episodes", 0), lab.probed.get("lost_to"))],
-        findings=verdict.findings + objections,
-        not_checked=verdict.not_checked,
-        alignment=verdict.alignment,
-        screened_out=verdict.screened_out,
+        warnings=[*env.warnings, *lost_warning(jobs.probed.get("lost_episodes", 0), jobs.probed.get("lost_to"))],
+        findings=critique.findings + objections,
+        not_checked=critique.not_checked,
+        alignment=critique.alignment,
+        screened_out=critique.screened_out,
         against=comparison,
     )
 
 
-def _compare(lab: Lab, folder: Path, source: str, other: str, name: StrPath) -> Comparison:
-    if errors := lab.criticise(other, folder).result().errors:
+def _compare(jobs: JobClient, source: str, other: str, name: StrPath) -> Comparison:
+    if errors := jobs.criticise(other).errors:
         raise RewardError(errors[0].code, f"{name} cannot be compared. {errors[0]}")
-    compared = lab.compare(source, other)
-    return Comparison(compared["distance"], compared["disagreements"])
+    call = compare(jobs.env, [jobs.reward(source), jobs.reward(other)])
+    return jobs.require("Comparing the rewards", Job(call, jobs.paths.job("comparison"), jobs.bank))
 
 
 def _review(env: Description, model: str, source: str, findings: list[Finding]) -> list[Finding]:
@@ -124,10 +117,10 @@ def _review(env: Description, model: str, source: str, findings: list[Finding]) 
 
 def prompt(task: TaskLike | None = None, **settings: Any) -> str:
     """Exactly what a model would be sent first."""
-    with scratch_lab(task, settings) as (lab, _, resolved):
-        if not asks_a_model(resolved):
-            raise InputError("no-model", f"The method {resolved.search.method} asks no model, so it has no prompt.")
-        templates, env = templates_of(resolved), lab.probe(resolved)
+    with resolve(task, settings) as resolved, temporary_jobs(given := resolved.task) as jobs:
+        if not asks_a_model(given):
+            raise InputError("no-model", f"The method {given.search.method} asks no model, so it has no prompt.")
+        templates, env = templates_of(given), jobs.probe(given)
     if not env.task.measure.defined:
         return render(measures_messages(env, templates))
     return render(first_messages(first_brief(env.task), env, templates))
@@ -136,10 +129,10 @@ def prompt(task: TaskLike | None = None, **settings: Any) -> str:
 def estimate(task: TaskLike | None = None, *, start_from: StrPath | None = None, **settings: Any) -> Estimate:
     """The time, tokens and cost that `run` would take with the same arguments. It calls no model and keeps nothing."""
     start = starting_point(start_from)
-    with scratch_lab(task, settings) as (lab, _, resolved):
-        model = (resolved.search.model or default_model()[0]) if asks_a_model(resolved) else "builtin"
+    with resolve(task, settings) as resolved, temporary_jobs(given := resolved.task) as jobs:
+        model = (given.search.model or default_model()[0]) if asks_a_model(given) else "builtin"
         split_model(model)
-        search = replace(resolved.search, model=model)
+        search = replace(given.search, model=model)
         # The reward that it starts from is trained once, and a warm start is confirmed twice over.
         more = bool(start.files) + (search.confirm_seeds if start.warm else 0)
-        return estimate_search(lab, replace(resolved, search=search), more)
+        return estimate_search(jobs, replace(given, search=search), more)

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from ..errors import Finding, InputError, Paused, suggest
+from ..llm.calls import check_model
 from ..runs import steering
 from ..runs.folder import RunFolder
 from ..runs.summary import RemarkSummary, RunSummary, summarise_run
@@ -31,18 +32,17 @@ def require(run: StrPath, remark: int, *, yes: bool = False, model: str | None =
 
     The draft is a file that may be edited. Once approved, the rule takes part in every selection.
     """
-    from ..llm.calls import check_model
-    from ..search.drafting import draft_rule
-    from .inputs import lab_beside
+    from ..search.human_feedback import draft_rule
+    from ..search.jobs import jobs_beside
 
     folder = _search(run)
     said, task = _remark(folder, remark), folder.stored_task
     if said.withdrawn:
         raise InputError("bad-remark", f"Remark {remark} has been withdrawn.")
     model = check_model(model, task.llm, task.search.max_usd) if model else task.search.model
-    with lab_beside(folder) as (lab, _):
+    with jobs_beside(folder) as jobs:
         try:
-            rule = draft_rule(folder, lab, said, model or "builtin")
+            rule = draft_rule(folder, jobs, said, model or "builtin")
         except Paused as pause:
             message = f"{pause.message}\nOnly `require` goes on with this draft; the run does not wait for it."
             raise Paused(pause.code, message, pause.status) from None
@@ -66,15 +66,14 @@ def prefer(run: StrPath, better: str, worse: str) -> RunSummary:
 
 def add(run: StrPath, reward: StrPath) -> tuple[str, list[Finding]]:
     """Enter a reward file as a candidate, unless the critic refuses it. Returns its id and the critic's warnings."""
-    from ..search.confirmation import refusal
-    from .inputs import lab_beside
+    from ..search.jobs import jobs_beside, refusal
 
     folder, source = _search(run), read_reward(reward)
-    with lab_beside(folder) as (lab, scratch):
-        verdict = lab.criticise(source, scratch).result()
-    if verdict.errors:
-        raise refusal(verdict.errors)
-    return steering.record_reward(folder.path, source), verdict.findings
+    with jobs_beside(folder) as jobs:
+        critique = jobs.criticise(source)
+    if critique.errors:
+        raise refusal(critique.errors)
+    return steering.record_reward(folder.path, source), critique.findings
 
 
 def _search(run: StrPath) -> RunFolder:

@@ -8,15 +8,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ..critic.probe import survey
 from ..designer.drafting import NO_GOAL, ask_for_measures, read_abouts, read_measures, scaffold, with_drafts
 from ..errors import InputError
 from ..files import read_text, write_text
 from ..llm.calls import check_model
-from ..search.lab import Lab
-from ..search.models import open_models
+from ..search.context import open_models
+from ..search.jobs import JobClient, temporary_jobs
 from ..task.settings import is_reference, split_reference, with_file
 from ..task.taskfile import overlay, parse_task
-from .inputs import StrPath, scratch_lab
+from ..workers.job import Job
+from .inputs import StrPath, resolve
 
 
 def init(
@@ -43,8 +45,9 @@ def init(
         again = f" To draft for it, run: rewardsmith init {path.name} --model {model}" if model else ""
         raise InputError("exists", f"{path} exists already. Choose another --out.{again}")
     given = {"env": env, "goal": goal or NO_GOAL, "env_kwargs": env_kwargs, "sandbox.python": python}
-    with scratch_lab(None, given) as (lab, _, task):
-        text = scaffold(_seen_from(path.parent, env), goal, lab.survey(task), env_kwargs or {}, task.sandbox.python)
+    with resolve(None, given) as resolved, temporary_jobs(task := resolved.task) as jobs:
+        found = jobs.require("Looking at the env", Job(survey(task), jobs.paths.job("survey")))
+        text = scaffold(_seen_from(path.parent, env), goal, found, env_kwargs or {}, task.sandbox.python)
     write_text(path, text)
     return _draft(path, model) if model else path
 
@@ -58,11 +61,11 @@ def _seen_from(folder: Path, env: str) -> str:
 
 def _draft(path: Path, model: str) -> Path:
     text, target = read_text(path, "task file"), path.with_suffix(".draft.toml").resolve()
-    with scratch_lab(path, {"critic.explore_steps": 0}) as (lab, _, task):
+    with resolve(path, {"critic.explore_steps": 0}) as resolved, temporary_jobs(task := resolved.task) as jobs:
         model = check_model(model, task.llm, task.search.max_usd)
         if task.goal == NO_GOAL or model == "builtin":
             raise InputError("bad-task", f"Drafting needs a language model, and a `goal` in {path}.")
-        env, problem = lab.probe(task), ""
+        env, problem = jobs.probe(task), ""
         blank = [name for name, spec in task.fields.items() if not spec.about and not spec.hidden]
         calls = Path("runs", "drafts", hashlib.sha256(repr([model, text]).encode()).hexdigest()[:12]).resolve()
         with open_models(replace(task, search=replace(task.search, model=model)), calls) as models:
@@ -71,7 +74,7 @@ def _draft(path: Path, model: str) -> Path:
                 try:
                     measure = None if task.measure.defined else read_measures(reply, env.names)
                     drafted = with_drafts(text, measure, read_abouts(reply))
-                    _try(drafted, path, lab, f"draft-{attempt}")
+                    _try(drafted, path, jobs, f"draft-{attempt}")
                     break
                 except InputError as error:
                     problem = error.message
@@ -83,6 +86,6 @@ def _draft(path: Path, model: str) -> Path:
     return target
 
 
-def _try(text: str, beside: Path, lab: Lab, name: str) -> None:
+def _try(text: str, beside: Path, jobs: JobClient, name: str) -> None:
     data = overlay(tomllib.loads(text), {"critic.explore_steps": 0})
-    lab.probe(parse_task(data, beside.parent, "The draft"), name)
+    jobs.probe(parse_task(data, beside.parent, "The draft"), name)

@@ -18,10 +18,8 @@ from ..llm.calls import check_model, default_model
 from ..recipes import bundled_recipes, check_recipe, load_recipe
 from ..runs.folder import RunFolder
 from ..runs.layout import POLICY, START_POLICY, START_REWARD
-from ..runs.leaderboard import Standing
-from ..runs.project_files import current_task
-from ..search.lab import Lab, open_lab
-from ..search.progress import Listener, Meter, Silent
+from ..runs.leaderboard import Leaderboard
+from ..search.progress import Listener
 from ..task.secrets import holds_secret, withheld
 from ..task.settings import PICKLED, SECTIONS, Probed, Task, map_values, split_reference, suite_of, with_file
 from ..task.taskfile import asks_a_model, needs_a_language_model, overlay, parse_task, read_toml
@@ -168,29 +166,6 @@ def _pickle(factory: Callable[..., Any], folder: Path) -> str:
     return str(path)
 
 
-@contextmanager
-def scratch_lab(task: TaskLike | None, settings: Mapping[str, Any]) -> Iterator[tuple[Lab, Path, Task]]:
-    """A lab, its temporary folder, and the resolved task."""
-    with (
-        resolve(task, settings) as resolved,
-        tempfile.TemporaryDirectory(prefix="rewardsmith-") as folder,
-        open_lab(resolved.task, Path(folder), Meter(Silent())) as lab,
-    ):
-        yield lab, Path(folder), resolved.task
-
-
-@contextmanager
-def lab_beside(run: RunFolder) -> Iterator[tuple[Lab, Path]]:
-    """A lab in a run's env, and its temporary folder. Another process may be working on the run."""
-    env, task = run.description(), current_task(run)
-    with (
-        tempfile.TemporaryDirectory(prefix="rewardsmith-") as folder,
-        open_lab(task, Path(folder), Meter(Silent())) as lab,
-    ):
-        lab.adopt(replace(env, task=task.settled_as(env.task)), run.probe_folder)
-        yield lab, Path(folder)
-
-
 @dataclass(frozen=True)
 class Start:
     """`files` are what the run copies, by their place in it. `warm` names the policy's origin, if there is one.
@@ -216,7 +191,7 @@ def starting_point(source: StrPath | None) -> Start:
         return Start({START_REWARD: Path(source)})
     run = RunFolder(Path(source))
     candidates = run.candidates()
-    id = Standing(run).best(candidates)[0]
+    id = Leaderboard(run).best(candidates)[0]
     best = next((candidate for candidate in candidates if candidate.id == id), None)
     if not (best and best.stage and (reward := run.reward_path(best))):
         raise RewardError("no-best", f"{run.path} has crowned no reward to start from. Give --from a reward file.")

@@ -10,10 +10,8 @@ from ..recipes import bundled_recipes, load_recipe
 from ..runs.folder import RunFolder
 from ..runs.summary import RunSummary, summarise_run
 from ..sweeps.folder import INDEX
-from ..sweeps.formats import writer
 from ..sweeps.table import Table, tabulate
 from ..task.taskfile import read_toml
-from ..web.report import report_page, require_replaceable
 from .inputs import StrPath
 
 
@@ -62,6 +60,8 @@ def table(sweep: StrPath) -> Table:
 
 def format_table(table: Table, format: str = "text") -> str:
     """A table as `text`, `markdown`, `csv`, `latex` or `json`."""
+    from ..sweeps.formats import writer
+
     return writer(format)(table)
 
 
@@ -70,6 +70,8 @@ def report(run: StrPath, *, out: StrPath) -> Path:
 
     The pages of a sweep's runs go in a folder beside it. Only earlier reports are replaced.
     """
+    from ..web.report import report_page, require_replaceable
+
     path = Path(out).resolve()
     if path.is_dir():
         raise InputError("unwritable", f"{path} is a folder. Name a file, such as {path / 'report.html'}.")

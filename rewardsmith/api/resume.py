@@ -11,7 +11,6 @@ from ..errors import InputError
 from ..llm.calls import check_model
 from ..runs.folder import RunFolder
 from ..runs.project import digest
-from ..search.approval import DRAFT
 from ..task.secrets import without_secrets
 from ..task.settings import SECTIONS, Task
 from ..task.taskfile import overlay, parse_task, read_toml
@@ -63,7 +62,6 @@ def differences(folder: RunFolder, task: Task, order: Any) -> dict[str, Any]:
     old, new = folder.stored_task.to_dict(), json.loads(json.dumps(task.to_dict()))
     if folder.stored_task.measure.drafted and not task.measure.defined:
         new["measure"] = old["measure"]
-    new["train"]["defaults"] = min(old["train"]["defaults"], new["train"]["defaults"])
     changed = [f"`{key}`" for key in _MEANING if old[key] != new[key]]
     changed += [] if changed else folder.project.changed(Path(task.folder))
     changed += ["the reward to train"] if order != folder.header.get("train") else []
@@ -91,7 +89,7 @@ def edited_settings(folder: RunFolder) -> tuple[dict[str, Any], dict[str, Any]]:
         raise _changed(f"The recipe {recipe[0]}")
     if (
         (approved := header.get("approved_draft"))
-        and (draft := folder.path / DRAFT).is_file()
+        and (draft := folder.paths.drafted_measures).is_file()
         and digest(draft) != approved
     ):
         raise _changed(f"The approved draft {draft}")
@@ -133,6 +131,7 @@ def _settings(data: Mapping[str, Any]) -> dict[str, Any]:
         for name, table in tables.items()
         for key, value in (table.items() if isinstance(table, Mapping) else [("", table)])
     }
+    flat.pop("train.defaults", None)  # A task file may have it, to no effect.
     return json.loads(json.dumps(flat, default=str))
 
 

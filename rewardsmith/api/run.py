@@ -10,17 +10,17 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, writing_to
+from ..reward.spec import BASELINES
 from ..runs.folder import RunFolder
+from ..runs.layout import Layout
 from ..runs.project import digests
 from ..runs.project_files import current_task
 from ..runs.summary import Confirmed, RunSummary, summarise_run
-from ..search.ablation import Ablated, read_ablation, require_ablatable
-from ..search.bench import work_on
-from ..search.heeding import Person
+from ..search.context import templates_of, work_on
+from ..search.human_feedback import Person
 from ..search.loop import search
-from ..search.models import templates_of
 from ..search.progress import Listener, Silent
-from ..search.single import BASELINES, train_one
+from ..search.train import Ablated, read_ablation, require_ablatable, train_one
 from ..task.settings import identifier
 from ..workers.cluster import Cluster, cluster_at
 from .inputs import Resolved, StrPath, TaskLike, dotted, read_reward, resolve, starting_point, with_model
@@ -68,7 +68,7 @@ def run(
     listener, cluster = listener or Silent(), cluster_at(ray, ray_cpus, ray_gpus)
     start = starting_point(start_from)
     with resolve(task, settings) as resolved:
-        if out is not None and Path(out, "run.json").exists():
+        if out is not None and Layout(Path(out)).header.exists():
             folder = RunFolder(Path(out))
             start.require_same(folder)
             return _go_on(folder, _take_over(folder, resolved, None), yes, listener, person, ray=cluster)
@@ -137,7 +137,7 @@ def train(
             raise InputError("no-measure", "The `sparse` baseline pays the task's measure, and this task has none.")
         if ablate:
             require_ablatable(resolved.task)
-        if out is not None and Path(out, "run.json").exists():
+        if out is not None and Layout(Path(out)).header.exists():
             folder = RunFolder(Path(out))
             changes = _take_over(folder, resolved, order)
         else:
@@ -152,7 +152,7 @@ def train(
         env_steps=spent.env_steps,
         cpu_seconds=spent.cpu_seconds,
         baselines=summary.baselines,
-        ablation=read_ablation(folder.path) if ablate else None,
+        ablation=read_ablation(folder) if ablate else None,
         lost_episodes=spent.lost_episodes,
         warnings=summary.warnings,
     )

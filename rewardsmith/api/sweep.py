@@ -12,8 +12,7 @@ from typing import Any
 from ..errors import InputError, working_in
 from ..llm.calls import check_model
 from ..llm.cost import Commons
-from ..search.bench import Shared
-from ..search.models import templates_of
+from ..search.context import Shared, templates_of
 from ..search.progress import Listener, Silent
 from ..sweeps.estimate import Totals, estimate_cells
 from ..sweeps.folder import DONE, INDEX, read_cells, write_cells

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..analyzer.vision_judge import MOST_JUDGED, ask_for_ranking, pose
 from ..errors import InputError, Paused, suggest
-from ..files import read_json, write_json
+from ..files import write_json
 from ..llm.calls import Calls, check_model
 from ..runs.candidate import Candidate
 from ..runs.clips import Clips, read_clips
@@ -16,12 +16,12 @@ from ..runs.folder import RunFolder
 from ..runs.layout import EPISODES
 from ..runs.project_files import copied_task, current_task
 from ..runs.steering import read_steering, record_preference
-from ..search.filming import make_clips
-from ..search.models import templates_of
+from ..search.context import templates_of
 from ..search.progress import Listener, Silent
 from ..stats.ranking import rank
 from ..task.settings import LlmSettings, Task
 from ..task.taskfile import overlay, parse_task
+from ..video.clips import make_clips
 from .inputs import StrPath
 
 FINALISTS = 6
@@ -34,7 +34,7 @@ def clips(run: StrPath, *ids: str, listener: Listener | None = None) -> dict[str
     """
     folder, listener = RunFolder(Path(run)), listener or Silent()
     chosen = filmable(folder, ids)
-    faults = make_clips(folder.path, _settled_task(folder), chosen, listener.say)
+    faults = make_clips(folder.paths, _settled_task(folder), chosen, listener.say)
     found = {c.id: made for c in chosen if (made := read_clips(folder.path, c.id))}
     if not found:
         raise InputError("no-clips", "\n".join(faults) or f"No clips could be stored in {folder.path}.")
@@ -60,14 +60,11 @@ def filmable(run: RunFolder, ids: Sequence[str]) -> list[Candidate]:
 
 def _settled_task(run: RunFolder) -> Task:
     """The task as it was trained on. Every probe of a run settles the same horizon and starting values."""
-    probe = next(run.path.glob("probe*/result.json"), None)
-    if probe is None:
-        raise InputError("corrupt", f"{run.path} has lost its probe of the env. Resume the run to redo it.")
     try:
         task = current_task(run)
     except InputError:
         task = copied_task(run)  # The user's files have changed, and the episodes were played on the old ones.
-    return task.settled_as(Task.from_dict(read_json(probe)["description"]["task"]))
+    return task.settled_as(run.description().task)
 
 
 @dataclass(frozen=True)
@@ -105,13 +102,13 @@ def judge(
     question = pose(task.goal, remarks, sheets, templates_of(task))
     key = question.key(model)
     try:
-        with Calls(model, folder.path / "calls", llm, limit) as calls:
+        with Calls(model, folder.paths.calls, llm, limit) as calls:
             ranking, reasons = ask_for_ranking(calls, key, question, task.search.repairs)
     except Paused as pause:
         again = "To go on with judging, repeat `rewardsmith judge`; `resume` does not."
         raise Paused(pause.code, f"{pause.message}\n{again}", pause.status) from None
     judgement = Judgement(model, ranking, question.ids, reasons)
-    _record(folder.path, key, judgement)
+    _record(folder, key, judgement)
     return judgement
 
 
@@ -146,11 +143,11 @@ def _sheets(run: RunFolder, ids: Sequence[str], listener: Listener | None) -> di
     return sheets
 
 
-def _record(run_path: Path, key: str, judgement: Judgement) -> None:
-    path = run_path / "judgements" / f"{key}.json"
+def _record(run: RunFolder, key: str, judgement: Judgement) -> None:
+    path = run.paths.judgement(key)
     if path.exists():
         return
     for higher, lower in itertools.combinations(judgement.ranking, 2):
         for better, worse in itertools.product(higher, lower):
-            record_preference(run_path, better, worse, by="model")
+            record_preference(run.path, better, worse, by="model")
     write_json(path, asdict(judgement))

@@ -19,7 +19,7 @@ from .output import emit, printable
 from .progress import aside
 
 if TYPE_CHECKING:
-    from ..search.heeding import Pause, Person
+    from ..search.human_feedback import Pause, Person
 
 MENU = """Enter       go on                      prefer BETTER WORSE   choose between two
 say TEXT    remark for later rounds    withdraw N            take back a remark

@@ -25,7 +25,7 @@ Format = StrEnum("Format", ["text", "markdown", "csv", "latex", "json"])
 if TYPE_CHECKING:
     from ..api.run import TrainResult
     from ..api.sweep import SweepEstimate, SweepResult
-    from ..search.ablation import Change
+    from ..search.train import Change
     from ..sweeps.results import CellStatus
 
 _MOST_NAMED = 5
@@ -66,7 +66,7 @@ def sweep(
 
 
 def ablated_training(result: "TrainResult") -> str:
-    from ..search.ablation import FEWEST_SEEDS, MEASURES
+    from ..search.train import FEWEST_SEEDS, MEASURES
 
     ablation = result.ablation or []
     shown = [name for name in MEASURES if getattr(result, name) is not None]

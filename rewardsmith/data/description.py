@@ -1,15 +1,9 @@
 """What a probe of the env found: the input to prompts, checks and baselines."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
-from ..serialize import from_json
 from ..task.settings import Field, Task
 from .metrics import Result
-
-# What the policies in runs of formats 1 and 2 were trained under.
-_PROBED_BEFORE_FORMAT_3 = {"unbounded_range": 1e6, "truncate_all": True}
 
 
 @dataclass(frozen=True)
@@ -46,11 +40,6 @@ class Description:
     @property
     def names(self) -> list[str]:
         return [entry.field.name for entry in self.fields]
-
-    @classmethod
-    def from_dict(cls, data: Mapping[str, Any]) -> "Description":
-        """A stored description, of any run format."""
-        return from_json(cls, {**data, "task": {"probed": _PROBED_BEFORE_FORMAT_3, **data["task"]}})
 
 
 @dataclass(frozen=True)

@@ -149,3 +149,7 @@ def measures(result: Result) -> str:
     if result.score is not None or not parts:
         parts.append(f"score {number(result.score)}")
     return ", ".join(parts)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"

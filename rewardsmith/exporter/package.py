@@ -12,10 +12,11 @@ from typing import Any
 from ..errors import InputError
 from ..files import write_json, write_text
 from ..reward.source import names_read, standalone
+from ..reward.spec import RewardSpec
 from ..runs.candidate import Candidate
 from ..runs.folder import RunFolder
 from ..runs.integrity import require_whole
-from ..runs.layout import COMBINER, POLICY
+from ..runs.layout import POLICY
 from ..runs.project import Project, located
 from ..runs.project_files import current_task, require_whole_copies, task_at
 from ..task.secrets import REMOVED, WITHHELD, variables_in
@@ -40,7 +41,7 @@ def write_export(run: RunFolder, id: str | None, out: Path) -> Path:
     candidate = choose_candidate(run, id)
     require_free(out)
     policy = best_policy(run, candidate)
-    require_whole(policy.stage, POLICY, COMBINER)
+    require_whole(policy.stage, POLICY, *_assets(run, candidate))
     with tempfile.TemporaryDirectory(prefix="rewardsmith-") as temporary:
         export = _Export(run, candidate, policy, Path(temporary).resolve() / "export")
         played = None if suite_of(export.task) == "isaacgym" else export.play()
@@ -61,7 +62,7 @@ class _Export:
         assert candidate.code
         self._run, self._policy, self.folder = run, policy, folder
         env, homes = run.description(), run.header["homes"]
-        self._home = run.home or Path(homes[-1] if homes else run.path / "task")
+        self._home = run.home or Path(homes[-1] if homes else run.paths.project)
         self._project = self._copy_project()
         self.task = self._project.on_copies(task_at(run, self._home), Path("task")).settled_as(env.task)
         self.kind = {None: "", "isaacgym": "isaacgym_"}.get(suite_of(self.task), "suite_")
@@ -79,8 +80,8 @@ class _Export:
         self.record |= {"task": shipped.to_dict(), "project": self._layout()}
         write_text(folder / "reward.py", standalone(candidate.code))
         shutil.copyfile(policy.stage / POLICY, folder / POLICY)
-        if (policy.stage / COMBINER).is_file():
-            shutil.copyfile(policy.stage / COMBINER, folder / COMBINER)
+        for name in _assets(run, candidate):
+            shutil.copyfile(policy.stage / name, folder / name)
         _copy_runtime(folder, self.kind)
         write_json(folder / RECORD, self.record)
 
@@ -154,6 +155,10 @@ class _Export:
             if name not in self._project.too_large and path.is_file() and self._project.is_same(name, path)
             if path.read_bytes().splitlines() != (self.folder / place).read_bytes().splitlines()
         }
+
+
+def _assets(run: RunFolder, candidate: Candidate) -> tuple[str, ...]:
+    return RewardSpec(candidate.code or "", run.stored_task.parts.combiner).assets
 
 
 def _watch(task: Task, scratch: Path) -> Used:

@@ -15,26 +15,25 @@ import numpy as np
 
 from ..data.description import holdout_episodes
 from ..data.episodes import Outcome, summarise
-from ..data.metrics import Result, TrainingLog, measures
+from ..data.metrics import Result, measures
 from ..envs.loading import blame
 from ..envs.make import make_task_env
 from ..envs.seeding import derive_seeds, seed_globals
 from ..envs.status import LostEpisodes
 from ..envs.task_env import play
 from ..errors import InputError, RewardError, suggest
-from ..files import read_json
 from ..runs.candidate import Candidate
 from ..runs.folder import RunFolder
-from ..runs.layout import POLICY, RESULT
-from ..runs.leaderboard import Standing
-from ..serialize import from_json
+from ..runs.layout import POLICY, Purpose, number_of, stages
+from ..runs.leaderboard import Leaderboard
+from ..runs.trials import read_log
 from ..stats.ranking import rank_by_rules, rate_lead, score_lead
 from ..task.settings import Task, suite_of
 from ..workers.job import Context, Job, JobFailed, Profile, Used, job
 from ..workers.pool import Pool
 
 # Where a run trains a candidate on further seeds, and what each kind of training is called.
-_TRAININGS = {
+_TRAININGS: dict[Purpose, str] = {
     "candidates": "training",
     "confirm": "confirmation",
     "retrials": "retrial",
@@ -62,7 +61,7 @@ class TrainedPolicy:
 def choose_candidate(run: RunFolder, id: str | None) -> Candidate:
     candidates = {candidate.id: candidate for candidate in run.candidates()}
     usable = [name for name, c in candidates.items() if c.stage and c.code and c.status != "failed"]
-    if not (id := id or Standing(run).best(list(candidates.values()))[0]):
+    if not (id := id or Leaderboard(run).best(list(candidates.values()))[0]):
         raise RewardError("no-best", f"This run has crowned no candidate. Name one to export. {suggest('', usable)}")
     if id not in candidates:
         raise InputError("no-candidate", f"This run has no candidate `{id}`. {suggest(id, usable)}")
@@ -78,28 +77,19 @@ def best_policy(run: RunFolder, candidate: Candidate) -> TrainedPolicy:
     """By the run's own ranking, a person's rules included. The candidate's own policy wins a tie."""
     assert candidate.stage and candidate.own_result
     own, warm = run.path / candidate.stage, bool(run.header.get("warm_start"))
-    purpose = "holdout" if _record(own).holdout else "select"
+    purpose = "holdout" if read_log(own).holdout else "select"
     origin = "training" if run.header.get("train") else "search"
     policies = {own: TrainedPolicy(own, origin, run.stored_task.search.seed, purpose, candidate.own_result, warm)}
     for top, origin in _TRAININGS.items():
-        for stage in (path.parent for path in sorted(run.path.glob(f"{top}/{candidate.id}/seed-*/stage-*/{POLICY}"))):
-            if stage != own and (stage / RESULT).is_file() and (holdout := _record(stage).holdout):
-                seed = int(stage.parent.name.removeprefix("seed-"))
+        for stage in (stage for trial in run.paths.seed_trials(top, candidate.id) for stage in stages(trial)[-1:]):
+            if stage != own and (stage / POLICY).is_file() and (holdout := read_log(stage).holdout):
+                seed = number_of(stage.parent)
                 policies[stage] = TrainedPolicy(stage, origin, seed, "holdout", holdout, warm and top != "confirm")
-    standing, env = Standing(run), run.description()
-    rules = standing.steering.rules
-    values = {stage: [standing.value(str(stage), rule) for rule in rules] for stage in policies}
+    leaderboard, env = Leaderboard(run), run.description()
+    rules = leaderboard.steering.rules
+    values = {stage: [leaderboard.value(str(stage), rule) for rule in rules] for stage in policies}
     results = {stage: policy.result for stage, policy in policies.items()}
     return policies[rank_by_rules(results, rules, values, (env.random, env.idle))[0]]
-
-
-def _record(stage: Path) -> TrainingLog:
-    """An empty one where the stage has lost its result, or ended in a fault."""
-    if not (stage / RESULT).is_file():
-        return TrainingLog()
-    return read_json(
-        stage / RESULT, parse=lambda job: from_json(TrainingLog, job["record"]) if "record" in job else TrainingLog()
-    )
 
 
 @job("driver")

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from ..data.metrics import Result
 from ..errors import Finding, InputError
+from ..serialize import from_json
 
 Status = Literal["pending", "refused", "duplicate", "screened-out", "stopped", "failed", "trained"]
 
@@ -59,9 +60,7 @@ class Candidate:
             raise InputError(
                 "corrupt", f"The record of the candidate {data['id']!r:.40} points outside its run folder."
             )
-        findings = [Finding(**finding) for finding in data["findings"]]
-        result, by_seed = data["result"] and Result(**data["result"]), [Result(**r) for r in data.get("by_seed", ())]
-        return cls(**{**data, "findings": findings, "result": result, "by_seed": by_seed})
+        return from_json(cls, data)
 
 
 def in_order(candidates: Iterable[Candidate]) -> list[Candidate]:

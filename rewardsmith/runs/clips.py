@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from ..errors import InputError
 from ..files import read_json
+from .layout import RESULT, Layout
 
 Kind = Literal["best", "typical", "worst"]
 KINDS: tuple[Kind, ...] = ("best", "typical", "worst")
@@ -42,23 +43,19 @@ class Clips:
     why_no_video: str | None
 
 
-def clips_folder(run_path: Path, id: str) -> Path:
-    return run_path / "clips" / id
-
-
 def read_clips(run_path: Path, id: str) -> Clips | None:
     """None if the candidate has not been filmed. A file that is missing, or lies outside the folder, is left out."""
-    folder = clips_folder(run_path.resolve(), id)
-    if not _is_name(id) or not _is_own_file(folder / "result.json"):
+    folder = Layout(run_path.resolve()).clips(id)
+    if not _is_name(id) or not _is_own_file(folder / RESULT):
         return None
     try:
-        data = read_json(folder / "result.json")
+        data = read_json(folder / RESULT)
         why = data["why_no_video"]
         return Clips(folder, [_clip(entry, folder) for entry in data["clips"]], None if why is None else str(why))
     except FileNotFoundError:
         return None  # It is being filmed again.
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
-        raise InputError("corrupt", f"{folder / 'result.json'} is damaged. Delete its folder to redo it.") from None
+        raise InputError("corrupt", f"{folder / RESULT} is damaged. Delete its folder to redo it.") from None
 
 
 def _clip(entry: dict[str, Any], folder: Path) -> Clip:

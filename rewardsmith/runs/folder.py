@@ -17,10 +17,12 @@ from ..files import read_json, write_json, write_text
 from ..task.secrets import withheld
 from ..task.settings import PICKLED, Secrets, Task, files_of
 from .candidate import Candidate, in_order
-from .layout import ANALYSIS, RESULT
-from .project import Project, before_format_3, located
+from .layout import RESULT, Layout
+from .migrate import read_description, upgrade_header
+from .project import Project, located
+from .trials import clear_trial
 
-FORMAT = 3
+FORMAT = 4
 # Marks a folder as ours while it is being filled, before it has a run.json.
 _BEGUN = ".begun"
 _PACKAGES = ("rewardsmith", "numpy", "gymnasium", "mujoco", "stable-baselines3", "torch", "openai", "anthropic")
@@ -65,21 +67,16 @@ class RunFolder:
 
     def __init__(self, path: Path) -> None:
         self.path = path.resolve()
-        if not (self.path / "run.json").is_file():
+        self.paths = Layout(self.path)
+        if not self.paths.header.is_file():
             raise InputError("not-a-run", f"{self.path} is not a run folder: it has no run.json.")
-        self.header: dict[str, Any] = read_json(self.path / "run.json", _NO_HEADER.format(self.path))
+        self.header: dict[str, Any] = read_json(self.paths.header, _NO_HEADER.format(self.path))
         if not isinstance(self.header, dict) or not isinstance(self.header.get("format"), int):
             raise InputError("not-a-run", f"{self.path} is not a run folder: its run.json is not one of ours.")
         if self.header["format"] > FORMAT:
             versions = f"has format {self.header['format']}, and this rewardsmith reads up to {FORMAT}"
             raise InputError("newer-format", f"{self.path} {versions}. Upgrade rewardsmith.")
-        self._migrated = self.header["format"] < FORMAT
-        if self.header["format"] == 1:
-            # Its checkpoints can only go on under the trainer's defaults of that time.
-            self.header["task"]["train"]["defaults"] = 1
-        if self.header["format"] < 3:
-            self.header["project"] = asdict(before_format_3(self.header.pop("files"), self.path / "task"))
-        self.header["format"] = FORMAT
+        upgrade_header(self.header, self.paths)
         # Workers' threads save what they learn of the project.
         self.saving = threading.RLock()
         # Those in `env_kwargs`, where the caller has them.
@@ -110,11 +107,11 @@ class RunFolder:
         with writing_to(path):
             path.mkdir(parents=True, exist_ok=True)
             (path / _BEGUN).touch()
-            project.copy({name: located(Path(task.folder), name) for name in project.files}, path / "task")
+            project.copy({name: located(Path(task.folder), name) for name in project.files}, Layout(path).project)
             for name, source in (files or {}).items():
                 (path / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(source, path / name)
-            write_json(path / "run.json", header)
+            write_json(Layout(path).header, header)
             (path / _BEGUN).unlink()
         return cls(path)
 
@@ -128,7 +125,7 @@ class RunFolder:
         project = Project(**self.header["project"])
         for place in map(PureWindowsPath, (project.folder, *project.places.values())):
             if place.anchor or ".." in place.parts:
-                raise InputError("corrupt", f"The files that {self.path / 'run.json'} lists lie outside its folder.")
+                raise InputError("corrupt", f"The files that {self.paths.header} lists lie outside its folder.")
         return project
 
     @property
@@ -140,12 +137,12 @@ class RunFolder:
         return next((home for home in homes if home.is_dir() and all(located(home, f).is_file() for f in files)), None)
 
     def copy_of(self, name: str) -> Path:
-        return self.path / "task" / self.header["project"]["places"][name]
+        return self.paths.project / self.header["project"]["places"][name]
 
     @property
     def reuse_advice(self) -> str:
         """How a new run can have the replies that this one has paid for, if there are any."""
-        if not any(self.path.glob("calls/*.reply.md")):
+        if not self.paths.has_replies():
             return ""
         return (
             f"With `--model replay/{self.path}`, a new run gets this one's replies without paying for them again. "
@@ -161,28 +158,25 @@ class RunFolder:
         with self.saving:
             self.header["task"].update({name: asdict(table) for name, table in tables.items()})
             self._require_in_place()
-            write_json(self.path / "run.json", self.header)
+            write_json(self.paths.header, self.header)
 
     def save_state(self, **changes: Any) -> None:
         self._require_in_place()
         self.state = replace(self.state, **changes)
-        write_json(self.path / "state.json", asdict(self.state))
+        write_json(self.paths.state, asdict(self.state))
 
     @property
     def probe_folder(self) -> Path:
-        probes = [self.path / (self.state.probe or "probe"), *sorted(self.path.glob("probe-*"))]
+        probes = [self.paths.job(self.state.probe or "probe"), *self.paths.probes()]
         if not (probe := next((folder for folder in probes if (folder / RESULT).is_file()), None)):
             raise InputError("not-begun", f"{self.path} has not probed its env yet. Resume it first, or wait a moment.")
         return probe
 
     def description(self) -> Description:
-        return read_json(self.probe_folder / RESULT, parse=lambda result: Description.from_dict(result["description"]))
-
-    def candidate_folder(self, id: str) -> Path:
-        return self.path / "candidates" / id
+        return read_json(self.probe_folder / RESULT, parse=lambda result: read_description(result["description"]))
 
     def reward_path(self, candidate: Candidate) -> Path | None:
-        return None if candidate.code is None else self.candidate_folder(candidate.id) / "reward.py"
+        return None if candidate.code is None else self.paths.reward(candidate.id)
 
     def is_edited(self, candidate: Candidate) -> bool:
         """Whether somebody has changed its reward.py, which is then theirs and is left alone."""
@@ -191,19 +185,25 @@ class RunFolder:
 
     def save_candidate(self, candidate: Candidate) -> None:
         self._require_in_place()
-        folder = self.candidate_folder(candidate.id)
-        record = folder / "candidate.json"
+        record = self.paths.candidate_record(candidate.id)
         before = _read_candidate(record) if record.exists() else None
         # Resumed with another model, an unfinished round can give a slot new code. The old training is not its own.
         if before and before.code != candidate.code:
-            for stale in (*folder.glob("stage-*"), *folder.glob(ANALYSIS), *self.path.glob(f"clips/{candidate.id}")):
-                shutil.rmtree(stale)
+            clear_trial(self.paths.candidate(candidate.id))
+            shutil.rmtree(self.paths.clips(candidate.id), ignore_errors=True)
         if (path := self.reward_path(candidate)) and not (before and self.is_edited(before)):
             write_text(path, candidate.code or "")
         write_json(record, asdict(candidate))
 
     def candidates(self) -> list[Candidate]:
-        return in_order(map(_read_candidate, self.path.glob("candidates/*/candidate.json")))
+        return in_order(map(_read_candidate, self.paths.candidate_records()))
+
+    def settled_candidates(self) -> list[Candidate]:
+        """All but those whose round, or whose own training, is still under way."""
+        state = self.state
+        return [
+            c for c in self.candidates() if (c.id in state.extras_done if c.extra else c.round <= state.rounds_done)
+        ]
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -220,8 +220,6 @@ class RunFolder:
         try:
             with working_in(self.path):
                 self.state = self._read_state()
-                if self._migrated:
-                    self.save_settings()
                 yield
         finally:
             lock.release()
@@ -238,12 +236,12 @@ class RunFolder:
             return False
 
     def _read_state(self) -> RunState:
-        path = self.path / "state.json"
+        path = self.paths.state
         return read_json(path, _NO_STATE, lambda data: RunState(**data)) if path.exists() else RunState()
 
     def _require_in_place(self) -> None:
         """Writing on would start a second folder where this one was."""
-        if not (self.path / "run.json").is_file():
+        if not self.paths.header.is_file():
             message = f"{self.path} was moved or deleted while it was worked on. Resume it where it is now."
             raise InputError("moved", message)
 

@@ -11,13 +11,20 @@ from pathlib import Path
 
 from ..errors import REDO, InputError
 from ..files import read_json
-from .layout import ANALYSIS, CHECKPOINT, EPISODES, LOOPS, PEAK_POLICY, RESULT, STAGE_FILES
-
-# Only these are ever cleared, since people keep files of their own in a run's folder too.
-_PLACES = (
-    *("probe*", "signals", "untrained", "banks", "rounds", "calls", "candidates"),
-    *("retrials", "confirm*", "tuning", "ablate", "clips"),
+from .layout import (
+    ANALYSIS,
+    CHECKPOINT,
+    EPISODES,
+    LOOPS,
+    PEAK_POLICY,
+    RESULT,
+    STAGE_FILES,
+    WORK_FOLDERS,
+    Layout,
+    is_stage,
+    stages,
 )
+
 _PARTIAL = ".*.partial"
 
 
@@ -26,13 +33,13 @@ def clear_damage(run: Path) -> list[str]:
     for partial in (*run.glob(_PARTIAL), *_own_files(run, _PARTIAL)):
         partial.unlink(missing_ok=True)
     # A pool's folder may be that of another process, which films. Pools clear up after one another.
-    for abandoned in run.glob(".scratch/*"):
+    for abandoned in Layout(run).scratch.glob("*"):
         if not abandoned.name.startswith("pool-") and abandoned.resolve() == abandoned:
             shutil.rmtree(abandoned, ignore_errors=True)
     warnings = []
     for folder in [result.parent for result in _own_files(run, RESULT)]:
         if folder.is_dir() and (fault := _fault_in(folder, run)):
-            for job in _bound_up_with(folder):
+            for job in _bound_up_with(folder, Layout(run)):
                 # The result goes first, so that a kill in between leaves a job that is not done.
                 (job / RESULT).unlink(missing_ok=True)
                 shutil.rmtree(job)
@@ -49,7 +56,7 @@ def require_whole(folder: Path, *names: str) -> None:
 
 def _own_files(run: Path, pattern: str) -> list[Path]:
     """Without those behind a link, which may lead out of the run."""
-    found = (path for place in _PLACES for path in run.glob(f"{place}/**/{pattern}"))
+    found = (path for place in WORK_FOLDERS for path in run.glob(f"{place}/**/{pattern}"))
     return sorted(path for path in found if path.parent.resolve() == path.parent)
 
 
@@ -57,7 +64,7 @@ def _fault_in(folder: Path, run: Path) -> str | None:
     for path in sorted(folder.iterdir()):
         if path.is_file() and not _is_whole(path):
             return f"{path.relative_to(run).as_posix()} was damaged"
-    for name in _still_needed(folder, run):
+    for name in _still_needed(folder, Layout(run)):
         if not (folder / name).is_file():
             return f"{(folder / name).relative_to(run).as_posix()} was missing"
     return None
@@ -79,12 +86,11 @@ def _is_whole(path: Path) -> bool:
     return True
 
 
-def _still_needed(folder: Path, run: Path) -> Iterator[str]:
+def _still_needed(folder: Path, paths: Layout) -> Iterator[str]:
     """The files that later jobs read. A stage or a bank loses its own when the next one is stored."""
-    top, name = folder.relative_to(run).parts[0], folder.name
-    if top.startswith("probe") or (top == "banks" and folder == max(_bound_up_with(folder), key=_number)):
+    if folder in (*paths.probes(), *paths.banks()[-1:]):
         yield from (EPISODES, LOOPS)
-    elif name.startswith("stage-") and top != "tuning" and _is_furthest(folder):
+    elif is_stage(folder) and folder == stages(folder.parent)[-1] and folder.parent not in paths.tuning_trials():
         record = read_json(folder / RESULT).get("record")
         over = record and (record["holdout"] or (folder.parent / ANALYSIS).is_dir())
         yield from (file for file in STAGE_FILES if record and not (over and file == CHECKPOINT))
@@ -92,16 +98,8 @@ def _still_needed(folder: Path, run: Path) -> Iterator[str]:
             yield PEAK_POLICY
 
 
-def _is_furthest(stage: Path) -> bool:
-    return not any(_number(result.parent) > _number(stage) for result in stage.parent.glob(f"stage-[0-9]*/{RESULT}"))
-
-
-def _bound_up_with(folder: Path) -> list[Path]:
+def _bound_up_with(folder: Path, paths: Layout) -> list[Path]:
     """The jobs that must be redone together, since each is made from files that the one before no longer has."""
-    if folder.name.startswith("stage-"):
-        return sorted(folder.parent.glob("stage-[0-9]*"), key=_number)
-    return sorted(folder.parent.glob("[0-9]*"), key=_number) if folder.parent.name == "banks" else [folder]
-
-
-def _number(folder: Path) -> int:
-    return int(folder.name.rpartition("-")[2])
+    if is_stage(folder):
+        return stages(folder.parent, done=False)
+    return paths.banks() if folder in paths.banks() else [folder]

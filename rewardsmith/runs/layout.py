@@ -1,6 +1,17 @@
-"""The names of the files that jobs leave in a run folder."""
+"""Every path in a run folder. `docs/reference/formats.md` says what each holds."""
 
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+HEADER = "run.json"
+# In the folder of any job. It is written last, and marks the job as done.
 RESULT = "result.json"
+# In a trial's folder.
+TRIAL_SETTINGS = "trial.json"
+ANALYSIS = "analysis"
+# In the folder of each of a trial's stages.
 CHECKPOINT = "checkpoint.npz"
 POLICY = "policy.npz"
 EPISODES = "episodes.npz"
@@ -8,10 +19,142 @@ LATEST_EPISODES = "latest-episodes.npz"
 STAGE_FILES = (CHECKPOINT, POLICY, EPISODES, LATEST_EPISODES)
 # Only while the best checkpoint of the whole training is not the one that is kept.
 PEAK_POLICY = "peak.npz"
-# Only with a combiner that keeps state.
-COMBINER = "combiner.npz"
+# In a probe's folder, and in a bank's.
 LOOPS = "loops.json"
 LEADS = "leads.npz"
-ANALYSIS = "analysis"
 # What a run starts from, if anything.
 START_REWARD, START_POLICY = "start/reward.py", "start/policy.npz"
+
+# The top folders that jobs and model calls write to. People may keep files of their own anywhere else.
+WORK_FOLDERS = (
+    *("probe*", "signals", "terms", "untrained", "banks", "rounds", "calls", "candidates"),
+    *("retrials", "confirm*", "tuning", "ablate", "clips"),
+)
+# The top folders that hold a trial for each seed. Under `candidates` those are the seeds of a `train` run.
+Purpose = Literal["candidates", "confirm", "confirm-warm", "retrials", "ablate"]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The paths under `root`. A command that keeps no run uses the same ones in a temporary folder."""
+
+    root: Path
+
+    @property
+    def header(self) -> Path:
+        return self.root / HEADER
+
+    @property
+    def state(self) -> Path:
+        return self.root / "state.json"
+
+    @property
+    def scratch(self) -> Path:
+        return self.root / ".scratch"
+
+    @property
+    def project(self) -> Path:
+        """The run's copy of the user's files."""
+        return self.root / "task"
+
+    @property
+    def drafted_measures(self) -> Path:
+        return self.root / "measures.toml"
+
+    @property
+    def calls(self) -> Path:
+        return self.root / "calls"
+
+    @property
+    def steering(self) -> Path:
+        return self.root / "steering"
+
+    @property
+    def ablation(self) -> Path:
+        return self.root / "ablation.json"
+
+    @property
+    def tensorboard(self) -> Path:
+        return self.root / "tensorboard"
+
+    def job(self, name: str) -> Path:
+        """The folder of a job that a run does once, such as `probe`."""
+        return self.root / name
+
+    def probes(self) -> list[Path]:
+        """Each that is done. Drafted measures need one for every draft."""
+        return sorted(result.parent for result in self.root.glob(f"probe*/{RESULT}"))
+
+    def bank(self, round: int) -> Path:
+        return self.root / "banks" / str(round)
+
+    def banks(self) -> list[Path]:
+        return sorted(self.root.glob("banks/[0-9]*"), key=number_of)
+
+    def round_plan(self, round: int) -> Path:
+        return self.root / "rounds" / f"{round}.json"
+
+    def round_cuts(self, round: int) -> Path:
+        return self.root / "rounds" / f"{round}-cuts.json"
+
+    def has_replies(self, round: int | None = None) -> bool:
+        key = "*" if round is None else f"r{round}c*"
+        return any(self.calls.glob(f"{key}.reply.md")) or any(self.calls.glob(f"{key}.json"))
+
+    def candidate(self, id: str) -> Path:
+        """It is also the folder of the candidate's trial on the search's seed."""
+        return self.root / "candidates" / id
+
+    def candidate_record(self, id: str) -> Path:
+        return self.candidate(id) / "candidate.json"
+
+    def candidate_records(self, round: int | None = None) -> list[Path]:
+        return list(self.root.glob(f"candidates/{'*' if round is None else f'r{round}c*'}/candidate.json"))
+
+    def reward(self, id: str) -> Path:
+        return self.candidate(id) / "reward.py"
+
+    def critique(self, id: str, source: str) -> Path:
+        return self.candidate(id) / f"check-{hashlib.sha256(source.encode()).hexdigest()[:10]}"
+
+    def clips(self, id: str) -> Path:
+        return self.root / "clips" / id
+
+    def judgement(self, key: str) -> Path:
+        return self.root / "judgements" / f"{key}.json"
+
+    def seed_trial(self, purpose: Purpose, id: str, seed: int) -> Path:
+        return self.root / purpose / id / f"seed-{seed}"
+
+    def seed_trials(self, purpose: Purpose, id: str = "*") -> list[Path]:
+        return sorted(self.root.glob(f"{purpose}/{id}/seed-[0-9]*"))
+
+    def ablation_trial(self, term: str, seed: int) -> Path:
+        # A term's name may be any text, so it cannot be a folder's.
+        return self.seed_trial("ablate", hashlib.sha256(ascii(term).encode()).hexdigest()[:10], seed)
+
+    def tuning_trial(self, id: str, number: int) -> Path:
+        return self.root / "tuning" / id / str(number)
+
+    def tuning_trials(self) -> list[Path]:
+        return sorted(self.root.glob("tuning/*/[0-9]*"))
+
+
+def stage(trial: Path, number: int) -> Path:
+    """A trial's folder for its slice `number`, counted from 1. Only the latest keeps its files."""
+    return trial / f"stage-{number}"
+
+
+def stages(trial: Path, done: bool = True) -> list[Path]:
+    """Those that are done, or else all, in order."""
+    found = sorted(trial.glob("stage-[0-9]*"), key=number_of)
+    return [folder for folder in found if not done or (folder / RESULT).is_file()]
+
+
+def is_stage(folder: Path) -> bool:
+    return folder.name.startswith("stage-")
+
+
+def number_of(folder: Path) -> int:
+    """That of a stage or a bank, or the seed of a trial."""
+    return int(folder.name.rpartition("-")[2])

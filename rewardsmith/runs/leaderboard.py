@@ -7,12 +7,13 @@ from ..files import read_json
 from ..stats.ranking import Rule, favoured_and_rejected, rank_by_rules, shows_signal
 from .candidate import Candidate
 from .folder import RunFolder
+from .layout import RESULT
 from .steering import read_steering
 
 _JUDGES = {"person": "a person's preference", "model": "a model's verdict on its frames"}
 
 
-class Standing:
+class Leaderboard:
     """Ranks by what the run folder holds at this moment. It runs no stored code."""
 
     def __init__(self, run: RunFolder) -> None:
@@ -21,7 +22,7 @@ class Standing:
 
     def value(self, stage: str | None, rule: Rule) -> float | None:
         """The rule's value for the policy in the folder `stage`, if it has been measured."""
-        path = self._run.path / (stage or "") / rule.key / "result.json"
+        path = self._run.path / (stage or "") / rule.key / RESULT
         return read_json(path).get("value") if stage and path.is_file() else None
 
     def values(self, candidate: Candidate) -> list[float | None]:

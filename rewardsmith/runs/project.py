@@ -312,20 +312,6 @@ class Project:
         )
 
 
-def before_format_3(files: dict[str, str], copy: Path) -> Project:
-    """Such a run has the files that its task names, and the modules beside them, in a numbered folder for each."""
-    folders = list(dict.fromkeys(Path(name).parent for name in sorted(files)))
-    files, places = dict(files), {}
-    for number, folder in enumerate(folders):
-        own = {Path(name).name: name for name in files if Path(name).parent == folder}
-        modules = {path.name: path for path in sorted((copy / str(number or "")).glob("*.py")) if not path.is_symlink()}
-        for file in {**modules, **own}:
-            name = own.get(file) or (folder / file).as_posix()
-            places[name] = Path(str(number or ""), file).as_posix()
-            files[name] = files.get(name) or digest(modules[file])
-    return Project(files, places)
-
-
 def located(home: Path, name: str) -> Path:
     return Path(os.path.normpath(home / Path(name).expanduser()))
 

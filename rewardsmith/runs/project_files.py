@@ -26,7 +26,7 @@ def current_task(run: RunFolder) -> Task:
 def copied_task(run: RunFolder) -> Task:
     """The task on the run's copies of its files."""
     require_whole_copies(run)
-    return run.project.on_copies(task_at(run, Path(*run.header["homes"][-1:])), run.path / "task")
+    return run.project.on_copies(task_at(run, Path(*run.header["homes"][-1:])), run.paths.project)
 
 
 def task_at(run: RunFolder, home: Path) -> Task:
@@ -71,9 +71,9 @@ def note_files(
             project = old.extended(replace(run.stored_task, folder=task.folder), new, outputs, roots, absent)
             if not (project.changed(home) or project.missing(home)):
                 moved = [name for name, place in project.places.items() if old.places.get(name) != place]
-                project.copy({name: located(home, name) for name in moved}, run.path / "task")
+                project.copy({name: located(home, name) for name in moved}, run.paths.project)
                 run.save_project(replace(project, traced=True))
-                remove_copies(run.path / "task", {*old.places.values()} - {*project.places.values()})
+                remove_copies(run.paths.project, {*old.places.values()} - {*project.places.values()})
         _require_unchanged(run, home)
         for name in run.project.missing(home):
             raise InputError("changed-task", f"{located(home, name)} has gone. Resume to go on with the run's copy.")

@@ -13,8 +13,8 @@ from typing import Any, Literal
 from ..errors import writing_to
 from ..files import read_json, write_json
 from ..stats.ranking import Rule
+from .layout import Layout
 
-FOLDER = "steering"
 Judge = Literal["person", "model"]
 
 
@@ -59,7 +59,7 @@ class Steering:
 
 def read_steering(run: Path) -> Steering:
     steering = Steering()
-    for path in sorted((run / FOLDER).glob("[0-9]*.json")):
+    for path in sorted(Layout(run).steering.glob("[0-9]*.json")):
         read_json(path, "Restore it, or delete it to do without it.", partial(_apply, steering))
         steering.entries += 1
     return steering
@@ -67,7 +67,7 @@ def read_steering(run: Path) -> Steering:
 
 def draft_path(run: Path, remark: int) -> Path:
     """The file in which a remark's rule is drafted, and may be edited."""
-    return run / FOLDER / f"rule-{remark}.toml"
+    return Layout(run).steering / f"rule-{remark}.toml"
 
 
 def record_remark(run: Path, text: str) -> int:
@@ -97,7 +97,7 @@ def record_reward(run: Path, code: str) -> str:
 def _record(run: Path, make: Callable[[Steering], dict[str, Any]]) -> dict[str, Any]:
     from filelock import FileLock
 
-    folder = run / FOLDER
+    folder = Layout(run).steering
     with writing_to(folder):
         folder.mkdir(exist_ok=True)
     with writing_to(folder), FileLock(folder / ".lock"):

@@ -7,9 +7,10 @@ from ..data.metrics import Result
 from ..errors import Finding
 from ..files import read_json
 from ..llm.cost import spent as llm_spent
+from ..serialize import from_json
 from .candidate import Candidate, Status
 from .folder import RunFolder, RunStatus
-from .leaderboard import Standing
+from .leaderboard import Leaderboard
 from .steering import Preference, Remark
 
 _JOB_RESULTS = ("*/result.json", "*/*/result.json", "*/*/*/result.json", "*/*/*/*/result.json")
@@ -53,11 +54,6 @@ class Confirmed:
     score_interval: list[float] | None
     fail_rate: float | None = field(default=None, kw_only=True)
     peak: Peak | None = field(default=None, kw_only=True)
-
-    @classmethod
-    def from_dict(cls, data: dict[str, Any]) -> "Confirmed":
-        per_seed, peak = [SeedResult(**entry) for entry in data["per_seed"]], data.get("peak")
-        return cls(**{**data, "per_seed": per_seed, "peak": peak and Peak(**peak)})
 
 
 @dataclass(frozen=True)
@@ -158,9 +154,9 @@ class RunSummary:
 
 def summarise_run(run: RunFolder) -> RunSummary:
     state, task, candidates = run.state, run.stored_task, run.candidates()
-    standing, spent = Standing(run), _spent(run)
-    best, known = _best(run, standing, candidates), {candidate.id for candidate in candidates}
-    candidates += [Candidate(id, state.rounds_done) for id in standing.steering.added if id not in known]
+    leaderboard, spent = Leaderboard(run), _spent(run)
+    best, known = _best(run, leaderboard, candidates), {candidate.id for candidate in candidates}
+    candidates += [Candidate(id, state.rounds_done) for id in leaderboard.steering.added if id not in known]
     return RunSummary(
         run=str(run.path),
         status="interrupted" if state.status == "running" and not run.is_held() else state.status,
@@ -181,28 +177,32 @@ def summarise_run(run: RunFolder) -> RunSummary:
         method=task.search.method,
         rounds=task.search.rounds,
         warm_start=run.header.get("warm_start"),
-        remarks=[summarise_remark(run, remark, standing, candidates) for remark in standing.steering.remarks.values()],
-        preferences=standing.steering.preferences,
+        remarks=[
+            summarise_remark(run, remark, leaderboard, candidates) for remark in leaderboard.steering.remarks.values()
+        ],
+        preferences=leaderboard.steering.preferences,
     )
 
 
-def summarise_remark(run: RunFolder, remark: Remark, standing: Standing, candidates: list[Candidate]) -> RemarkSummary:
+def summarise_remark(
+    run: RunFolder, remark: Remark, leaderboard: Leaderboard, candidates: list[Candidate]
+) -> RemarkSummary:
     rule = None
     if draft := remark.draft:
-        values = {c.id: value for c in candidates if (value := standing.value(c.stage, draft)) is not None}
+        values = {c.id: value for c in candidates if (value := leaderboard.value(c.stage, draft)) is not None}
         met = {id: not draft.shortfall(value) for id, value in values.items()}
         rule = RuleSummary(str(draft), draft == remark.approved, values, met, str(remark.approved or "") or None)
     return RemarkSummary(remark.id, remark.text, remark.withdrawn, remark.id in run.state.remarks_heard, rule)
 
 
-def _best(run: RunFolder, standing: Standing, candidates: list[Candidate]) -> Best | None:
-    id, reason = standing.best(candidates)
+def _best(run: RunFolder, leaderboard: Leaderboard, candidates: list[Candidate]) -> Best | None:
+    id, reason = leaderboard.best(candidates)
     if not (winner := next((candidate for candidate in candidates if candidate.id == id), None)):
         return None
     stored = (each.get(winner.id) for each in (run.state.confirmations, run.state.warm_confirmations))
-    confirmed, warm = (Confirmed.from_dict(figures) if figures else None for figures in stored)
+    confirmed, warm = (from_json(Confirmed, figures) if figures else None for figures in stored)
     values = run.state.rule_values.get(winner.id, {})
-    rules = {str(rule): values[rule.key] for rule in standing.steering.rules if rule.key in values}
+    rules = {str(rule): values[rule.key] for rule in leaderboard.steering.rules if rule.key in values}
     return Best(winner.id, _reward_path(run, winner), reason, winner.result, confirmed, warm, rules, winner.code)
 
 
@@ -258,4 +258,4 @@ def job_totals(run: RunFolder) -> dict[str, Any]:
 def _spent(run: RunFolder) -> Spent:
     jobs = run.state.job_totals or job_totals(run)
     cpu_seconds = round(run.state.main_cpu_seconds + jobs["cpu_seconds"], 2)
-    return Spent(**llm_spent(run.path / "calls"), **{**jobs, "cpu_seconds": cpu_seconds})
+    return Spent(**llm_spent(run.paths.calls), **{**jobs, "cpu_seconds": cpu_seconds})

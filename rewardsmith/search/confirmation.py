@@ -1,16 +1,77 @@
-"""Training a reward from scratch on fresh seeds, and judging it on held-out episodes."""
+"""Choosing the winner, training it again on fresh seeds, and reporting it on held-out episodes."""
 
+import itertools
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from statistics import fmean
 
-from ..data.metrics import Result, TrainingLog, pool
-from ..errors import Finding, InputError, RewardError
+from ..data.description import too_easy
+from ..data.metrics import Result, TrainingLog, counted, measures, pool
+from ..rl.jobs import play_untrained
+from ..runs.candidate import Candidate
+from ..runs.layout import (
+    Purpose,
+)
+from ..runs.leaderboard import Leaderboard
+from ..runs.steering import read_steering
 from ..runs.summary import Confirmed, Peak, SeedResult
-from ..stats.intervals import score_interval, success_interval
-from ..stats.ranking import clearly_above, rank
-from .lab import ENV_FAULTS, Lab
-from .trainings import Training, train_fully
+from ..stats.intervals import beats_chance, pays_alike, score_interval, success_interval
+from ..stats.ranking import TIE_Z, clearly_above, rank, rate_lead
+from ..workers.job import Job
+from .context import Ending, SearchContext
+from .scheduler import train_all
+from .trials import Trial, first_fault
+
+
+def reached_stop_at(context: SearchContext, candidates: Sequence[Candidate]) -> bool:
+    """Whether the user's `stop_at` is reached: by success, or where the task has none, by score without failing.
+
+    It is not while a remark has yet to reach the model, nor by a candidate that misses a requirement.
+    """
+    target, leaderboard = context.task.search.stop_at, Leaderboard(context.run)
+    if target is None or any(
+        r.id not in context.run.state.remarks_heard for r in leaderboard.steering.standing_remarks
+    ):
+        return False
+    results = [c.result for c in leaderboard.contenders(candidates) if c.result and leaderboard.meets_requirements(c)]
+    return any(_reaches(result, target) for result in results)
+
+
+def _reaches(result: Result, target: float) -> bool:
+    if result.success is not None:
+        return result.success >= target
+    faultless = Result(result.episodes, fail_rate=0.0)
+    return result.score is not None and result.score >= target and rate_lead(faultless, result) < TIE_Z
+
+
+def select_best(context: SearchContext, candidates: Sequence[Candidate]) -> Candidate | None:
+    """Name the best so far in the run's state."""
+    run, leaderboard = context.run, Leaderboard(context.run)
+    context.jobs.measure_rules(leaderboard.steering.rules, [run.path / c.stage for c in candidates if c.stage])
+    best = next(iter(leaderboard.contenders(candidates)), None)
+    reason = best and leaderboard.reason(best)
+    run.save_state(best=best and best.id, selected_by=reason, entries_seen=leaderboard.steering.entries)
+    return best
+
+
+def conclude(context: SearchContext, candidates: Sequence[Candidate], fault: str | None) -> Ending:
+    """Confirm the winner. If its reward breaks on a fresh seed, the next best takes its place."""
+    env = context.jobs.env
+    while best := select_best(context, candidates):
+        if not context.task.measure.defined:
+            return "finished", fault or "The task has no measure, so there is no figure to confirm."
+        if ending := _confirm(context, best):
+            return ending[0], " ".join(filter(None, [fault, ending[1], _unheard(context)]))
+    if not any(candidate.status in ("trained", "screened-out") for candidate in candidates):
+        return "failed", fault or "No candidate could be trained."
+    if not context.task.measure.defined:
+        return "waiting", "The task has no measure, and nothing has been preferred. Choose with `rewardsmith prefer`."
+    advice = too_easy(env.random, env.idle) or "Try more --steps, a graded score, or fields that say more of the goal."
+    return "no-signal", (
+        f"No candidate did clearly better than random play ({measures(env.random)}) and doing nothing "
+        f"({measures(env.idle)}). {advice}"
+    )
 
 
 def fresh_seeds(seed: int, count: int) -> list[int]:
@@ -18,23 +79,27 @@ def fresh_seeds(seed: int, count: int) -> list[int]:
     return [1000 * (seed + 1) + index for index in range(count)]
 
 
-def train_seeds(lab: Lab, reward: str, seeds: Sequence[int], folder: Path, start: Path | None = None) -> list[Training]:
-    return train_fully(lab, [Training(reward, seed, folder / f"seed-{seed}", start) for seed in seeds])
+def train_seeds(
+    context: SearchContext, source: str, seeds: Sequence[int], purpose: Purpose, id: str, start: Path | None = None
+) -> list[Trial]:
+    """Train in full on each seed, for a figure to report."""
+    trials = [context.trial(source, seed, context.run.paths.seed_trial(purpose, id, seed), start) for seed in seeds]
+    return train_all(context.jobs, trials, peak=True)
 
 
-def confirmed_result(trainings: Sequence[Training], floor: float | None = None) -> tuple[Confirmed, Result]:
+def confirmed_result(trials: Sequence[Trial], floor: float | None = None) -> tuple[Confirmed, Result]:
     """The figures to report, and all their episodes as one result. `floor` is the score of learning nothing."""
-    results = [training.record.holdout for training in trainings if training.record.holdout]
+    results = [trial.log.holdout for trial in trials if trial.log.holdout]
     whole = pool(results)
     scores = None if whole.score is None else score_interval([result.score or 0.0 for result in results], floor)
     rates = [result.success or 0.0 for result in results]
     per_seed = [
-        SeedResult(training.seed, r.success, r.success_at_end, r.score, r.native_return, r.episodes, r.fail_rate)
-        for training, r in zip(trainings, results, strict=True)
+        SeedResult(trial.seed, r.success, r.success_at_end, r.score, r.native_return, r.episodes, r.fail_rate)
+        for trial, r in zip(trials, results, strict=True)
     ]
     interval = scores if whole.success is None else success_interval(rates, whole.episodes)
     means = whole.success, whole.success_at_end, whole.score, whole.native_return
-    peak = _peak([training.record for training in trainings], whole)
+    peak = _peak([trial.log for trial in trials], whole)
     return Confirmed(*means, per_seed, interval, scores, fail_rate=whole.fail_rate, peak=peak), whole
 
 
@@ -51,13 +116,76 @@ def _peak(records: Sequence[TrainingLog], end: Result) -> Peak | None:
     return Peak(whole.success, whole.score, steps, whole.fail_rate, parts=clearly_above(whole, end))
 
 
-def first_fault(trainings: Sequence[Training]) -> Finding | None:
-    """A fault of the reward's in any of the trainings. A fault of the env's is raised."""
-    fault = next((training.fault for training in trainings if training.fault), None)
-    if fault and fault.code in ENV_FAULTS:
-        raise InputError(fault.code, fault.message)
-    return fault
+def _confirm(context: SearchContext, best: Candidate) -> Ending | None:
+    """None if its reward broke. A warm-started run is confirmed both from its start and from scratch."""
+    search, env, run = context.task.search, context.jobs.env, context.run
+    seeds = fresh_seeds(search.seed, search.confirm_seeds)
+    starts: dict[Purpose, Path | None] = {"confirm": None}
+    if context.warm_start:
+        starts["confirm-warm"] = context.warm_start
+    context.say(f"Confirming {best.id} on {len(seeds)} fresh seeds")
+    context.plan(f"Confirming {best.id}", len(starts) * len(seeds))
+    trained = [
+        train_seeds(context, best.code or "", seeds, purpose, best.id, start) for purpose, start in starts.items()
+    ]
+    if finding := first_fault(itertools.chain(*trained)):
+        best.fail(finding)
+        context.record(best)
+        return None
+    results = [confirmed_result(trials, env.random.score) for trials in trained]
+    for name, (confirmed, _) in zip(("confirmations", "warm_confirmations"), results, strict=False):
+        run.save_state(**{name: {**getattr(run.state, name), best.id: asdict(confirmed)}})
+    _confirm_rules(context, best, trained[0])
+    learnt = [_beats_chance(context, trials) for trials in trained]
+    seeds_said = counted(len(seeds), "fresh seed")
+    chance = f"On {seeds_said} the best candidate, {best.id}, got {measures(results[0][1])}: no better than chance."
+    if all(pays_alike(trial.log, context.task.horizon or 1) for trial in trained[0]):
+        chance += " Its reward paid every episode the same."
+    if (peak := results[0][0].peak) and peak.parts:
+        at_peak = measures(Result(0, peak.success, score=peak.score, fail_rate=peak.fail_rate))
+        chance += f" Training peaked at {at_peak} near step {peak.steps:,}, and then lost that."
+    if learnt[0]:
+        return "finished", _stopped_too_soon(context, results[0][1])
+    if any(learnt):
+        return "finished", f"{chance} It works only from the warm start."
+    if Leaderboard(run).judge_of(best) == "person":
+        return "finished", f"{chance} It stands because a person preferred it."
+    run.save_state(best=None, selected_by=None)
+    return "no-signal", chance
 
 
-def refusal(findings: Sequence[Finding]) -> RewardError:
-    return RewardError(findings[0].code, "The reward cannot be trained.\n" + "\n".join(map(str, findings)))
+def _beats_chance(context: SearchContext, trials: Sequence[Trial]) -> bool:
+    env, records = context.jobs.env, [trial.log for trial in trials]
+    if all(pays_alike(record, context.task.horizon or 1) for record in records):
+        return False
+    job = Job(play_untrained(env), context.run.paths.job("untrained"))
+    untrained = [Result(**result) for result in context.jobs.require("Playing untrained networks", job)["results"]]
+    return beats_chance([r.holdout for r in records if r.holdout], env.random, env.idle, untrained)
+
+
+def _stopped_too_soon(context: SearchContext, confirmed: Result) -> str:
+    search = context.task.search
+    if search.stop_at is None or context.run.state.rounds_done >= search.rounds or _reaches(confirmed, search.stop_at):
+        return ""
+    return (
+        f"Fresh seeds fell short of --stop-at {search.stop_at:g}. "
+        f"To use the rounds that are left, resume with --rounds {search.rounds}."
+        + ("" if search.retrials else " With --set search.retrials=2, a leader must also hold up on other seeds.")
+    )
+
+
+def _confirm_rules(context: SearchContext, best: Candidate, trials: Sequence[Trial]) -> None:
+    rules, state = read_steering(context.run.path).rules, context.run.state
+    measured = context.jobs.measure_rules(rules, [trial.stage for trial in trials])
+    by_rule = {rule.key: [own[at].value for own in measured] for at, rule in enumerate(rules)}
+    means = {
+        key: None if None in values else fmean(value or 0.0 for value in values) for key, values in by_rule.items()
+    }
+    context.run.save_state(rule_values={**state.rule_values, best.id: means})
+
+
+def _unheard(context: SearchContext) -> str:
+    state = context.run.state
+    if all(remark.id in state.remarks_heard for remark in read_steering(context.run.path).standing_remarks):
+        return ""
+    return f"A remark is waiting for a round: resume with --rounds {state.rounds_done + 1}."

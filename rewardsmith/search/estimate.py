@@ -3,7 +3,9 @@
 import math
 import time
 from dataclasses import dataclass, replace
+from functools import partial
 from statistics import fmean
+from typing import Any
 
 from ..data.description import Description, holdout_episodes, selection_episodes
 from ..designer.llm import first_messages
@@ -12,11 +14,13 @@ from ..llm.model import render
 from ..llm.provider import DEFAULT_URLS, Endpoint, Usage
 from ..prompts import Templates
 from ..rl.config import LATE_EVALUATION_SHARE, trains_together
+from ..rl.jobs import time_training
 from ..task.settings import Task
-from .briefs import first_brief
-from .lab import Lab
-from .models import templates_of
-from .racing import stages
+from ..workers.job import Job
+from .context import templates_of
+from .jobs import JobClient
+from .parents import first_brief
+from .scheduler import planned_rungs, planned_steps
 
 # Assumed, since no model is asked. Prompts are dense with numbers, which take more tokens than prose.
 CHARACTERS_PER_TOKEN = 3.0
@@ -64,17 +68,14 @@ class Pace:
         return self.seeds_seconds(task, task.search.confirm_seeds, workers)
 
     def seeds_seconds(self, task: Task, seeds: int, workers: int) -> float:
-        one_seed = sum(self.stage_seconds(task, share) for _, share in stages(task.search)) + self._holdout(task)
-        # Seeds on their own overlap at the ends of stages.
-        turns = self._turns(seeds, workers)
-        return one_seed * ((turns + max(seeds / workers, 1)) / 2 if self.each_more is None else turns)
+        return self._turns(seeds, workers) * (self.stage_seconds(task, 1.0) + self._holdout(task))
 
     def search_seconds(self, task: Task, workers: int) -> float:
         search = task.search
         each_round = sum(
-            self._turns(count, workers) * self.stage_seconds(task, share) for count, share in stages(search)
+            self._turns(count, workers) * self.stage_seconds(task, share) for count, share in planned_rungs(search)
         )
-        each_round += self._turns(stages(search)[-1][0], workers) * self._holdout(task)
+        each_round += self._turns(planned_rungs(search)[-1][0], workers) * self._holdout(task)
         each_round += self.seeds_seconds(task, search.retrials, workers) if search.retrials else 0.0
         tuning = self._turns(search.tune + 1, workers) * self.stage_seconds(task, search.tune_share)
         tuning = tuning + self.stage_seconds(task, 1.0) if search.tune else 0.0
@@ -93,33 +94,30 @@ class Pace:
         return math.sqrt(self.env.random.length * (self.env.task.horizon or 1))
 
 
-def measure_pace(lab: Lab, task: Task) -> Pace:
+def measure_pace(jobs: JobClient, task: Task) -> Pace:
     began = time.monotonic()
-    env = lab.probe(task, warm=True)
-    lab.require_trainable()
+    env = jobs.probe_for_training(task)
     together = trains_together(env.task)
-    paces = lab.time_training(1 if together else lab.pool.size)
+    paces = _time_training(jobs, 1 if together else jobs.pool.size, 1)
     start_up = time.monotonic() - began - max(pace["seconds"] for pace in paces)
     pace = Pace(env, start_up, *(fmean(pace[key] for pace in paces) for key in ("setup", "training", "evaluation")))
     if not together:
         return pace
     members = max(task.search.candidates, 2)
-    (crowded,) = lab.time_training(1, members)
+    (crowded,) = _time_training(jobs, 1, members)
     return replace(pace, each_more=max(crowded["training"] / pace.training - 1, 0.0) / (members - 1))
 
 
-def search_steps(task: Task) -> int:
-    search = task.search
-    each_round = sum(count * share for count, share in stages(search)) + search.retrials
-    trainings = search.rounds * each_round + search.confirm_seeds
-    trainings += (search.tune + 1) * search.tune_share + 1 if search.tune else 0
-    return round(trainings * task.train.steps)
+def _time_training(jobs: JobClient, workers: int, members: int) -> list[dict[str, Any]]:
+    """The pace of each of `workers` while all are busy."""
+    timings = [Job(time_training(jobs.env, members), jobs.paths.job(f"pace-{members}-{n}")) for n in range(workers)]
+    return list(jobs.threads.map(partial(jobs.require, "Timing the training"), timings))
 
 
-def estimate_search(lab: Lab, task: Task, more_trainings: int = 0) -> Estimate:
-    pace = measure_pace(lab, task)
-    estimate = estimate_at(pace, lab.pool.size, templates_of(task))
-    seconds = pace.seeds_seconds(pace.env.task, more_trainings, lab.pool.size) if more_trainings else 0.0
+def estimate_search(jobs: JobClient, task: Task, more_trainings: int = 0) -> Estimate:
+    pace = measure_pace(jobs, task)
+    estimate = estimate_at(pace, jobs.pool.size, templates_of(task))
+    seconds = pace.seeds_seconds(pace.env.task, more_trainings, jobs.pool.size) if more_trainings else 0.0
     steps = estimate.env_steps + more_trainings * task.train.steps
     return replace(estimate, wall_seconds=round(estimate.wall_seconds + seconds, 1), env_steps=steps)
 
@@ -136,7 +134,7 @@ def estimate_at(pace: Pace, workers: int, templates: Templates) -> Estimate:
         sim=task.train.sim,
         workers=workers,
         wall_seconds=round(pace.start_up + pace.search_seconds(task, workers), 1),
-        env_steps=search_steps(task),
+        env_steps=planned_steps(task, search.rounds),
         llm_calls=calls,
         input_tokens=sent,
         output_tokens=calls * REPLY_TOKENS,

@@ -1,39 +1,42 @@
-"""Putting a candidate's feedback together: named causes first, raw numbers after."""
+"""Putting a candidate's feedback together for the next round's prompts: named causes first, raw numbers after."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from functools import partial
 
 from ..analyzer.feedback import Trained, describe_changes, read_failures
+from ..analyzer.jobs import Analysis
 from ..data.metrics import measures
 from ..designer.context import template_values
 from ..files import read_json
 from ..runs.candidate import Candidate
 from ..runs.layout import ANALYSIS, RESULT
 from ..task.settings import Parts
-from .bench import Bench
-from .models import Models
+from ..workers.job import read_result
+from .context import Models, SearchContext
 
 MOST_FINDINGS = 6
 LONGEST_FINDING = 900
 
 
-def explain(bench: Bench, models: Models, batch: Sequence[Candidate], earlier: Sequence[Candidate]) -> None:
+def write_feedback(
+    context: SearchContext, models: Models, batch: Sequence[Candidate], earlier: Sequence[Candidate]
+) -> None:
     """Write the feedback of each candidate of a round that was trained or screened out."""
-    analyses = {c.id: _analysis(bench, c) for c in batch if c.status in ("trained", "stopped")}
+    analyses = {c.id: _analysis(context, c) for c in batch if c.status in ("trained", "stopped")}
     with models.threads(len(analyses)) as threads:
-        asked = {c.id: threads.submit(_reading, bench, models, c, analyses[c.id]) for c in batch if c.id in analyses}
+        asked = {c.id: threads.submit(_reading, context, models, c, analyses[c.id]) for c in batch if c.id in analyses}
         readings = {id: reading.result() for id, reading in asked.items()}
     parents = {candidate.id: candidate for candidate in earlier if candidate.status in ("trained", "stopped")}
     for candidate in batch:
         if analysis := analyses.get(candidate.id):
             parent = next((parents[id] for id in candidate.parents if id in parents), None)
-            candidate.diagnoses = list(dict.fromkeys(code for code, _ in analysis["diagnoses"]))
+            candidate.diagnoses = list(dict.fromkeys(code for code, _ in analysis.diagnoses))
             changes = parent and describe_changes(
-                _trained(parent, _analysis(bench, parent)), _trained(candidate, analysis)
+                _trained(parent, _analysis(context, parent)), _trained(candidate, analysis)
             )
             sections = _sections(
                 analysis,
-                bench.task.parts,
+                context.task.parts,
                 (None, _titled("A language model's reading of its failures:", [readings[candidate.id]])),
                 ("warnings", _warnings("The critic warned before training:", candidate)),
                 ("changes", changes or []),
@@ -43,10 +46,10 @@ def explain(bench: Bench, models: Models, batch: Sequence[Candidate], earlier: S
         else:
             continue
         candidate.feedback = _joined(sections)
-        bench.run.save_candidate(candidate)
+        context.run.save_candidate(candidate)
 
 
-def with_retrials(candidate: Candidate, weakest: Mapping[str, Any], parts: Parts) -> str:
+def feedback_with_retrials(candidate: Candidate, weakest: Analysis, parts: Parts) -> str:
     """Its feedback, between its results on all its seeds and the analysis of the weakest of the other seeds."""
     assert candidate.result
     figures = [measures(result) for result in candidate.by_seed]
@@ -61,38 +64,36 @@ def with_retrials(candidate: Candidate, weakest: Mapping[str, Any], parts: Parts
     )
 
 
-def _sections(
-    analysis: Mapping[str, Any], parts: Parts, *notes: tuple[str | None, Sequence[str]]
-) -> list[Sequence[str]]:
+def _sections(analysis: Analysis, parts: Parts, *notes: tuple[str | None, Sequence[str]]) -> list[Sequence[str]]:
     """Those that the method wants. The analyzer has already left out the curves that it does not."""
     every: list[tuple[str | None, Sequence[str]]] = [
-        ("result", analysis["result"]),
-        ("diagnoses", _titled("Diagnoses:", [f"{code}: {text}" for code, text in analysis["diagnoses"]])),
+        ("result", analysis.result),
+        ("diagnoses", _titled("Diagnoses:", [f"{code}: {text}" for code, text in analysis.diagnoses])),
         *notes,
-        (None, analysis["curves"]),
-        ("episodes", analysis["best"]),
-        ("episodes", analysis["worst"]),
+        (None, analysis.curves),
+        ("episodes", analysis.best),
+        ("episodes", analysis.worst),
     ]
     return [lines for name, lines in every if name is None or name in parts.feedback]
 
 
-def _analysis(bench: Bench, candidate: Candidate) -> Mapping[str, Any]:
-    return read_json(bench.run.candidate_folder(candidate.id) / ANALYSIS / RESULT)
-
-
-def _reading(bench: Bench, models: Models, candidate: Candidate, analysis: Mapping[str, Any]) -> str:
-    if not (bench.task.search.read_failures and analysis["endings"]):
-        return ""
-    values, key = template_values(bench.lab.env), f"{candidate.id}-failures"
-    return read_failures(
-        models.calls, models.templates, values, key, candidate.code or "", _joined(analysis["endings"])
+def _analysis(context: SearchContext, candidate: Candidate) -> Analysis:
+    return read_json(
+        context.run.paths.candidate(candidate.id) / ANALYSIS / RESULT, parse=partial(read_result, Analysis)
     )
 
 
-def _trained(candidate: Candidate, analysis: Mapping[str, Any]) -> Trained:
+def _reading(context: SearchContext, models: Models, candidate: Candidate, analysis: Analysis) -> str:
+    if not (context.task.search.read_failures and analysis.endings):
+        return ""
+    values, key = template_values(context.jobs.env), f"{candidate.id}-failures"
+    return read_failures(models.calls, models.templates, values, key, candidate.code or "", _joined(analysis.endings))
+
+
+def _trained(candidate: Candidate, analysis: Analysis) -> Trained:
     result = candidate.own_result
     assert candidate.code and result
-    return Trained(candidate.id, candidate.code, candidate.env_steps, result, analysis["terms"], analysis["habits"])
+    return Trained(candidate.id, candidate.code, candidate.env_steps, result, analysis.terms, analysis.habits)
 
 
 def _warnings(title: str, candidate: Candidate) -> list[str]:

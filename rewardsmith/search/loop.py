@@ -1,42 +1,86 @@
 """The search. Resuming is running it again: finished rounds, calls and jobs are found in the run folder."""
 
-from ..runs.candidate import in_order
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+
+from ..designer.protocol import Brief
+from ..errors import InputError
+from ..files import read_json, write_json
+from ..runs.candidate import Candidate
+from ..runs.leaderboard import Leaderboard
 from ..runs.tensorboard import write_curves
+from ..serialize import from_json
+from ..stats.ranking import Rule
 from ..task.settings import Task
-from .admission import admit
-from .approval import settle_task
-from .bench import Bench, Ending
-from .designers import make_designer
-from .ending import conclude, good_enough, shared_fault
-from .feedback import explain
-from .filming import film_finalists
-from .heeding import Person, heed
-from .models import open_models
-from .racing import race
-from .restoring import restore
-from .rounds import begin_round, end_round, settled_candidates
-from .tuning import tune
+from .candidates import race, refresh_bank, restore_lost, tune
+from .confirmation import conclude, reached_stop_at
+from .context import Ending, SearchContext, open_models
+from .feedback import write_feedback
+from .human_feedback import Person, apply_human_feedback, film, probe_with_measures
+from .jobs import ENV_FAULTS
+from .parents import write_briefs
+from .proposals import make_designer, propose
+from .scheduler import planned_steps
 
 
-def search(bench: Bench, task: Task, approved: bool, person: Person | None) -> Ending:
-    run = bench.run
-    with open_models(task, run.path / "calls", bench.commons) as models:
-        settle_task(bench, task, models, approved)
-        restore(bench)
-        designer = make_designer(bench, models)
-        fault = None
-        while heed(bench, models, person) and not fault and run.state.rounds_done < task.search.rounds:
-            earlier = settled_candidates(run)
-            if good_enough(bench, earlier):
+@dataclass(frozen=True)
+class RoundPlan:
+    """What a round asks for, the rules by which it races, and the ids of the remarks in its prompts."""
+
+    briefs: list[Brief]
+    rules: list[Rule]
+    remarks: list[int]
+
+
+def search(context: SearchContext, task: Task, approved: bool, person: Person | None) -> Ending:
+    run, fault = context.run, None
+    with open_models(task, run.paths.calls, context.commons) as models:
+        probe_with_measures(context, task, models, approved)
+        restore_lost(context)
+        designer = make_designer(context, models)
+        while apply_human_feedback(context, models, person):
+            round, earlier = run.state.rounds_done + 1, run.settled_candidates()
+            if fault or round > task.search.rounds or reached_stop_at(context, earlier):
                 break
-            plan = begin_round(bench, earlier)
-            admitted = admit(bench, models, designer, plan.briefs, earlier)
-            batch = in_order(race(bench, admitted, plan.rules))
-            fault = shared_fault(batch)
-            explain(bench, models, batch, earlier)
-            end_round(bench, plan)
-        tune(bench, models)
-    ending = conclude(bench, settled_candidates(run), fault)
+            plan = _plan_round(context, round, earlier)
+            proposals = propose(context, models, designer, plan.briefs, earlier)
+            batch = race(context, round, proposals, plan.rules)
+            fault = _shared_fault(batch)
+            write_feedback(context, models, batch, earlier)
+            run.save_state(rounds_done=round, remarks_heard=sorted({*run.state.remarks_heard, *plan.remarks}))
+            write_curves(run)
+        tune(context, models)
+    ending = conclude(context, run.settled_candidates(), fault)
     write_curves(run)
-    film_finalists(bench, settled_candidates(run))
+    film(context, Leaderboard(run).ranked(run.settled_candidates())[: task.search.clips])
     return ending
+
+
+def _plan_round(context: SearchContext, round: int, earlier: Sequence[Candidate]) -> RoundPlan:
+    """Once a round has a reply or a candidate its plan is fixed, so later steering waits for the next round."""
+    run, task = context.run, context.task
+    context.say(title := f"Round {round} of {task.search.rounds}")
+    context.jobs.meter.plan(title, planned_steps(task, task.search.rounds - round + 1))
+    refresh_bank(context)
+    path = run.paths.round_plan(round)
+    if not (path.is_file() and (run.paths.has_replies(round) or run.paths.candidate_records(round))):
+        leaderboard = Leaderboard(run)
+        heard = [remark.id for remark in leaderboard.steering.standing_remarks]
+        write_json(
+            path, asdict(RoundPlan(write_briefs(round, task, earlier, leaderboard), leaderboard.steering.rules, heard))
+        )
+    return read_json(path, "Restore it, or delete it to have the round planned again.", partial(from_json, RoundPlan))
+
+
+def _shared_fault(batch: Sequence[Candidate]) -> str | None:
+    """The one error with which a whole round failed, if it did. Raises if that error is the env's."""
+    if any(candidate.status not in ("refused", "failed", "duplicate") for candidate in batch):
+        return None
+    failed = [candidate.findings[0] for candidate in batch if candidate.status == "failed"]
+    if failed and all(finding.code in ENV_FAULTS for finding in failed):
+        raise InputError(failed[0].code, f"Every trial in round {batch[0].round} failed. {failed[0].message}")
+    faults = [(c.findings[0].code, c.findings[0].message) for c in batch if c.status != "duplicate"]
+    if len(faults) > 1 and len(set(faults)) == 1:
+        return f"Every candidate in round {batch[0].round} failed with the same error: {faults[0][1]}"
+    return None

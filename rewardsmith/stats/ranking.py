@@ -36,23 +36,32 @@ def score_lead(a: Result, b: Result) -> float:
     return (a.score - b.score) / error if error else math.copysign(math.inf, a.score - b.score)
 
 
-def rank(results: Mapping[K, Result]) -> list[K]:
-    """Best first: by `rate`, and by score among those whose rate is within noise of the best left.
+def is_better(a: Result, b: Result) -> bool:
+    """The one comparison of two results: by `rate`, and by score where the rates are within noise of each other.
 
-    What is unknown comes after what is known. Exact ties keep the order given.
+    A known success beats an unknown one. Checkpoints, races, tuning and the choice of a winner all go by this.
+    """
+    if (a.success is None) != (b.success is None):
+        return b.success is None
+    lead = rate_lead(a, b)
+    return lead > 0 if abs(lead) >= TIE_Z else _tie_break(a) > _tie_break(b)
+
+
+def rank(results: Mapping[K, Result]) -> list[K]:
+    """Best first. Exact ties keep the order given.
+
+    Being within noise is not transitive, so each place goes to the best of those that the highest rate does not beat.
     """
     left, order = dict(results), []
     while left:
-        known = {key: result for key, result in left.items() if result.success is not None} or left
-        leader = max(known.values(), key=lambda result: result.rate)
-        tied = [key for key, result in known.items() if rate_lead(leader, result) < TIE_Z]
-        order.append(max(tied, key=lambda key: standing(left[key])))
+        leader = max(left.values(), key=lambda result: (result.success is not None, result.rate))
+        unbeaten = [key for key, result in left.items() if not is_better(leader, result)]
+        order.append(max(unbeaten, key=lambda key: _tie_break(left[key])))
         del left[order[-1]]
     return order
 
 
-def standing(result: Result) -> tuple[float, float]:
-    """The order within a tie. Results with equal standing cannot be told apart."""
+def _tie_break(result: Result) -> tuple[float, float]:
     return -math.inf if result.score is None else result.score, result.rate
 
 

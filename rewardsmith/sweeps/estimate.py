@@ -6,9 +6,9 @@ from pathlib import Path
 
 from ..errors import InputError
 from ..prompts import Templates
+from ..search.context import templates_of
 from ..search.estimate import Estimate, Pace, estimate_at, measure_pace
-from ..search.lab import open_lab
-from ..search.models import templates_of
+from ..search.jobs import open_jobs
 from ..search.progress import Listener, Meter, Silent
 from ..workers.pool import Workers
 from .plan import PlannedCell
@@ -64,7 +64,7 @@ def estimate_cells(todo: Sequence[PlannedCell], workers: Workers, scratch: Path,
 
 def _time(each: PlannedCell, workers: Workers, scratch: Path) -> Pace:
     try:
-        with open_lab(each.task, scratch, Meter(Silent()), workers) as lab:
-            return measure_pace(lab, each.task)
+        with open_jobs(each.task, scratch, Meter(Silent()), workers) as jobs:
+            return measure_pace(jobs, each.task)
     except InputError as error:
         raise InputError(error.code, f"The task {each.cell.task} cannot run. {error}") from None

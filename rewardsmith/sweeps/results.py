@@ -16,8 +16,9 @@ from ..llm.cost import spent
 from ..runs.candidate import Candidate
 from ..runs.figures import TITLES
 from ..runs.folder import RunFolder
-from ..runs.leaderboard import Standing
+from ..runs.leaderboard import Leaderboard
 from ..runs.summary import Confirmed, Peak, RunSummary, Spent, summarise_run
+from ..serialize import from_json
 from ..stats.ranking import rank
 from .folder import DONE, Cell, cell_error, cell_folder
 
@@ -56,7 +57,7 @@ def read_status(cell: Cell, dir: Path, run: RunFolder | None = None) -> CellStat
         run = run or RunFolder(path)
         state, usd = run.state, spent(path / "calls")["usd"]
         stored = state.confirmations.get(state.best or "")
-        confirmed = Confirmed.from_dict(stored) if stored else None
+        confirmed = from_json(Confirmed, stored) if stored else None
     except (RewardsmithError, TypeError, KeyError, AttributeError) as damage:
         message = f"Its folder cannot be read; delete that to redo the cell. {damage}"
         return result(status="failed", message=message, usd=None)
@@ -164,9 +165,9 @@ def _final_figures(folder: RunFolder, run: RunSummary) -> tuple[FigureSource | N
         return "confirmation", run.best.confirmed
     if run.status != "no-signal":
         return None, None
-    tried = [c.id for c in Standing(folder).contenders(folder.candidates()) if c.id in folder.state.confirmations]
+    tried = [c.id for c in Leaderboard(folder).contenders(folder.candidates()) if c.id in folder.state.confirmations]
     if tried:
-        return "failed confirmation", Confirmed.from_dict(folder.state.confirmations[tried[0]])
+        return "failed confirmation", from_json(Confirmed, folder.state.confirmations[tried[0]])
     return "random play", run.baselines["random"]
 
 

@@ -19,11 +19,11 @@ from ..llm.cost import Budget, charged
 from ..llm.provider import DEFAULT_URLS
 from ..runs.figures import TITLES, figure, seeds
 from ..runs.folder import RunFolder
-from ..search.bench import Shared, work_on
-from ..search.estimate import search_steps
+from ..search import scheduler
+from ..search.context import Shared, work_on
 from ..search.loop import search
 from ..search.progress import Listener
-from ..search.single import train_one
+from ..search.train import train_one
 from .folder import cell_folder, record_error
 from .plan import PlannedCell
 from .results import CellStatus, read_status
@@ -151,7 +151,11 @@ class Runner:
 
 def planned_steps(each: PlannedCell) -> int:
     task = each.task
-    return task.search.confirm_seeds * task.train.steps if each.cell.baseline else search_steps(task)
+    return (
+        task.search.confirm_seeds * task.train.steps
+        if each.cell.baseline
+        else scheduler.planned_steps(task, task.search.rounds)
+    )
 
 
 def _in_working_order(todo: Sequence[PlannedCell]) -> list[PlannedCell]:

@@ -13,7 +13,7 @@ from ..envs.bundled import bundled_tasks
 from ..errors import InputError, suggest
 from ..llm.calls import split_model
 from ..recipes import bundled_recipes, load_recipe
-from ..search.single import BASELINES
+from ..reward.spec import BASELINES
 from ..task.settings import SECTIONS
 from ..task.taskfile import home_of, parse_task, read_toml
 

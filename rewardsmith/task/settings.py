@@ -82,7 +82,7 @@ class EpisodeRules:
 
 @dataclass(frozen=True)
 class TrainSettings:
-    """How one policy is trained. A setting left at None follows from the task, by the edition `defaults`."""
+    """How one policy is trained. A setting left at None follows from the task."""
 
     steps: PositiveInt = 200_000
     algo: Literal["ppo", "sac"] = "ppo"
@@ -100,7 +100,6 @@ class TrainSettings:
     net: list[PositiveInt] | None = None
     eval_episodes: PositiveInt | None = None
     sample_actions: bool = False
-    defaults: Literal[1, 2] = 2
     trainer: Literal["auto", "sb3", "population"] = "auto"
 
 

@@ -16,7 +16,7 @@ from ..runs.candidate import Candidate
 from ..runs.clips import Clip, Clips, Series
 from ..runs.figures import is_measured, over_seeds
 from ..runs.folder import RunFolder
-from ..runs.layout import ANALYSIS
+from ..runs.layout import ANALYSIS, Purpose, stages
 from ..runs.summary import Confirmed, RunSummary
 from ..serialize import from_json
 from .charts import RANGES, Axis, DotPlot, Row, axis, dot_plot, trace
@@ -99,11 +99,10 @@ def training_of(run: RunFolder, candidate: Candidate) -> TrainingLog | None:
 
 def seed_trainings(run: RunFolder, id: str, seeds: list[int]) -> dict[int, TrainingLog]:
     """The trainings behind a confirmed figure. A `train` run keeps them with its one candidate."""
-    home = "candidates" if run.header.get("train") else "confirm"
-    stages = range(len(run.stored_task.search.stage_ends), 0, -1)
+    purpose: Purpose = "candidates" if run.header.get("train") else "confirm"
     found = {}
     for seed in seeds:
-        records = (_record(run, f"{home}/{id}/seed-{seed}/stage-{stage}") for stage in stages)
+        records = (_record(run, str(stage)) for stage in reversed(stages(run.paths.seed_trial(purpose, id, seed))))
         if record := next(filter(None, records), None):
             found[seed] = record
     return found

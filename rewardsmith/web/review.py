@@ -17,7 +17,7 @@ from ..runs.candidate import Candidate
 from ..runs.clips import read_clips
 from ..runs.figures import is_measured
 from ..runs.folder import RunFolder
-from ..runs.leaderboard import Standing
+from ..runs.leaderboard import Leaderboard
 from ..runs.summary import RunSummary, summarise_run
 from .evidence import open_confined, player, verdict
 from .render import render_macro
@@ -185,7 +185,7 @@ class Desk:
         folder = RunFolder(self.path)
         with self._asking:
             run = summarise_run(folder)
-        ranked = [c for c in Standing(folder).ranked(folder.candidates()) if c.stage]
+        ranked = [c for c in Leaderboard(folder).ranked(folder.candidates()) if c.stage]
         progress = self.resumer.progress()
         busy = progress.running or run.status == "running"
         drafts = {remark.id: self._drafting.state(remark.id) or Chore() for remark in run.remarks}

@@ -84,7 +84,7 @@ class Call(Generic[R]):
 
     def read(self, result: dict[str, Any]) -> R:
         """What the function returned, from the stored result."""
-        return from_json(self.returns, {key: value for key, value in result.items() if key not in BOOKKEEPING})
+        return read_result(self.returns, result)
 
 
 @dataclass(frozen=True)
@@ -145,6 +145,10 @@ class JobFunction(Generic[P, R]):
         function: Any = self.function
         result = function(context, **{name: from_json(self._hints.get(name, Any), arg) for name, arg in args.items()})
         return asdict(result) if dataclasses.is_dataclass(result) and not isinstance(result, type) else result
+
+
+def read_result(kind: type[R], stored: dict[str, Any]) -> R:
+    return from_json(kind, {key: value for key, value in stored.items() if key not in BOOKKEEPING})
 
 
 def job(placement: Placement) -> Callable[[Callable[Concatenate[Context, P], R]], JobFunction[P, R]]:

@@ -23,13 +23,26 @@ MADE_AGAIN = (
     "candidates/BEST/stage-1/result.json",
     "candidates/r1c1/stage-1/policy.npz",
     "candidates/BEST/analysis/result.json",
-    "confirm/BEST/seed-1000/stage-2/result.json",
+    "confirm/BEST/seed-1000/stage-1/result.json",
 )
 NOT_READ_AGAIN = (
-    *("calls/r1c1-a0.prompt.md", "calls/r1c1-a0.reply.md", "rounds/1.json", "task/line.py", ".lock"),
-    *("candidates/BEST/reward.py", "candidates/BEST/check-*/result.json"),
+    *(
+        "calls/r1c1-a0.prompt.md",
+        "calls/r1c1-a0.reply.md",
+        "rounds/1.json",
+        "rounds/1-cuts.json",
+        "task/line.py",
+        ".lock",
+    ),
+    *("candidates/BEST/reward.py", "candidates/BEST/check-*/result.json", "candidates/BEST/trial.json"),
 )
-NAMED = ("run.json", "state.json", "calls/r1c1-a0.json", "candidates/r1c1/candidate.json")
+NAMED = (
+    "run.json",
+    "state.json",
+    "calls/r1c1-a0.json",
+    "candidates/r1c1/candidate.json",
+    "confirm/BEST/seed-1000/trial.json",
+)
 # These are needed only while the last round is under way, so the run is put back to there.
 UNDER_WAY = ("banks/3", "rounds/3", "calls/r3")
 
@@ -65,7 +78,7 @@ def warm_worker(tmp_path_factory):
 @pytest.fixture
 def search(new_search, undisturbed, warm_worker, monkeypatch):
     """A finished search, whose resumes share one worker to spare its start."""
-    monkeypatch.setattr("rewardsmith.search.lab.Pool", lambda *own: Share(warm_worker, own[1]))
+    monkeypatch.setattr("rewardsmith.search.jobs.Pool", lambda *own: Share(warm_worker, own[1]))
     search = new_search(done=undisturbed)
     (search.folder / "line.py").unlink()
     return search

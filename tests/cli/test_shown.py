@@ -11,7 +11,7 @@ import pytest
 import rewardsmith
 from rewardsmith.cli import feedback, output
 from rewardsmith.runs.summary import Peak
-from rewardsmith.search.heeding import Pause
+from rewardsmith.search.human_feedback import Pause
 
 SMALL = {"steps": 4096, "eval_episodes": 20, "workers": 1}
 

@@ -4,8 +4,7 @@ from functools import cache
 import pytest
 
 from rewardsmith.api.inputs import resolve
-from rewardsmith.search.lab import open_lab
-from rewardsmith.search.progress import Meter, Silent
+from rewardsmith.search.jobs import open_jobs
 
 
 @pytest.fixture(scope="session")
@@ -17,9 +16,9 @@ def critic_of(tmp_path_factory):
         def critic(task_file):
             folder = tmp_path_factory.mktemp("critic")
             task = stack.enter_context(resolve(task_file, {"workers": 1})).task
-            lab = stack.enter_context(open_lab(task, folder, Meter(Silent())))
-            lab.probe(task)
-            return lambda source: lab.criticise(source, folder).result()
+            jobs = stack.enter_context(open_jobs(task, folder))
+            jobs.probe(task)
+            return jobs.criticise
 
         yield critic
 

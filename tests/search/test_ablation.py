@@ -10,7 +10,7 @@ from rewardsmith.errors import InputError
 from rewardsmith.reward.program import State
 from rewardsmith.reward.spec import RewardSpec
 from rewardsmith.rl.reward_manager import RewardManager
-from rewardsmith.search.ablation import compare
+from rewardsmith.search.train import compare
 
 BUILT = """
 def reward(s, prev):

@@ -15,11 +15,13 @@ from rewardsmith.errors import InputError
 from rewardsmith.runs.candidate import Candidate
 from rewardsmith.runs.clips import read_clips
 from rewardsmith.runs.folder import RunFolder
+from rewardsmith.runs.layout import Layout
 from rewardsmith.runs.project_files import current_task
-from rewardsmith.search.bench import work_on
-from rewardsmith.search.filming import film, make_clips
+from rewardsmith.search.context import work_on
+from rewardsmith.search.human_feedback import film
 from rewardsmith.search.progress import Silent
 from rewardsmith.task.settings import Task
+from rewardsmith.video.clips import make_clips
 from rewardsmith.video.record import LONGEST, MOST_FRAMES, MOST_SAMPLES, Reel, series_of
 from rewardsmith.video.render import Camera, find_backend
 
@@ -79,9 +81,9 @@ def test_a_crash_while_rendering_leaves_the_series_and_is_tried_again(drawn_run,
     monkeypatch.setenv("DRAWN_FAULT", "crashes")
     run = RunFolder(drawn_run)
 
-    def work(bench, task):
-        bench.describe(task)
-        film(bench, run.candidates())
+    def work(context, task):
+        context.describe(task)
+        film(context, run.candidates())
         return "finished", ""
 
     work_on(run, current_task(run), Silent(), work)
@@ -200,14 +202,14 @@ def test_without_gl_one_line_says_what_to_install_and_later_the_camera_follows(r
     task, candidate, _ = runaway
     with monkeypatch.context() as patch:
         patch.setenv("MUJOCO_GL", "disable")
-        [warning] = make_clips(tmp_path, task, [candidate], print)
+        [warning] = make_clips(Layout(tmp_path), task, [candidate], print)
     assert "apt-get install" in warning and "rewardsmith clips" in warning and "\n" not in warning
     assert read_clips(tmp_path, "ball").clips[0].fields["rail_qpos"][-1] > 19
     if find_backend() is None:
         pytest.skip("The rest needs OpenGL.")
     # One worker films both, so the second must not suffer from what the first left in GL.
     task = replace(task, search=replace(task.search, workers=1))
-    assert make_clips(tmp_path, task, [candidate, replace(candidate, id="next")], print) == []
+    assert make_clips(Layout(tmp_path), task, [candidate, replace(candidate, id="next")], print) == []
     for id in ("ball", "next"):
         for frame in watch(tmp_path / "clips" / id / "best.mp4")[1]:
             red, green, _ = frame[len(frame) // 2, frame.shape[1] // 2]

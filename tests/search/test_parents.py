@@ -2,13 +2,13 @@ import random
 from collections import Counter
 
 from rewardsmith.runs.candidate import Candidate
-from rewardsmith.search.parents import CHOOSERS, Field, populate
+from rewardsmith.search.parents import CHOOSERS, ParentPool, populate
 from rewardsmith.task.settings import Parts
 
 
 def islands(number, **members):
     order = [Candidate(id, round, island=island) for id, (round, island, _) in members.items()]
-    found = populate(Field(number, 1, Parts(), order, []), {id: entry[2] for id, entry in members.items()})
+    found = populate(ParentPool(number, 1, Parts(), order, []), {id: entry[2] for id, entry in members.items()})
     return {island: sorted(c.id for c in own) for island, own in found.items()}
 
 
@@ -25,6 +25,6 @@ def test_the_weakest_island_is_reseeded_from_the_strongest():
 
 def test_fitter_parents_are_drawn_more_often_and_moves_at_even_odds():
     order = [Candidate(id, 1, island=0) for id in "abc"]
-    choices = CHOOSERS["islands"](Field(2, 2000, Parts(), order, []), random.Random(0))
+    choices = CHOOSERS["islands"](ParentPool(2, 2000, Parts(), order, []), random.Random(0))
     drawn, moves = Counter(c.parents[0].id for c in choices), Counter(c.move for c in choices)
     assert drawn["a"] > 2 * drawn["b"] > 4 * drawn["c"] > 0 and 900 < moves["cross"] < 1100

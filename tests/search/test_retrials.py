@@ -1,12 +1,13 @@
 """A leader that owes its place to the search's one seed."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import rewardsmith
-from rewardsmith.search import retrials
+from rewardsmith.search import candidates
 
 LEFT = "def reward(s, prev):\n    return {'left': prev.x - s.x}\n"
 BROKEN = "def reward(s):\n    return {'broken': s.x / 0.0}\n"
@@ -23,14 +24,18 @@ def spoil(monkeypatch):
     """The first `count` rewards that are retried learn as `instead` would. Gives the list of them."""
 
     def spoil(instead, count=1):
-        spoilt, train = [], retrials.train_seeds
+        spoilt, train = [], candidates.train_all
 
-        def unlucky(lab, reward, seeds, folder, start):
+        def unlucky(jobs, trials):
+            id = trials[0].folder.parent.name
             if len(spoilt) < count:
-                spoilt.append(folder.name)
-            return train(lab, instead if folder.name in spoilt else reward, seeds, folder, start)
+                spoilt.append(id)
+            return train(jobs, [replace(t, reward=jobs.reward(instead)) if id in spoilt else t for t in trials])
 
-        monkeypatch.setattr(retrials, "train_seeds", unlucky)
+        def retrying(jobs, trials, *pauses):
+            return unlucky(jobs, trials) if "retrials" in trials[0].folder.parts else train(jobs, trials, *pauses)
+
+        monkeypatch.setattr(candidates, "train_all", retrying)
         return spoilt
 
     return spoil

@@ -117,7 +117,7 @@ def test_a_search_that_stopped_on_a_lucky_seed_says_so_and_can_use_its_other_rou
         confirmed, whole = confirmed_result(*args)
         return confirmed, replace(whole, success=0.6)
 
-    monkeypatch.setattr("rewardsmith.search.ending.confirmed_result", unlucky)
+    monkeypatch.setattr("rewardsmith.search.confirmation.confirmed_result", unlucky)
     model = replay(reply(RIGHT), reply(RIGHT.replace("1.0", "2.0")))
     first = rewardsmith.run(line, model=model, candidates=1, rounds=2, stop_at=0.9, confirm_seeds=1)
     assert first.rounds_done == 1 and "resume with --rounds 2" in first.message

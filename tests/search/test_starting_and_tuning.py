@@ -78,7 +78,7 @@ def test_a_recipe_may_keep_the_checkpoint_where_the_rewards_own_return_peaks(lin
     def kept(checkpoint):
         left = written("left.py", "def reward(s, prev):\n    return prev.x - s.x\n")
         run = rewardsmith.train(line, left, parts={"checkpoint": checkpoint}).run
-        return json.loads(Path(run, "candidates/reward/seed-0/stage-2/result.json").read_text())["record"]
+        return json.loads(Path(run, "candidates/reward/seed-0/stage-1/result.json").read_text())["record"]
 
     record = kept("own-return")
     returns = {point["step"]: point["own_return"] for point in record["curve"]}

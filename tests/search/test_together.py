@@ -11,10 +11,14 @@ import pytest
 import rewardsmith
 from rewardsmith.data.policy import NumpyPolicy
 from rewardsmith.errors import InputError
-from rewardsmith.search.lab import Lab
-from rewardsmith.search.together import submit_together
-from rewardsmith.workers.job import Call, Job, JobFailed
-from rewardsmith.workers.store import store, stored
+from rewardsmith.reward.spec import RewardSpec
+from rewardsmith.rl.config import TrainConfig
+from rewardsmith.runs.layout import Layout
+from rewardsmith.search.jobs import JobClient
+from rewardsmith.search.progress import Meter, Silent
+from rewardsmith.search.trials import Trial, train_slice
+from rewardsmith.workers.job import JobFailed
+from rewardsmith.workers.store import stored
 
 TERMS = ["prev.x - s.x", "s.x - prev.x", "-abs(s.x)", "s.x - 1.0"]
 
@@ -22,13 +26,13 @@ TERMS = ["prev.x - s.x", "s.x - prev.x", "-abs(s.x)", "s.x - 1.0"]
 @pytest.fixture
 def batches(monkeypatch):
     """How many members each training job has."""
-    sizes, submit = [], Lab.submit
+    sizes, submit = [], JobClient.submit
 
-    def counted(lab, job):
+    def counted(jobs, job):
         sizes.extend([len(job.call.args["trials"])] if "trials" in job.call.args and not stored(job.into) else [])
-        return submit(lab, job)
+        return submit(jobs, job)
 
-    monkeypatch.setattr(Lab, "submit", counted)
+    monkeypatch.setattr(JobClient, "submit", counted)
     return sizes
 
 
@@ -41,7 +45,7 @@ def test_a_round_is_one_batch_that_sheds_its_losers_and_leaves_what_sb3_leaves(l
     theirs = rewardsmith.run(line, out="apart", **settings)
     stages = [Path(run.run, "confirm", run.best.id) for run in (ours, theirs)]
     assert len({frozenset(path.relative_to(stage) for path in stage.rglob("*")) for stage in stages}) == 1
-    assert not list(Path("together").glob(".scratch/together*"))
+    assert not list(Path("together").glob(".scratch/slice*"))
 
     rewardsmith.export("together", out="mine")
     exported = NumpyPolicy.load(Path("mine/policy.npz"))
@@ -66,25 +70,22 @@ def test_sac_is_refused(line):
 @pytest.mark.parametrize("error", [JobFailed("timeout", "It hung."), InputError("diverged", "It blew up.")])
 def test_a_member_that_ruins_the_whole_job_is_found_and_the_others_finish(tmp_path, error):
     def submit(job):
-        future, members = Future(), job.call.args["trials"]
-        if "bad" in members:
+        future, names = Future(), [trial["reward"]["source"] for trial in job.call.args["trials"]]
+        if "bad" in names:
             future.set_exception(error)
             return future
-        out = tmp_path / "out"
-        for number, member in enumerate(members):
-            folder = out / str(number)
-            folder.mkdir(parents=True)
-            (folder / "policy").write_text(member)
-        results = [{"name": member} for member in members]
-        result = {"trials": results, "cpu_seconds": 6.0 * len(members)}
-        store(result, out, job.into)
-        future.set_result(result)
+        for k, name in enumerate(names):
+            (job.into / str(k)).mkdir(parents=True)
+            (job.into / str(k) / "policy").write_text(name)
+        future.set_result({"trials": [done] * len(names), "cpu_seconds": 6.0 * len(names)})
         return future
 
-    names = ["a", "b", "c", "bad", "d", "e", "f"]
-    jobs = [Job(Call("train", {"trials": [name]}), tmp_path / name) for name in names]
-    futures = submit_together(SimpleNamespace(submit=submit, scratch=tmp_path / ".scratch"), jobs)
-    assert futures.pop(3).exception() is error
-    for name, future in zip("abcdef", futures, strict=True):
-        assert future.result() == stored(tmp_path / name) == {"name": name, "cpu_seconds": 6.0}
-        assert (tmp_path / name / "policy").read_text() == name
+    done = {"env_steps": 4, "other_steps": 0, "record": {"env_steps": 4}}
+    config = TrainConfig(2, 2, 2, 2, 1, 1e-3, 1e-3, 0.9, 0.0, 0.0, [4])
+    trials = [Trial(RewardSpec(name), 0, config, tmp_path / name) for name in ["a", "b", "c", "bad", "d", "e", "f"]]
+    jobs = SimpleNamespace(submit=submit, paths=Layout(tmp_path), env=None, meter=Meter(Silent()))
+    trained = train_slice(jobs, trials, 0.5, peak=False)
+    assert trained.pop(3).fault.message == error.message
+    for name, trial in zip("abcdef", trained, strict=True):
+        assert (trial.fault, trial.steps, stored(trial.stage)) == (None, 4, {**done, "cpu_seconds": 6.0})
+        assert (trial.stage / "policy").read_text() == name

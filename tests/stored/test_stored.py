@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from rewardsmith.trainer.plan import make_plan
 
 import rewardsmith
 from rewardsmith.data import episodes
@@ -76,8 +75,18 @@ def test_a_run_of_format_1_can_be_steered_and_resumed(first):
 
 
 def test_a_run_of_format_1_keeps_the_settings_that_its_checkpoints_were_trained_under(first):
-    edit(first / "run.json", lambda header: header["task"].update(horizon=1000))
-    assert make_plan(RunFolder(first).stored_task, discrete=False).epochs == 7
+    edit(first / "probe/result.json", lambda probe: probe["description"]["task"].update(horizon=1000))
+    rewardsmith.resume(first, rounds=2, model="manual")
+    assert RunFolder(first).header["train_config"]["epochs"] == 7
+
+
+def test_an_unfinished_run_of_format_2_resumes_with_its_replies(copy):
+    run = copy("run-format-2-unfinished")
+    calls, shown = contents(run / "calls"), rewardsmith.show(run)
+    assert shown.status == "interrupted" and list(run.glob("candidates/*/stage-1/checkpoint.pt"))
+    resumed = rewardsmith.resume(run, model="manual")
+    assert (resumed.status, resumed.best.confirmed.success) == ("finished", 1.0)
+    assert contents(run / "calls") == calls and RunFolder(run).header["format"] == FORMAT
 
 
 def test_a_run_of_format_2_is_read_whole_without_being_changed(second, tmp_path):

@@ -1,0 +1,64 @@
+"""Reading run folders of earlier formats, and bringing one up to date when it is resumed."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, get_args
+
+from ..data.description import Description
+from ..errors import InputError
+from ..serialize import from_json
+from .layout import Layout, Purpose, stages
+from .project import Project, digest
+from .trials import clear_trial, read_log
+
+# What the policies in runs of formats 1 and 2 were trained under.
+_PROBED_BEFORE_FORMAT_3 = {"unbounded_range": 1e6, "truncate_all": True}
+
+
+def upgrade_header(header: dict[str, Any], paths: Layout) -> None:
+    """Change run.json's data to that of format 3, in memory, so that an old run is read without being written to."""
+    edition = header["task"]["train"].pop("defaults", None)
+    if header["format"] == 1 or edition == 1:
+        header["short_horizon_settings"] = True
+    if header["format"] < 3:
+        header["project"] = asdict(_numbered_project(header.pop("files"), paths.project))
+        header["format"] = 3
+
+
+def read_description(data: Mapping[str, Any]) -> Description:
+    """A probe's description of the env, in a run of any format."""
+    train = {key: value for key, value in data["task"]["train"].items() if key != "defaults"}
+    return from_json(Description, {**data, "task": {"probed": _PROBED_BEFORE_FORMAT_3, **data["task"], "train": train}})
+
+
+def clear_unfinished_trials(paths: Layout, unsettled: list[str], say: Callable[[str], None]) -> None:
+    """Checkpoints before format 4 are of another learner. A round races as one, so all of its `unsettled` go."""
+    seeds = [trial for purpose in get_args(Purpose) for trial in paths.seed_trials(purpose)]
+    unfinished = [trial for trial in seeds if stages(trial) and not _is_finished(stages(trial)[-1])]
+    unfinished += filter(stages, map(paths.candidate, unsettled))
+    for trial in unfinished:
+        clear_trial(trial)
+    if unfinished:
+        say("An earlier release began this run. Its unfinished trainings start again, and all else is kept.")
+
+
+def _is_finished(stage: Path) -> bool:
+    try:
+        return read_log(stage).holdout is not None
+    except InputError:
+        return False
+
+
+def _numbered_project(files: dict[str, str], copy: Path) -> Project:
+    """Formats 1 and 2 have the files that the task names, and the modules beside them, in a numbered folder each."""
+    folders = list(dict.fromkeys(Path(name).parent for name in sorted(files)))
+    files, places = dict(files), {}
+    for number, folder in enumerate(folders):
+        own = {Path(name).name: name for name in files if Path(name).parent == folder}
+        modules = {path.name: path for path in sorted((copy / str(number or "")).glob("*.py")) if not path.is_symlink()}
+        for file in {**modules, **own}:
+            name = own.get(file) or (folder / file).as_posix()
+            places[name] = Path(str(number or ""), file).as_posix()
+            files[name] = files.get(name) or digest(modules[file])
+    return Project(files, places)

@@ -1,0 +1,202 @@
+"""Training candidates: a round's race, rewards that join between rounds, retrials, tuning, and lost policies."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, replace
+
+from ..data.metrics import Result, counted, pool_seeds
+from ..designer.tuner import describe_tuning, ranges, suggest_constants
+from ..envs.seeding import derive_seeds
+from ..errors import Finding
+from ..files import write_json
+from ..runs.candidate import Candidate, in_order
+from ..runs.layout import ANALYSIS, RESULT
+from ..runs.leaderboard import Leaderboard
+from ..stats.ranking import Rule, rank, rank_by_rules
+from .context import Models, SearchContext
+from .feedback import feedback_with_retrials, write_feedback
+from .proposals import apply_critique, known_code
+from .scheduler import SuccessiveHalving, run_trials, train_all
+from .trials import Trial, analyse_trial, first_fault, remove_stage_files
+
+# Constants are suggested this many at a time, however many workers there are.
+TUNING_BATCH = 4
+
+
+def race(context: SearchContext, round: int, entrants: Iterable[Candidate], rules: Sequence[Rule]) -> list[Candidate]:
+    """Train the pending ones among `entrants`, stopping those that fall behind, and return them all."""
+    jobs, search = context.jobs, context.task.search
+    candidates: dict[str, Candidate] = {}
+
+    def trials() -> Iterator[Trial]:
+        for candidate in entrants:
+            candidates[candidate.id] = candidate
+            if candidate.status == "pending":
+                yield _own_trial(context, candidate)
+
+    def order(front: Sequence[Trial]) -> list[Trial]:
+        measured = jobs.measure_rules(rules, [trial.stage for trial in front])
+        values = {at: [each.value for each in own] for at, own in enumerate(measured)}
+        results = {at: trial.log.result for at, trial in enumerate(front) if trial.log.result}
+        return [front[at] for at in rank_by_rules(results, rules, values, (jobs.env.random, jobs.env.idle))]
+
+    def on_slice(trial: Trial) -> None:
+        _take_result(context, candidates[trial.folder.name], trial)
+        context.record(candidates[trial.folder.name])
+
+    scheduler = SuccessiveHalving(trials(), search.stage_ends, search.keep, order, on_slice)
+    run_trials(jobs, scheduler)
+    write_json(context.run.paths.round_cuts(round), [asdict(cut) for cut in scheduler.cuts])
+    _finish(context, [(candidates[trial.folder.name], trial) for trial in scheduler.trials.values() if not trial.fault])
+    return in_order(candidates.values())
+
+
+def add_candidates(context: SearchContext, models: Models, extras: Sequence[Candidate]) -> None:
+    """Criticise rewards that join between rounds, and train each in full. The screen does not stop one."""
+    if not extras:
+        return
+    run, jobs, earlier = context.run, context.jobs, context.run.settled_candidates()
+    context.plan(f"Training {', '.join(c.id for c in extras)}", len(extras))
+    refresh_bank(context)
+    known = known_code(earlier)
+    critiques = jobs.threads.map(lambda candidate: jobs.criticise(candidate.code or "", candidate.id), extras)
+    for candidate, critique in zip(extras, critiques, strict=True):
+        apply_critique(candidate, replace(critique, screened_out=False), known)
+        context.record(candidate)
+    sound = [candidate for candidate in extras if candidate.status == "pending"]
+    trained = train_all(jobs, [_own_trial(context, candidate) for candidate in sound])
+    _finish(context, list(zip(sound, trained, strict=True)))
+    write_feedback(context, models, extras, earlier)
+    run.save_state(extras_done=[*run.state.extras_done, *(candidate.id for candidate in extras)])
+
+
+def refresh_bank(context: SearchContext) -> None:
+    """Have the critic work from the episodes of all the rounds that are done."""
+    run, done = context.run, context.run.state.rounds_done
+    earlier = run.settled_candidates()
+    # Each bank grows from the one before, so those that were cleared as damaged are all made again.
+    for round in range(done if run.paths.banks() else 0, done + 1):
+        context.jobs.extend_bank(round + 1, {c.id: run.path / c.stage for c in earlier if c.stage and c.round == round})
+
+
+def retry_leaders(context: SearchContext) -> None:
+    """Train the leader on more seeds, so that it leads by its reward and not by its luck.
+
+    It may fall behind by that. The next is then tried too, until one that has been tried leads.
+    """
+    while context.task.search.retrials and context.task.measure.defined:
+        leaderboard = Leaderboard(context.run)
+        leader = next(iter(leaderboard.contenders(context.run.settled_candidates())), None)
+        if leader is None or leader.by_seed or leaderboard.judge_of(leader):
+            return
+        if fault := _retry(context, leader):
+            leader.fail(fault)
+        context.record(leader)
+
+
+def tune(context: SearchContext, models: Models) -> None:
+    """Tune the best reward's constants in short trials. Only the best joins the candidates, and trains in full."""
+    run, search = context.run, context.task.search
+    id = f"r{run.state.rounds_done}tuned"
+    if not search.tune:
+        return
+    if id in run.state.extras_done:
+        context.say(f"The constants have been tuned since the last round, into {id}.")
+        return
+    best = next(iter(Leaderboard(run).ranked(run.settled_candidates())), None)
+    if not (best and best.code and ranges(best.code)):
+        context.warn("Nothing was tuned, for want of a trained reward with upper-case constants.")
+        return
+    context.say(f"Tuning the constants of {best.id} in {search.tune} trials")
+    tried = _try_constants(context, best.id, best.code)
+    # The first trial is the reward as it was, so it wins a tie.
+    results = {code: result for code, result in tried if result}
+    code = rank(results)[0] if results else best.code
+    idea = describe_tuning(best.code, code)
+    add_candidates(context, models, [Candidate(id, run.state.rounds_done, [best.id], "tuned", idea=idea, code=code)])
+    retry_leaders(context)
+
+
+def restore_lost(context: SearchContext) -> None:
+    """Train settled candidates again where their files were lost. The result is the same if the env obeys its seed."""
+    run = context.run
+    for candidate in run.settled_candidates():
+        folders = run.path / (candidate.stage or ""), run.paths.candidate(candidate.id) / ANALYSIS
+        if candidate.stage and not all((folder / RESULT).is_file() for folder in folders):
+            context.plan(f"Training {candidate.id} again", candidate.env_steps / context.task.train.steps)
+            trial = _own_trial(context, candidate)
+            rungs = [] if candidate.extra else context.task.search.stage_ends
+            if candidate.status == "stopped":
+                config = trial.config
+                rungs = [rung for rung in rungs[:-1] if config.iteration_at(rung) * config.size <= candidate.env_steps]
+            [trial] = train_all(context.jobs, [trial], rungs)
+            _finish(context, [(candidate, trial)])
+
+
+def _own_trial(context: SearchContext, candidate: Candidate) -> Trial:
+    folder = context.run.paths.candidate(candidate.id)
+    return context.trial(candidate.code or "", context.task.search.seed, folder, context.warm_start)
+
+
+def _take_result(context: SearchContext, candidate: Candidate, trial: Trial) -> None:
+    candidate.env_steps = trial.steps
+    if trial.fault:
+        candidate.fail(trial.fault)
+        return
+    candidate.stage = trial.stage.relative_to(context.run.path).as_posix()
+    if not candidate.by_seed:
+        candidate.result = trial.log.result
+    rates = [point.result.success or 0.0 for point in trial.log.curve if point.result]
+    candidate.success_in_training = sum(rates) / max(len(rates), 1)
+
+
+def _finish(context: SearchContext, trained: Sequence[tuple[Candidate, Trial]]) -> None:
+    """Analyse trials that are over, and record how their candidates ended."""
+
+    def analysed(trial: Trial) -> Trial:
+        return replace(trial, fault=trial.fault or analyse_trial(context.jobs, trial).finding)
+
+    trials = context.jobs.threads.map(analysed, [trial for _, trial in trained])
+    for (candidate, _), trial in zip(trained, trials, strict=True):
+        candidate.status = "trained" if trial.log.holdout else "stopped"
+        _take_result(context, candidate, trial)
+        context.record(candidate)
+
+
+def _retry(context: SearchContext, leader: Candidate) -> Finding | None:
+    assert leader.code and leader.result
+    search, paths = context.task.search, context.run.paths
+    # Not those of confirmation, which must choose nothing.
+    seeds = derive_seeds(search.retrials, search.seed, "retrial")
+    context.say(f"Trying {leader.id} on {counted(len(seeds), 'more seed')}")
+    context.plan(f"Trying {leader.id} again", len(seeds))
+    folders = {seed: paths.seed_trial("retrials", leader.id, seed) for seed in seeds}
+    trials = train_all(
+        context.jobs, [context.trial(leader.code, *each, context.warm_start) for each in folders.items()]
+    )
+    if fault := first_fault(trials):
+        return fault
+    results = {at: trial.log.holdout for at, trial in enumerate(trials) if trial.log.holdout}
+    weakest = analyse_trial(context.jobs, trials[rank(results)[-1]])
+    if weakest.finding:
+        return weakest.finding
+    leader.by_seed = [leader.result, *results.values()]
+    leader.result = pool_seeds(leader.by_seed)
+    leader.feedback = feedback_with_retrials(leader, weakest, context.task.parts)
+    return None
+
+
+def _try_constants(context: SearchContext, id: str, source: str) -> list[tuple[str, Result | None]]:
+    search, paths = context.task.search, context.run.paths
+    context.plan(f"Tuning {id}", (search.tune + 1) * search.tune_share)
+    tried: list[tuple[str, Result | None]] = []
+    while (count := min(TUNING_BATCH, search.tune + 1 - len(tried))) > 0:
+        untried = [] if tried else [source]
+        codes = untried + suggest_constants(source, tried, count - len(untried), search.seed)
+        batch = [
+            context.trial(code, search.seed, paths.tuning_trial(id, at), context.warm_start)
+            for at, code in enumerate(codes, len(tried))
+        ]
+        for trial in train_all(context.jobs, batch, [search.tune_share]):
+            tried.append((trial.reward.source, trial.log.result))
+            remove_stage_files(trial)
+    return tried

@@ -1,0 +1,195 @@
+"""What every step of a run works with: its folder, its workers, its model and its listener."""
+
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from ..data.metrics import measures
+from ..errors import Paused, RewardsmithError, working_in
+from ..llm.calls import Calls
+from ..llm.cost import Commons
+from ..prompts import Templates
+from ..rl.config import TrainConfig, resolve_config
+from ..runs.candidate import Candidate
+from ..runs.folder import FORMAT, RunFolder, RunStatus
+from ..runs.integrity import clear_damage
+from ..runs.layout import START_POLICY
+from ..runs.migrate import clear_unfinished_trials
+from ..runs.project import located
+from ..runs.project_files import note_files
+from ..runs.summary import job_totals
+from ..serialize import from_json
+from ..task.settings import PICKLED, Task
+from ..workers.cluster import Cluster, ClusterPool
+from ..workers.job import Profile, Shipment
+from ..workers.pool import Workers
+from .jobs import ENV_FAULTS, JobClient, open_jobs
+from .progress import Listener, Meter
+from .trials import Trial
+
+Ending = tuple[RunStatus, str]
+# These say nothing of the run, which can go on once the disk is seen to.
+_DISK_FAULTS = ("disk-full", "unwritable")
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What runs that go on side by side, each in a thread, have in common."""
+
+    workers: Workers
+    commons: Commons
+
+
+@dataclass(frozen=True)
+class SearchContext:
+    """What every step of a run works with."""
+
+    run: RunFolder
+    jobs: JobClient
+    commons: Commons | None = None
+
+    @property
+    def task(self) -> Task:
+        return self.jobs.env.task
+
+    @property
+    def warm_start(self) -> Path | None:
+        """The policy that the search's trials start from, if any."""
+        return self.run.path / START_POLICY if self.run.header.get("warm_start") else None
+
+    def trial(self, source: str, seed: int, folder: Path, start: Path | None = None) -> Trial:
+        config = from_json(TrainConfig, self.run.header["train_config"])
+        return Trial.open(self.jobs.reward(source), seed, config, folder, start)
+
+    def plan(self, doing: str, budgets: float) -> None:
+        """Tell the listener what comes next, and how many times `train.steps` it is likely to take."""
+        self.jobs.meter.plan(doing, budgets * self.task.train.steps)
+
+    def say(self, message: str) -> None:
+        self.jobs.meter.say(message)
+
+    def warn(self, *warnings: str) -> None:
+        """Tell the user, once in a run."""
+        for warning in warnings:
+            if warning not in self.run.state.warnings:
+                self.run.save_state(warnings=[*self.run.state.warnings, warning])
+                self.say(f"Warning: {warning}")
+
+    def probe(self, task: Task, name: str = "probe") -> None:
+        """Probe the env. The first probe also fixes the run's hyperparameters, whatever release resumes it."""
+        self.jobs.meter.plan("Probing the env", 0)
+        env, header = self.jobs.probe_for_training(task, name), self.run.header
+        if "train_config" not in header:
+            header["train_config"] = asdict(resolve_config(env, not header.pop("short_horizon_settings", False)))
+            self.run.save_settings()
+        baselines = {"random": env.random.to_dict(), "idle": env.idle.to_dict()}
+        self.run.save_state(sim=env.task.train.sim, baselines=baselines, probe=name)
+        self.warn(*env.warnings)
+
+    def record(self, candidate: Candidate) -> None:
+        self.run.save_candidate(candidate)
+        if candidate.status == "duplicate":
+            self.say(f"{candidate.id} is a duplicate of {candidate.duplicate_of}")
+        elif candidate.status in ("stopped", "trained") and candidate.result:
+            self.say(f"{candidate.id} {candidate.status}, {candidate.env_steps:,} steps: {measures(candidate.result)}")
+        elif candidate.status != "pending":
+            self.say(f"{candidate.id} {candidate.status}: {candidate.findings[0] if candidate.findings else ''}")
+
+
+@dataclass(frozen=True)
+class Models:
+    calls: Calls
+    templates: Templates
+
+    @contextmanager
+    def threads(self, count: int) -> Iterator[Executor]:
+        """For `count` blocking calls side by side. Submit them from one thread, in an order that timing cannot change.
+
+        Files are read by a single thread, so that a replay gives the same reply to the same key every time.
+        """
+        executor = ThreadPoolExecutor(1 if self.calls.offline else max(count, 1))
+        try:
+            yield executor
+        except Paused:
+            # `manual` writes all its prompts before the run pauses.
+            executor.shutdown(wait=self.calls.offline)
+            raise
+        finally:
+            executor.shutdown(wait=False, cancel_futures=True)
+
+
+@contextmanager
+def open_models(task: Task, folder: Path, commons: Commons | None = None) -> Iterator[Models]:
+    """Calls are stored in `folder`."""
+    with Calls(task.search.model or "builtin", folder, task.llm, task.search.max_usd, commons) as calls:
+        yield Models(calls, templates_of(task))
+
+
+def templates_of(task: Task) -> Templates:
+    return Templates(Path(task.search.prompts) if task.search.prompts else None)
+
+
+def work_on(
+    run: RunFolder,
+    task: Task,
+    listener: Listener,
+    work: Callable[[SearchContext, Task], Ending],
+    shared: Shared | None = None,
+    ray: Cluster | None = None,
+) -> None:
+    """Do `work` with workers at hand, and leave the run's status true however that ends. The caller holds the lock."""
+    clock = time.thread_time if shared else time.process_time
+    meter, began = Meter(listener), clock()
+    ending: Ending = "interrupted", "It was interrupted."
+    # First, so that a cluster that cannot be joined leaves the status as it was.
+    own = ClusterPool(ray, task.search.workers, Profile.of(task), run.paths.scratch) if ray else None
+    try:
+        with working_in(run.path), open_jobs(task, run.path, meter, shared.workers if shared else None, own) as jobs:
+            run.save_state(status="running", message="", job_totals=None)
+            jobs.on_used = lambda used: note_files(run, task, **vars(used))
+            jobs.shipment = (lambda: _shipment(run, Path(task.folder))) if ray or shared else Shipment
+            context = SearchContext(run, jobs, shared.commons if shared else None)
+            _migrate(context)
+            context.warn(*clear_damage(run.path))
+            ending = work(context, task)
+        run.save_state(job_totals=job_totals(run))
+    except Paused as pause:
+        ending = pause.status, pause.message
+    except CancelledError:
+        raise  # The workers were closed under it, which is an interruption.
+    except RewardsmithError as error:
+        if error.code in ENV_FAULTS and run.reuse_advice:
+            error.message += f"\nA mended env needs a new run. {run.reuse_advice}"
+        ending = "interrupted" if error.code in _DISK_FAULTS else "failed", error.message
+        raise
+    except Exception as error:
+        ending = "failed", f"{type(error).__name__}: {error}"
+        raise
+    finally:
+        spent = run.state.main_cpu_seconds + clock() - began
+        run.save_state(status=ending[0], message=ending[1], main_cpu_seconds=spent)
+
+
+def _migrate(context: SearchContext) -> None:
+    if (run := context.run).header["format"] < FORMAT:
+        settled = run.settled_candidates()
+        clear_unfinished_trials(run.paths, [c.id for c in run.candidates() if c not in settled], context.say)
+        run.header["format"] = FORMAT
+        run.save_settings()
+
+
+def _shipment(run: RunFolder, folder: Path) -> Shipment:
+    """The run's project, where a task in `folder` finds it: the user's own files, or else the run's copies."""
+    project, on_copies = run.project, folder.is_relative_to(run.path)
+    paths = {
+        name: str(run.copy_of(name) if on_copies or name.endswith(PICKLED) else located(folder, name))
+        for name in project.files
+    }
+    return Shipment(
+        files=tuple(path for name, path in paths.items() if name not in project.too_large),
+        too_large=tuple(paths[name] for name in project.too_large),
+        roots=tuple(str(located(folder, root)) for root in project.roots),
+    )

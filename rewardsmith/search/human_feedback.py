@@ -1,0 +1,174 @@
+"""Where a person comes in: the pause between rounds, rules drafted from remarks, and approving drafted measures."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from ..data.metrics import measures
+from ..designer.context import template_values
+from ..designer.drafting import ask_for_measures, ask_for_rule, read_measures, read_rule
+from ..errors import InputError, Paused
+from ..files import read_json, read_text, write_text
+from ..runs.candidate import Candidate
+from ..runs.folder import RunFolder
+from ..runs.layout import (
+    ANALYSIS,
+    RESULT,
+    START_REWARD,
+)
+from ..runs.leaderboard import Leaderboard
+from ..runs.project import digest
+from ..runs.steering import Remark, draft_path, read_steering
+from ..stats.ranking import Rule
+from ..task.settings import Task
+from ..task.taskfile import parse_task
+from ..video.clips import make_clips
+from .candidates import add_candidates, retry_leaders
+from .confirmation import select_best
+from .context import Models, SearchContext, open_models
+from .jobs import JobClient, refusal
+
+START = "start"
+
+
+@dataclass(frozen=True)
+class Pause:
+    """A round has ended. `choices` are its trained candidates and the earlier best; `ask` is `parts.selection`."""
+
+    run: str
+    round: int
+    choices: list[str]
+    ask: str
+    measured: bool
+
+
+# It steers with the API's functions, and says whether the search should go on.
+Person = Callable[[Pause], bool]
+
+
+def apply_human_feedback(context: SearchContext, models: Models, person: Person | None) -> bool:
+    """Bring the candidates and the winner up to date. False if the person wants no more rounds."""
+    run = context.run
+    _catch_up(context, models)
+    number, order = run.state.rounds_done, Leaderboard(run).ranked(run.settled_candidates())
+    if person is None or run.state.rounds_shown >= number or not order:
+        return True
+    latest = [c for c in order if c.round == number and c.status == "trained"]
+    choices = latest + [c for c in order if c.round < number][:1]
+    film(context, choices if context.task.search.clips else [])
+    run.save_state(rounds_shown=number)
+    ids, task = [candidate.id for candidate in choices], context.task
+    going_on = person(Pause(str(run.path), number, ids, task.parts.selection, task.measure.defined))
+    _catch_up(context, models)
+    return going_on
+
+
+def film(context: SearchContext, candidates: Sequence[Candidate]) -> None:
+    """Film those that have no clips yet. Whatever goes wrong is a warning, as the results stand without clips."""
+    context.warn(*make_clips(context.run.paths, context.task, candidates, context.say))
+
+
+def _catch_up(context: SearchContext, models: Models) -> None:
+    run = context.run
+    given = {START: read_text(path, "reward")} if (path := run.path / START_REWARD).is_file() else {}
+    given |= read_steering(run.path).added
+    new = [id for id in given if id not in run.state.extras_done]
+    add_candidates(context, models, [Candidate(id, run.state.rounds_done, move="given", code=given[id]) for id in new])
+    for start in (c for c in run.settled_candidates() if c.id == START and c.status == "refused"):
+        raise refusal(start.findings)
+    retry_leaders(context)
+    select_best(context, run.settled_candidates())
+
+
+def draft_rule(run: RunFolder, jobs: JobClient, remark: Remark, model: str) -> Rule:
+    """The rule in the remark's draft file, which the model writes if there is none."""
+    path, order = draft_path(run.path, remark.id), Leaderboard(run).ranked(run.candidates())
+    if not path.exists():
+        if model == "builtin":
+            example = 'such as: value = "np.abs(s.tilt)" and, on the next line, at_most = 0.2'
+            raise InputError("no-model", f"`builtin` cannot read a remark. Name a --model, or write {path}, {example}")
+        write_text(path, _ask_for_rule(run, jobs, remark, model, order))
+    try:
+        return _try_rule(run, jobs, read_text(path, "draft of the rule"), order)
+    except InputError as error:
+        raise InputError(error.code, f"The rule in {path} cannot be used. {error.message}") from None
+
+
+def _ask_for_rule(run: RunFolder, jobs: JobClient, remark: Remark, model: str, order: Sequence[Candidate]) -> str:
+    task, problem = replace(jobs.env.task, search=replace(jobs.env.task.search, model=model)), ""
+    analysis = run.paths.candidate(order[0].id) / ANALYSIS / RESULT if order else None
+    habits = read_json(analysis)["habits"] if analysis and analysis.is_file() else {}
+    values = {**template_values(jobs.env), "remark": remark.text, "habits": {k: v[0] for k, v in habits.items()}}
+    with open_models(task, run.paths.calls) as models:
+        for attempt in range(task.search.repairs + 1):
+            key = f"remark{remark.id}-a{attempt}"
+            text = ask_for_rule(models.calls, models.templates, key, {**values, "problem": problem})
+            try:
+                _try_rule(run, jobs, text, order)
+                return text
+            except InputError as error:
+                problem = error.message
+    where = draft_path(run.path, remark.id)
+    raise InputError(
+        "bad-rule", f"The model could not draft a rule: {problem} The remark stands; you can write {where}."
+    )
+
+
+def _try_rule(run: RunFolder, jobs: JobClient, text: str, candidates: Sequence[Candidate]) -> Rule:
+    rule = read_rule(text, jobs.env.names)
+    measured = [own[0] for own in jobs.measure_rules([rule], [run.path / c.stage for c in candidates if c.stage])]
+    if problem := next((each.problem for each in measured if each.problem), None):
+        raise InputError("bad-rule", problem)
+    return rule
+
+
+def probe_with_measures(context: SearchContext, task: Task, models: Models, approved: bool) -> None:
+    """Probe the env under the task's measures. A run that a person judges by eye may do without any."""
+    if task.measure.defined or context.run.header.get("by_eye"):
+        context.probe(task, _probe_name(task.measure) if task.measure.drafted else "probe")
+    else:
+        _approve_measures(context, task, models, approved)
+
+
+def _approve_measures(context: SearchContext, task: Task, models: Models, approved: bool) -> None:
+    """Have a model draft measures, probe the env under them, and pause until they are approved."""
+    path = context.run.paths.drafted_measures
+    if not path.exists():
+        context.probe(task, "probe-unmeasured")
+        write_text(path, _draft_measures(context, task, models))
+    text = read_text(path, "draft of the measures")
+    _try_measures(context, task, text)
+    if not approved:
+        env = context.jobs.env
+        raise Paused(
+            "needs-approval",
+            f"The task has no measure, so the model drafted these in {path}:\n\n{text.strip()}\n\n"
+            f"Random play gets {measures(env.random)}; doing nothing gets {measures(env.idle)}.\n"
+            "Edit the file if need be, then resume with --yes to approve it.",
+        )
+    context.run.header["approved_draft"] = digest(path)
+    context.run.save_settings(measure=context.task.measure)
+
+
+def _draft_measures(context: SearchContext, task: Task, models: Models) -> str:
+    env, problem = context.jobs.env, ""
+    for attempt in range(task.search.repairs + 1):
+        text = ask_for_measures(models.calls, env, models.templates, attempt, problem)
+        try:
+            _try_measures(context, task, text)
+            return text
+        except InputError as error:
+            problem = error.message
+    raise InputError("no-measure", f"The model could not draft a measure: {problem} Write a [measure] in a task file.")
+
+
+def _try_measures(context: SearchContext, task: Task, text: str) -> None:
+    table = read_measures(text, list(task.fields))
+    table |= {"fail": task.measure.fail} if task.measure.fail else {}  # The user's own always counts.
+    measure = parse_task({"goal": task.goal, "env": task.env, "measure": table}, context.run.path, "The draft").measure
+    context.probe(replace(task, measure=measure), _probe_name(measure))
+
+
+def _probe_name(measure: object) -> str:
+    """The folder of the probe under drafted measures. Each edit of them needs a new one."""
+    return f"probe-{hashlib.sha256(repr(measure).encode()).hexdigest()[:10]}"

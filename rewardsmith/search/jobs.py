@@ -1,0 +1,202 @@
+"""Running jobs for a search or a command: its workers, the env that they have probed, and the critic's bank."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ..analyzer.jobs import RuleValue, measure_rule
+from ..critic.jobs import Critique, criticise
+from ..critic.probe import extend_bank, probe
+from ..data.description import Description
+from ..errors import Finding, InputError, RewardError
+from ..files import cache_folder, read_json
+from ..reward.spec import RewardSpec
+from ..reward.static_checks import vet
+from ..rl.config import trains_together
+from ..rl.jobs import check_device, train
+from ..runs import layout
+from ..runs.folder import RunFolder
+from ..runs.layout import (
+    EPISODES,
+    LATEST_EPISODES,
+    LEADS,
+    RESULT,
+    Layout,
+)
+from ..runs.migrate import read_description
+from ..runs.project import digests
+from ..runs.project_files import current_task
+from ..stats.ranking import Rule
+from ..task.settings import Task
+from ..workers.cluster import ClusterPool
+from ..workers.job import Job, JobFailed, Profile, Shipment, Used
+from ..workers.pool import Pool, Share, Workers
+from .progress import Meter, Silent
+
+R = TypeVar("R")
+
+# Faults in training that no reward is to blame for.
+ENV_FAULTS = ("env-error", "diverged", "bad-field", "bad-task")
+# Threads only wait for workers, and each is started when it is first needed.
+_MOST_THREADS = 4096
+_MOST_CACHED = 100
+# Raise this when the explorer changes what it finds.
+_EXPLORER_VERSION = 2
+
+
+class JobClient:
+    """Each job's result is stored under `paths`. `probe` must be called before any job that needs the env."""
+
+    env: Description
+    # The stored result of the latest probe.
+    probed: dict[str, Any]
+
+    def __init__(self, pool: Workers, threads: Executor, paths: Layout, meter: Meter) -> None:
+        self.pool, self.threads, self.paths, self.meter = pool, threads, paths, meter
+        # The folders of the episodes that rewards are checked on.
+        self.bank: dict[str, Path] = {}
+        used: set[str] = set()
+        # A run replaces these, to keep the project that it learns from the jobs.
+        self.on_used: Callable[[Used], None] = lambda files: used.update(files.read)
+        self.shipment: Callable[[], Shipment] = lambda: Shipment(tuple(sorted(used)))
+
+    def submit(self, job: Job[Any]) -> Future[dict[str, Any]]:
+        return self.pool.submit(replace(job, on_used=self.on_used, shipment=self.shipment()))
+
+    def run(self, job: Job[R]) -> R:
+        """Wait for its result. To run several side by side, call this through `threads`."""
+        return job.call.read(self.submit(job).result())
+
+    def require(self, doing: str, job: Job[R]) -> R:
+        """As `run`, for a job that no reward can be blamed for."""
+        try:
+            return self.run(job)
+        except JobFailed as error:
+            raise InputError("env-error", f"{doing} failed. {error.message}") from None
+
+    def probe(self, task: Task, name: str = "probe") -> Description:
+        """Describe the env, which later jobs then work in."""
+        folder, cached = self.paths.job(name), _cached_exploration(task)
+        self.require("Probing the env", Job(probe(task), folder, {"leads": cached} if cached.is_file() else {}))
+        self.probed = read_json(folder / RESULT)
+        found = read_description(self.probed["description"])
+        _keep_exploration(folder / LEADS, cached)
+        # A stored probe knows what the env settled, but not what was changed on resuming.
+        self.env, self.bank = replace(found, task=task.settled_as(found.task)), {"explored": folder}
+        return self.env
+
+    def probe_for_training(self, task: Task, name: str = "probe") -> Description:
+        """As `probe`, while idle workers get ready to train. It refuses an env that the task's learner cannot take."""
+        self.pool.warm(train.function.__module__)
+        env = self.probe(task, name)
+        if task.train.algo == "sac" and (env.discrete or env.images):
+            raise InputError("bad-task", "SAC needs continuous actions and no image observations. Use --algo ppo.")
+        if trains_together(env.task) and (task.train.algo == "sac" or env.images):
+            raise InputError("bad-task", "The population trainer is PPO on vector observations. Use --trainer sb3.")
+        if task.train.device != "cpu":
+            self.require("Trying the device", Job(check_device(task.train.device), self.paths.scratch / "device"))
+        return env
+
+    def reward(self, source: str) -> RewardSpec:
+        return RewardSpec(source, self.env.task.parts.combiner)
+
+    def criticise(self, source: str, id: str = "reward") -> Critique:
+        """The critique is stored with the candidate `id`."""
+        if findings := vet(source, self.env.names):
+            return Critique(findings)
+        try:
+            call = criticise(self.env, self.reward(source))
+            return self.run(Job(call, self.paths.critique(id, source), self.bank, urgent=True))
+        except JobFailed as error:
+            return Critique([finding_for(error)])
+
+    def extend_bank(self, round: int, stages: Mapping[str, Path]) -> None:
+        """Fix the bank of a round: the last one, and the episodes in `stages`, by id, trained in the round before."""
+        older = [bank for bank in self.paths.banks() if layout.number_of(bank) < round]
+        if older:
+            self.bank["trained"] = older[-1]
+        if not stages:
+            return
+        files = {f"{id}/{name}": stage / name for id, stage in stages.items() for name in (EPISODES, LATEST_EPISODES)}
+        call = extend_bank(self.env.task, {key: key.partition("/")[0] for key in files})
+        self.require("Replaying trained episodes", Job(call, self.paths.bank(round), {**self.bank, **files}))
+        self.bank["trained"] = self.paths.bank(round)
+        for superseded in older:
+            (superseded / EPISODES).unlink(missing_ok=True)
+
+    def measure_rules(self, rules: Sequence[Rule], stages: Iterable[Path]) -> list[list[RuleValue]]:
+        """For each stage's policy, the value of each of a person's rules. The stage's folder keeps them."""
+
+        def measure(stage: Path, rule: Rule) -> RuleValue:
+            call, inputs = measure_rule(rule, self.env.names), {EPISODES: stage / EPISODES}
+            try:
+                return self.run(Job(call, stage / rule.key, inputs, urgent=True))
+            except JobFailed as error:
+                return RuleValue(None, error.message)
+
+        return [list(values) for values in [self.threads.map(partial(measure, stage), rules) for stage in stages]]
+
+
+@contextmanager
+def open_jobs(
+    task: Task, folder: Path, meter: Meter | None = None, shared: Workers | None = None, own: ClusterPool | None = None
+) -> Iterator[JobClient]:
+    """On `shared` workers, which stay open, or else on a pool of its own, which is `own` where that is given."""
+    profile, paths = Profile.of(task), Layout(folder)
+    # The pool closes first, which wakes the threads.
+    with (
+        ThreadPoolExecutor(_MOST_THREADS) as threads,
+        Share(shared, profile) if shared else own or Pool(task.search.workers, profile, paths.scratch) as workers,
+    ):
+        yield JobClient(workers, threads, paths, meter or Meter(Silent()))
+
+
+@contextmanager
+def temporary_jobs(task: Task) -> Iterator[JobClient]:
+    """For a command that keeps no run folder."""
+    with tempfile.TemporaryDirectory(prefix="rewardsmith-") as folder, open_jobs(task, Path(folder)) as jobs:
+        yield jobs
+
+
+@contextmanager
+def jobs_beside(run: RunFolder) -> Iterator[JobClient]:
+    """In a run's env and with its probe's episodes, while another process may be working on the run."""
+    env, task = run.description(), current_task(run)
+    with temporary_jobs(task) as jobs:
+        jobs.env, jobs.bank = replace(env, task=task.settled_as(env.task)), {"explored": run.probe_folder}
+        yield jobs
+
+
+def finding_for(error: JobFailed) -> Finding:
+    """A job that ran a reward has stalled or died, which counts against the reward."""
+    return Finding("timeout" if error.code == "timeout" else "crash", error.message)
+
+
+def refusal(findings: Sequence[Finding]) -> RewardError:
+    return RewardError(findings[0].code, "The reward cannot be trained.\n" + "\n".join(map(str, findings)))
+
+
+def _cached_exploration(task: Task) -> Path:
+    """The cache only saves time: its file may be missing, stale or unwritable."""
+    settings = task.to_dict()
+    what = [settings[key] for key in ("env", "horizon", "env_kwargs", "fields", "measure", "episode")]
+    what += [digests(task), task.train.observe, task.train.sim, task.critic.explore_steps, _EXPLORER_VERSION]
+    return cache_folder() / f"leads-{hashlib.sha256(repr(what).encode()).hexdigest()[:24]}.npz"
+
+
+def _keep_exploration(found: Path, path: Path) -> None:
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(found, copy := path.with_suffix(f".{os.getpid()}-{threading.get_ident()}.partial"))
+        copy.replace(path)
+        for old in sorted(path.parent.glob("leads-*"), key=lambda file: file.stat().st_mtime)[:-_MOST_CACHED]:
+            old.unlink()

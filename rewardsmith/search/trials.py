@@ -1,0 +1,160 @@
+"""A trial: one reward on one seed. It trains in slices, each of which is a job that is stored as a stage."""
+
+import shutil
+import uuid
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ..analyzer.jobs import Analysis, analyse
+from ..data.metrics import TrainingLog
+from ..errors import Finding, InputError
+from ..files import read_json, write_json
+from ..reward.spec import RewardSpec
+from ..rl.config import TrainConfig
+from ..rl.jobs import train
+from ..rl.runner import SliceResult, TrialState
+from ..runs import layout
+from ..runs.layout import ANALYSIS, EPISODES, PEAK_POLICY, STAGE_FILES, TRIAL_SETTINGS
+from ..runs.trials import clear_trial
+from ..serialize import from_json
+from ..workers.job import Job, JobFailed, read_result
+from ..workers.store import store, stored
+from .jobs import ENV_FAULTS, JobClient, finding_for
+
+
+@dataclass(frozen=True)
+class Trial:
+    """`steps` have been trained in `stages` slices, and `log` says what they showed. A `fault` ends the trial.
+
+    `start` is the file of a policy to start from, in place of a random one.
+    """
+
+    reward: RewardSpec
+    seed: int
+    config: TrainConfig
+    folder: Path
+    start: Path | None = None
+    stages: int = 0
+    steps: int = 0
+    log: TrainingLog = field(default_factory=TrainingLog)
+    fault: Finding | None = None
+
+    @classmethod
+    def open(
+        cls, reward: RewardSpec, seed: int, config: TrainConfig, folder: Path, start: Path | None = None
+    ) -> "Trial":
+        """The trial before its first slice. Its settings are stored once, and those stored count from then on."""
+        path, identity = folder / TRIAL_SETTINGS, {"reward": reward.digest, "seed": seed}
+        if path.exists():
+            same, kept = read_json(path, "Delete it to have it written again.", partial(_read_settings, identity))
+            if same:
+                return cls(reward, seed, kept, folder, start)
+            clear_trial(folder)
+        write_json(path, {**identity, "config": asdict(config)})
+        return cls(reward, seed, config, folder, start)
+
+    @property
+    def stage(self) -> Path:
+        """The folder of the latest slice, which holds the policy."""
+        return layout.stage(self.folder, self.stages)
+
+    @property
+    def next_stage(self) -> Path:
+        return layout.stage(self.folder, self.stages + 1)
+
+    def has_reached(self, share: float) -> bool:
+        """The whole budget counts as reached only once the held-out episodes have been played."""
+        steps = self.config.iteration_at(share) * self.config.size
+        return self.log.env_steps >= steps and (share < 1 or self.log.holdout is not None)
+
+
+def train_slice(jobs: JobClient, trials: Sequence[Trial], until: float, peak: bool) -> list[Trial]:
+    """Train up to the share `until` of the budget. Stages that are stored already are read, and not trained again.
+
+    Trials that have come equally far share one job. With `peak`, their best checkpoints play held-out episodes too.
+    """
+    trials = [_read_stored(jobs, trial, until) for trial in trials]
+    due = [trial for trial in trials if not trial.fault and not trial.has_reached(until)]
+    trained: dict[Path, Trial] = {}
+    for steps in sorted({trial.steps for trial in due}):
+        batch = [trial for trial in due if trial.steps == steps]
+        trained |= {trial.folder: trial for trial in _train_batch(jobs, batch, until, peak)}
+    return [trained.get(trial.folder, trial) for trial in trials]
+
+
+def analyse_trial(jobs: JobClient, trial: Trial) -> Analysis:
+    call, inputs = analyse(jobs.env, trial.reward, trial.log), {EPISODES: trial.stage / EPISODES}
+    try:
+        return jobs.run(Job(call, trial.folder / ANALYSIS, inputs))
+    except JobFailed as error:
+        return Analysis(finding=finding_for(error))
+
+
+def first_fault(trials: Iterable[Trial]) -> Finding | None:
+    """A fault of the reward's in any of the trials. A fault of the env's is raised."""
+    fault = next((trial.fault for trial in trials if trial.fault), None)
+    if fault and fault.code in ENV_FAULTS:
+        raise InputError(fault.code, fault.message)
+    return fault
+
+
+def remove_stage_files(trial: Trial) -> None:
+    for name in (*STAGE_FILES, PEAK_POLICY, *trial.reward.assets):
+        (trial.stage / name).unlink(missing_ok=True)
+
+
+def _read_settings(identity: dict[str, Any], settings: dict[str, Any]) -> tuple[bool, TrainConfig]:
+    return all(settings[key] == value for key, value in identity.items()), from_json(TrainConfig, settings["config"])
+
+
+def _read_stored(jobs: JobClient, trial: Trial, until: float) -> Trial:
+    while not trial.fault and not trial.has_reached(until) and (result := stored(trial.next_stage)):
+        done = read_result(SliceResult, result)
+        trial = replace(trial, steps=trial.steps + done.env_steps, fault=done.finding)
+        jobs.meter.reached(str(trial.folder), trial.steps)
+        if done.record:
+            remove_stage_files(trial)
+            trial = replace(trial, stages=trial.stages + 1, log=done.record)
+    return trial
+
+
+def _train_batch(jobs: JobClient, batch: Sequence[Trial], until: float, peak: bool) -> list[Trial]:
+    try:
+        _run_and_store(jobs, batch, until, peak)
+    except JobFailed as error:
+        fault = finding_for(error)
+    except InputError as error:
+        # An env that raises too often would decide the race, by which rewards lead to its fault. So the run stops.
+        if error.code not in ENV_FAULTS or error.code == "env-error":
+            raise
+        fault = Finding(error.code, error.message)
+    else:
+        return [_read_stored(jobs, trial, until) for trial in batch]
+    if len(batch) == 1:
+        return [replace(batch[0], fault=fault)]
+    # One of them has hung, crashed or broken the simulator. Halving finds it, and spares the others.
+    halves = batch[: len(batch) // 2], batch[len(batch) // 2 :]
+    return [trial for half in halves for trial in _train_batch(jobs, half, until, peak)]
+
+
+def _run_and_store(jobs: JobClient, batch: Sequence[Trial], until: float, peak: bool) -> None:
+    """Each trial's part of the job is stored as if it had run alone."""
+
+    def report(steps: float) -> None:
+        for trial in batch:
+            jobs.meter.reached(str(trial.folder), steps)
+
+    states = [TrialState(trial.reward, trial.seed, trial.log) for trial in batch]
+    inputs = {f"previous-{k}": trial.stage for k, trial in enumerate(batch) if trial.stages}
+    inputs |= {f"start-{k}": trial.start for k, trial in enumerate(batch) if trial.start and not trial.stages}
+    call = train(jobs.env, batch[0].config, states, until, holdout=until == 1, peak=peak)
+    out = jobs.paths.scratch / f"slice-{uuid.uuid4().hex}"
+    whole = jobs.submit(Job(call, out, inputs, on_progress=report)).result()
+    lost = {key: value for key, value in whole.items() if key.startswith("lost_")}
+    for k, (trial, own) in enumerate(zip(batch, whole["trials"], strict=True)):
+        result = {key: value for key, value in own.items() if value is not None} | (lost if k == 0 else {})
+        store({**result, "cpu_seconds": whole["cpu_seconds"] / len(batch)}, out / str(k), trial.next_stage)
+    shutil.rmtree(out)

@@ -1,0 +1,2 @@
+def reward(s, prev):
+    return {"right": s.x - prev.x, "done": 1.0 * s.success}
