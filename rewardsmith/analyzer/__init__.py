@@ -1,1 +1,1 @@
-"""Turns training records into feedback."""
+"""Explains how a training went, as feedback for the next round."""

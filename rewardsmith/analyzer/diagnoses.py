@@ -1,4 +1,4 @@
-"""Named causes for how a training went, each with its numbers."""
+"""Named causes for how a training went, each with its numbers. To add one, list a function in `DIAGNOSES`."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -65,14 +65,14 @@ def _hacking(evidence: Evidence) -> Iterator[str]:
     fell = [(p, r, own) for p, r, own in points if earned - own > 0.1 * spread and _gain(r, last, 2 * scale)]
     if fell:
         peak, result, own = max(fell, key=lambda entry: (entry[1].rate, entry[1].score or 0.0))
-        rising = max(points[-1][0].terms, key=lambda name: _paid(points[-1][0], name) - _paid(peak, name))
+        rising = max(points[-1][0].terms, key=lambda name: _episode_sum(points[-1][0], name) - _episode_sum(peak, name))
         yield (
             f"Own return rose from {number(own)} to {number(earned)} after step {peak.step:,}, while the measures fell "
             f"from {measures(result)} to {measures(last)}. `{rising}` gained most: it pays for something unwanted."
         )
 
 
-def _paid(point: CurvePoint, name: str) -> float:
+def _episode_sum(point: CurvePoint, name: str) -> float:
     """A term's sum over an episode."""
     return point.terms[name].mean * point.result.length if name in point.terms and point.result else 0.0
 
@@ -134,10 +134,9 @@ def _stalls(evidence: Evidence) -> Iterator[str]:
     (_, second), (step, third), (_, last) = quarters[1:]
     level = not any(_gain(a, b, scale) or _gain(b, a, scale) for a, b in ((last, third), (last, second)))
     if level and _gain(last, evidence.env.random, scale):
-        unpaid = [
-            f"`{name}`" for name, stats in evidence.record.curve[-1].terms.items() if stats.low == stats.high == 0
-        ]
-        beyond = f" It does not reach where {', '.join(unpaid[:4])} would pay." if unpaid else ""
+        terms = evidence.record.curve[-1].terms
+        unreached = [f"`{name}`" for name, stats in terms.items() if stats.low == stats.high == 0]
+        beyond = f" It does not reach where {', '.join(unreached[:4])} would pay." if unreached else ""
         yield (
             f"It got part of the way and no further: {measures(third)} by step {step:,} and {measures(last)} at the "
             f"end, against {measures(evidence.env.random)} for random play.{beyond} The next stage needs a slope."
@@ -168,10 +167,8 @@ def _flat_term(evidence: Evidence) -> Iterator[str]:
 def _saturated_term(evidence: Evidence) -> Iterator[str]:
     curve = evidence.record.curve
     for name, last in () if evidence.solved else curve[-1].terms.items():
-        low, high = (
-            pick(getattr(p.terms[name], end) for p in curve if name in p.terms)
-            for pick, end in ((min, "low"), (max, "high"))
-        )
+        stats = [point.terms[name] for point in curve if name in point.terms]
+        low, high = min(each.low for each in stats), max(each.high for each in stats)
         first = curve[0].terms.get(name, last)
         if high > max(low, 0) and high - last.mean < 0.1 * (high - low) < (high - first.mean) / 2:
             yield (
@@ -184,14 +181,14 @@ def _drowning_term(evidence: Evidence) -> Iterator[str]:
     terms = evidence.record.curve[-1].terms
     sizes = {name: float(np.hypot(stats.mean, stats.sd)) for name, stats in terms.items()}
     name = max(sizes, key=lambda name: sizes[name])
-    ahead = evidence.solved or (
-        evidence.result.success is None and score_lead(evidence.result, evidence.env.idle) > CLEAR
-    )
+    result = evidence.result
+    ahead = evidence.solved or (result.success is None and score_lead(result, evidence.env.idle) > CLEAR)
     if len(sizes) > 1 and not ahead and sizes[name] > 0.9 * sum(sizes.values()) > 0.9 * sizes[name]:
         share = sizes[name] / sum(sizes.values())
         yield f"`{name}` is {share:.1%} of the reward's size, so the other terms hardly count."
 
 
+# By code, the gravest first. Each is given the `Evidence`, and yields a text for each instance of its cause.
 DIAGNOSES: dict[str, Callable[[Evidence], Iterator[str]]] = {
     "reward-hacking": _hacking,
     "ends-early": _early_end,
@@ -206,5 +203,5 @@ DIAGNOSES: dict[str, Callable[[Evidence], Iterator[str]]] = {
 
 
 def diagnose(evidence: Evidence) -> list[tuple[str, str]]:
-    """Each diagnosis that holds, as its name and its text, the gravest first."""
+    """Each diagnosis that holds, as its code and its text."""
     return [(code, text) for code, check in DIAGNOSES.items() for text in list(check(evidence))[:MOST_OF_A_CODE]]

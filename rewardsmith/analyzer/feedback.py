@@ -16,22 +16,31 @@ from ..llm.model import Message, Request
 from ..prompts import Templates
 from ..reward.program import Terms, total
 from ..reward.source import constants, fingerprint, with_constants
+from ..stats.ranking import clearly_above
 from ..task.settings import Parts
 
 MOST_TERMS = 12
 MOST_FIELDS = 10
 MOMENTS = 6
 MOST_LISTED = 8
-MOST_CHANGED_FIELDS = 5
+MOST_SHIFTED = 5
 MOST_CHARACTERS = 1500
 
 
-def describe_result(result: Result) -> str:
+def describe_checkpoint(record: TrainingLog) -> list[str]:
+    """The result of the checkpoint that was kept, and that of an earlier one if it was clearly better."""
+    best, peak, result = record.best, record.peak, record.result
+    assert best and result
     endings = ", ".join(f"{share:.0%} {ending}" for ending, share in result.endings.items())
     at_end = ""
     if result.success_at_end is not None and result.success_at_end != result.success:
         at_end = f" (at the last step {result.success_at_end:.2f})"
-    return f"{measures(result)}{at_end}. Episodes last {number(result.length)} steps: {endings}."
+    kept = f"The checkpoint kept is from step {best.step:,} of {record.env_steps:,}"
+    lines = [f"{kept}: {measures(result)}{at_end}. Episodes last {number(result.length)} steps: {endings}."]
+    if peak and peak.step < best.step and clearly_above(peak.result, best.result):
+        earlier = f"At step {peak.step:,} it had {measures(peak.result)}"
+        lines.append(f"{earlier}, and then unlearnt that. A reward is judged by where its training ends.")
+    return lines
 
 
 def describe_curves(record: TrainingLog, parts: Parts) -> list[str]:
@@ -70,17 +79,17 @@ def _term_mean(name: str, point: CurvePoint) -> float:
 
 
 def describe_episode(
-    title: str, episode: Episode, paid: Terms, fields: Sequence[str], last: int | None = None
+    title: str, episode: Episode, terms: Terms, fields: Sequence[str], last: int | None = None
 ) -> list[str]:
-    """How it ended, what each term paid in all, and a few fields at a few moments: of its `last` steps, if given."""
+    """How it ended, each term's sum, and a few fields at a few moments: of its `last` steps, if given."""
     outcome = episode.outcome
     score = "" if outcome.score is None else f", score {number(outcome.score)}"
-    sums = sorted(((float(values.sum()), name) for name, values in paid.items()), key=lambda pair: -abs(pair[0]))
-    parts = ", ".join(f"`{name}` {number(value)}" for value, name in sums[:MOST_TERMS])
+    sums = sorted(((float(values.sum()), name) for name, values in terms.items()), key=lambda pair: -abs(pair[0]))
+    top = ", ".join(f"`{name}` {number(value)}" for value, name in sums[:MOST_TERMS])
     first = max(len(episode) - (last or len(episode)), 0)
     moments = [first + at for at in _evenly(len(episode) + 1 - first, MOMENTS)]
     lines = [
-        f"{title}: {outcome.ending} after {outcome.length} steps{score}, return {number(total(paid).sum())} ({parts}).",
+        f"{title}: {outcome.ending} after {outcome.length} steps{score}, return {number(total(terms).sum())} ({top}).",
         f"- step: {_row(moments)}",
     ]
     shown = [name for name in fields if episode.rows[name][0].size <= 6][:MOST_FIELDS]
@@ -113,14 +122,14 @@ def _row(values: Sequence[float | None] | np.ndarray) -> str:
 
 @dataclass(frozen=True)
 class Trained:
-    """`habits` maps a field's entry to its mean in the policy's episodes, and to its range in untrained play."""
+    """`field_means` maps a field's entry to its mean in the policy's episodes, and its range in untrained play."""
 
     id: str
     code: str
     steps: int
     result: Result
     terms: list[str]
-    habits: Mapping[str, list[float]]
+    field_means: Mapping[str, list[float]]
 
 
 def describe_changes(parent: Trained, child: Trained) -> list[str]:
@@ -128,16 +137,16 @@ def describe_changes(parent: Trained, child: Trained) -> list[str]:
     behaviour = [
         f"{measures(parent.result)} became {measures(child.result)}{budgets}",
         f"episode length {number(parent.result.length)} became {number(child.result.length)}",
-        *_habits(parent, child),
+        *_changed_fields(parent, child),
     ]
     return [
         f"Against its parent {parent.id}:",
-        f"- code: {'; '.join(_code(parent, child))}",
+        f"- code: {'; '.join(_changed_code(parent, child))}",
         f"- behaviour: {'; '.join(behaviour)}",
     ]
 
 
-def _code(parent: Trained, child: Trained) -> list[str]:
+def _changed_code(parent: Trained, child: Trained) -> list[str]:
     old, new = constants(parent.code), constants(child.code)
     shared = {name: old[name] for name in new if name in old}
     lists = {
@@ -159,16 +168,15 @@ def _statements(code: str) -> set[str]:
     return {ast.dump(statement) for body in bodies for statement in body}
 
 
-def _habits(parent: Trained, child: Trained) -> list[str]:
+def _changed_fields(parent: Trained, child: Trained) -> list[str]:
+    old, new = parent.field_means, child.field_means
     shifts = {
-        name: abs(mean - parent.habits[name][0]) / max(span, abs(mean), abs(parent.habits[name][0]))
-        for name, (mean, span) in child.habits.items()
-        if name in parent.habits and span
+        name: abs(mean - old[name][0]) / max(span, abs(mean), abs(old[name][0]))
+        for name, (mean, span) in new.items()
+        if name in old and span
     }
-    largest = sorted((name for name in shifts if shifts[name] > 0.05), key=lambda name: -shifts[name])[
-        :MOST_CHANGED_FIELDS
-    ]
-    return [f"mean {name} {number(parent.habits[name][0])} became {number(child.habits[name][0])}" for name in largest]
+    largest = sorted((name for name in shifts if shifts[name] > 0.05), key=lambda name: -shifts[name])
+    return [f"mean {name} {number(old[name][0])} became {number(new[name][0])}" for name in largest[:MOST_SHIFTED]]
 
 
 def _listed(entries: list[str]) -> str:

@@ -8,20 +8,20 @@ import numpy as np
 from ..data import episodes as store
 from ..data.description import Description
 from ..data.episodes import Episode
-from ..data.metrics import TrainingLog, measures
+from ..data.metrics import TrainingLog
 from ..errors import Finding, RewardFault
 from ..reward.program import total
 from ..reward.sandbox import GuardedReward
 from ..reward.spec import RewardSpec
 from ..runs.layout import EPISODES
-from ..stats.ranking import Rule, clearly_above
+from ..stats.ranking import Rule
 from ..workers.job import Context, job
 from .diagnoses import Evidence, diagnose
-from .feedback import describe_curves, describe_episode, describe_result
+from .feedback import describe_checkpoint, describe_curves, describe_episode
 
 LAST_STEPS = 32
-MOST_HABITS = 64
-_DULL = {"action", "step", "horizon", "dt", "terminated", "truncated", "success"}
+MOST_FIELD_MEANS = 64
+_BOOKKEEPING = {"action", "step", "horizon", "dt", "terminated", "truncated", "success"}
 
 
 @dataclass(frozen=True)
@@ -52,60 +52,50 @@ class RuleValue:
 
 
 @job("driver")
+@np.errstate(all="ignore")
 def analyse(context: Context, env: Description, spec: RewardSpec, record: TrainingLog) -> Analysis:
-    """Explain a training from its log, and from the episodes of the checkpoint that it kept."""
-    assert record.best and record.result
+    """Explain a training from its log, and from the episodes of the checkpoint that it kept, which come best first."""
     episodes = store.load(context.inputs[EPISODES])
-    with np.errstate(all="ignore"):
-        try:
-            reward = GuardedReward(spec.source, env.names, combiner=spec.combiner)
-            paid = store.rescore(reward, episodes, reward.reads, context.beat)
-        except RewardFault as fault:
-            return Analysis(finding=fault.finding)
-        named = [name for name in env.task.fields if name in env.names]
-        # Those that the user named, then those that the reward reads, then the rest.
-        fields = [name for name in dict.fromkeys([*named, *reward.reads, *env.names]) if name not in _DULL]
-        shown = fields[: max(len({*named, *reward.reads} - _DULL), 3)]
-        failures = [at for at in reversed(range(len(episodes))) if not episodes[at].outcome.success]
-        kept = f"The checkpoint kept is from step {record.best.step:,} of {record.env_steps:,}"
-        result = [f"{kept}: {describe_result(record.result)}"]
-        if (
-            record.peak
-            and record.peak.step < record.best.step
-            and clearly_above(record.peak.result, record.best.result)
-        ):
-            earlier = f"At step {record.peak.step:,} it had {measures(record.peak.result)}"
-            result.append(f"{earlier}, and then unlearnt that. A reward is judged by where its training ends.")
-        return Analysis(
-            result=result,
-            diagnoses=diagnose(Evidence(env, record, episodes)),
-            curves=describe_curves(record, env.task.parts),
-            best=describe_episode("Its best episode", episodes[0], paid[0], shown),
-            worst=describe_episode("Its worst episode", episodes[-1], paid[-1], shown),
-            endings=[describe_episode("An episode", episodes[at], paid[at], shown, LAST_STEPS) for at in failures],
-            terms=list(record.curve[-1].terms),
-            habits=_habits(env, episodes, fields),
-        )
+    try:
+        reward = GuardedReward(spec.source, env.names, combiner=spec.combiner)
+        terms = store.rescore(reward, episodes, reward.reads, context.beat)
+    except RewardFault as fault:
+        return Analysis(finding=fault.finding)
+    named = [name for name in env.task.fields if name in env.names]
+    # Those that the user named, then those that the reward reads, then the rest.
+    fields = [name for name in dict.fromkeys([*named, *reward.reads, *env.names]) if name not in _BOOKKEEPING]
+    shown = fields[: max(len({*named, *reward.reads} - _BOOKKEEPING), 3)]
+    failures = [at for at in reversed(range(len(episodes))) if not episodes[at].outcome.success]
+    return Analysis(
+        result=describe_checkpoint(record),
+        diagnoses=diagnose(Evidence(env, record, episodes)),
+        curves=describe_curves(record, env.task.parts),
+        best=describe_episode("Its best episode", episodes[0], terms[0], shown),
+        worst=describe_episode("Its worst episode", episodes[-1], terms[-1], shown),
+        endings=[describe_episode("An episode", episodes[at], terms[at], shown, LAST_STEPS) for at in failures],
+        terms=list(record.curve[-1].terms),
+        habits=_field_means(env, episodes, fields),
+    )
 
 
-def _habits(env: Description, episodes: Sequence[Episode], fields: Sequence[str]) -> dict[str, list[float]]:
+def _field_means(env: Description, episodes: Sequence[Episode], fields: Sequence[str]) -> dict[str, list[float]]:
     ranges = {entry.field.name: entry for entry in env.fields}
-    habits: dict[str, list[float]] = {}
+    found: dict[str, list[float]] = {}
     for entry in (ranges[name] for name in fields if len(ranges[name].field.shape) <= 1):
         name, means = entry.field.name, np.concatenate([e.rows[entry.field.name] for e in episodes]).mean(axis=0)
         for at, (mean, low, high) in enumerate(zip(np.ravel(means), entry.lows, entry.highs, strict=False)):
-            if len(habits) < MOST_HABITS and np.isfinite(mean):
-                habits[f"{name}[{at}]" if entry.field.shape else name] = [float(mean), (high or 0.0) - (low or 0.0)]
-    return habits
+            if len(found) < MOST_FIELD_MEANS and np.isfinite(mean):
+                found[f"{name}[{at}]" if entry.field.shape else name] = [float(mean), (high or 0.0) - (low or 0.0)]
+    return found
 
 
 @job("driver")
+@np.errstate(all="ignore")
 def measure_rule(context: Context, rule: Rule, fields: list[str]) -> RuleValue:
     try:
-        with np.errstate(all="ignore"):
-            code = GuardedReward(rule.source, fields)
-            episodes = store.load(context.inputs[EPISODES], code.reads)
-            series = [total(paid) for paid in store.rescore(code, episodes, code.reads, context.beat)]
+        code = GuardedReward(rule.source, fields)
+        episodes = store.load(context.inputs[EPISODES], code.reads)
+        series = [total(terms) for terms in store.rescore(code, episodes, code.reads, context.beat)]
     except RewardFault as fault:
         return RuleValue(None, f"{fault.finding.message} {fault.finding.remedy}".strip())
     return RuleValue(

@@ -1,1 +1,1 @@
-"""Judges reward code before it is trained."""
+"""Checks a reward without training it, by re-scoring stored episodes. The checks are listed in `checks`."""

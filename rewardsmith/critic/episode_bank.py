@@ -1,9 +1,8 @@
-"""The bank: a bounded store of contrasting episodes, on which rewards are checked without training."""
+"""The episode bank: a bounded store of good, poor and counterfactual episodes, on which rewards are re-scored."""
 
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +11,8 @@ from ..data import episodes as store
 from ..data.episodes import Episode
 from ..envs.task_env import TaskEnv
 from ..runs.layout import EPISODES, LOOPS
-from .counterfactuals import Loop, Script, actions_of, find_loops, play_contrasts, play_scripts
-from .explore import Found, promise
+from .counterfactuals import Loop, find_loops, play_counterfactuals
+from .explore import ActionSequence, Exploration, actions_of, play_sequences, progress
 
 # Each holds for the explored part of a bank, and again for its trained part.
 MOST_STEPS = 40_000
@@ -27,22 +26,22 @@ def starts_that_fit(horizon: int) -> int:
     return int(np.clip(MOST_STEPS // (2 * _EPISODES_FOR_A_START * horizon), 1, 5))
 
 
-def record_exploration(task_env: TaskEnv, found: Sequence[Found], beat: Callable[[], None]) -> list[Episode]:
-    """Play what the explorer found again with every field, and the alternatives to its best."""
-    scripts = []
+def record_exploration(task_env: TaskEnv, found: Sequence[Exploration], beat: Callable[[], None]) -> list[Episode]:
+    """Play what the explorer found again with every field, and the counterfactuals of its best."""
+    sequences = []
     for start in found:
         chosen = [start.bests[at] for at in np.unique(np.linspace(0, len(start.bests) - 1, 4).round().astype(int))]
-        scripts += [Script("explored", start.seed, actions_of(episode)) for episode in reversed(chosen)]
-        scripts += [Script(name, start.seed, actions_of(episode)) for name, episode in start.poor.items()]
-    leads = [start.bests[-1] for start in found]
-    return play_scripts(task_env, scripts, beat) + play_contrasts(task_env, leads, beat) if found else []
+        sequences += [ActionSequence("explored", start.seed, actions_of(episode)) for episode in reversed(chosen)]
+        sequences += [ActionSequence(name, start.seed, actions_of(episode)) for name, episode in start.poor.items()]
+    bests = [start.bests[-1] for start in found]
+    return play_sequences(task_env, sequences, beat) + play_counterfactuals(task_env, bests, beat) if found else []
 
 
-def new_leads(trained: Sequence[Episode], bank: Sequence[Episode], horizon: int) -> list[Episode]:
-    """The best newly trained episodes, from different starts, if they beat all that has alternatives already."""
-    contrasted = {episode.seed for episode in bank if episode.source == "idle"}
-    bar = max((promise(episode, horizon) for episode in bank if episode.seed in contrasted), default=(-1,))
-    better = sorted((e for e in trained if promise(e, horizon) > bar), key=lambda e: promise(e, horizon))
+def new_records(trained: Sequence[Episode], bank: Sequence[Episode], horizon: int) -> list[Episode]:
+    """The best newly trained episodes, from different starts, if they beat all that has counterfactuals already."""
+    covered = {episode.seed for episode in bank if episode.source == "idle"}
+    bar = max((progress(episode, horizon) for episode in bank if episode.seed in covered), default=(-1,))
+    better = sorted((e for e in trained if progress(e, horizon) > bar), key=lambda e: progress(e, horizon))
     return list({episode.seed: episode for episode in better}.values())[-starts_that_fit(horizon) :][-2:]
 
 
@@ -65,16 +64,13 @@ def bounded(episodes: Sequence[Episode]) -> list[Episode]:
     return [episodes[at] for at in sorted(kept)]
 
 
-def credited(episodes: Sequence[Episode], candidate: str) -> list[Episode]:
-    return [replace(episode, source=f"policy {candidate}") for episode in episodes]
-
-
 def save_bank(episodes: Sequence[Episode], folder: Path) -> None:
     store.save(episodes, folder / EPISODES)
     (folder / LOOPS).write_text(json.dumps([find_loops(episode) for episode in episodes]))
 
 
 def load_bank(folders: Iterable[Path], names: Iterable[str] | None) -> tuple[list[Episode], list[list[Loop]]]:
+    """The episodes with the fields `names`, or with all, and the loops of each."""
     wanted = None if names is None else [*names, *_ALWAYS]
     episodes, loops = [], []
     for folder in folders:

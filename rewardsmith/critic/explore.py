@@ -9,14 +9,15 @@ import zipfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from ..data import episodes as store
 from ..data.episodes import Episode
+from ..envs.spaces import Actions
 from ..envs.task_env import TaskEnv, play
 from ..runs.layout import LEADS
-from .counterfactuals import Improviser, Script, actions_of, play_scripts, stacked
 
 USUAL_STEPS = 100_000
 MOST_SECONDS = 25
@@ -26,8 +27,73 @@ PATIENCE = 3
 _MOST_LINEAR_INPUTS = 2000
 
 
+class ActionSequence(NamedTuple):
+    """Open-loop play from the start `seed`. The last of `actions` is held once they run out."""
+
+    source: str
+    seed: int
+    actions: np.ndarray
+
+
+def actions_of(episode: Episode) -> np.ndarray:
+    return episode.rows["action"][1:].reshape(len(episode), -1)
+
+
+def action_table(task_env: TaskEnv, sequences: Sequence[ActionSequence]) -> np.ndarray:
+    """The action of each sequence at each step, shape (sequences, horizon, action size)."""
+    steps = np.arange(task_env.horizon)
+    return task_env.actions.clip(np.stack([s.actions[np.minimum(steps, len(s.actions) - 1)] for s in sequences]))
+
+
+def play_sequences(task_env: TaskEnv, sequences: Sequence[ActionSequence], beat: Callable[[], None]) -> list[Episode]:
+    table, last = action_table(task_env, sequences), task_env.horizon - 1
+    played = play(
+        task_env, [s.seed for s in sequences], lambda _, step, at: table[at, np.minimum(step, last)], "", beat
+    )
+    return [replace(episode, source=each.source) for each, episode in zip(sequences, played, strict=True)]
+
+
+class ActionSampler:
+    """Draws random sequences of actions, and mutations of a sequence."""
+
+    def __init__(self, actions: Actions, horizon: int, rng: np.random.Generator) -> None:
+        self._actions, self._horizon, self._rng = actions, horizon, rng
+
+    def held(self) -> np.ndarray:
+        """One action, most often a firm one."""
+        unit = self._rng.uniform(-1, 1, (1, len(self._actions.low)))
+        firm = not self._actions.discrete and self._rng.random() < 0.7
+        return self._actions.from_unit(unit / np.abs(unit).max() if firm else unit)
+
+    def noise(self) -> np.ndarray:
+        return self._actions.sample(self._rng, self._horizon)
+
+    def wander(self) -> np.ndarray:
+        """Random actions, each held for a while, which goes much further than noise."""
+        patience = self._span(max(2, self._horizon // 4))
+        return self.noise()[np.cumsum(self._rng.random(self._horizon) < 1 / patience) % self._horizon]
+
+    def vary(self, actions: np.ndarray) -> np.ndarray:
+        """Change one stretch: go another way from there, hold an action, skip it, or push it to one side."""
+        start = int(self._rng.integers(len(actions))) * (self._rng.random() < 0.7)
+        before, stretch, after = np.split(actions, [start, start + self._span(2 * len(actions))])
+        match self._rng.integers(3 if self._actions.discrete else 6):
+            case 0:
+                return np.concatenate([before, self.wander()])
+            case 1:
+                return np.concatenate([before, np.repeat(self.held(), len(stretch), axis=0), after])
+            case 2:
+                return np.concatenate([before, after, actions[-1:]])
+        push = (self.held() - self._actions.from_unit(np.zeros(1))) * 10 ** self._rng.uniform(-1.2, 0)
+        gain = self._rng.choice([1.0, 1.5])
+        return np.concatenate([before, gain * stretch + push, after])
+
+    def _span(self, most: int) -> int:
+        return int(most ** self._rng.random())
+
+
 @dataclass
-class Found:
+class Exploration:
     """From one start: each episode that was the best so far, in order, and the extremes of poor play by name."""
 
     seed: int
@@ -54,7 +120,7 @@ class _Cell:
     visits: int = 0
 
 
-def promise(episode: Episode, horizon: int) -> tuple[float, ...]:
+def progress(episode: Episode, horizon: int) -> tuple[float, ...]:
     """Orders episodes: sooner and longer success, then score, then how long they lasted."""
     outcome = episode.outcome
     if outcome.success:
@@ -68,19 +134,18 @@ class Explorer:
     """Without a `budget` of steps it takes the usual one, or as many as a slow env gives in the time allowed."""
 
     def __init__(self, task_env: TaskEnv, budget: int | None, beat: Callable[[], None]) -> None:
-        self._world, self._budget, self._beat = task_env, budget or USUAL_STEPS, beat
+        self._env, self._budget, self._beat = task_env, budget or USUAL_STEPS, beat
         self._deadline = np.inf if budget else time.process_time() + MOST_SECONDS
         self.cut_short = False
         self._rng = np.random.default_rng(0)
-        self._improviser = Improviser(task_env.actions, task_env.horizon, self._rng)
-        self._choices = (
-            (task_env.actions.high - task_env.actions.low + 1).astype(int) if task_env.actions.discrete else None
-        )
+        self._sampler = ActionSampler(task_env.actions, task_env.horizon, self._rng)
+        actions = task_env.actions
+        self._choices = (actions.high - actions.low + 1).astype(int) if actions.discrete else None
         self._scale: tuple[np.ndarray, np.ndarray] | None = None
         self._linear: np.ndarray | None = None
         self.spent = 0
 
-    def explore(self, seeds: Sequence[int]) -> list[Found]:
+    def explore(self, seeds: Sequence[int]) -> list[Exploration]:
         """One start after another, so that a hard task spends the whole budget on solving one."""
         found = []
         for seed in seeds:
@@ -88,8 +153,8 @@ class Explorer:
                 found.append(self._explore_from(seed))
         return found
 
-    def _explore_from(self, seed: int) -> Found:
-        found, stale = Found(seed), 0
+    def _explore_from(self, seed: int) -> Exploration:
+        found, stale = Exploration(seed), 0
         self._cells: dict[int, _Cell] = {}
         self._best_path = np.empty(0, np.int64)
         self._nearest: Episode | None = None
@@ -102,19 +167,20 @@ class Explorer:
             stale = stale + 1 if solved and before == (len(found.bests), found.poor.get("quick end")) else 0
         return found
 
-    def _generation(self, found: Found) -> None:
+    def _generation(self, found: Exploration) -> None:
         policies = self._policies(found)
-        scripts = [Script("", found.seed, self._actions(found, at)) for at in range(GENERATION - len(policies))]
-        episodes, paths = self._play(scripts, policies)
-        horizon = self._world.horizon
+        sequences = [
+            ActionSequence("", found.seed, self._actions(found, at)) for at in range(GENERATION - len(policies))
+        ]
+        episodes, paths = self._play(sequences, policies)
+        horizon = self._env.horizon
         if len(policies):
-            self._linear = policies[
-                max(range(len(policies)), key=lambda at: promise(episodes[len(scripts) + at], horizon))
-            ]
+            reached = [progress(episode, horizon) for episode in episodes[len(sequences) :]]
+            self._linear = policies[reached.index(max(reached))]
         for episode, path in zip(episodes, paths, strict=True):
             self.spent += len(episode)
             self._remember(episode, path)
-            if not found.bests or promise(episode, horizon) > promise(found.bests[-1], horizon):
+            if not found.bests or progress(episode, horizon) > progress(found.bests[-1], horizon):
                 found.bests.append(episode)
                 self._best_path = path
             if self._nearest is None or episode.scores.max() > self._nearest.scores.max():
@@ -122,25 +188,26 @@ class Explorer:
             if not (episode.outcome.success or episode.outcome.lost):
                 found.note_poor(episode)
 
-    def _actions(self, found: Found, slot: int) -> np.ndarray:
-        make = self._improviser
+    def _actions(self, found: Exploration, slot: int) -> np.ndarray:
+        """The first three slots look for poor play, and the others for better play."""
+        draw = self._sampler
         if not found.bests:
-            return make.held() if slot % 3 else make.wander()
+            return draw.held() if slot % 3 else draw.wander()
         best = found.bests[-1]
         if slot < 3:
             poor = found.poor.get("quick end" if slot else "retreating")
-            return make.vary(actions_of(poor)) if poor else make.held()
+            return draw.vary(actions_of(poor)) if poor else draw.held()
         if best.outcome.success:
-            return self._shortcut(best) if slot == 3 else make.vary(actions_of(best))
-        scored = self._world.task.measure.score and self._nearest
-        if slot % 3 and scored and self._nearest:
-            # An episode that passed close by is a better lead than one that happened to stop well.
-            return make.vary(actions_of(self._nearest if slot % 3 == 1 else best))
-        return np.concatenate([self._rare_cell().actions, make.wander()])
+            return self._shortcut(best) if slot == 3 else draw.vary(actions_of(best))
+        if slot % 3 and self._env.task.measure.score and self._nearest:
+            # An episode that passed close by is a better parent than one that happened to stop well.
+            return draw.vary(actions_of(self._nearest if slot % 3 == 1 else best))
+        return np.concatenate([self._rare_cell().actions, draw.wander()])
 
-    def _policies(self, found: Found) -> np.ndarray:
-        inputs = self._world.obs.shape[1] + 1
-        outputs = len(self._world.actions.low) if self._choices is None else self._choices.sum()
+    def _policies(self, found: Exploration) -> np.ndarray:
+        """Mutations of the best linear policy, shape (policies, 1 + observation size, outputs)."""
+        inputs = self._env.obs.shape[1] + 1
+        outputs = len(self._env.actions.low) if self._choices is None else self._choices.sum()
         if self._scale is None or inputs > _MOST_LINEAR_INPUTS:
             return np.empty((0, inputs, outputs))
         count = 4 if found.bests and found.bests[-1].outcome.success else 10
@@ -148,25 +215,25 @@ class Explorer:
         sizes[0] = 0
         return (0 if self._linear is None else self._linear) + sizes * self._rng.normal(size=(count, inputs, outputs))
 
-    def _play(self, scripts: list[Script], policies: np.ndarray) -> tuple[list[Episode], list[np.ndarray]]:
+    def _play(self, sequences: list[ActionSequence], policies: np.ndarray) -> tuple[list[Episode], list[np.ndarray]]:
         """The episodes, and the cell in which each of their actions was taken."""
-        task_env, table = self._world, stacked(self._world, scripts)
+        task_env, table = self._env, action_table(self._env, sequences)
         paths = np.zeros((GENERATION, task_env.horizon + 1), np.int64)
         seen: list[np.ndarray] = []
 
         def player(obs: np.ndarray, step: np.ndarray, at: np.ndarray) -> np.ndarray:
             step = np.minimum(step, task_env.horizon)
-            actions = table[np.minimum(at, len(scripts) - 1), np.minimum(step, task_env.horizon - 1)]
+            actions = table[np.minimum(at, len(sequences) - 1), np.minimum(step, task_env.horizon - 1)]
             if self._scale is None:
                 seen.append(obs[:: 1 + obs.size // 4096])
                 return actions
             x = (obs - self._scale[0]) / self._scale[1]
             paths[at, step] = np.floor(2 * x).astype(np.int64) @ self._hash
-            if (own := at >= len(scripts)).any():
-                actions[own] = self._act(x[own], policies[at[own] - len(scripts)])
+            if (own := at >= len(sequences)).any():
+                actions[own] = self._act(x[own], policies[at[own] - len(sequences)])
             return actions
 
-        episodes = play(task_env, [scripts[0].seed] * GENERATION, player, "explored", self._beat)
+        episodes = play(task_env, [sequences[0].seed] * GENERATION, player, "explored", self._beat)
         if self._scale is None:
             rows = np.concatenate(seen)
             self._scale = rows.mean(axis=0), np.where(rows.std(axis=0) > 1e-6, rows.std(axis=0), 1.0)
@@ -176,9 +243,9 @@ class Explorer:
     def _act(self, x: np.ndarray, policies: np.ndarray) -> np.ndarray:
         out = np.einsum("ni,nio->no", x, policies[:, 1:]) + policies[:, 0]
         if self._choices is None:
-            return self._world.actions.from_unit(out)
+            return self._env.actions.from_unit(out)
         parts = np.split(out, np.cumsum(self._choices)[:-1], axis=1)
-        return self._world.actions.decode(np.stack([part.argmax(axis=1) for part in parts], axis=1))
+        return self._env.actions.decode(np.stack([part.argmax(axis=1) for part in parts], axis=1))
 
     def _remember(self, episode: Episode, path: np.ndarray) -> None:
         actions = actions_of(episode)
@@ -192,7 +259,7 @@ class Explorer:
         """Rarely seen, and reached with time to spare."""
         cells = list(self._cells.values())
         sample = [cells[at] for at in self._rng.integers(len(cells), size=24)]
-        return min(sample, key=lambda cell: cell.visits / (1.001 - len(cell.actions) / self._world.horizon))
+        return min(sample, key=lambda cell: cell.visits / (1.001 - len(cell.actions) / self._env.horizon))
 
     def _shortcut(self, best: Episode) -> np.ndarray:
         """The best episode, joined where a known way there saves most."""
@@ -201,20 +268,20 @@ class Explorer:
         return np.concatenate([ways[join], actions_of(best)[join:]])
 
 
-def save_leads(found: Sequence[Found], folder: Path) -> None:
+def save_exploration(found: Sequence[Exploration], folder: Path) -> None:
     ends = [replace(episode, source=name) for start in found for name, episode in start.poor.items()]
     store.save([*(episode for start in found for episode in start.bests), *ends], folder / LEADS)
 
 
-def load_leads(path: Path, task_env: TaskEnv, beat: Callable[[], None]) -> list[Found] | None:
-    """None if the file is damaged, or if its episodes now play out otherwise: the env may import files that changed."""
+def load_exploration(path: Path, task_env: TaskEnv, beat: Callable[[], None]) -> list[Exploration] | None:
+    """None if the file is damaged, or if its episodes play out otherwise: the env may import files that changed."""
     try:
         episodes = store.load(path, ["action", "success"])
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
         return None
-    found: dict[int, Found] = {}
+    found: dict[int, Exploration] = {}
     for episode in episodes:
-        start = found.setdefault(episode.seed, Found(episode.seed))
+        start = found.setdefault(episode.seed, Exploration(episode.seed))
         if episode.source == "explored":
             start.bests.append(episode)
         else:
@@ -222,5 +289,5 @@ def load_leads(path: Path, task_env: TaskEnv, beat: Callable[[], None]) -> list[
     ends = [episode for start in found.values() for episode in (start.bests[-1], *start.poor.values())]
     if actions_of(ends[0]).shape[1] != len(task_env.actions.low):
         return None
-    again = play_scripts(task_env, [Script("", episode.seed, actions_of(episode)) for episode in ends], beat)
+    again = play_sequences(task_env, [ActionSequence("", episode.seed, actions_of(episode)) for episode in ends], beat)
     return list(found.values()) if [e.outcome for e in again] == [e.outcome for e in ends] else None

@@ -1,4 +1,4 @@
-"""The worker's jobs that play in the env: the first probe, and the bank of each later round."""
+"""The worker's jobs that play in the env: the probe, the episode bank of each later round, and `init`'s survey."""
 
 import ast
 import re
@@ -30,12 +30,13 @@ from ..envs.seeding import derive_seeds, seed_globals
 from ..envs.spaces import Actions, ObsScaling
 from ..envs.task_env import TaskEnv, play
 from ..errors import InputError
+from ..reward.source import may_read
 from ..task.secrets import redacted
 from ..task.settings import SUITES, Field, Task, is_reference, replays, split_reference, suite_of
 from ..workers.job import Context, job
-from .counterfactuals import play_contrasts
-from .episode_bank import bounded, credited, load_bank, new_leads, record_exploration, save_bank, starts_that_fit
-from .explore import Explorer, Found, load_leads, save_leads
+from .counterfactuals import play_counterfactuals
+from .episode_bank import bounded, load_bank, new_records, record_exploration, save_bank, starts_that_fit
+from .explore import Exploration, Explorer, load_exploration, save_exploration
 
 # Odd, so that code which mixes up the batch with another axis fails here.
 ENVS = 13
@@ -43,6 +44,149 @@ _STORED_RANDOM = 39
 _SCALING_STEPS = 12
 # The envs behind these adapters are known, and their observations are of an ordinary size.
 _KNOWN = ("batch", "jax", "warp", *SUITES)
+
+SURVEY_STEPS = 400
+GUESSED_HORIZON = 200
+SLOW_STEP_SECONDS = 0.0007
+_LARGEST = 64
+# An odd count, which few other axes have.
+_SUITE_ENVS, _SUITE_STEPS = 11, 40
+_BOOKKEEPING = re.compile(r"^(_|reset_)|_buf$")
+
+
+# The probe.
+
+
+@job("driver")
+@np.errstate(all="ignore")
+def probe(context: Context, task: Task) -> dict[str, Any]:
+    """Exercise the env, describe it, and store the first part of the bank."""
+    seed_globals(0)
+    physics_warnings()  # Those of this worker's earlier jobs.
+    task = settle(task, context.beat)
+    with _task_envs(for_few_envs(task)) as (task_env, lean):
+        task = _with_obs_scaling(task, [task_env, lean], context)
+        seeds = derive_seeds(max(holdout_episodes(task), selection_episodes(task)), "probe")
+        stored = min(len(seeds), _STORED_RANDOM, max(ENVS, 8000 // task_env.horizon))
+        random = _play_random(task_env, seeds[:stored], context) + _play_random(lean, seeds[stored:], context)
+        still = np.tile(lean.actions.idle, (ENVS, 1))
+        idle = play(lean, seeds[: min(selection_episodes(task), 2 * ENVS)], lambda *_: still, "idle", context.beat)
+        starts = [episode.seed for episode in random if not episode.outcome.lost]
+        found, searched, warnings = _explore(lean, starts or seeds, context)
+        explored = record_exploration(task_env, found, context.beat)
+        _require_full_episodes([*random, *idle, *explored], task_env.horizon)
+        baselines = [summarise([episode.outcome for episode in played]) for played in (random, idle)]
+        warnings += filter(None, [too_easy(*baselines)])
+        # Without counterfactuals, idle play is what shows the score of doing nothing.
+        bank = bounded([*explored, *random[:stored], *([] if replays(task) else idle)])
+        description = Description(
+            task=task,
+            fields=[_field_range(field, bank) for field in task_env.fields],
+            action_space=str(task_env.sim.action_space)[:400],
+            discrete=task_env.actions.discrete,
+            images=bool(task_env.images),
+            measures=_visible_measures(task),
+            random=baselines[0],
+            idle=baselines[1],
+            warnings=_seeding_warnings(lean, idle) + warnings + physics_warnings(),
+        )
+    save_bank(bank, context.out)
+    return {"description": asdict(description), "other_steps": searched + sum(map(len, random + idle + explored))}
+
+
+@contextmanager
+def _task_envs(task: Task) -> Iterator[tuple[TaskEnv, TaskEnv]]:
+    """One with every field, and a quicker one with few. A suite may allow only one env, which then serves as both."""
+    with ExitStack() as stack:
+        task_env = lean = make_task_env(task, ENVS)
+        stack.callback(task_env.sim.close)
+        if not suite_of(task):
+            lean = make_task_env(task, ENVS, ())
+            stack.callback(lean.sim.close)
+        yield task_env, lean
+
+
+def _with_obs_scaling(task: Task, task_envs: list[TaskEnv], context: Context) -> Task:
+    """The task with the scaling that a little random play calls for, which the `task_envs` then apply too."""
+    task_env, rng, seen = task_envs[-1], np.random.default_rng(0), []
+    if task.probed.inherited or task_env.images or (task.train.sim in _KNOWN and not task.train.observe):
+        return task
+    task_env.scaling = ObsScaling([])
+    task_env.reset(derive_seeds(ENVS, "scaling"))
+    for _ in range(_SCALING_STEPS):
+        ended = np.flatnonzero(task_env.step(task_env.actions.sample(rng, ENVS)).done)
+        seen.append(task_env.unscaled)
+        if len(ended):
+            task_env.restart(ended)
+        context.beat()
+    entries = ObsScaling.fit(np.concatenate(seen))
+    for each in task_envs:
+        each.scaling = ObsScaling(entries) if entries else None
+    return replace(task, probed=replace(task.probed, obs_scaling=entries))
+
+
+def _require_full_episodes(episodes: list[Episode], horizon: int) -> None:
+    """An env that truncates all kinds of play at one step has a time limit of its own, which cannot be lifted."""
+    cut = [episode for episode in episodes if not (episode.outcome.terminated or episode.outcome.lost)]
+    longest = max(map(len, episodes))
+    if longest < horizon and len({episode.source for episode in cut}) > 1 and {*map(len, cut)} == {longest}:
+        raise shorter_than_horizon(longest, horizon)
+
+
+def _play_random(task_env: TaskEnv, seeds: list[int], context: Context) -> list[Episode]:
+    rng = np.random.default_rng(seeds[:1])
+    return play(task_env, seeds, lambda *_: task_env.actions.sample(rng, ENVS), "random", context.beat) if seeds else []
+
+
+def _explore(task_env: TaskEnv, seeds: list[int], context: Context) -> tuple[list[Exploration], int, list[str]]:
+    """What exploration finds, its steps and its warnings. A cached one is used if the env still plays it alike."""
+    if (budget := task_env.task.critic.explore_steps) == 0 or not replays(task_env.task):
+        return [], 0, []
+    found = load_exploration(context.inputs["leads"], task_env, context.beat) if "leads" in context.inputs else None
+    explorer = Explorer(task_env, budget if task_env.task.measure.defined else 1, context.beat)
+    found = found or explorer.explore(seeds[: starts_that_fit(task_env.horizon)])
+    save_exploration(found, context.out)
+    slow = (
+        f"The env is slow, so the critic explored for only {explorer.spent:,} steps. "
+        "Set `critic.explore_steps` for verdicts that do not depend on the machine."
+    )
+    return found, explorer.spent, [slow] if explorer.cut_short else []
+
+
+def _field_range(field: Field, episodes: Sequence[Episode]) -> FieldRange:
+    width = field.shape[-1] if field.shape else 1
+    values = np.concatenate([episode.rows[field.name] for episode in episodes]).astype(float).reshape(-1, width or 1)
+    finite = np.isfinite(values)
+    ends = values.min(axis=0, where=finite, initial=np.inf), values.max(axis=0, where=finite, initial=-np.inf)
+    lows, highs = ([float(value) if np.isfinite(value) else None for value in end] for end in ends)
+    return FieldRange(field, lows, highs)
+
+
+def _seeding_warnings(task_env: TaskEnv, idle: Sequence[Episode]) -> list[str]:
+    starts = []
+    for _ in range(3):
+        task_env.reset(list(range(task_env.num_envs)))
+        starts.append(task_env.obs)
+    if replays(task_env.task) and not all(np.array_equal(starts[0], start) for start in starts):
+        cause = "The env ignores its seed, or remembers earlier episodes: equal seeds gave different starts"
+        return [f"{cause}, so results may not repeat exactly."]
+    first = idle[0].rows
+    if len(idle) > 1 and all(np.array_equal(first[name], e.rows[name]) for e in idle for name in first):
+        return ["Every seed gave the same episode, so all evaluation episodes may be alike and intervals too narrow."]
+    return []
+
+
+def _visible_measures(task: Task) -> dict[str, str | None]:
+    """The code of each measure; None where it is hidden or would give away a hidden field."""
+    hidden = {name for name, spec in task.fields.items() if spec.hidden}
+    shown: dict[str, str | None] = {}
+    for name in ("success", "fail", "score"):
+        if code := getattr(task.measure, name):
+            if is_reference(code):
+                file, function = split_reference(code)
+                code = excerpt(decode_source(redacted(file, Loader(task).path(file).read_bytes())), function)
+            shown[name] = None if task.measure.hidden or not code or may_read(code, hidden) else code
+    return shown
 
 
 def excerpt(source: str, function: str) -> str | None:
@@ -91,169 +235,34 @@ def _text(statement: ast.stmt, source: str) -> str:
     return f"{decorators}{ast.get_source_segment(source, statement)}{rest if rest.lstrip().startswith('#') else ''}"
 
 
-def field_range(field: Field, episodes: Sequence[Episode]) -> FieldRange:
-    width = field.shape[-1] if field.shape else 1
-    values = np.concatenate([episode.rows[field.name] for episode in episodes]).astype(float).reshape(-1, width or 1)
-    finite = np.isfinite(values)
-    ends = values.min(axis=0, where=finite, initial=np.inf), values.max(axis=0, where=finite, initial=-np.inf)
-    lows, highs = ([float(value) if np.isfinite(value) else None for value in end] for end in ends)
-    return FieldRange(field, lows, highs)
-
-
-def visible_measures(task: Task) -> dict[str, str | None]:
-    """The code of each measure; None where it is hidden or would give away a hidden field."""
-    hidden = {name for name, spec in task.fields.items() if spec.hidden}
-    shown: dict[str, str | None] = {}
-    for name in ("success", "fail", "score"):
-        if code := getattr(task.measure, name):
-            if is_reference(code):
-                file, function = split_reference(code)
-                code = excerpt(decode_source(redacted(file, Loader(task).path(file).read_bytes())), function)
-                tree = ast.parse(code or "")
-            else:
-                tree = ast.parse(f"({code}\n)")
-            private = any(isinstance(node, ast.Attribute) and node.attr in hidden for node in ast.walk(tree))
-            shown[name] = None if task.measure.hidden or private else code
-    return shown
-
-
-def seeding_warnings(task_env: TaskEnv, idle: Sequence[Episode]) -> list[str]:
-    starts = []
-    for _ in range(3):
-        task_env.reset(list(range(task_env.num_envs)))
-        starts.append(task_env.obs)
-    if replays(task_env.task) and not all(np.array_equal(starts[0], start) for start in starts):
-        cause = "The env ignores its seed, or remembers earlier episodes: equal seeds gave different starts"
-        return [f"{cause}, so results may not repeat exactly."]
-    first = idle[0].rows
-    if len(idle) > 1 and all(np.array_equal(first[name], e.rows[name]) for e in idle for name in first):
-        return ["Every seed gave the same episode, so all evaluation episodes may be alike and intervals too narrow."]
-    return []
+# The bank of a later round.
 
 
 @job("driver")
-def probe(context: Context, task: Task) -> dict[str, Any]:
-    """Exercise the env, describe it, and store the first part of the bank."""
-    seed_globals(0)
-    physics_warnings()  # Those of this worker's earlier jobs.
-    with np.errstate(all="ignore"):
-        task = settle(task, context.beat)
-        with _task_envs(for_few_envs(task)) as (task_env, lean):
-            task = _with_obs_scaling(task, [task_env, lean], context)
-            seeds = derive_seeds(max(holdout_episodes(task), selection_episodes(task)), "probe")
-            stored = min(len(seeds), _STORED_RANDOM, max(ENVS, 8000 // task_env.horizon))
-            random = _play_random(task_env, seeds[:stored], context) + _play_random(lean, seeds[stored:], context)
-            still = np.tile(lean.actions.idle, (ENVS, 1))
-            idle = play(lean, seeds[: min(selection_episodes(task), 2 * ENVS)], lambda *_: still, "idle", context.beat)
-            starts = [episode.seed for episode in random if not episode.outcome.lost]
-            found, searched, warnings = _explore(lean, starts or seeds, context)
-            explored = record_exploration(task_env, found, context.beat)
-            _require_full_episodes([*random, *idle, *explored], task_env.horizon)
-            baselines = [summarise([episode.outcome for episode in played]) for played in (random, idle)]
-            warnings += filter(None, [too_easy(*baselines)])
-            # Without the explorer's alternatives, idle play is what shows the score of doing nothing.
-            bank = bounded([*explored, *random[:stored], *([] if replays(task) else idle)])
-            description = Description(
-                task=task,
-                fields=[field_range(field, bank) for field in task_env.fields],
-                action_space=str(task_env.sim.action_space)[:400],
-                discrete=task_env.actions.discrete,
-                images=bool(task_env.images),
-                measures=visible_measures(task),
-                random=baselines[0],
-                idle=baselines[1],
-                warnings=seeding_warnings(lean, idle) + warnings + physics_warnings(),
-            )
-    save_bank(bank, context.out)
-    return {"description": asdict(description), "other_steps": searched + sum(map(len, random + idle + explored))}
-
-
-@job("driver")
+@np.errstate(all="ignore")
 def extend_bank(context: Context, task: Task, policies: dict[str, str]) -> dict[str, Any]:
-    """The trained part of the bank: that of the round before, and the episodes of the policies trained since."""
+    """The trained part of the bank: that of the round before, and the episodes of the policies trained since.
+
+    `policies` gives the candidate's id for each input that holds such episodes.
+    """
     seed_globals(0)
-    fresh = [e for key, id in policies.items() for e in credited(store.load(context.inputs[key]), id)]
+    fresh = [replace(e, source=f"policy {id}") for key, id in policies.items() for e in store.load(context.inputs[key])]
     fresh = list({(e.source, e.seed, e.outcome): e for e in fresh}.values())
     fresh.sort(key=lambda episode: episode.outcome.merit, reverse=True)
     explored = load_bank([context.inputs["explored"]], ())[0]
     earlier = load_bank([context.inputs["trained"]], None)[0] if "trained" in context.inputs else []
-    contrasts: list[Episode] = []
-    if leads := (new_leads(fresh, explored + earlier, task.horizon or 1) if replays(task) else []):
-        with np.errstate(all="ignore"), closing((task_env := make_task_env(task, ENVS)).sim):
-            contrasts = play_contrasts(task_env, leads, context.beat)
-    contrasted = {episode.seed for episode in earlier if episode.source == "idle"}
-    anchors = [episode for episode in earlier if episode.seed in contrasted]
-    ordered = dict.fromkeys([*leads, *contrasts, *anchors, *fresh, *earlier])
+    counterfactuals: list[Episode] = []
+    if records := (new_records(fresh, explored + earlier, task.horizon or 1) if replays(task) else []):
+        with closing((task_env := make_task_env(task, ENVS)).sim):
+            counterfactuals = play_counterfactuals(task_env, records, context.beat)
+    covered = {episode.seed for episode in earlier if episode.source == "idle"}
+    from_covered_starts = [episode for episode in earlier if episode.seed in covered]
+    ordered = dict.fromkeys([*records, *counterfactuals, *from_covered_starts, *fresh, *earlier])
     save_bank(bounded(list(ordered)), context.out)
-    return {"other_steps": sum(map(len, contrasts))}
+    return {"other_steps": sum(map(len, counterfactuals))}
 
 
-@contextmanager
-def _task_envs(task: Task) -> Iterator[tuple[TaskEnv, TaskEnv]]:
-    """One with every field, and a quicker one with few. A suite may allow only one world, which then serves as both."""
-    with ExitStack() as stack:
-        task_env = lean = make_task_env(task, ENVS)
-        stack.callback(task_env.sim.close)
-        if not suite_of(task):
-            lean = make_task_env(task, ENVS, ())
-            stack.callback(lean.sim.close)
-        yield task_env, lean
-
-
-def _with_obs_scaling(task: Task, task_envs: list[TaskEnv], context: Context) -> Task:
-    """The task with the scaling that a little random play calls for, which the `worlds` then apply too."""
-    task_env, rng, seen = task_envs[-1], np.random.default_rng(0), []
-    if task.probed.inherited or task_env.images or (task.train.sim in _KNOWN and not task.train.observe):
-        return task
-    task_env.scaling = ObsScaling([])
-    task_env.reset(derive_seeds(ENVS, "scaling"))
-    for _ in range(_SCALING_STEPS):
-        ended = np.flatnonzero(task_env.step(task_env.actions.sample(rng, ENVS)).done)
-        seen.append(task_env.unscaled)
-        if len(ended):
-            task_env.restart(ended)
-        context.beat()
-    entries = ObsScaling.fit(np.concatenate(seen))
-    for each in task_envs:
-        each.scaling = ObsScaling(entries) if entries else None
-    return replace(task, probed=replace(task.probed, obs_scaling=entries))
-
-
-def _require_full_episodes(episodes: list[Episode], horizon: int) -> None:
-    """An env that truncates all kinds of play at one step has a time limit of its own, which cannot be lifted."""
-    cut = [episode for episode in episodes if not (episode.outcome.terminated or episode.outcome.lost)]
-    longest = max(map(len, episodes))
-    if longest < horizon and len({episode.source for episode in cut}) > 1 and {*map(len, cut)} == {longest}:
-        raise shorter_than_horizon(longest, horizon)
-
-
-def _play_random(task_env: TaskEnv, seeds: list[int], context: Context) -> list[Episode]:
-    rng = np.random.default_rng(seeds[:1])
-    return play(task_env, seeds, lambda *_: task_env.actions.sample(rng, ENVS), "random", context.beat) if seeds else []
-
-
-def _explore(task_env: TaskEnv, seeds: list[int], context: Context) -> tuple[list[Found], int, list[str]]:
-    """What exploration finds, its steps and its warnings. A cached one is used if the env still plays it alike."""
-    if (budget := task_env.task.critic.explore_steps) == 0 or not replays(task_env.task):
-        return [], 0, []
-    found = load_leads(context.inputs["leads"], task_env, context.beat) if "leads" in context.inputs else None
-    explorer = Explorer(task_env, budget if task_env.task.measure.defined else 1, context.beat)
-    found = found or explorer.explore(seeds[: starts_that_fit(task_env.horizon)])
-    save_leads(found, context.out)
-    slow = (
-        f"The env is slow, so the critic explored for only {explorer.spent:,} steps. "
-        "Set `critic.explore_steps` for verdicts that do not depend on the machine."
-    )
-    return found, explorer.spent, [slow] if explorer.cut_short else []
-
-
-STEPS = 400
-GUESSED_HORIZON = 200
-SLOW_SECONDS = 0.0007
-_LARGEST = 64
-# An odd count, which few other axes have.
-_SUITE_ENVS, _SUITE_STEPS = 11, 40
-_BOOKKEEPING = re.compile(r"^(_|reset_)|_buf$")
+# The survey behind `init`.
 
 
 @job("driver")
@@ -283,7 +292,7 @@ def survey(context: Context, task: Task) -> Survey:
             slow=slow,
             fields={field.name: list(field.shape) for field in task_env.fields},
             mujoco=[] if suite_of(task) else list(sim.fields),
-            sources={source: _range(values) for source, values in seen.items() if len({v.shape for v in values}) == 1},
+            sources={key: _source_range(values) for key, values in seen.items() if len({v.shape for v in values}) == 1},
         )
 
 
@@ -307,10 +316,10 @@ def _watch_suite(task_env: TaskEnv, context: Context) -> dict[str, list[np.ndarr
 def _watch_env(task: Task, context: Context) -> tuple[GenericSim, dict[str, list[np.ndarray]], bool]:
     """Play at random in the real env. Gives its adapter, the values of each source, and whether it steps slowly."""
     env, rng = Loader(task).env_factory()(), np.random.default_rng(0)
-    seen: dict[str, list[np.ndarray]] = {}
+    seen: dict[str, list[np.ndarray]] = defaultdict(list)
     with closing(sim := GenericSim([env], tolerant=True)):
         actions, over, stepping = Actions(sim.action_space), True, 0.0
-        for step in range(STEPS):
+        for step in range(SURVEY_STEPS):
             if over or step % (task.horizon or 1) == 0:
                 sim.reset(np.arange(1), [step])
             began = time.process_time()
@@ -318,9 +327,9 @@ def _watch_env(task: Task, context: Context) -> tuple[GenericSim, dict[str, list
             stepping += time.process_time() - began
             over = bool(stepped.terminated[0] or stepped.truncated[0])
             for source, value in (*_entries("info", sim.returned[0][1]), *_attributes(env.unwrapped)):
-                seen.setdefault(source, []).append(value)
+                seen[source].append(value)
             context.beat()
-    return sim, seen, stepping / STEPS > SLOW_SECONDS
+    return sim, seen, stepping / SURVEY_STEPS > SLOW_STEP_SECONDS
 
 
 def _entries(source: str, value: Any, depth: int = 0) -> Iterator[tuple[str, np.ndarray]]:
@@ -343,7 +352,7 @@ def _attributes(env: Any) -> Iterator[tuple[str, np.ndarray]]:
             yield from _entries(f"env.{name}", value)
 
 
-def _range(values: list[np.ndarray]) -> SourceRange:
+def _source_range(values: list[np.ndarray]) -> SourceRange:
     stacked = np.array(values, float)
     finite = stacked[np.isfinite(stacked)]
     low, high = (float(finite.min()), float(finite.max())) if finite.size else (None, None)

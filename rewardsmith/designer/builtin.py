@@ -28,6 +28,7 @@ from .protocol import Brief, Designer, Draft
 MOST_FIELD_SIGNALS = 6
 _MOST_TRIED = 600
 _MOST_STEPS = 20_000
+_RATED_ON = ("random", "explored", "held", "quick end", "late end")
 _BOOKKEEPING = {"action", "step", "horizon", "dt", "terminated", "truncated", "success"}
 
 Weights = dict[str, float]
@@ -54,33 +55,31 @@ class Signals:
 
 
 @job("driver")
+@np.errstate(all="ignore")
 def find_signals(context: Context, env: Description) -> Signals:
     """Rate the measures and the fields on the episodes of the bank, whose folders are the inputs."""
-    episodes = [episode for path in context.inputs.values() for episode in store.load(path / EPISODES)]
-    episodes = [
-        episode for episode in episodes if episode.source in ("random", "explored", "held", "quick end", "late end")
-    ]
+    stored = (episode for path in context.inputs.values() for episode in store.load(path / EPISODES))
+    episodes = [episode for episode in stored if episode.source in _RATED_ON]
     tape = Tape(episodes, env.names)
     steps = np.arange(0, len(tape.rows), 1 + len(tape.rows) // _MOST_STEPS)
     s, prev = tape.states(steps)
-    promise = _promise(episodes)[steps]
+    targets = _step_values(episodes)[steps]
 
     def rate(name: str, kind: str, expr: str) -> tuple[float, Signal] | None:
         context.beat()
         try:
-            with np.errstate(all="ignore"):
-                # Only the fields' signals are written here. The others come from measures, which a model may draft.
-                ours = kind == "field"
-                values = eval(expr, {"np": np, "s": s}) if ours else guarded_expression(expr, env.names)(s, prev)
+            # Only the fields' signals are written here. The others come from measures, which a model may draft.
+            ours = kind == "field"
+            values = eval(expr, {"np": np, "s": s}) if ours else guarded_expression(expr, env.names)(s, prev)
         except RewardFault:
             return None
         values = np.asarray(values, float)
-        if values.shape != promise.shape or not np.isfinite(values).all():
+        if values.shape != targets.shape or not np.isfinite(values).all():
             return None
         low, high = (float(f"{end:.3g}") for end in (values.min(), values.max()))
         if low == high and kind == "field":
             return None
-        return _correlation(values, promise), Signal(name, kind, expr, low, high if high > low else low + 1)
+        return _correlation(values, targets), Signal(name, kind, expr, low, high if high > low else low + 1)
 
     signals = [rated[1] for found in _from_measures(env) if (rated := rate(*found))]
     tried = itertools.islice(_from_fields(env), _MOST_TRIED)
@@ -140,18 +139,18 @@ def _from_fields(env: Description) -> Iterator[tuple[str, str]]:
     for a, b in pairs[: _MOST_TRIED // 3]:
         yield f"{a}_near_{b}", f"-np.linalg.norm(s.{a} - s.{b}, axis=-1)"
     for field in fields:
-        entries = [(f"{field.name}_{i}", f"s.{field.name}[:, {i}]") for size in field.shape[:1] for i in range(size)]
-        for name, value in (
-            entries if len(field.shape) == 1 else [] if field.shape else [(field.name, f"s.{field.name}")]
-        ):
+        entries = [] if field.shape else [(field.name, f"s.{field.name}")]
+        if len(field.shape) == 1:
+            entries = [(f"{field.name}_{i}", f"s.{field.name}[:, {i}]") for i in range(field.shape[0])]
+        for name, value in entries:
             name = identifier(name).lower()
             yield from ((f"high_{name}", f"1.0 * {value}"), (f"low_{name}", f"-1.0 * {value}"))
             if field.dtype == "float64":
                 yield from ((f"large_{name}", f"np.abs({value})"), (f"small_{name}", f"-np.abs({value})"))
 
 
-def _promise(episodes: Sequence[Episode]) -> np.ndarray:
-    """For each step, how good a place it was: high shortly before success, low shortly before a bad end."""
+def _step_values(episodes: Sequence[Episode]) -> np.ndarray:
+    """How good the state at each step was: high shortly before success, low shortly before a bad end."""
     parts = []
     for episode, rank in zip(episodes, _ranks(episodes), strict=True):
         steps, outcome = np.arange(len(episode)), episode.outcome
@@ -196,7 +195,7 @@ def term_library(env: Description, found: Signals) -> dict[str, Term]:
         terms["fail"] = Term(f"-1.0 * ({' '.join(fail.split())}) * np.where(s.terminated, 1.0, 5.0 / SPAN)")
     for signal in found.signals:
         name, now = signal.name, _call(signal, "s")
-        # A running cost makes finishing attractive, and a running income makes lasting attractive.
+        # A running cost makes finishing attractive, and a running bonus makes lasting attractive.
         terms[f"{name}_level"] = Term(f"{now} / SPAN" if found.endure else f"({now} - 1.0) / SPAN", signal)
         if signal.kind == "score" and measure.score_by == "sum":
             zero = -signal.low / (signal.high - signal.low)

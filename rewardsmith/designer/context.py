@@ -6,7 +6,7 @@ from typing import Any
 from ..data.description import Description, FieldRange
 from ..data.metrics import number
 from ..errors import InputError
-from ..reward.source import names_read
+from ..reward.source import may_read
 from ..task.settings import Task
 
 # A field with more entries than this gets one range for all of them.
@@ -39,9 +39,8 @@ def _field_lines(env: Description) -> list[str]:
     for entry in env.fields:
         field = entry.field
         owner, _, kind = field.name.rpartition("_")
-        shares = (
-            len(env.fields) > MOST_LINES and owner and not kind.endswith("pos") and field.name not in env.task.fields
-        )
+        keeps_range = kind.endswith("pos") or field.name in env.task.fields
+        shares = len(env.fields) > MOST_LINES and owner and not keeps_range
         alike.setdefault(replace(field, name=kind) if shares else field.name, []).append(entry)
     lines = []
     for first, *others in alike.values():
@@ -111,5 +110,4 @@ def _ends(env: Description) -> list[str]:
 
 def _is_visible(expression: str, task: Task) -> bool:
     hidden = {name for name, spec in task.fields.items() if spec.hidden}
-    names = set() if not hidden or ".py:" in expression else names_read(f"({expression}\n)")
-    return names is not None and not names & hidden
+    return ".py:" in expression or not may_read(f"({expression}\n)", hidden)

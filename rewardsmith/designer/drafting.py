@@ -1,4 +1,4 @@
-"""Drafting what a task lacks: its file from a survey of the env, its measures, and a rule from a remark."""
+"""Drafting what a task lacks: its measures, a rule from a remark, and its file from a survey of the env."""
 
 import math
 import re
@@ -31,6 +31,9 @@ _LABELS = {True: "what each of its entries is", False: "what each of its values 
 _REWARD_LIKE = re.compile(r"rew|cost|penalt|bonus|shaping|return", re.IGNORECASE)
 
 
+# Measures.
+
+
 def measures_messages(
     env: Description, templates: Templates, problem: str = "", blank: Sequence[str] = ()
 ) -> tuple[Message, ...]:
@@ -51,34 +54,34 @@ def last_block(reply: Reply | None, *words: str) -> str:
 
 def read_measures(text: str, fields: list[str]) -> dict[str, Any]:
     """The `[measure]` table of a draft. Its expressions must pass the same allow-list as a reward."""
-    parsed = _parsed(text)
+    parsed = parse_toml(text, "It", "bad-measure")
     table = parsed.get("measure", parsed)
     if not isinstance(table, dict) or not (table.get("success") or table.get("score")) or table.keys() - set(_KEYS):
         raise InputError("bad-measure", f"It needs `success` or `score`, and no keys but {', '.join(_KEYS)}.")
     for key in sorted(table.keys() & {"success", "fail", "score"}):
-        if why := why_refused(str(table[key]), fields):
+        if why := _why_refused(str(table[key]), fields):
             raise InputError("bad-measure", f"`{key}` is refused. {why}")
     return {**table, "drafted": True}
 
 
-def why_refused(expression: str, fields: list[str]) -> str | None:
-    """What keeps a model's expression from running, if anything. Nothing is executed."""
-    if is_reference(expression):
-        return "It must be an expression, not a function in a file."
-    if reason := why_no_expression(expression):
-        return f"It must be one expression: {reason}"
-    findings = vet(f"def reward(s, prev):\n    return ({expression}\n)", fields)
-    return f"{findings[0].message} {findings[0].remedy}".strip() if findings else None
-
-
 def read_abouts(text: str) -> dict[str, Any]:
     """The descriptions in a draft, by field."""
-    abouts = _parsed(text).get("about")
+    abouts = parse_toml(text, "It", "bad-measure").get("about")
     return abouts if isinstance(abouts, dict) else {}
 
 
-def _parsed(text: str) -> dict[str, Any]:
-    return parse_toml(text, "It", "bad-measure")
+def with_drafts(text: str, measure: Mapping[str, Any] | None, abouts: Mapping[str, Any]) -> str:
+    """The task file `text`, comments and all, with these measures and with descriptions where it has none."""
+    document: Any = tomlkit.parse(text)
+    for name, spec in document.get("fields", {}).items():
+        if isinstance(about := abouts.get(name), str) and isinstance(spec, Mapping) and not spec.get("about"):
+            document["fields"][name]["about"] = textwrap.shorten(about, 600)
+    for key, value in (measure or {}).items():
+        document.setdefault("measure", tomlkit.table())[key] = value
+    return tomlkit.dumps(document)
+
+
+# Rules.
 
 
 def ask_for_rule(calls: Calls, templates: Templates, key: str, values: Mapping[str, Any]) -> str:
@@ -103,9 +106,22 @@ def read_rule(text: str, names: list[str]) -> Rule:
         raise InputError("bad-rule", "It asks for nothing. Give `at_most`, `at_least` or `better`.")
     if table.get("at_least", -math.inf) > table.get("at_most", math.inf):
         raise InputError("bad-rule", "`at_least` is above `at_most`, so nothing could meet it.")
-    if why := why_refused(table["value"], names):
+    if why := _why_refused(table["value"], names):
         raise InputError("bad-rule", f"`value` is refused. {why}")
     return Rule(**table)
+
+
+def _why_refused(expression: str, fields: list[str]) -> str | None:
+    """What keeps a model's expression from running, if anything. Nothing is executed."""
+    if is_reference(expression):
+        return "It must be an expression, not a function in a file."
+    if reason := why_no_expression(expression):
+        return f"It must be one expression: {reason}"
+    findings = vet(f"def reward(s, prev):\n    return ({expression}\n)", fields)
+    return f"{findings[0].message} {findings[0].remedy}".strip() if findings else None
+
+
+# The task file that `init` writes.
 
 
 def scaffold(
@@ -122,10 +138,10 @@ def scaffold(
         "",
     ]
     lines += [tomlkit.dumps({"env_kwargs": env_kwargs})] if env_kwargs else []
-    lines += _comment(f"Observations: {found.observation_space[:400]}") + _comment(f"Actions: {found.action_space}")
-    lines += (
-        _comment("The policy sees the images. Rewards see only fields, so choose some below.") if found.images else []
-    )
+    lines += _comment(f"Observations: {found.observation_space[:400]}")
+    lines += _comment(f"Actions: {found.action_space}")
+    if found.images:
+        lines += _comment("The policy sees the images. Rewards see only fields, so choose some below.")
     lines += _comment(f"Rewards and measures can already read these as s.NAME, each for N envs: {', '.join(observed)}.")
     lines += _comment(f"And from the MuJoCo model: {_mujoco(found.mujoco)}.") if found.mujoco else []
     lines += ["", "[fields]", *_comment("Name what the goal is about. A model knows a field by its name and `about`.")]
@@ -140,17 +156,6 @@ def scaffold(
     lines += ["", "[critic]", "explore_steps = 5_000  # low, as this env is slow"] if found.slow else []
     lines += ["", "[sandbox]", f"python = {_quoted(python)}"] if python else []
     return "\n".join(lines) + "\n"
-
-
-def with_drafts(text: str, measure: Mapping[str, Any] | None, abouts: Mapping[str, Any]) -> str:
-    """The task file `text`, comments and all, with these measures and with descriptions where it has none."""
-    document: Any = tomlkit.parse(text)
-    for name, spec in document.get("fields", {}).items():
-        if isinstance(about := abouts.get(name), str) and isinstance(spec, Mapping) and not spec.get("about"):
-            document["fields"][name]["about"] = textwrap.shorten(about, 600)
-    for key, value in (measure or {}).items():
-        document.setdefault("measure", tomlkit.table())[key] = value
-    return tomlkit.dumps(document)
 
 
 def _example(fields: Mapping[str, list[int]]) -> tuple[str, list[str]]:
@@ -183,11 +188,8 @@ def _sources(found: Survey, taken: set[str]) -> list[str]:
             name = f"env_{name}"
         taken.add(name)
         span = number(seen.low) + ("" if seen.low == seen.high else f" to {number(seen.high)}")
-        notes = [
-            f"{_shape(seen.shape)}, {span}",
-            *(["may be the env's reward"] if _REWARD_LIKE.search(source) else []),
-        ]
-        lines.append(f'# {name} = {{ from = {_quoted(source)}, about = "" }}  # {"; ".join(notes)}')
+        note = "; may be the env's reward" if _REWARD_LIKE.search(source) else ""
+        lines.append(f'# {name} = {{ from = {_quoted(source)}, about = "" }}  # {_shape(seen.shape)}, {span}{note}')
     return ["#", *lines] if sources else []
 
 

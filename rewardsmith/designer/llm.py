@@ -16,16 +16,18 @@ from ..llm.calls import Calls
 from ..llm.extract import LONGEST_REPLY, extract_code, extract_idea
 from ..llm.model import Message, Reply, Request
 from ..prompts import Templates, fenced
-from ..reward.syntax import deletion, edited, lines_of, parse
+from ..reward.source import without_statements
+from ..reward.syntax import parse
 from ..task.settings import Task
 from ..task.taskfile import read_toml
 from .context import template_values
 from .protocol import Brief, Designer, Draft
 
-FOLDER = Path(__file__).parent.parent / "prompts" / "examples"
+EXAMPLES = Path(__file__).parent.parent / "prompts" / "examples"
 # Goals that share this much of their words are taken for one task.
 SAME_GOAL = 0.5
-SOURCE = '''
+# With `prompts = "library"`, each term of a reward is a call of one of these.
+TERM_LIBRARY = '''
 def near(value, target, width, weight):
     """Costs nothing at the target, and `weight` for each `width` away from it. `value` may be a vector."""
     gap = np.reshape((value - target) / width, (len(value), -1))
@@ -47,7 +49,7 @@ def whenever(flag, weight):
     return weight * np.asarray(flag, float)
 '''.strip()
 
-_FUNCTIONS = {text[len("def ") : text.index("(")]: text for text in SOURCE.split("\n\n\n")}
+_FUNCTIONS = {text[len("def ") : text.index("(")]: text for text in TERM_LIBRARY.split("\n\n\n")}
 _REMEDY = f"End `reward` with one `return {{...}}` in which each value is one call of {', '.join(_FUNCTIONS)}."
 LONGEST_MOTION = 6000
 _CUT = Finding("syntax", "The reply was cut off or refused before its end.", "Think less, and answer more briefly.")
@@ -55,86 +57,9 @@ _TOO_LONG = Finding("syntax", f"The reply is longer than {LONGEST_REPLY:,} chara
 _NO_CODE = Finding("contract", "The reply holds no complete code.", "Give `def reward(s, prev, mem)` in a code block.")
 
 
-@dataclass(frozen=True)
-class Example:
-    goal: str
-    code: str
-
-
-def examples_for(task: Task) -> list[Example]:
-    """The `parts.examples` most alike in their goals, but none that might be the task itself in other words."""
-    if not task.parts.examples:
-        return []
-    others = [
-        Example(other["goal"].strip(), code)
-        for other, code in _bundled()
-        if not _same_env(task, other) and _overlap(task.goal, other["goal"]) < SAME_GOAL
-    ]
-    return sorted(others, key=lambda example: -_overlap(task.goal, example.goal))[: task.parts.examples]
-
-
-@cache
-def _bundled() -> list[tuple[dict[str, Any], str]]:
-    paths, tasks = sorted(FOLDER.glob("*.py")), bundled_tasks()
-    return [(read_toml(tasks[path.stem], "task file"), read_text(path, "example")) for path in paths]
-
-
-def _same_env(task: Task, other: dict[str, Any]) -> bool:
-    ours, theirs = (re.sub(r"-v\d+$", "", Path(env).name) for env in (task.env, other["env"]))
-    return ours == theirs
-
-
-def _overlap(first: str, second: str) -> float:
-    a, b = (set(re.findall(r"[^\W\d]{4,}", goal.lower())) for goal in (first, second))
-    return len(a & b) / max(min(len(a), len(b)), 1)
-
-
-def linked(code: str) -> tuple[str, Finding | None]:
-    """`code` with our definitions of the terms that it calls, or else the way in which it leaves the library."""
-    try:
-        tree = parse(code)
-    except RewardFault:
-        return code, None  # The critic reports it, with its line.
-    functions = [node for node in tree.body if isinstance(node, ast.FunctionDef)]
-    returns = [node for f in functions if f.name == "reward" for node in ast.walk(f) if isinstance(node, ast.Return)]
-    used = set()
-    for returned in returns:
-        for term in returned.value.values if isinstance(returned.value, ast.Dict) else [returned]:
-            match term:
-                case ast.Call(ast.Name(name)) if name in _FUNCTIONS:
-                    used.add(name)
-                case _:
-                    return code, Finding("contract", "A term is not from the library.", _REMEDY, line=term.lineno)
-    # A model that is shown its earlier reward copies our definitions, and may change them.
-    copies = [node for node in functions if node.name in _FUNCTIONS]
-    own = edited(code, [deletion(node, lines_of(code)) for node in copies]) if copies else code
-    return "\n\n\n".join([own.strip(), *(text for name, text in _FUNCTIONS.items() if name in used)]) + "\n", None
-
-
-def first_messages(brief: Brief, env: Description, templates: Templates, motion: str = "") -> tuple[Message, ...]:
-    """The conversation that asks for `brief`. In two steps, the second has the `motion` that the first described."""
-    parts = env.task.parts
-    values = {**template_values(env), "brief": brief, "motion": motion, "examples": examples_for(env.task)}
-    if parts.proposer == "two-step" and not motion:
-        return (Message("user", templates.render("describe.md.j2", **values) + _remarks(brief, templates)),)
-    # In a conversation the parent comes later, as the model's own answer.
-    opening = {**values, "brief": replace(brief, parents=(), move="sample")} if brief.turns else values
-    messages = [
-        Message("system", templates.render("system.md.j2", library=SOURCE, **values)),
-        Message("user", templates.render("propose.md.j2", **opening)),
-    ]
-    for turn in brief.turns:
-        messages.append(Message("assistant", f"{turn.idea}\n\n{fenced(turn.code)}".strip()))
-        messages.append(Message("user", templates.render("improve.md.j2", parent=turn, **values)))
-    return (*messages[:-1], Message("user", messages[-1].text + _remarks(brief, templates)))
-
-
-def _remarks(brief: Brief, templates: Templates) -> str:
-    """Added here, so that a user's own template cannot leave them out."""
-    return "\n\n" + templates.render("remarks.md.j2", remarks=brief.remarks) if brief.remarks else ""
-
-
 class LanguageDesigner(Designer):
+    """Each attempt is one stored call, named after its candidate: r1c1-a0, and then r1c1-a1 for a repair."""
+
     def __init__(self, calls: Calls, env: Description, templates: Templates) -> None:
         self._calls, self._env, self._templates = calls, env, templates
 
@@ -166,9 +91,87 @@ class LanguageDesigner(Designer):
         lacking = _TOO_LONG if len(reply.text) > LONGEST_REPLY else _NO_CODE if reply.complete else _CUT
         problem = None if code else lacking
         if code and self._env.task.parts.prompts == "library":
-            code, problem = linked(code)
+            code, problem = _with_library(code)
         # Providers reject an empty turn, and a reply that ran to the token limit need not be paid for twice.
         answer = Message("assistant", (reply.text if code else reply.text[-4000:]).strip() or "...")
         idea = (asked.idea if asked.code else "") or extract_idea(reply.text)
         dialogue = (*asked.dialogue, answer)
         return replace(asked, code=code, idea=idea, problem=problem, dialogue=dialogue, warnings=reply.warnings)
+
+
+def first_messages(brief: Brief, env: Description, templates: Templates, motion: str = "") -> tuple[Message, ...]:
+    """The conversation that asks for `brief`. In two steps, the second has the `motion` that the first described."""
+    parts = env.task.parts
+    values = {**template_values(env), "brief": brief, "motion": motion, "examples": examples_for(env.task)}
+    if parts.proposer == "two-step" and not motion:
+        return (Message("user", templates.render("describe.md.j2", **values) + _remarks(brief, templates)),)
+    # In a conversation the parent comes later, as the model's own answer.
+    opening = {**values, "brief": replace(brief, parents=(), move="sample")} if brief.turns else values
+    messages = [
+        Message("system", templates.render("system.md.j2", library=TERM_LIBRARY, **values)),
+        Message("user", templates.render("propose.md.j2", **opening)),
+    ]
+    for turn in brief.turns:
+        messages.append(Message("assistant", f"{turn.idea}\n\n{fenced(turn.code)}".strip()))
+        messages.append(Message("user", templates.render("improve.md.j2", parent=turn, **values)))
+    return (*messages[:-1], Message("user", messages[-1].text + _remarks(brief, templates)))
+
+
+def _remarks(brief: Brief, templates: Templates) -> str:
+    """Added here, so that a user's own template cannot leave them out."""
+    return "\n\n" + templates.render("remarks.md.j2", remarks=brief.remarks) if brief.remarks else ""
+
+
+@dataclass(frozen=True)
+class Example:
+    goal: str
+    code: str
+
+
+def examples_for(task: Task) -> list[Example]:
+    """The `parts.examples` most alike in their goals, but none that might be the task itself in other words."""
+    if not task.parts.examples:
+        return []
+    others = [
+        Example(other["goal"].strip(), code)
+        for other, code in _bundled()
+        if not _same_env(task, other) and _overlap(task.goal, other["goal"]) < SAME_GOAL
+    ]
+    return sorted(others, key=lambda example: -_overlap(task.goal, example.goal))[: task.parts.examples]
+
+
+@cache
+def _bundled() -> list[tuple[dict[str, Any], str]]:
+    paths, tasks = sorted(EXAMPLES.glob("*.py")), bundled_tasks()
+    return [(read_toml(tasks[path.stem], "task file"), read_text(path, "example")) for path in paths]
+
+
+def _same_env(task: Task, other: dict[str, Any]) -> bool:
+    ours, theirs = (re.sub(r"-v\d+$", "", Path(env).name) for env in (task.env, other["env"]))
+    return ours == theirs
+
+
+def _overlap(first: str, second: str) -> float:
+    a, b = (set(re.findall(r"[^\W\d]{4,}", goal.lower())) for goal in (first, second))
+    return len(a & b) / max(min(len(a), len(b)), 1)
+
+
+def _with_library(code: str) -> tuple[str, Finding | None]:
+    """`code` with our definitions of the terms that it calls, or else the way in which it leaves the library."""
+    try:
+        tree = parse(code)
+    except RewardFault:
+        return code, None  # The critic reports it, with its line.
+    functions = [node for node in tree.body if isinstance(node, ast.FunctionDef)]
+    returns = [node for f in functions if f.name == "reward" for node in ast.walk(f) if isinstance(node, ast.Return)]
+    used = set()
+    for returned in returns:
+        for term in returned.value.values if isinstance(returned.value, ast.Dict) else [returned]:
+            match term:
+                case ast.Call(ast.Name(name)) if name in _FUNCTIONS:
+                    used.add(name)
+                case _:
+                    return code, Finding("contract", "A term is not from the library.", _REMEDY, line=term.lineno)
+    # A model that is shown its earlier reward copies our definitions, and may change them.
+    own = without_statements(code, [node for node in functions if node.name in _FUNCTIONS])
+    return "\n\n\n".join([own.strip(), *(text for name, text in _FUNCTIONS.items() if name in used)]) + "\n", None

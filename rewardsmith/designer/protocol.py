@@ -27,7 +27,7 @@ class Past:
 
 @dataclass(frozen=True)
 class Brief:
-    """The order for one candidate. `move` names the kind of design or change that is wanted.
+    """The request for one candidate. `move` names the kind of design or change that is wanted.
 
     `turns` are shown as the model's own earlier answers, oldest first, and `winners` as those of earlier rounds.
     """
@@ -46,7 +46,10 @@ class Brief:
 
 @dataclass(frozen=True)
 class Draft:
-    """One attempt at a brief. `problem` says why it cannot be used. A `final` one cannot be repaired."""
+    """One attempt at a brief. `problem` says why it cannot be used. A `final` one cannot be repaired.
+
+    `dialogue` is the conversation so far, whose first `opening` messages made the request.
+    """
 
     code: str | None
     idea: str = ""

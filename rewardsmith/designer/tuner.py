@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 
 from ..data.metrics import Result, number
 from ..envs.seeding import derive_seeds
-from ..reward.source import constants, parse, with_constants
+from ..reward.source import constants, with_constants
+from ..reward.syntax import parse
 from .protocol import Brief, Designer, Draft
 
 # How many times larger or smaller a constant may become. A threshold has a meaning of its own, so it moves less.
@@ -72,7 +73,7 @@ def suggest_constants(source: str, tried: Sequence[Trial], count: int, seed: int
     for code, result in tried:
         if (values := constants(code)).keys() == original.keys():
             sizes = {name: min(max(abs(values[name]), low), high) for name, (low, high) in spans.items()}
-            study.add_trial(optuna.create_trial(params=sizes, distributions=space, value=worth(result)))
+            study.add_trial(optuna.create_trial(params=sizes, distributions=space, value=_objective(result)))
     variants = []
     for _ in range(count):
         sizes = study.ask(space).params
@@ -81,7 +82,7 @@ def suggest_constants(source: str, tried: Sequence[Trial], count: int, seed: int
     return variants
 
 
-def worth(result: Result | None) -> float:
+def _objective(result: Result | None) -> float:
     """One number that orders results by their rate, and by score where that is within a few points."""
     if result is None:
         return -1.0

@@ -1,4 +1,9 @@
-"""Turning a reward's terms into the number that the policy is paid."""
+"""Combiners, which turn a reward's terms into the one number that training maximises.
+
+To add one, subclass `Combiner`, and name it in `COMBINERS` and among the values of `Parts.combiner` in
+task/settings.py. tests/reward/test_combiners.py then says what else must know of it. Exports carry a copy of this file,
+so it may need only NumPy.
+"""
 
 from pathlib import Path
 
@@ -9,7 +14,11 @@ from .program import Terms, total
 
 
 class Combiner:
-    """The sum of the terms. `state` is what a combiner carries across envs and episodes."""
+    """The sum of the terms. Each term, and each result, has shape (N,).
+
+    One that depends on this step alone overrides `shape`, and the critic can check it. One that learns in training is
+    `stateful` and overrides `pay`. It keeps all that it learns in `state`, which is saved beside the policy.
+    """
 
     stateful = False
 

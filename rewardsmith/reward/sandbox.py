@@ -1,4 +1,7 @@
-"""Running reward code in a worker, with guards on what its syntax tree cannot show. Each fault becomes a finding."""
+"""The second barrier: running reward code in a worker, with guards on what its syntax tree cannot show.
+
+Each fault becomes a finding.
+"""
 
 import ast
 import builtins
@@ -18,8 +21,9 @@ from ..errors import Finding, InputError, RewardFault, suggest
 from .allowlist import BUILTINS, IMPLICIT, METHODS, MODULES, REFUSED
 from .combiners import COMBINERS
 from .program import Memory, Reward, State, Terms, UnknownField
-from .source import Import, binding, clean, compile_tree, names_read
+from .source import names_read
 from .static_checks import is_plain_format, remedy_for, vet
+from .syntax import Import, binding, clean, compile_tree
 
 FILENAME = "<reward>"
 
@@ -38,7 +42,6 @@ LARGEST = 1e30
 def load(
     source: str,
     fields: Collection[str] = (),
-    entry: str = "reward",
     transform: Callable[[ast.Module], ast.Module] | None = None,
     extra: Mapping[str, object] = {},
 ) -> dict[str, Any]:
@@ -47,7 +50,7 @@ def load(
     `transform` may rewrite the cleaned tree to call the names in `extra`. A guard that trips later,
     while a function of the namespace runs, also raises `RewardFault`.
     """
-    if findings := vet(source, fields, entry):
+    if findings := vet(source, fields):
         raise RewardFault(findings[0])
     tree = clean(source).tree
     code = compile_tree(_Guards().visit(transform(tree) if transform else tree), FILENAME)
@@ -215,7 +218,7 @@ class GuardedReward(Reward):
         source: str,
         fields: Collection[str],
         transform: Callable[[ast.Module], ast.Module] | None = None,
-        extra: Mapping[str, object] | None = None,
+        extra: Mapping[str, object] = {},
         combiner: str = "sum",
     ) -> None:
         self.source, self._shape = source, COMBINERS[combiner].shape
@@ -225,7 +228,7 @@ class GuardedReward(Reward):
         self._timed = threading.current_thread() is threading.main_thread()
         if sys.platform != "win32" and self._timed:
             signal.signal(signal.SIGPROF, _overrun)
-        namespace = self._guard(load, source, fields, "reward", transform, extra or {})
+        namespace = self._guard(load, source, fields, transform, extra)
         self._guard(super().__init__, namespace["reward"], namespace.get("MEMORY"))
 
     def terms(self, s: State, prev: State, mem: Memory) -> Terms:

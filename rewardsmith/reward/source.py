@@ -1,50 +1,19 @@
-"""What a reward's text says of it: its tunable constants, its identity and the fields that it reads.
+"""Reading and editing a reward's text: its constants, its identity, the fields that it reads, and its exported form.
 
-Nothing here runs the text. Parsing, cleaning and the tunable constants can be imported from here too.
+Nothing here runs the text.
 """
 
 import ast
 import hashlib
 import math
+import re
 import sys
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from itertools import accumulate
 
 from ..errors import InputError, RewardFault, suggest
-from .syntax import (
-    FUNCTIONS,
-    Cleaned,
-    Import,
-    Place,
-    binding,
-    blocks_of,
-    clean,
-    compile_tree,
-    deletion,
-    edited,
-    end_of,
-    imports_in,
-    is_implicit,
-    lines_of,
-    parse,
-    remove,
-    start_of,
-)
-
-__all__ = [
-    "Cleaned",
-    "Import",
-    "Place",
-    "binding",
-    "clean",
-    "compile_tree",
-    "constants",
-    "fingerprint",
-    "names_read",
-    "parse",
-    "standalone",
-    "with_constants",
-]
+from .syntax import FUNCTIONS, Place, blocks_of, clean, imports_in, is_implicit, parse, remove, start_of
 
 
 def constants(source: str) -> dict[str, float]:
@@ -64,8 +33,8 @@ def with_constants(source: str, values: Mapping[str, float]) -> str:
         old = ast.literal_eval(nodes[name])
         if value != float(old):
             new = int(value) if isinstance(old, int) and value == int(value) else float(value)
-            edits.append((start_of(nodes[name]), end_of(nodes[name]), repr(new)))
-    return edited(source, edits) if edits else source
+            edits.append((start_of(nodes[name]), _end_of(nodes[name]), repr(new)))
+    return _edited(source, edits)
 
 
 def _constant_nodes(source: str) -> dict[str, ast.expr]:
@@ -103,22 +72,8 @@ def fingerprint(source: str) -> str:
         remove(tree, {node for node in imports_in(tree) if all(is_implicit(node, alias) for alias in node.names)})
         text = ast.dump(tree)
     except (RewardFault, ValueError):  # ValueError: an integer too long to print.
-        text = source.strip()
-    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]
-
-
-def standalone(source: str) -> str:
-    """The text of a vetted reward as an ordinary module that needs only NumPy, with its comments."""
-    cleaned, lines = clean(source), lines_of(source)
-    edits = []
-    for block in blocks_of(parse(source)):
-        changed = {node: cleaned.rewritten[start_of(node)] for node in block if start_of(node) in cleaned.rewritten}
-        if len(changed) == len(block) and not any(changed.values()):
-            changed[block[0]] = "pass"
-        edits += [
-            (start_of(node), end_of(node), new) if new else deletion(node, lines) for node, new in changed.items()
-        ]
-    return _with_header(edited(source, edits), {name.id for name in cleaned.free})
+        text = ascii(source.strip())
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def names_read(source: str) -> set[str] | None:
@@ -129,6 +84,11 @@ def names_read(source: str) -> set[str] | None:
         except RewardFault:
             continue
     return None
+
+
+def may_read(source: str, names: Collection[str]) -> bool:
+    """Whether code or a bare expression reads one of the attributes `names`, or could for all that its text shows."""
+    return bool(names) and ((read := names_read(source)) is None or not read.isdisjoint(names))
 
 
 def _attributes(tree: ast.Module) -> set[str] | None:
@@ -148,6 +108,20 @@ def _attributes(tree: ast.Module) -> set[str] | None:
     return names if lookups == understood else None
 
 
+def standalone(source: str) -> str:
+    """The text of a vetted reward as an ordinary module that needs only NumPy, with its comments."""
+    cleaned, lines = clean(source), _lines_of(source)
+    edits = []
+    for block in blocks_of(parse(source)):
+        changed = {node: cleaned.rewritten[start_of(node)] for node in block if start_of(node) in cleaned.rewritten}
+        if len(changed) == len(block) and not any(changed.values()):
+            changed[block[0]] = "pass"
+        edits += [
+            (start_of(node), _end_of(node), new) if new else _deletion(node, lines) for node, new in changed.items()
+        ]
+    return _with_header(_edited(source, edits), {name.id for name in cleaned.free})
+
+
 def _with_header(source: str, free: set[str]) -> str:
     """Add what the sandbox supplies unasked, after the docstring and before the code."""
     tree = parse(source)
@@ -163,7 +137,37 @@ def _with_header(source: str, free: set[str]) -> str:
         return source.lstrip("\r\n")
     if ast.get_docstring(tree) is None:
         return header + source.lstrip("\r\n")
-    lines, (last, _) = lines_of(source), end_of(tree.body[0])
+    lines, (last, _) = _lines_of(source), _end_of(tree.body[0])
     if tree.body[1].lineno == last:  # Code follows the docstring on its line.
         return header + source
     return b"".join(lines[:last]).decode() + "\n" + header + b"".join(lines[last:]).decode().lstrip("\r\n")
+
+
+def without_statements(source: str, statements: Collection[ast.stmt]) -> str:
+    """The text without these statements of its syntax tree."""
+    lines = _lines_of(source)
+    return _edited(source, [_deletion(node, lines) for node in statements])
+
+
+def _end_of(node: ast.stmt | ast.expr) -> Place:
+    return node.end_lineno or node.lineno, node.end_col_offset or 0
+
+
+def _lines_of(source: str) -> list[bytes]:
+    # Bytes split only where the parser does; `str.splitlines` also splits at form feeds and the like.
+    return source.encode().splitlines(keepends=True)
+
+
+def _edited(source: str, edits: list[tuple[Place, Place, str]]) -> str:
+    lines = _lines_of(source)
+    text, starts = b"".join(lines), [0, 0, *accumulate(map(len, lines))]
+    for (first, left), (last, right), new in sorted(edits, reverse=True):
+        text = text[: starts[first] + left] + new.encode() + text[starts[last] + right :]
+    return text.decode()
+
+
+def _deletion(node: ast.stmt, lines: list[bytes]) -> tuple[Place, Place, str]:
+    (first, left), (last, right) = start_of(node), _end_of(node)
+    if not lines[first - 1][:left].strip() and re.fullmatch(rb"\s*;?\s*(#.*)?\s*", lines[last - 1][right:]):
+        return (first, 0), (last + 1, 0), ""
+    return start_of(node), _end_of(node), "pass"

@@ -1,4 +1,4 @@
-"""What pays a policy in training, as one value that can be hashed, stored and sent to a worker."""
+"""The reward of a training, as one value that can be hashed, stored and sent to a worker."""
 
 import hashlib
 import json
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from .combiners import COMBINERS, Combiner
 
-# The env's own reward, and the task's measure of success paid as it is.
+# The env's own reward, and the task's measure of success as a reward.
 BASELINES = ("native", "sparse")
 COMBINER_STATE = "combiner.npz"
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from ..errors import Finding, RewardFault
 from .allowlist import ACCESSORS, BUILTINS, MODULES, REFUSED, STATEMENTS, importable
-from .source import Cleaned, binding, clean, compile_tree
+from .syntax import Cleaned, binding, clean, compile_tree
 
 _MAX_FINDINGS = 20
 _USE_THE_STATE = "Compute the terms from the state with `np` and `math` alone."
@@ -42,7 +42,7 @@ _MEANT = {
 }
 
 
-def vet(source: str, fields: Collection[str] = (), entry: str = "reward") -> list[Finding]:
+def vet(source: str, fields: Collection[str] = ()) -> list[Finding]:
     """Why this code may not run, in the order of its lines. Nothing is executed.
 
     `fields` are the names of the state, which may coincide with refused attributes such as `base`.
@@ -52,15 +52,16 @@ def vet(source: str, fields: Collection[str] = (), entry: str = "reward") -> lis
         compile_tree(cleaned.tree, "<source>")
     except RewardFault as fault:
         return [fault.finding]
-    definition = _definition(cleaned.tree, entry)
-    rules = _Rules(cleaned, {*fields, *_memory_names(cleaned.tree)}, _parameters(definition))
+    definition = _definition(cleaned.tree, "reward")
+    records = parameters(definition)[:3] if isinstance(definition, ast.FunctionDef | ast.Lambda) else []
+    rules = _Rules(cleaned, {*fields, *_memory_names(cleaned.tree)}, set(records))
     nodes = sorted(ast.walk(cleaned.tree), key=lambda node: getattr(node, "lineno", 0))
     findings: dict[Finding, None] = {}
     for finding in (finding for node in nodes for finding in rules.check(node)):
         findings[finding] = None
         if len(findings) == _MAX_FINDINGS:
             break
-    return [*findings, *_contract(cleaned.tree, definition, entry)]
+    return [*findings, *_contract(cleaned.tree, definition)]
 
 
 def is_plain_format(node: ast.Attribute) -> bool:
@@ -197,10 +198,9 @@ def _definition(tree: ast.Module, name: str) -> ast.AST | None:
     return None
 
 
-def _parameters(definition: ast.AST | None) -> set[str]:
-    if not isinstance(definition, ast.FunctionDef | ast.Lambda):
-        return set()
-    return {parameter.arg for parameter in (*definition.args.posonlyargs, *definition.args.args)[:3]}
+def parameters(function: ast.FunctionDef | ast.Lambda) -> list[str]:
+    """The names of those that take a positional argument."""
+    return [parameter.arg for parameter in (*function.args.posonlyargs, *function.args.args)]
 
 
 def _memory_names(tree: ast.Module) -> Iterator[str]:
@@ -211,22 +211,20 @@ def _memory_names(tree: ast.Module) -> Iterator[str]:
             yield from (part.arg for part in parts if isinstance(part, ast.keyword) and part.arg)
 
 
-def _contract(tree: ast.Module, definition: ast.AST | None, entry: str) -> Iterator[Finding]:
-    remedy = (
-        f"Define `def {entry}(s, prev, mem):`, where `prev` and `mem` may be left out, and read fields as `s.name`."
-    )
+def _contract(tree: ast.Module, definition: ast.AST | None) -> Iterator[Finding]:
+    remedy = "Define `def reward(s, prev, mem):`, where `prev` and `mem` may be left out, and read fields as `s.name`."
     if definition is None:
         others = [node for node in tree.body if isinstance(node, ast.FunctionDef)]
         found = f", only {', '.join(f'`{node.name}`' for node in others[-5:])}" if others else ""
-        message = f"There is no top-level function `{entry}`{found}."
+        message = f"There is no top-level function `reward`{found}."
         yield Finding("contract", message, remedy, line=others[-1].lineno if others else None)
-    elif isinstance(definition, ast.FunctionDef | ast.Lambda) and (fault := _signature_fault(definition.args)):
-        message = f"`{entry}` {fault}, but it is called with one to three positional arguments."
+    elif isinstance(definition, ast.FunctionDef | ast.Lambda) and (fault := _signature_fault(definition)):
+        message = f"`reward` {fault}, but it is called with one to three positional arguments."
         yield Finding("contract", message, remedy, line=definition.lineno)
 
 
-def _signature_fault(signature: ast.arguments) -> str | None:
-    positional = [parameter.arg for parameter in (*signature.posonlyargs, *signature.args)]
+def _signature_fault(function: ast.FunctionDef | ast.Lambda) -> str | None:
+    signature, positional = function.args, parameters(function)
     required = positional[: len(positional) - len(signature.defaults)]
     if len(required) > 3:
         return f"needs {len(required)} arguments ({', '.join(required[:8])})"

@@ -1,13 +1,11 @@
-"""Parsing a reward's text, editing it in place and pruning its syntax tree. Nothing here runs it."""
+"""Parsing a reward's text within limits, and pruning its syntax tree to the part that runs. Nothing here runs it."""
 
 import ast
-import re
 import threading
 import warnings
 from collections.abc import Iterator
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass
-from itertools import accumulate
 from types import CodeType
 
 from ..errors import Finding, RewardFault
@@ -28,13 +26,17 @@ _TYPING = ("typing", "typing_extensions", "numpy.typing", "collections.abc")
 
 def parse(source: str) -> ast.Module:
     """The syntax tree, small and shallow enough to walk recursively. Raises `RewardFault` otherwise."""
-    if (size := len(source.encode(errors="replace"))) > MAX_BYTES:
+    try:
+        size = len(source.encode())
+    except UnicodeEncodeError as error:
+        raise _unreadable(error) from None
+    if size > MAX_BYTES:
         message = f"The code has {size:,} bytes, and the limit is {MAX_BYTES:,}."
         raise RewardFault(Finding("forbidden", message, "Write a shorter reward."))
     if "\0" in source:
         line = source.count("\n", 0, source.index("\0")) + 1
         raise RewardFault(Finding("syntax", "The code holds a null byte.", "Send plain UTF-8 text.", line=line))
-    tree = _compile(source.removeprefix("\ufeff"), "<source>", ast.PyCF_ONLY_AST)
+    tree = _compile(source, "<source>", ast.PyCF_ONLY_AST)
     assert isinstance(tree, ast.Module)
     level: list[ast.AST] = [tree]
     for _ in range(MAX_DEPTH):
@@ -73,9 +75,13 @@ def _compile(code: str | ast.Module, filename: str, flags: int) -> object:
         remedy = "Send the whole reward as valid Python."
         raise RewardFault(Finding("syntax", f"{error.msg}{evidence}.", remedy, line=error.lineno)) from None
     except ValueError as error:
-        raise RewardFault(Finding("syntax", f"The code cannot be read: {error}.", "Send plain UTF-8 text.")) from None
+        raise _unreadable(error) from None
     except (RecursionError, MemoryError):
         raise _too_deep(None) from None
+
+
+def _unreadable(error: ValueError) -> RewardFault:
+    return RewardFault(Finding("syntax", f"The code cannot be read: {error}.", "Send plain UTF-8 text."))
 
 
 def _too_deep(line: int | None) -> RewardFault:
@@ -85,30 +91,6 @@ def _too_deep(line: int | None) -> RewardFault:
 
 def start_of(node: ast.stmt | ast.expr) -> Place:
     return node.lineno, node.col_offset
-
-
-def end_of(node: ast.stmt | ast.expr) -> Place:
-    return node.end_lineno or node.lineno, node.end_col_offset or 0
-
-
-def lines_of(source: str) -> list[bytes]:
-    # Bytes split only where the parser does; `str.splitlines` also splits at form feeds and the like.
-    return source.removeprefix("\ufeff").encode().splitlines(keepends=True)
-
-
-def edited(source: str, edits: list[tuple[Place, Place, str]]) -> str:
-    lines = lines_of(source)
-    text, starts = b"".join(lines), [0, 0, *accumulate(map(len, lines))]
-    for (first, left), (last, right), new in sorted(edits, reverse=True):
-        text = text[: starts[first] + left] + new.encode() + text[starts[last] + right :]
-    return text.decode()
-
-
-def deletion(node: ast.stmt, lines: list[bytes]) -> tuple[Place, Place, str]:
-    (first, left), (last, right) = start_of(node), end_of(node)
-    if not lines[first - 1][:left].strip() and re.fullmatch(rb"\s*;?\s*(#.*)?\s*", lines[last - 1][right:]):
-        return (first, 0), (last + 1, 0), ""
-    return start_of(node), end_of(node), "pass"
 
 
 @dataclass(frozen=True)

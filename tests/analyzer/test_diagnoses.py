@@ -138,9 +138,9 @@ def test_feedback_does_not_grow_with_the_horizon_the_fields_or_the_terms(trained
         terms = "{" + ", ".join(f'"term_{n}": s.field_{n}' for n in range(count)) + "}"
         evidence = trained(terms, lambda t, x, step: toward(x, 0.5), fields=fields, horizon=horizon)
         reward = GuardedReward(f"def reward(s):\n    return {terms}", evidence.env.names)
-        [paid] = rescore(reward, evidence.episodes[:1], reward.reads, lambda: None)
+        [rescored] = rescore(reward, evidence.episodes[:1], reward.reads, lambda: None)
         lines = describe_curves(evidence.record, evidence.env.task.parts) + describe_episode(
-            "", evidence.episodes[0], paid, list(fields)
+            "", evidence.episodes[0], rescored, list(fields)
         )
         return len("".join(lines + [text for _, text in diagnose(evidence)]))
 
@@ -150,8 +150,8 @@ def test_feedback_does_not_grow_with_the_horizon_the_fields_or_the_terms(trained
 def test_the_change_from_a_parent_is_told_in_code_and_in_behaviour():
     code = "SPEED = 1.0\ndef reward(s):\n    return {'speed': SPEED * s.v}"
     parent = Trained("r1c1", code, 100, Result(8, 0.25, length=50), ["speed"], {"v": [1.0, 4.0], "z": [1.0, 4.0]})
-    habits = {"v": [3.0, 4.0], "z": [1.01, 4.0]}
-    retuned = replace(parent, code=code.replace("1.0", "2.5"), result=Result(8, 0.75, length=20), habits=habits)
+    means = {"v": [3.0, 4.0], "z": [1.01, 4.0]}
+    retuned = replace(parent, code=code.replace("1.0", "2.5"), result=Result(8, 0.75, length=20), field_means=means)
     assert describe_changes(parent, retuned) == [
         "Against its parent r1c1:",
         "- code: retuned SPEED 1 to 2.5; nothing else",

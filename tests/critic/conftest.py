@@ -9,7 +9,7 @@ from rewardsmith.search.jobs import open_jobs
 
 @pytest.fixture(scope="session")
 def critic_of(tmp_path_factory):
-    """For a task file, a function from a reward's source to its verdict. Each env is probed once."""
+    """For a task file, a function from a reward's source to its critique. Each env is probed once."""
     with ExitStack() as stack:
 
         @cache

@@ -12,10 +12,11 @@ def test_the_prompt_has_the_goal_fields_ranges_and_measures_but_nothing_of_the_e
     assert "7.3141" not in prompt and "reward_shaping" not in prompt
 
 
-def test_hidden_fields_and_the_measures_that_read_them_stay_out(line):
+@pytest.mark.parametrize("read", ["s.secret", "getattr(s, 'secret')"])
+def test_hidden_fields_and_the_measures_that_read_them_stay_out(line, read):
     fields = {"secret": {"expr": "s.x * 2", "hidden": True}, "half": {"expr": "s.secret / 4"}}
     prompt = rewardsmith.prompt(
-        line, fields=fields, measure={"success": "s.secret >= 2"}, episode={"end_on": "s.secret < -9"}
+        line, fields=fields, measure={"success": f"{read} >= 2"}, episode={"end_on": "s.secret < -9"}
     )
     assert "secret" not in prompt and "`half`" in prompt and "np.minimum(s.x, 1.0)" in prompt
 

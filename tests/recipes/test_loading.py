@@ -6,7 +6,7 @@ import pytest
 
 import rewardsmith
 from rewardsmith.api.inputs import resolve
-from rewardsmith.designer.llm import FOLDER, examples_for
+from rewardsmith.designer.llm import EXAMPLES, examples_for
 from rewardsmith.task.settings import Task
 
 ROOT = Path(__file__).parents[2]
@@ -69,9 +69,9 @@ def test_builtin_is_refused_where_a_method_needs_a_language_model(line):
     assert not Path("runs").exists()
 
 
-@pytest.mark.parametrize("name", [path.stem for path in sorted(FOLDER.glob("*.py"))])
+@pytest.mark.parametrize("name", [path.stem for path in sorted(EXAMPLES.glob("*.py"))])
 def test_examples_never_include_the_task_at_hand(name):
-    own, everything = (FOLDER / f"{name}.py").read_text(), {"parts": {"examples": 99}}
+    own, everything = (EXAMPLES / f"{name}.py").read_text(), {"parts": {"examples": 99}}
     for change in ({}, {"goal": "The same, in other words."}, {"env": "copy.py:make"}):
         shown = [example.code for example in examples_for(task_of(name, **everything, **change))]
         assert shown and own not in shown

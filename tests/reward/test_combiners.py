@@ -1,9 +1,33 @@
+import typing
+from pathlib import Path
+
 import numpy as np
 import pytest
 
-from rewardsmith.errors import RewardFault
+from rewardsmith import prompts
+from rewardsmith.errors import InputError, RewardFault
 from rewardsmith.reward.combiners import COMBINERS, Counts, Hierarchy, Sign
 from rewardsmith.reward.program import total
+from rewardsmith.task.settings import Parts
+from rewardsmith.task.taskfile import parse_task
+
+# The combiners whose terms the review's last sentence describes, or that no model is asked for.
+REVIEWED_BY_DEFAULT = ("counts", "hierarchy")
+
+
+def test_a_task_file_can_name_exactly_the_combiners():
+    assert set(typing.get_args(typing.get_type_hints(Parts)["combiner"])) == set(COMBINERS)
+
+
+@pytest.mark.parametrize("name", [name for name, combiner in COMBINERS.items() if combiner.stateful])
+def test_a_task_file_cannot_screen_with_a_stateful_combiner(name):
+    with pytest.raises(InputError, match="no screen can re-score"):
+        parse_task({"goal": "Go.", "env": "any", "parts": {"combiner": name}}, Path(), "The task")
+
+
+@pytest.mark.parametrize("name", [name for name in COMBINERS if name not in REVIEWED_BY_DEFAULT])
+def test_the_review_prompt_says_how_the_terms_are_combined(name):
+    assert f'"{name}": ' in Path(prompts.__file__).with_name("review.md.j2").read_text()
 
 
 def test_the_sign_rule_ignores_sizes():

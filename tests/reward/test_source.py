@@ -73,7 +73,7 @@ def test_a_standalone_reward_imports_and_is_the_same_reward(path):
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_a_standalone_reward_keeps_comments_and_loses_what_it_cannot_import(newline, capsys):
-    source = '''\ufeff"""Doc."""
+    source = '''"""Doc."""
 import not_installed, numpy.linalg as la
 from also_missing import (
     A,

@@ -147,10 +147,6 @@ def test_the_entry_point_must_take_one_to_three_positional_arguments(source, cal
     assert codes(source) == ([] if callable_ else ["contract"])
 
 
-def test_the_entry_point_can_have_another_name():
-    assert codes("def success(s): pass", entry="success") == []
-
-
 @pytest.mark.parametrize(
     "source",
     [
