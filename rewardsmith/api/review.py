@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from ..errors import InputError
-from ..web.review import Actions, Desk
+from ..web.review import Api, ReviewPage
 from . import feedback
 from .inputs import StrPath
 from .video import clips
@@ -23,10 +23,10 @@ def review(run: StrPath, *, port: int = 0, on_ready: Callable[[str], object] | N
         raise InputError("missing-extra", message)
     from ..web.server import serve
 
-    desk = Desk(Path(run), Actions(feedback.feedback, feedback.withdraw, feedback.prefer, feedback.require, clips))
+    page = ReviewPage(Path(run), Api(feedback.feedback, feedback.withdraw, feedback.prefer, feedback.require, clips))
     # Ctrl-C is the ordinary way to end it.
     with suppress(KeyboardInterrupt):
-        serve(desk, port, on_ready or _print_link)
+        serve(page, port, on_ready or _print_link)
 
 
 def _print_link(link: str) -> None:

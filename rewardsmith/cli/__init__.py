@@ -1,1 +1,1 @@
-"""Arguments in, text out."""
+"""The command line: `main` has the commands, and `text` words their results."""

@@ -1,17 +1,17 @@
-"""The arguments and flags that commands share."""
+"""The arguments and flags that commands share, and how they become keywords of the Python API."""
 
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from ..errors import InputError
-from ..task.taskfile import parse_toml
+from ..task.taskfile import home_of, parse_toml
 
 TASK_HELP = "A task file, or the name of a bundled task."
-Task = Annotated[str, Argument(metavar="TASK", help=TASK_HELP, show_default=False)]
-OptionalTask = Annotated[str | None, Argument(metavar="[TASK]", help=TASK_HELP, show_default=False)]
-Run = Annotated[Path, Argument(metavar="RUN", help="A run folder.", show_default=False)]
+Task = Annotated[str, Argument(metavar="TASK", help=TASK_HELP)]
+OptionalTask = Annotated[str | None, Argument(metavar="[TASK]", help=TASK_HELP)]
+Run = Annotated[Path, Argument(metavar="RUN", help="A run folder.")]
 
 Json = Annotated[bool, Option("--json", help="Print one JSON object on standard output.")]
 Yes = Annotated[bool, Option("--yes", help="Approve the measures that a model drafted.")]
@@ -42,11 +42,25 @@ Prompts = Annotated[Path | None, Option(metavar="DIR", help="A folder of templat
 Set = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting of a task file: train.gamma=0.98.")
 ]
+LlmSet = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting under [llm]: llm.input_price=3.")
+]
 
 
-def settings(pairs: list[str] | None, **flags: Any) -> dict[str, Any]:
-    """The flags that were given, and each `--set`. Its value is read as TOML, or else as text."""
-    given = {name: value for name, value in flags.items() if value is not None}
+def settings(context: Context) -> dict[str, Any]:
+    """The running command's flags that are named after a key of a task file, and over those each `--set`."""
+    given = {name: value for name, value in context.params.items() if value is not None}
+    flags = {name: value for name, value in given.items() if name in ("env", "goal", "horizon") or home_of(name)}
+    return flags | key_values(given.get("set_"))
+
+
+def cluster(context: Context) -> dict[str, Any]:
+    return {name: context.params[name] for name in ("ray", "ray_cpus", "ray_gpus")}
+
+
+def key_values(pairs: list[str] | None) -> dict[str, Any]:
+    """Each value is read as TOML, or else as text."""
+    given = {}
     for pair in pairs or []:
         key, equals, text = pair.partition("=")
         if not equals:

@@ -3,11 +3,11 @@
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from ..search.progress import Listener
-from .output import printable
+from .output import printable, say
 
 LINE_SECONDS = 20
 
@@ -33,8 +33,7 @@ class _Lines:
         self._clock, self._printed = _Clock(), time.monotonic()
 
     def say(self, message: str) -> None:
-        with suppress(OSError):  # A log that is full or closed is no reason to stop the work.
-            print(printable(message), file=sys.stderr, flush=True)
+        say(message)
 
     def progress(self, doing: str, done: float, total: float) -> None:
         left = self._clock.left(done, total)
@@ -62,13 +61,13 @@ class _Bar:
         self._bar.update(self._task, description=doing, completed=done, total=total or None, left=left)
 
 
-def aside(listener: Listener) -> AbstractContextManager[None]:
+def bar_hidden(listener: Listener) -> AbstractContextManager[None]:
     """Take the bar away while a person types."""
     return listener.hidden() if isinstance(listener, _Bar) else nullcontext()
 
 
 @contextmanager
-def live() -> Iterator[Listener]:
+def show_progress() -> Iterator[Listener]:
     if not sys.stderr.isatty():
         yield _Lines()
         return

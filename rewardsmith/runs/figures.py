@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ..data.metrics import Result, measures, number
-from ..stats.intervals import success_interval
 from .summary import Confirmed, Peak, RunSummary
 
 # By attribute, in the order in which they are shown.
@@ -43,6 +42,8 @@ def over_seeds(confirmed: Confirmed, measure: str) -> OverSeeds | None:
         return None
     values = [value for seed in confirmed.per_seed if (value := getattr(seed, measure)) is not None]
     if measure == "fail_rate":
+        from ..stats.intervals import success_interval  # It needs NumPy, which `--help` must not wait for.
+
         return OverSeeds(mean, success_interval(values, sum(seed.episodes for seed in confirmed.per_seed)), values)
     return OverSeeds(mean, confirmed.interval if measure == "success" else confirmed.score_interval, values)
 

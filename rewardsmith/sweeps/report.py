@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from ..errors import InputError
 from ..stats.aggregate import Estimate
-from ..web.charts import Axis, axis, trace
+from ..web.charts import Axis, axis, svg_path
 from ..web.render import Assets, render
 from ..web.report import report_page, require_replaceable
 from . import formats
@@ -43,7 +43,7 @@ class BudgetChart:
     can_fail: bool
 
     def path(self, series: Series) -> str:
-        return trace(series.points, self.x, self.y)
+        return svg_path(series.points, self.x, self.y)
 
 
 def sweep_pages(dir: Path, out: Path) -> Iterator[tuple[Path, str]]:

@@ -1,4 +1,4 @@
-"""Filling in a page. Every page extends `frame.html.j2`, and carries its styles and scripts within it."""
+"""Rendering templates. Every page extends `base.html.j2`, and carries its styles and scripts within it."""
 
 import base64
 import difflib
@@ -18,34 +18,15 @@ from .charts import compact
 # The time that a diff takes can grow with the square of its length.
 MOST_DIFFED_LINES = 1_000
 
-_PIECE = re.compile(
+_TOKEN = re.compile(
     r"(?P<comment>#.*)"
     r'|(?P<string>"""[\s\S]*?(?:"""|\Z)|"[^"\n]*"?|\'[^\'\n]*\'?)'
     r"|(?P<keyword>\b(?:and|as|def|elif|else|for|from|if|import|in|is|lambda|not|or|return|while|None|True|False)\b)"
     r"|(?P<number>\b\d[\d_]*\.?\d*(?:e[-+]?\d+)?)"
 )
-_KINDS = {"+": "added", "-": "removed", "@": "gap", " ": "same"}
+_DIFF_KINDS = {"+": "added", "-": "removed", "@": "gap", " ": "same"}
 UNKNOWN = "\N{EN DASH}"
 _HERE = Path(__file__).parent
-
-
-def pieces(code: str) -> list[tuple[str | None, str]]:
-    """`code` cut into (kind, text). Plain text has no kind."""
-    found: list[tuple[str | None, str]] = []
-    end = 0
-    for match in _PIECE.finditer(code):
-        found += [(None, code[end : match.start()]), (match.lastgroup, match[0])]
-        end = match.end()
-    return [*found, (None, code[end:])]
-
-
-def differences(parent: str, child: str) -> list[tuple[str, str]]:
-    """The changed lines and their context, as (kind, line)."""
-    before, after = parent.splitlines(), child.splitlines()
-    if max(len(before), len(after)) > MOST_DIFFED_LINES:
-        return [("gap", "Too long to compare.")]
-    lines = list(difflib.unified_diff(before, after, lineterm="", n=2))[3:]
-    return [(_KINDS[line[0]], "\N{MIDLINE HORIZONTAL ELLIPSIS}" if line[0] == "@" else line) for line in lines]
 
 
 @dataclass(frozen=True)
@@ -91,7 +72,7 @@ def _jinja() -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    jinja.filters.update(whole=_whole, compact=compact, measures=measures, pieces=pieces)
+    jinja.filters.update(whole=_whole, compact=compact, measures=measures, highlight=highlight)
     jinja.filters.update(figure=partial(figures.figure, unknown=UNKNOWN), words=figures.TITLES.__getitem__)
     jinja.filters.update(seeds=figures.seeds, peak=figures.peak_text, peak_note=figures.peak_note)
     jinja.filters.update(columns=figures.run_columns)
@@ -104,9 +85,28 @@ def _whole(value: float | None) -> str:
 
 
 def _encodable(text: str) -> str:
-    """JSON can hold half a surrogate pair, which UTF-8 cannot."""
+    """A stored record can hold half a surrogate pair, which UTF-8 cannot."""
     return text.encode(errors="replace").decode()
 
 
 def _digest(text: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+
+
+def highlight(code: str) -> list[tuple[str | None, str]]:
+    """`code` cut into (kind, text). Plain text has no kind."""
+    found: list[tuple[str | None, str]] = []
+    end = 0
+    for match in _TOKEN.finditer(code):
+        found += [(None, code[end : match.start()]), (match.lastgroup, match[0])]
+        end = match.end()
+    return [*found, (None, code[end:])]
+
+
+def diff_lines(parent: str, child: str) -> list[tuple[str, str]]:
+    """The changed lines and their context, as (kind, line)."""
+    before, after = parent.splitlines(), child.splitlines()
+    if max(len(before), len(after)) > MOST_DIFFED_LINES:
+        return [("gap", "Too long to compare.")]
+    lines = list(difflib.unified_diff(before, after, lineterm="", n=2))[3:]
+    return [(_DIFF_KINDS[line[0]], "\N{MIDLINE HORIZONTAL ELLIPSIS}" if line[0] == "@" else line) for line in lines]

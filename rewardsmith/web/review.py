@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from queue import LifoQueue
 from typing import IO, Any
 
 from ..data.metrics import measures
@@ -19,8 +20,10 @@ from ..runs.figures import is_measured
 from ..runs.folder import RunFolder
 from ..runs.leaderboard import Leaderboard
 from ..runs.summary import RunSummary, summarise_run
-from .evidence import open_confined, player, verdict
+from .charts import episode_views
+from .records import open_run
 from .render import render_macro
+from .report import verdict
 
 MOST_LINES = 200
 # Time for the child to stop its workers and record that it was interrupted.
@@ -34,66 +37,50 @@ _ENDINGS = {
     70: "It hit a bug in rewardsmith.",
     130: "It was interrupted. Finished work is kept.",
 }
-_part = partial(render_macro, "desk.html.j2")
+_part = partial(render_macro, "review_parts.html.j2")
 
 
 @dataclass(frozen=True)
-class Chore:
-    """`problem` says why it stopped short, if it did."""
+class WorkState:
+    """`problem` says why background work stopped short, if it did."""
 
     busy: bool = False
     problem: str = ""
 
 
-class Chores:
-    """Does one chore at a time, the latest first, since that is the one that the person is waiting for."""
+class Background:
+    """Does one piece of work at a time, the latest first, since that is the one that the person is waiting for.
+
+    Its thread is a daemon, unlike an executor's, so that quitting does not wait for a model.
+    """
 
     def __init__(self) -> None:
+        self.states: dict[Hashable, WorkState] = {}
+        self._queue: LifoQueue[tuple[Hashable, Callable[[], object]] | None] = LifoQueue()
         self._lock = threading.Lock()
-        self._states: dict[Hashable, Chore] = {}
-        self._queue: list[tuple[Hashable, Callable[[], object]]] = []
-        self._thread: threading.Thread | None = None
-
-    def state(self, key: Hashable) -> Chore | None:
-        """None if it was never asked for."""
-        return self._states.get(key)
+        threading.Thread(target=self._work, daemon=True).start()
 
     def start(self, key: Hashable, work: Callable[[], object]) -> None:
-        """Nothing happens if the same chore is under way."""
+        """Nothing happens if work with this key is under way."""
         with self._lock:
-            if self._states.get(key, Chore()).busy:
-                return
-            self._states[key] = Chore(busy=True)
-            self._queue.append((key, work))
-            if self._thread is None:
-                # A daemon, so that quitting does not wait for a model. Workers end when their parent does.
-                self._thread = threading.Thread(target=self._work, daemon=True)
-                self._thread.start()
+            if not self.states.get(key, WorkState()).busy:
+                self.states[key] = WorkState(busy=True)
+                self._queue.put((key, work))
 
     def close(self) -> None:
-        """Drop those that have not begun."""
-        with self._lock:
-            self._queue.clear()
+        """Work that has not begun never does."""
+        self._queue.put(None)
 
     def _work(self) -> None:
-        while True:
-            with self._lock:
-                if not self._queue:
-                    self._thread = None
-                    return
-                key, work = self._queue.pop()
-            self._states[key] = Chore(problem=_problem_of(work))
-
-
-def _problem_of(work: Callable[[], object]) -> str:
-    try:
-        work()
-    except RewardsmithError as error:
-        return error.message
-    except Exception as error:
-        logging.getLogger(__name__).exception("This is a bug in rewardsmith.")
-        return f"{type(error).__name__}: {error}"
-    return ""
+        for key, work in iter(self._queue.get, None):
+            try:
+                work()
+                self.states[key] = WorkState()
+            except RewardsmithError as error:
+                self.states[key] = WorkState(problem=error.message)
+            except Exception as error:
+                logging.getLogger(__name__).exception("This is a bug in rewardsmith.")
+                self.states[key] = WorkState(problem=f"{type(error).__name__}: {error}")
 
 
 @dataclass(frozen=True)
@@ -106,6 +93,8 @@ class Progress:
 
 
 class Resumer:
+    """Runs `rewardsmith resume` as a child process, and keeps its latest output."""
+
     def __init__(self, run: Path) -> None:
         self._run, self._lock = run, threading.Lock()
         self._child: subprocess.Popen[str] | None = None
@@ -133,10 +122,10 @@ class Resumer:
             )
             threading.Thread(target=_collect, args=(self._child.stderr, self._lines), daemon=True).start()
 
-    def stop(self, patience: float = 0.0) -> None:
-        """End the child and wait for that. It has `patience` seconds to end unasked."""
+    def stop(self, wait_seconds: float = 0.0) -> None:
+        """End the child and wait for that. It has `wait_seconds` seconds to end unasked."""
         with self._lock:
-            if (child := self._child) is None or _ends_within(child, patience):
+            if (child := self._child) is None or _ends_within(child, wait_seconds):
                 return
             child.terminate()
             try:
@@ -161,7 +150,7 @@ def _collect(stream: IO[str], lines: deque[str]) -> None:
 
 
 @dataclass(frozen=True)
-class Actions:
+class Api:
     """The functions of the API that the page calls. Each takes the run's path first."""
 
     feedback: Callable[..., object]
@@ -171,24 +160,26 @@ class Actions:
     clips: Callable[..., object]
 
 
-class Desk:
-    def __init__(self, path: Path, actions: Actions) -> None:
-        folder = open_confined(path)
-        self.path, self._actions = folder.path, actions
+class ReviewPage:
+    """The state of one run's review page, and its actions that take more than one call of the `api`."""
+
+    def __init__(self, path: Path, api: Api) -> None:
+        folder = open_run(path)
+        self.path, self.api = folder.path, api
         self.searched = not folder.header.get("train")
-        self.resumer, self._filming, self._drafting = Resumer(self.path), Chores(), Chores()
+        self.resumer, self._filming, self._drafting = Resumer(self.path), Background(), Background()
         # Asking whether the run is held takes its lock for a moment, so two askers would each see the other.
-        self._asking = threading.Lock()
+        self._status_lock = threading.Lock()
 
     def state(self) -> dict[str, Any]:
         """The parts of the page as HTML by element id, whom it may show, and which pairs to offer next."""
         folder = RunFolder(self.path)
-        with self._asking:
+        with self._status_lock:
             run = summarise_run(folder)
         ranked = [c for c in Leaderboard(folder).ranked(folder.candidates()) if c.stage]
         progress = self.resumer.progress()
         busy = progress.running or run.status == "running"
-        drafts = {remark.id: self._drafting.state(remark.id) or Chore() for remark in run.remarks}
+        drafts = {remark.id: self._drafting.states.get(remark.id, WorkState()) for remark in run.remarks}
         parts = {
             "heading": _part("heading", run, self.searched),
             "controls": _part("controls", run, self.searched, busy, progress.running),
@@ -198,41 +189,33 @@ class Desk:
             "standings": _part("standings", run, ranked),
         }
         choices = [{"id": c.id, "label": _label(c)} for c in ranked]
-        return {"parts": parts, "choices": choices, "pairs": open_pairs(run, ranked), "busy": busy}
+        return {"parts": parts, "choices": choices, "pairs": _unjudged_pairs(run, ranked), "busy": busy}
 
-    def pane(self, id: str, address: Callable[[Path], str], again: bool = False) -> dict[str, Any]:
+    def pane(self, id: str, url: Callable[[Path], str], again: bool = False) -> dict[str, Any]:
         """A candidate's clips as HTML. If it has none, filming starts, and the pane is `pending` meanwhile."""
         candidates = {candidate.id: candidate for candidate in RunFolder(self.path).candidates()}
         if id not in candidates:
             raise InputError("no-candidate", f"This run has no candidate `{id}`. {suggest(id, candidates)}")
-        if again or (self._filming.state(id) is None and read_clips(self.path, id) is None):
-            self._filming.start(id, partial(self._actions.clips, self.path, id))
-        chore = self._filming.state(id) or Chore()
-        clips = None if chore.busy else read_clips(self.path, id)
-        return {"html": _part("pane", candidates[id], clips and player(clips, address), chore), "pending": chore.busy}
+        if again or (id not in self._filming.states and read_clips(self.path, id) is None):
+            self._filming.start(id, partial(self.api.clips, self.path, id))
+        filming = self._filming.states.get(id, WorkState())
+        clips = None if filming.busy else read_clips(self.path, id)
+        html = _part("pane", candidates[id], episode_views(clips, url) if clips else [], filming)
+        return {"html": html, "pending": filming.busy}
 
     def video(self, id: str, name: str) -> Path | None:
         clips = read_clips(self.path, id)
         return clips.folder / name if clips and any(clip.video == name for clip in clips.clips) else None
 
-    def remark(self, text: str) -> None:
-        self._actions.feedback(self.path, text)
-
-    def withdraw(self, remark: int) -> None:
-        self._actions.withdraw(self.path, remark)
-
-    def prefer(self, better: str, worse: str) -> None:
-        self._actions.prefer(self.path, better, worse)
-
     def require(self, remark: int, approve: bool) -> None:
-        self._drafting.start(remark, partial(self._actions.require, self.path, remark, yes=approve))
+        self._drafting.start(remark, partial(self.api.require, self.path, remark, yes=approve))
 
-    def go_on(self, another_round: bool) -> None:
+    def resume(self, another_round: bool) -> None:
         """Finish the rounds that were planned. If they are done, `another_round` adds one."""
         folder = RunFolder(self.path)
         if not self.searched:
             raise InputError("not-a-search", "This run trained one given reward, so it has no rounds.")
-        with self._asking:
+        with self._status_lock:
             if folder.is_held():
                 raise InputError("run-busy", "The run is already going. What you say now reaches its next round.")
         self.resumer.start(max(folder.stored_task.search.rounds, folder.state.rounds_done + another_round))
@@ -241,10 +224,10 @@ class Desk:
         self._filming.close()
         self._drafting.close()
         # Ctrl-C reaches the child too, and a second signal would break into its tidying up.
-        self.resumer.stop(patience=1.0)
+        self.resumer.stop(wait_seconds=1.0)
 
 
-def open_pairs(run: RunSummary, ranked: Sequence[Candidate]) -> list[tuple[str, str]]:
+def _unjudged_pairs(run: RunSummary, ranked: Sequence[Candidate]) -> list[tuple[str, str]]:
     """The leader against each that a person has not yet compared with it, the latest round first."""
     judged = {frozenset((p.better, p.worse)) for p in run.preferences if p.by == "person"}
     beaten = {p.worse for p in run.preferences if p.by == "person"}

@@ -6,11 +6,11 @@ import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 from urllib.parse import urlencode
 
 import uvicorn
-from fastapi import APIRouter, Body, FastAPI, HTTPException, Request
+from fastapi import Body, FastAPI, HTTPException, Request
 from fastapi.responses import FileResponse, HTMLResponse, PlainTextResponse
 from starlette.datastructures import MutableHeaders
 from starlette.requests import HTTPConnection
@@ -19,7 +19,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from ..errors import InputError, RewardsmithError
 from ..runs.clips import KINDS
 from .render import Assets, render
-from .review import Desk
+from .review import ReviewPage
 
 # Any port, since an SSH tunnel may use another. A rebound DNS name is what must not pass.
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")
@@ -27,7 +27,7 @@ Text = Annotated[str, Body(embed=True)]
 HOST = "127.0.0.1"
 
 
-class Guard:
+class SecurityMiddleware:
     """Refuses a request without the token, or from another origin, and adds the security headers to every answer."""
 
     def __init__(self, app: ASGIApp, token: str, policy: str) -> None:
@@ -61,102 +61,85 @@ class Guard:
         return None
 
 
-def review_app(desk: Desk, token: str) -> FastAPI:
+def review_app(page: ReviewPage, token: str) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         yield
         # After SIGTERM, the server ends the process before its caller can tidy up.
-        desk.close()
+        page.close()
 
     async def explain(_: Request, error: Exception) -> PlainTextResponse:
         return PlainTextResponse(str(error).encode(errors="replace"), 400)
 
     assets = Assets.named("review.css", "review.js")
     app = FastAPI(lifespan=lifespan, openapi_url=None, exception_handlers={RewardsmithError: explain, OSError: explain})
-    app.add_middleware(Guard, token=token, policy=assets.policy(served=True))
-    app.include_router(_showing(desk, token, assets))
-    app.include_router(_steering(desk))
-    return app
+    app.add_middleware(SecurityMiddleware, token=token, policy=assets.policy(served=True))
 
-
-def _showing(desk: Desk, token: str, assets: Assets) -> APIRouter:
-    routes = APIRouter()
-
-    def address(video: Path) -> str:
+    def video_url(video: Path) -> str:
         return "video?" + urlencode({"id": video.parent.name, "name": video.name, "token": token})
 
-    @routes.get("/")
-    def page() -> HTMLResponse:
-        return HTMLResponse(render("review.html.j2", assets=assets, name=desk.path.name, kinds=KINDS))
+    @app.get("/")
+    def index() -> HTMLResponse:
+        return HTMLResponse(render("review.html.j2", assets=assets, name=page.path.name, kinds=KINDS))
 
-    @routes.get("/state")
+    @app.get("/state")
     def state() -> dict[str, Any]:
-        return desk.state()
+        return page.state()
 
-    @routes.post("/pane")
+    @app.post("/pane")
     def pane(id: Text, again: Annotated[bool, Body()] = False) -> dict[str, Any]:
-        return desk.pane(id, address, again)
+        return page.pane(id, video_url, again)
 
-    @routes.get("/video")
+    @app.get("/video")
     def video(id: str, name: str) -> FileResponse:
-        if (path := desk.video(id, name)) is None:
+        if (path := page.video(id, name)) is None:
             raise HTTPException(404)
         return FileResponse(path, media_type="video/mp4")
 
-    return routes
-
-
-def _steering(desk: Desk) -> APIRouter:
-    routes = APIRouter()
-
-    @routes.post("/prefer")
+    @app.post("/prefer")
     def prefer(better: Text, worse: Text) -> None:
-        desk.prefer(better, worse)
+        page.api.prefer(page.path, better, worse)
 
-    @routes.post("/remarks")
+    @app.post("/remarks")
     def remark(text: Text) -> None:
-        desk.remark(text)
+        page.api.feedback(page.path, text)
 
-    @routes.post("/remarks/{id}/withdraw")
+    @app.post("/remarks/{id}/withdraw")
     def withdraw(id: int) -> None:
-        desk.withdraw(id)
+        page.api.withdraw(page.path, id)
 
-    @routes.post("/remarks/{id}/draft")
-    def draft(id: int) -> None:
-        desk.require(id, approve=False)
+    @app.post("/remarks/{id}/{step}")
+    def require(id: int, step: Literal["draft", "approve"]) -> None:
+        page.require(id, approve=step == "approve")
 
-    @routes.post("/remarks/{id}/approve")
-    def approve(id: int) -> None:
-        desk.require(id, approve=True)
-
-    @routes.post("/next-round")
+    @app.post("/next-round")
     def next_round() -> None:
-        desk.go_on(another_round=True)
+        page.resume(another_round=True)
 
-    @routes.post("/confirm")
+    @app.post("/confirm")
     def confirm() -> None:
-        desk.go_on(another_round=False)
+        page.resume(another_round=False)
 
-    @routes.post("/stop")
+    @app.post("/stop")
     def stop() -> None:
-        desk.resumer.stop()
+        page.resumer.stop()
 
-    return routes
+    return app
 
 
-def serve(desk: Desk, port: int, announce: Callable[[str], object]) -> None:
+def serve(page: ReviewPage, port: int, announce: Callable[[str], object]) -> None:
     """Serve until interrupted. `announce` gets the link once it can be opened. Port 0 is any that is free."""
     token = secrets.token_urlsafe(24)
     # An access log would hold the token.
     config = uvicorn.Config(
-        review_app(desk, token), log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=2
+        review_app(page, token), log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=2
     )
     with _listening(port) as listener:
         try:
             announce(f"http://{HOST}:{listener.getsockname()[1]}/?token={token}")
             uvicorn.Server(config).run([listener])
         finally:
-            desk.close()
+            page.close()
 
 
 def _listening(port: int) -> socket.socket:

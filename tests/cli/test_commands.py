@@ -4,6 +4,10 @@ import sys
 from pathlib import Path
 
 import pytest
+import typer
+
+import rewardsmith
+from rewardsmith.cli.main import app
 
 
 def test_a_search_with_no_model_says_that_it_uses_builtin_and_prints_the_promised_keys(line, cli):
@@ -73,10 +77,28 @@ def test_tasks_lists_the_bundled_goals(cli):
     assert "backflip" in {t["name"]: t["goal"] for t in cli("tasks", "--json").json["tasks"]}["hopper-backflip"]
 
 
-def test_help_and_show_import_nothing_heavy():
-    code = "import sys, rewardsmith.cli.main, rewardsmith; rewardsmith.show; print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"numpy", "torch", "pydantic", "gymnasium", "jinja2", "openai"} & set(loaded)
+@pytest.mark.parametrize("arguments", [["--help"], ["show", Path(__file__).parents[1] / "stored/run-format-3"]])
+def test_help_and_show_import_nothing_heavy(arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "rewardsmith", *arguments]
+    timings = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    loaded = {line.rpartition("|")[2].strip() for line in timings.splitlines()}
+    assert "typer" in loaded and not {"numpy", "torch", "pydantic", "gymnasium", "jinja2", "openai"} & loaded
+
+
+def test_each_flag_that_names_a_setting_reaches_the_api_and_set_beats_it(monkeypatch):
+    def run(task, *, person, listener, **given):
+        raise LookupError(given)
+
+    monkeypatch.setattr(rewardsmith, "run", run)
+    own = {"task", "interactive", "set_", "yes", "dry_run", "as_json"}
+    flags = {flag.name: flag.opts[0] for flag in typer.main.get_command(app).commands["run"].params}
+    arguments = [word for name, flag in flags.items() if name not in own for word in (flag, "7")]
+    with pytest.raises(LookupError) as caught:
+        app(["run", *arguments, "--set", "steps=9"], standalone_mode=False)
+    [given] = caught.value.args
+    assert {name: float(str(given[name])) for name in flags.keys() - own} == dict.fromkeys(flags.keys() - own, 7) | {
+        "steps": 9
+    }
 
 
 def test_a_dry_run_prices_the_calls_without_a_key_and_leaves_nothing_behind(line, cli):

@@ -3,7 +3,7 @@ import math
 import pytest
 
 from rewardsmith.web.charts import axis, line_chart
-from rewardsmith.web.render import pieces
+from rewardsmith.web.render import highlight
 
 
 @pytest.mark.parametrize(
@@ -18,11 +18,11 @@ def test_an_axis_covers_its_values_with_a_few_distinct_labels(values):
 
 def test_an_unknown_value_leaves_a_gap_and_nothing_known_leaves_no_chart():
     chart = line_chart("", {"a": [(0, 0.0), (1, 0.5), (2, None), (3, math.nan), (4, 1.0)]})
-    assert chart.lines[0].path == "M0 100.0h0L25 50.0M100 0.0h0"
+    assert chart.lines["a"] == "M0 100.0h0L25 50.0M100 0.0h0"
     assert line_chart("", {"a": [(0, None)]}) is None
 
 
 def test_colouring_loses_nothing_even_of_broken_code():
     code = 'def f(:\n  x = \'open # not a comment\n  return 1e-3  # done\n"""never closed\n'
-    assert "".join(text for _, text in pieces(code)) == code
-    assert [text for kind, text in pieces(code) if kind == "comment"] == ["# done"]
+    assert "".join(text for _, text in highlight(code)) == code
+    assert [text for kind, text in highlight(code) if kind == "comment"] == ["# done"]

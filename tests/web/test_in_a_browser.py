@@ -86,7 +86,7 @@ def test_markup_stays_text_on_the_review_page(run, serve, page, markup):
     page.locator("textarea").fill(f"remark {markup}")
     page.get_by_text("Add remark").click()
     page.locator(".remark").wait_for()
-    page.locator("#left .strip").first.wait_for()
+    page.locator("#left .sparkline").first.wait_for()
     assert_stays_text(page, markup, ["goal", "remark", "term", "idea", "note"])
 
 

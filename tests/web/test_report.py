@@ -12,7 +12,7 @@ from rewardsmith.runs.folder import RunFolder
 from rewardsmith.runs.steering import record_preference
 from rewardsmith.web import report
 from rewardsmith.web.charts import round_charts
-from rewardsmith.web.review import Desk
+from rewardsmith.web.review import ReviewPage
 
 # How a report of the first release opens.
 FIRST_RELEASE = (
@@ -148,6 +148,13 @@ def test_a_damaged_record_and_a_folder_as_out_are_faults_of_the_users(run, edit)
         written(run)
 
 
+def test_bad_bytes_in_a_call_and_half_a_surrogate_in_a_record_stop_no_page(run, edit):
+    (run / "calls/r1c1-a0.prompt.md").write_bytes(b"\xef\xbb\xbfbefore \xff after")
+    edit(run / "candidates/r1c1/candidate.json", idea="half \ud800 a pair")
+    assert "before \N{REPLACEMENT CHARACTER} after" in (page := written(run)) and "half ? a pair" in page
+    assert "half ? a pair" in ReviewPage(run, None).pane("r1c1", str)["html"]
+
+
 def test_a_large_run_keeps_every_candidate_but_only_the_clips_that_fit(run, enlarge, monkeypatch):
     monkeypatch.setattr(report, "CLIP_BYTES", 200_000)
     small = len(written(run))
@@ -161,7 +168,7 @@ def test_a_large_run_keeps_every_candidate_but_only_the_clips_that_fit(run, enla
 
 def reviewed(run):
     """What a reader sees of each changing part of the review page."""
-    parts = Desk(run, None).state()["parts"]
+    parts = ReviewPage(run, None).state()["parts"]
     return {name: words(f"<main>{part}".replace("</t", " </t")) for name, part in parts.items()}
 
 
@@ -225,7 +232,7 @@ def test_lost_episodes_are_among_the_costs(run, edit, markup):
 def test_the_pages_show_the_code_that_earned_the_figure_and_not_an_edit(run):
     best = rewardsmith.show(run).best
     (run / "candidates" / best.id / "reward.py").write_text("def reward(s):\n    return {'my_edit': 0}\n")
-    for shown in (written(run), Desk(run, None).pane(best.id, str)["html"]):
+    for shown in (written(run), ReviewPage(run, None).pane(best.id, str)["html"]):
         assert "s.x - prev.x" in shown and "my_edit" not in shown
     assert "has been edited" in words(written(run), "result") and "has been edited" in reviewed(run)["progress"]
 

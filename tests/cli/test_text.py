@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import rewardsmith
-from rewardsmith.cli import feedback, output
+from rewardsmith.cli import interactive, text
 from rewardsmith.runs.summary import Peak
 from rewardsmith.search.human_feedback import Pause
 
@@ -43,12 +43,12 @@ def test_show_gives_the_fail_rate_of_each_candidate_and_seed(trained, cli):
 
 
 def test_the_interactive_prompt_gives_the_fail_rate(trained, capsys):
-    feedback._show(Pause(trained.run, 1, ["reward"], "measures", True))
+    interactive._show(Pause(trained.run, 1, ["reward"], "measures", True))
     assert "success  fail rate  score" in capsys.readouterr().err
 
 
 def test_a_task_without_fail_has_no_fail_rate_and_its_figure_has_its_seeds(drawn_run):
-    shown = output.run_summary(rewardsmith.show(drawn_run))
+    shown = text.run_summary(rewardsmith.show(drawn_run))
     assert "fail rate" not in shown
     assert re.search(r"Confirmed score +\S+ on 1 seed\nPeak +score \S+, at [\d,]+ steps", shown)
 
@@ -64,14 +64,14 @@ def test_a_task_with_only_fail_shows_its_rate_in_train(battery, cli):
 def test_a_peak_stands_beside_the_figure_and_a_lost_one_is_said_in_words(trained, parts):
     peak, run = Peak(None, -3.0, 1500, 0.05, parts), rewardsmith.show(trained.run)
     run = replace(run, best=replace(run.best, confirmed=replace(run.best.confirmed, peak=peak)))
-    for shown in (output.training(replace(trained, peak=peak)), output.run_summary(run)):
+    for shown in (text.training(replace(trained, peak=peak)), text.run_summary(run)):
         assert "Peak fail rate 0.05, score -3, at 1,500 steps" in lines(shown)
         assert ("peaked earlier and then lost it. The figure is that of the end" in shown) == parts
 
 
 def test_a_figure_of_the_first_release_is_called_that_of_the_best_checkpoint(tmp_path):
     run = shutil.copytree(Path(__file__).parents[1] / "stored/run-format-2", tmp_path / "run")
-    shown = output.run_summary(rewardsmith.show(run))
+    shown = text.run_summary(rewardsmith.show(run))
     assert "that of the best checkpoint" in shown and "Peak" not in shown
 
 
@@ -80,7 +80,7 @@ def test_train_shows_lost_episodes(trained, tmp_path):
     stored = json.loads(state.read_text())
     stored["job_totals"] |= {"lost_episodes": 3, "lost_to": "The solver diverged."}
     state.write_text(json.dumps(stored))
-    shown = output.training(replace(trained, warnings=rewardsmith.show(state.parent).warnings))
+    shown = text.training(replace(trained, warnings=rewardsmith.show(state.parent).warnings))
     assert re.search("Warning: 3 episodes were lost .* The solver diverged", shown)
 
 

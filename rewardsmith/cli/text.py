@@ -1,0 +1,257 @@
+"""Each command's result as plain text."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from ..data.metrics import Result, measures, number
+from ..runs.clips import Clips
+from ..runs.figures import TITLES, columns, figure, is_measured, over_seeds, peak_note, peak_text, run_columns, seeds
+from ..runs.summary import Best, CandidateSummary, Confirmed, RemarkSummary, RunSummary, Spent
+from ..sweeps.folder import DONE
+
+if TYPE_CHECKING:
+    from ..api.check import CheckResult
+    from ..api.doctor import Health
+    from ..api.results import Method
+    from ..api.run import TrainResult
+    from ..api.sweep import SweepEstimate, SweepResult
+    from ..api.video import Judgement
+    from ..search.train import Change
+    from ..search.estimate import Estimate
+    from ..sweeps.results import CellStatus
+
+_MOST_NAMED = 5
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def run_summary(run: RunSummary) -> str:
+    facts = [["Run", run.run], ["Status", run.status], ["Model", run.model or "none"], ["Simulator", run.sim or "-"]]
+    facts += [["Method", run.method]] if run.method != "default" else []
+    facts += [["Warm-started", f"from the policy of {run.warm_start}"]] if run.warm_start else []
+    parts = [table([*facts, ["Spent", _spent(run.spent)]]), run.message, *(f"Warning: {w}" for w in run.warnings)]
+    if run.candidates:
+        parts.append(candidates(run.candidates, run_columns(run)))
+    parts += [remark(each) for each in run.remarks if not each.withdrawn]
+    for judge in ("person", "model"):
+        if choices := [f"{each.better} > {each.worse}" for each in run.preferences if each.by == judge]:
+            parts.append(f"A {judge} preferred: {', '.join(choices)}")
+    if best := run.best:
+        parts += [f"# {best.reward_path}\n{best.code.strip()}"] if best.code else []
+        parts.append(table(_best(run, best)))
+        parts += [peak_note(best.confirmed)] if best.confirmed else []
+        parts += [peak_note(best.warm, "Warm-started training")] if best.warm and best.warm.peak else []
+    return "\n\n".join(filter(None, parts))
+
+
+def _best(run: RunSummary, best: Best) -> list[list[str]]:
+    rows = [["Best", f"{best.id}, by {best.selected_by}"]]
+    if best.selected and run.model and is_measured(best.selected):
+        rows.append(["In the search", measures(best.selected)])
+    rows += _baselines(run.baselines)
+    if not best.confirmed:
+        # A search on `fail` alone has no measure to confirm by.
+        confirmable = best.selected and (best.selected.success, best.selected.score) != (None, None)
+        return [*rows, ["Confirmed", "not yet; `resume` does that" if confirmable else "nothing to confirm"]]
+    rows += _confirmed("From scratch," if best.warm else "Confirmed", best.confirmed)
+    rows += _confirmed("Warm-started,", best.warm) if best.warm else []
+    count = seeds(len(best.confirmed.per_seed))
+    return rows + [["Confirmed rule", f"{number(value)} on {count}; {rule}"] for rule, value in best.rules.items()]
+
+
+def _baselines(baselines: Mapping[str, Result]) -> list[list[str]]:
+    titles = {"random": "Random play", "idle": "Doing nothing"}
+    return [[titles[name], measures(result)] for name, result in baselines.items() if is_measured(result)]
+
+
+def _confirmed(title: str, confirmed: Confirmed) -> list[list[str]]:
+    rows, count = [], seeds(len(confirmed.per_seed))
+    for name, words in TITLES.items():
+        if found := over_seeds(confirmed, name):
+            said = f"{figure(found.mean, name)} on {count}"
+            if found.interval:
+                low, high = (figure(end, name) for end in found.interval)
+                said += f" (95% interval {low} to {high}); by seed {', '.join(figure(v, name) for v in found.values)}"
+            rows.append([f"{title} {words}", said])
+    if rows and confirmed.peak:
+        rows.append([f"{title} peak" if title.endswith(",") else "Peak", peak_text(confirmed.peak)])
+    return rows
+
+
+def _spent(spent: Spent) -> str:
+    parts = [f"{spent.env_steps:,} env steps", f"{spent.cpu_seconds:.0f} CPU seconds"]
+    if spent.llm_calls:
+        parts.append(f"{spent.llm_calls} model calls")
+        if spent.input_tokens is not None and spent.output_tokens is not None:
+            parts.append(f"{spent.input_tokens:,} tokens in and {spent.output_tokens:,} out")
+        parts.append("cost unknown" if spent.usd is None else f"${spent.usd:.2f}")
+    return ", ".join(parts)
+
+
+def candidates(shown: Sequence[CandidateSummary], names: Sequence[str] = ()) -> str:
+    """`names` are the measures to show; by default, those that the candidates have."""
+    names = names or columns(shown)
+    rows = [["id", "status", "steps", *(TITLES[name] for name in names), "parents", "notes"]]
+    for c in shown:
+        codes = dict.fromkeys([*(finding.code for finding in c.findings), *c.diagnoses])
+        notes = f"of {c.duplicate_of}" if c.duplicate_of else ", ".join(codes)
+        figures = [figure(getattr(c, name), name) for name in names]
+        rows.append([c.id, c.status, f"{c.env_steps:,}", *figures, " ".join(c.parents), notes])
+    return table(rows)
+
+
+def remark(said: RemarkSummary) -> str:
+    lines = [f"Remark {said.id}{' (withdrawn)' if said.withdrawn else ''}: {said.text}"]
+    if rule := said.rule:
+        lines.append(f"  {'Rule' if rule.approved else 'Draft, not approved'}: {rule.text}")
+        lines += [f"  In force meanwhile: {rule.in_force}"] if rule.in_force and not rule.approved else []
+        rows = [["", id, number(value), "" if rule.met[id] else "misses it"] for id, value in rule.values.items()]
+        lines += [table(rows)] if rows else []
+    return "\n".join(lines)
+
+
+def training(result: "TrainResult") -> str:
+    rows = [["Run", result.run], ["Spent", f"{result.env_steps:,} env steps, {result.cpu_seconds:.0f} CPU seconds"]]
+    rows += _baselines(result.baselines) + _confirmed("Trained", result)
+    rows.append(["Env's own return", f"{number(result.native_return)} on {seeds(len(result.per_seed))}"])
+    return "\n\n".join(filter(None, [*(f"Warning: {w}" for w in result.warnings), table(rows), peak_note(result)]))
+
+
+def ablation(result: "TrainResult") -> str:
+    from ..search.train import FEWEST_SEEDS, MEASURES
+
+    terms = result.ablation or []
+    shown = [name for name in MEASURES if getattr(result, name) is not None]
+    rows = [["without", *(title for name in shown for title in (TITLES[name], "change")), "the term"]]
+    for each in terms:
+        rows.append([each.term, *(text for name in shown for text in _change(getattr(each, name), name)), each.verdict])
+    note = "Changes are from the whole reward on the same seeds, with 95% intervals. Unclear does not mean useless."
+    if len(result.per_seed) < FEWEST_SEEDS:
+        note = f"Changes on so few seeds may be chance. A verdict takes --seeds {FEWEST_SEEDS} or more."
+    faults = [f"Without {each.term}: {each.message}" for each in terms if each.message]
+    return "\n\n".join([training(result), table(rows), *faults, note])
+
+
+def _change(change: "Change | None", name: str) -> list[str]:
+    if change is None:
+        return ["-", "-"]
+    span = f" ({' to '.join(figure(end, name) for end in change.interval)})" if change.interval else ""
+    return [figure(change.without, name), f"{'+' if change.change > 0 else ''}{figure(change.change, name)}{span}"]
+
+
+def estimate(result: "Estimate") -> str:
+    return table([["Model", result.model or ""], ["Simulator", result.sim], *_estimated(result)])
+
+
+def sweep_estimate(result: "SweepEstimate") -> str:
+    cells = table([["cell", "status"], *([cell.name, cell.status] for cell in result.cells)])
+    totals = table([["Cells", f"{result.to_do:,} of {len(result.cells):,} to do"], *_estimated(result)])
+    return f"{cells}\n\n{totals}"
+
+
+def _estimated(result: "Estimate | SweepEstimate") -> list[list[str]]:
+    seconds = result.wall_seconds
+    time = f"{seconds / 3600:.1f} h" if seconds > 7200 else f"{seconds / 60:.1f} min"
+    waiting = ", and the wait for replies" if result.llm_calls else ""
+    rows = [["Training", f"{result.env_steps:,} env steps"]]
+    rows.append(["Time", f"about {time} on {result.workers} workers{waiting}"])
+    if result.llm_calls:
+        tokens = f"about {result.input_tokens:,} tokens in and {result.output_tokens:,} out"
+        cost = "unknown: set the prices in [llm]" if result.usd is None else f"about ${result.usd:.2f}"
+        rows += [["Calls", f"{result.llm_calls:,}, {tokens}; more with repairs or long reasoning"], ["Cost", cost]]
+    return rows
+
+
+def sweep_summary(result: "SweepResult") -> str:
+    counts = ", ".join(f"{count:,} {status}" for status, count in result.counts.items()) or "none in this shard"
+    cost = "unknown" if result.usd is None else f"${result.usd:.2f}"
+    totals = table([["Sweep", result.sweep], ["Cells", counts], ["Model cost", cost]])
+    return f"{_cells(result.cells)}\n\n{totals}"
+
+
+def _cells(cells: Sequence["CellStatus"]) -> str:
+    names = columns(cells)
+    rows = [["cell", "status", *(TITLES[name] for name in names), "seeds", "peak"]]
+    for cell in cells:
+        figures = [figure(getattr(cell, name), name) for name in names]
+        peak = peak_text(cell.peak) + " *" * cell.peak.parts if cell.peak else "-"
+        rows.append([cell.name, cell.status, *figures, str(cell.seeds or "-"), peak])
+    lost = "\n\n* Training peaked earlier and then lost it. The figures are those of the end of training."
+    return table(rows) + lost * any(cell.peak.parts for cell in cells if cell.peak)
+
+
+def unfinished_cells(cells: Sequence["CellStatus"]) -> str:
+    """Each cause once, with the cells that it stopped."""
+    causes = defaultdict(list)
+    for cell in cells:
+        if cell.status not in DONE:
+            causes[cell.status, cell.message].append(cell.name)
+    parts = []
+    for (status, message), names in causes.items():
+        more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+        parts.append(f"{', '.join(names[:_MOST_NAMED])}{more}: {status}. {message}".strip())
+    return "\n" + "\n\n".join([*parts, "To go on with these cells, give the same command again."])
+
+
+def env_check(result: "CheckResult") -> str:
+    rows = [["Simulator", result.sim], ["Horizon", f"{result.horizon} steps"], ["Actions", result.action_space]]
+    fields = "\n".join(f"  {field.text}" for field in result.fields)
+    parts = [f"Fields:\n{fields}", table(rows + _baselines(result.baselines))]
+    return "\n\n".join([*parts, *(f"Warning: {warning}" for warning in result.warnings)])
+
+
+def reward_check(result: "CheckResult") -> str:
+    parts = [f"Warning about the env: {warning}" for warning in result.warnings]
+    for finding in result.findings:
+        where = f", line {finding.line}" if finding.line else ""
+        remedy = f"\n  {finding.remedy}" if finding.remedy else ""
+        parts.append(f"{finding.severity} {finding.code}{where}\n  {finding.message}{remedy}")
+    parts += [f"Not checked: {entry['code']}. {entry['reason']}" for entry in result.not_checked]
+    if result.alignment is not None:
+        screen = " A search would screen it out." if result.screened_out else ""
+        parts.append(f"Alignment of returns with the measures: {result.alignment:.2f}, from -1 to 1.{screen}")
+    if against := result.against:
+        parts.append(f"STARC distance: {number(against.distance)} (0 is the same objective, 2 the opposite).")
+        for episode in against.disagreements:
+            this, other = episode["places"]
+            places = f"This reward puts an episode above {this:.0%} of the rest, and the other above {other:.0%}:"
+            parts.append(f"{places}\n  this:  {episode['first']}\n  other: {episode['second']}")
+    verdict = "The reward is refused." if not result.ok else "No errors." if result.findings else "Nothing found."
+    return "\n\n".join([*parts, verdict])
+
+
+def clips(found: dict[str, Clips]) -> str:
+    rows = [
+        [id, clip.kind, clip.ending, str(clip.length), number(clip.score), str(made.folder / (clip.video or ""))]
+        for id, made in found.items()
+        for clip in made.clips
+    ]
+    reasons = dict.fromkeys(made.why_no_video for made in found.values() if made.why_no_video)
+    notes = [f"Only series were stored, which the report plots. {reason}" for reason in reasons]
+    return "\n".join([table([["id", "episode", "ending", "steps", "score", "where"], *rows]), *notes])
+
+
+def judgement(result: "Judgement") -> str:
+    labels = ", ".join(f"{label} is {id}" for label, id in result.labels.items())
+    order = " > ".join(" = ".join(tier) for tier in result.ranking)
+    effect = "It is stored as a model's preferences, which a person's own beat. `rewardsmith resume` acts on it."
+    return f"{result.reasons}\n\n{labels}.\nRanking by {result.model}: {order}\n{effect}"
+
+
+def health(result: "Health") -> str:
+    return table([[check.status, check.name, f"{check.detail}. {check.remedy}"] for check in result.checks])
+
+
+def methods(listed: Sequence["Method"], markdown: bool) -> str:
+    if markdown:
+        cells = [[f"`{method.name}`", method.about, method.paper, method.departs] for method in listed]
+        head = [["Method", "What it does", "Paper", "Where ours departs"], ["---"] * 4]
+        return "\n".join(f"| {' | '.join(row)} |" for row in head + cells)
+    rows = []
+    for method in listed:
+        rows += [[method.name, method.about], ["", f"Paper: {method.paper}. {method.departs}"]]
+    return table(rows)
