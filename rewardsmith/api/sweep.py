@@ -12,10 +12,11 @@ from typing import Any
 from ..errors import InputError, working_in
 from ..llm.calls import check_model
 from ..llm.cost import Commons
+from ..runs.layout import Layout
 from ..search.context import Shared, templates_of
 from ..search.progress import Listener, Silent
 from ..sweeps.estimate import Totals, estimate_cells
-from ..sweeps.folder import DONE, INDEX, read_cells, write_cells
+from ..sweeps.folder import DONE, INDEX, read_cells, run_folders, write_cells
 from ..sweeps.plan import Plan, PlannedCell, ResolvedTask, expand, plan_in
 from ..sweeps.results import CellStatus, read_status
 from ..sweeps.runner import Runner, Shard
@@ -76,7 +77,7 @@ def sweep(
         listener.say(f"Sweep folder: {dir}\n{len(todo):,} of {len(in_shard):,} cells to do")
         if todo:
             budget = None if grid.max_usd is None else part.budget(grid.max_usd, plan.cells, dir)
-            with closing(_open_workers(grid, cluster, todo, dir / ".scratch")) as pool:
+            with closing(_open_workers(grid, cluster, todo, dir)) as pool:
                 Runner(todo, plan.stale, dir, Shared(pool, Commons(budget, _parallel(todo))), listener).run()
     cells = _statuses(in_shard, plan, dir)
     costs = [cell.usd for cell in cells]
@@ -110,15 +111,15 @@ def estimate_sweep(
     _require_models([each for each in todo if each.provider == "replay"], None)
     with (
         tempfile.TemporaryDirectory(prefix="rewardsmith-") as scratch,
-        closing(_open_workers(grid, cluster, todo or plan.cells, Path(scratch, ".scratch"))) as pool,
+        closing(_open_workers(grid, cluster, todo or plan.cells, Path(scratch))) as pool,
     ):
         totals = estimate_cells(todo, pool, Path(scratch), listener)
     cells = _statuses(in_shard, plan, dir)
     return SweepEstimate(**vars(totals), sweep=str(dir), to_do=len(todo), warnings=_warnings(in_shard), cells=cells)
 
 
-def _open_workers(grid: Grid, cluster: Cluster | None, todo: Sequence[PlannedCell], scratch: Path) -> Workers:
-    local = grid.workers, Profile.of(todo[0].task), scratch
+def _open_workers(grid: Grid, cluster: Cluster | None, todo: Sequence[PlannedCell], dir: Path) -> Workers:
+    local = grid.workers, Profile.of(todo[0].task), Layout(dir).scratch
     return ClusterPool(cluster, *local) if cluster else Pool(*local)
 
 
@@ -157,7 +158,7 @@ def _require_free(dir: Path) -> None:
 
 def _holds_other_files(dir: Path) -> bool:
     """A sweep that has lost its index still has only its cells' runs and their errors."""
-    runs = {path.parent.name for path in dir.glob("cells/*/run.json")}
+    runs = {path.name for path in run_folders(dir)}
     strays = [path for path in dir.glob("[!.]*") if not (path.name in ("cells", "errors") and path.is_dir())]
     strays += [path for path in dir.glob("cells/*") if path.name not in runs]
     return bool(strays) or any(path.suffix != ".txt" or "--" not in path.stem for path in dir.glob("errors/*"))

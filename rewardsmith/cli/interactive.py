@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import rewardsmith
 
 from ..errors import Paused, RewardsmithError
-from ..runs.clips import clips_folder
+from ..runs.layout import Layout
 from ..runs.steering import draft_path
 from ..search.progress import Listener
 from . import text
@@ -42,7 +42,7 @@ def _show(pause: "Pause") -> None:
     shown = [candidate for candidate in rewardsmith.show(pause.run).candidates if candidate.id in pause.choices]
     say(f"\nAfter round {pause.round}:\n{text.candidates(shown)}")
     for id in pause.choices:
-        if (video := clips_folder(Path(pause.run), id) / "typical.mp4").is_file():
+        if (video := Layout(Path(pause.run)).clips(id) / "typical.mp4").is_file():
             say(str(video))
     say(f"To watch them side by side: rewardsmith review {shlex.quote(pause.run)}")
 

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from ..api.run import TrainResult
     from ..api.sweep import SweepEstimate, SweepResult
     from ..api.video import Judgement
-    from ..search.train import Change
     from ..search.estimate import Estimate
+    from ..search.train import Change
     from ..sweeps.results import CellStatus
 
 _MOST_NAMED = 5

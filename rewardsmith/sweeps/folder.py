@@ -8,6 +8,7 @@ from typing import Any
 
 from ..errors import InputError
 from ..files import read_json, read_text, write_json, write_text
+from ..runs.layout import HEADER
 
 FORMAT = 1
 INDEX = "sweep.json"
@@ -63,6 +64,11 @@ def write_cells(dir: Path, cells: Sequence[Cell]) -> None:
 
 def cell_folder(dir: Path, cell: Cell) -> Path:
     return dir / "cells" / cell.name
+
+
+def run_folders(dir: Path) -> list[Path]:
+    """Those of all cells that have begun, including any that have left the grid."""
+    return sorted(header.parent for header in dir.glob(f"cells/*/{HEADER}"))
 
 
 def cell_error(dir: Path, cell: Cell) -> str | None:

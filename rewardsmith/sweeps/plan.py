@@ -14,12 +14,13 @@ from typing import Any
 from ..errors import InputError
 from ..llm.calls import default_model
 from ..runs.folder import RunFolder
+from ..runs.layout import stages
 from ..runs.project import digests
 from ..search.confirmation import fresh_seeds
 from ..task.secrets import is_secret
 from ..task.settings import Parts, SearchSettings, Task
 from ..task.taskfile import asks_a_model
-from .folder import DONE, INDEX, Cell, cell_folder, read_cells
+from .folder import DONE, INDEX, Cell, cell_folder, read_cells, run_folders
 from .spec import Grid, changes_no_result, flattened
 
 _LONGEST_PART, _LONGEST_NAME = 48, 160
@@ -28,7 +29,6 @@ _MOST_NAMED = 10
 _SEARCH_ONLY = ("goal", "search", "parts", "critic", "llm")
 _ALSO_TRAINING = ("search.confirm_seeds", "search.seed", "parts.checkpoint")
 _PROMPT_ONLY = ("about", "unit", "labels", "hidden")
-_WORK = ("calls/*.reply.md", "calls/*.json", "candidates/*/stage-*", "candidates/*/seed-*")
 
 
 @dataclass(frozen=True)
@@ -292,13 +292,13 @@ def plan_in(dir: Path, planned: list[PlannedCell]) -> Plan:
 def _read_runs(dir: Path) -> tuple[dict[str, RunFolder], dict[str, dict[str, Any]]]:
     """Each cell's run and its fingerprint, by name."""
     runs, stored = {}, {}
-    for path in sorted(dir.glob("cells/*/run.json")):
+    for path in run_folders(dir):
         try:
-            run = RunFolder(path.parent)
-            stored[path.parent.name] = _fingerprint(run.stored_task.to_dict(), run.header)
+            run = RunFolder(path)
+            stored[path.name] = _fingerprint(run.stored_task.to_dict(), run.header)
         except (InputError, KeyError, TypeError, AttributeError):
             continue  # A damaged cell fails when its turn comes, and the rest go on.
-        runs[path.parent.name] = run
+        runs[path.name] = run
     return runs, stored
 
 
@@ -316,7 +316,9 @@ def _affects_result(key: str) -> bool:
 
 
 def _did_no_work(run: RunFolder) -> bool:
-    return run.state.status == "failed" and not any(any(run.path.glob(pattern)) for pattern in _WORK)
+    trials = [record.parent for record in run.paths.candidate_records()]
+    trained = run.paths.seed_trials("candidates") or any(stages(trial, done=False) for trial in trials)
+    return run.state.status == "failed" and not (trained or run.paths.has_replies())
 
 
 def _changed(dir: Path, cells: dict[str, list[str]]) -> InputError:

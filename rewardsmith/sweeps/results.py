@@ -16,6 +16,7 @@ from ..llm.cost import spent
 from ..runs.candidate import Candidate
 from ..runs.figures import TITLES
 from ..runs.folder import RunFolder
+from ..runs.layout import RESULT, Layout, stages
 from ..runs.leaderboard import Leaderboard
 from ..runs.summary import Confirmed, Peak, RunSummary, Spent, summarise_run
 from ..serialize import from_json
@@ -52,10 +53,10 @@ def read_status(cell: Cell, dir: Path, run: RunFolder | None = None) -> CellStat
     result = partial(CellStatus, **vars(cell), run=str(path))
     try:
         error = cell_error(dir, cell)
-        if run is None and not (path / "run.json").is_file():
+        if run is None and not Layout(path).header.is_file():
             return result(status="failed" if error else "pending", message=error or "")
         run = run or RunFolder(path)
-        state, usd = run.state, spent(path / "calls")["usd"]
+        state, usd = run.state, spent(run.paths.calls)["usd"]
         stored = state.confirmations.get(state.best or "")
         confirmed = from_json(Confirmed, stored) if stored else None
     except (RewardsmithError, TypeError, KeyError, AttributeError) as damage:
@@ -114,7 +115,7 @@ def read_result(dir: Path, cell: Cell) -> CellResult:
     path = cell_folder(dir, cell)
     try:
         error = cell_error(dir, cell)
-        if not (path / "run.json").exists():
+        if not Layout(path).header.exists():
             return CellResult(cell, "failed", error) if error else CellResult(cell, "missing", "It has not been run.")
         return _read_run(cell, RunFolder(path), error)
     except _DAMAGE as fault:
@@ -172,8 +173,9 @@ def _final_figures(folder: RunFolder, run: RunSummary) -> tuple[FigureSource | N
 
 
 def _trial_steps(folder: RunFolder) -> int:
-    stages = (path for top in ("tuning", "retrials") for path in folder.path.glob(f"{top}/*/*/stage-*/result.json"))
-    return sum(read_json(path, parse=dict).get("env_steps", 0) for path in stages)
+    """The env steps of tuning and of retrials, which no candidate's own count includes."""
+    trials = [*folder.paths.tuning_trials(), *folder.paths.seed_trials("retrials")]
+    return sum(read_json(stage / RESULT, parse=dict).get("env_steps", 0) for trial in trials for stage in stages(trial))
 
 
 def _best_by_round(run: RunSummary, measure: Measure, ranked: Sequence[Candidate]) -> list[tuple[int, float]]:

@@ -19,6 +19,7 @@ from ..llm.cost import Budget, charged
 from ..llm.provider import DEFAULT_URLS
 from ..runs.figures import TITLES, figure, seeds
 from ..runs.folder import RunFolder
+from ..runs.layout import Layout
 from ..search import scheduler
 from ..search.context import Shared, work_on
 from ..search.loop import search
@@ -78,7 +79,7 @@ class Shard:
         What is left of every part shrinks alike where that is needed to keep the whole within the limit: after
         spending under another N, or on cells that have left the grid.
         """
-        spent = {path.parent.name: charged(path) for path in dir.glob("cells/*/calls")}
+        spent = {path.name: charged(Layout(path).calls) for path in dir.glob("cells/*/")}
         if self.count == 1:
             return Budget(max_usd, sum(spent.values()))
         shards = [Shard(index, self.count).of(planned) for index in range(min(self.count, len(planned)))]
@@ -151,11 +152,9 @@ class Runner:
 
 def planned_steps(each: PlannedCell) -> int:
     task = each.task
-    return (
-        task.search.confirm_seeds * task.train.steps
-        if each.cell.baseline
-        else scheduler.planned_steps(task, task.search.rounds)
-    )
+    if each.cell.baseline:
+        return task.search.confirm_seeds * task.train.steps
+    return scheduler.planned_steps(task, task.search.rounds)
 
 
 def _in_working_order(todo: Sequence[PlannedCell]) -> list[PlannedCell]:
@@ -175,7 +174,7 @@ def open_cell(each: PlannedCell, dir: Path, stale: bool) -> RunFolder:
         # Moved aside first, since a folder that is half deleted would be neither a run nor free for one.
         with tempfile.TemporaryDirectory(prefix=".stale-", dir=dir) as aside:
             path.rename(Path(aside, path.name))
-    if (path / "run.json").exists():
+    if Layout(path).header.exists():
         return RunFolder(path)
     order = {"reward": each.cell.baseline, "seeds": each.task.search.confirm_seeds}
     header = {**each.resolved.origin, **each.header, **({"train": order} if each.cell.baseline else {})}

@@ -17,11 +17,11 @@ from ..files import read_json
 from ..llm.store import Store
 from ..runs.candidate import Candidate
 from ..runs.folder import RunFolder
-from ..runs.layout import ANALYSIS
+from ..runs.layout import ANALYSIS, RESULT, Layout, Purpose, stages
 from ..runs.summary import Best
 from ..serialize import from_json
 
-# A page can do without these, and reads them only through `_own_file`, or not at all.
+# A page can do without these, and reads them only through `_is_own_file`, or not at all.
 _OPTIONAL_SUFFIXES = {".md", ".mp4", ".jpg", ".py", ".npz", ".pt"}
 LONGEST_TEXT = 200_000
 
@@ -49,7 +49,7 @@ class _UntrustedRun(RunFolder):
 def open_run(path: Path) -> RunFolder:
     """The run at `path`, refused if reading its records could lead out of it."""
     root = path.resolve()
-    if (root / "run.json").is_file():
+    if Layout(root).header.is_file():
         for entry in _links_and_special_files(root):
             if entry.is_dir() or entry.suffix not in _OPTIONAL_SUFFIXES:
                 message = f"{entry} is a link or a special file, and a page reads only a run's own plain files."
@@ -67,7 +67,7 @@ def _links_and_special_files(root: Path) -> Iterator[Path]:
         for entry in entries:
             if entry.is_dir(follow_symlinks=False):
                 # Workers keep what they like in the scratch folder, and nothing reads it.
-                folders += [] if entry.path == str(root / ".scratch") else [entry.path]
+                folders += [] if entry.path == str(Layout(root).scratch) else [entry.path]
             elif not entry.is_file(follow_symlinks=False):
                 yield Path(entry.path)
 
@@ -82,8 +82,8 @@ def reporting_damage(path: Path) -> Iterator[None]:
         raise InputError("corrupt", f"A record in {path} is damaged ({cause}). Restore it from a copy.") from None
 
 
-def training_log(run: RunFolder, stage: str | None) -> TrainingLog | None:
-    stored = _json(run, stage, "result.json").get("record") if stage else None
+def training_log(run: RunFolder, stage: Path | str | None) -> TrainingLog | None:
+    stored = _json(run, run.path / stage / RESULT).get("record") if stage else None
     return from_json(TrainingLog, stored) if stored else None
 
 
@@ -91,11 +91,10 @@ def seed_logs(run: RunFolder, best: Best | None) -> dict[str, TrainingLog]:
     """The trainings behind a confirmed figure, by label. A `train` run keeps them with its one candidate."""
     if not (best and best.confirmed):
         return {}
-    home = "candidates" if run.header.get("train") else "confirm"
-    stages = range(len(run.stored_task.search.stage_ends), 0, -1)
+    purpose: Purpose = "candidates" if run.header.get("train") else "confirm"
     found = {}
     for seed in (each.seed for each in best.confirmed.per_seed):
-        logs = (training_log(run, f"{home}/{best.id}/seed-{seed}/stage-{stage}") for stage in stages)
+        logs = (training_log(run, stage) for stage in reversed(stages(run.paths.seed_trial(purpose, best.id, seed))))
         if log := next(filter(None, logs), None):
             found[f"seed {seed}"] = log
     return found
@@ -103,41 +102,38 @@ def seed_logs(run: RunFolder, best: Best | None) -> dict[str, TrainingLog]:
 
 def diagnoses(run: RunFolder, candidate: Candidate) -> list[tuple[str, str]]:
     """Each diagnosis's code and evidence."""
-    stored = _json(run, "candidates", candidate.id, ANALYSIS, "result.json").get("diagnoses")
+    stored = _json(run, run.paths.candidate(candidate.id) / ANALYSIS / RESULT).get("diagnoses")
     return [(str(code), str(text)) for code, text in stored or [(code, "") for code in candidate.diagnoses]]
 
 
 def model_calls(run: RunFolder) -> list[Call]:
-    store = Store(run.path / "calls")
+    store = Store(run.paths.calls)
     keys = [path.name.removesuffix(".prompt.md") for path in store.folder.glob("[!.]*.prompt.md")]
     return [
         Call(
             key,
             _text(run, store.prompt_path(key)) or "",
             _text(run, store.reply_path(key)),
-            _json(run, str(store.record_path(key))),
+            _json(run, store.record_path(key)),
         )
         for key in sorted(keys, key=lambda key: re.sub(r"\d+", lambda digits: digits[0].zfill(9), key))
     ]
 
 
-def _json(run: RunFolder, *parts: str) -> dict[str, Any]:
-    path = _own_file(run.path, *parts)
-    return read_json(path, parse=dict) if path else {}
+def _json(run: RunFolder, path: Path) -> dict[str, Any]:
+    return read_json(path, parse=dict) if _is_own_file(run, path) else {}
 
 
 def _text(run: RunFolder, path: Path) -> str | None:
-    if not (own := _own_file(run.path, str(path))):
+    if not _is_own_file(run, path):
         return None
-    with own.open(encoding="utf-8-sig", errors="replace") as file:
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
         text = file.read(LONGEST_TEXT)
         return f"{text}\n\n[Cut here. The rest is in calls/{path.name}.]" if file.read(1) else text
 
 
-def _own_file(root: Path, *parts: str) -> Path | None:
-    """The plain file at `parts`, if there is one and it lies under `root`."""
+def _is_own_file(run: RunFolder, path: Path) -> bool:
     try:
-        path = root.joinpath(*parts).resolve()
-        return path if path.is_relative_to(root) and path.is_file() else None
+        return path.resolve().is_relative_to(run.path) and path.is_file()
     except (OSError, ValueError, RuntimeError):
-        return None
+        return False
