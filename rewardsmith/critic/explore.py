@@ -17,7 +17,7 @@ from ..data import episodes as store
 from ..data.episodes import Episode
 from ..envs.spaces import Actions
 from ..envs.task_env import TaskEnv, play
-from ..runs.layout import LEADS
+from ..runs.layout import EXPLORATION
 
 USUAL_STEPS = 100_000
 MOST_SECONDS = 25
@@ -270,7 +270,7 @@ class Explorer:
 
 def save_exploration(found: Sequence[Exploration], folder: Path) -> None:
     ends = [replace(episode, source=name) for start in found for name, episode in start.poor.items()]
-    store.save([*(episode for start in found for episode in start.bests), *ends], folder / LEADS)
+    store.save([*(episode for start in found for episode in start.bests), *ends], folder / EXPLORATION)
 
 
 def load_exploration(path: Path, task_env: TaskEnv, beat: Callable[[], None]) -> list[Exploration] | None:

@@ -31,6 +31,7 @@ from ..envs.spaces import Actions, ObsScaling
 from ..envs.task_env import TaskEnv, play
 from ..errors import InputError
 from ..reward.source import may_read
+from ..runs.layout import EXPLORATION
 from ..task.secrets import redacted
 from ..task.settings import SUITES, Field, Task, is_reference, replays, split_reference, suite_of
 from ..workers.job import Context, job
@@ -142,7 +143,8 @@ def _explore(task_env: TaskEnv, seeds: list[int], context: Context) -> tuple[lis
     """What exploration finds, its steps and its warnings. A cached one is used if the env still plays it alike."""
     if (budget := task_env.task.critic.explore_steps) == 0 or not replays(task_env.task):
         return [], 0, []
-    found = load_exploration(context.inputs["leads"], task_env, context.beat) if "leads" in context.inputs else None
+    cached = context.inputs.get(EXPLORATION)
+    found = load_exploration(cached, task_env, context.beat) if cached else None
     explorer = Explorer(task_env, budget if task_env.task.measure.defined else 1, context.beat)
     found = found or explorer.explore(seeds[: starts_that_fit(task_env.horizon)])
     save_exploration(found, context.out)

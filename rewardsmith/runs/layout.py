@@ -21,7 +21,7 @@ STAGE_FILES = (CHECKPOINT, POLICY, EPISODES, LATEST_EPISODES)
 PEAK_POLICY = "peak.npz"
 # In a probe's folder, and in a bank's.
 LOOPS = "loops.json"
-LEADS = "leads.npz"
+EXPLORATION = "leads.npz"
 # What a run starts from, if anything.
 START_REWARD, START_POLICY = "start/reward.py", "start/policy.npz"
 

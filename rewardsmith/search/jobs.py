@@ -27,8 +27,8 @@ from ..runs import layout
 from ..runs.folder import RunFolder
 from ..runs.layout import (
     EPISODES,
+    EXPLORATION,
     LATEST_EPISODES,
-    LEADS,
     RESULT,
     Layout,
 )
@@ -86,10 +86,10 @@ class JobClient:
     def probe(self, task: Task, name: str = "probe") -> Description:
         """Describe the env, which later jobs then work in."""
         folder, cached = self.paths.job(name), _cached_exploration(task)
-        self.require("Probing the env", Job(probe(task), folder, {"leads": cached} if cached.is_file() else {}))
+        self.require("Probing the env", Job(probe(task), folder, {EXPLORATION: cached} if cached.is_file() else {}))
         self.probed = read_json(folder / RESULT)
         found = read_description(self.probed["description"])
-        _keep_exploration(folder / LEADS, cached)
+        _keep_exploration(folder / EXPLORATION, cached)
         # A stored probe knows what the env settled, but not what was changed on resuming.
         self.env, self.bank = replace(found, task=task.settled_as(found.task)), {"explored": folder}
         return self.env

@@ -47,8 +47,8 @@ def test_counts_pay_one_over_the_root_of_the_visits_with_finer_bins_for_the_last
 
 
 def test_counts_tell_apart_progress_that_is_not_within_zero_and_one():
-    paid = Counts().pay({"nearer": np.array([-9.0, -9.0, -3.0])}, np.zeros(3))
-    assert paid == pytest.approx([0.1 / 2**0.5, 0.1 / 2**0.5, 0.1])
+    rewards = Counts().pay({"nearer": np.array([-9.0, -9.0, -3.0])}, np.zeros(3))
+    assert rewards == pytest.approx([0.1 / 2**0.5, 0.1 / 2**0.5, 0.1])
 
 
 def test_a_hierarchy_goes_by_rank_and_not_by_size():

@@ -108,16 +108,16 @@ def test_a_nan_from_the_env_is_not_blamed_on_the_reward():
 
 
 @pytest.mark.parametrize(
-    ("source", "paid"),
+    ("source", "rewards"),
     [
         ("def reward(s, prev): return s.x - prev.x", [[1, 2, 3], [-1], [5, 1]]),
         ("MEMORY = {'m': 0}\ndef reward(s, prev, mem): mem.m += s.x; return mem.m", [[1, 4, 10], [8], [5, 11]]),
     ],
 )
-def test_rescoring_spans_no_reset(monkeypatch, source, paid):
+def test_rescoring_spans_no_reset(monkeypatch, source, rewards):
     monkeypatch.setattr(store, "CHUNK", 4)
     reward, episodes = GuardedReward(source, FIELDS), [episode(0, 1, 3, 6), episode(9, 8), episode(0, 5, 6)]
-    assert [terms["reward"].tolist() for terms in store.rescore(reward, episodes, ["x"], lambda: None)] == paid
+    assert [terms["reward"].tolist() for terms in store.rescore(reward, episodes, ["x"], lambda: None)] == rewards
     assert store.rescore(reward, [], ["x"], lambda: None) == []
 
 
