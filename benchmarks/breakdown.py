@@ -12,7 +12,7 @@ os.environ.update(ONE_THREAD)
 
 import mujoco.batch
 
-from rewardsmith.envs.mujoco_batch import BatchSim
+from rewardsmith.envs.mujoco_batch import LocomotionSim
 from rewardsmith.envs.task_env import TaskEnv
 from rewardsmith.llm.extract import extract_code
 from rewardsmith.reward.spec import RewardSpec
@@ -25,7 +25,7 @@ REPLIES = {"cheetah-run": "benchmarks/replies/cheetah-run/r1c1-a0.reply.md"}
 REPLIES["hopper-backflip"] = "benchmarks/replies/hopper-backflip/r1c2-a0.reply.md"
 PARTS = {
     "physics": [(mujoco.batch.Batch, "step")],
-    "adapter": [(BatchSim, "step"), (BatchSim, "reset")],
+    "adapter": [(LocomotionSim, "step"), (LocomotionSim, "reset")],
     "measures": [(TaskEnv, "step"), (TaskEnv, "restart"), (TaskEnv, "outcome")],
     "reward": [(RewardManager, "terms"), (RewardManager, "reset")],
     "recording": [(RewardManager, "compute"), (RewardManager, "log_episode")],

@@ -7,9 +7,12 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest.mock import patch
 
+import torch
 from measuring import ROOT, command, describe, table
 
+from rewardsmith.envs import device
 from rewardsmith.llm.extract import extract_code
 from rewardsmith.reward.spec import RewardSpec
 from rewardsmith.rl.config import resolve_config
@@ -37,12 +40,23 @@ def copy_share() -> float:
     env, seeds = describe(TASK, {**SIZE, **WARP}), list(range(MEMBERS))
     config = resolve_config(env)
     rewards = [RewardManager(RewardSpec(SOURCE), env.names, config) for _ in seeds]
+    to_numpy, copies = device._to_numpy, []
+
+    def timed(*arguments: object) -> object:
+        if DEVICE.startswith("cuda"):
+            torch.cuda.synchronize(DEVICE)
+        began = time.perf_counter()
+        arrays = to_numpy(*arguments)
+        copies.append(time.perf_counter() - began)
+        return arrays
+
     with open_vec_env(env.task, rewards, seeds, lambda: None) as vec_env:
-        learner, sim = PPO(vec_env, config, env.task.train, seeds), vec_env.task_env.sim
+        learner = PPO(vec_env, config, env.task.train, seeds)
         learner.learn(1)
-        sim.seconds, sim.timed, began = 0.0, True, time.perf_counter()
-        learner.learn(min(config.iterations, 10))
-        return sim.seconds / (time.perf_counter() - began)
+        with patch.object(device, "_to_numpy", timed):
+            began = time.perf_counter()
+            learner.learn(min(config.iterations, 10))
+            return sum(copies) / (time.perf_counter() - began)
 
 
 if __name__ == "__main__":

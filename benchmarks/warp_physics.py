@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from measuring import QUICK, table
 
-from rewardsmith.envs.device import Hosted
-from rewardsmith.envs.mujoco_batch import BatchSim
+from rewardsmith.envs.device import NumpyAdapter
+from rewardsmith.envs.mujoco_batch import LocomotionSim
 from rewardsmith.envs.warp_sim import WarpSim
 from rewardsmith.files import kernel_folder
 
@@ -18,16 +18,16 @@ ENVS = ("Hopper-v5",) if QUICK else ("Hopper-v5", "Walker2d-v5", "HalfCheetah-v5
 COMPARED, TIMED, COUNTS = 200, 60, (16, 256)
 
 
-def started(env: str, count: int) -> tuple[Hosted, BatchSim]:
+def started(env: str, count: int) -> tuple[NumpyAdapter, LocomotionSim]:
     make_env = partial(gym.make, env)
-    sims = Hosted(WarpSim(make_env, count, torch.device("cpu"))), BatchSim(make_env, count)
+    sims = NumpyAdapter(WarpSim(make_env(), count, torch.device("cpu"))), LocomotionSim(make_env(), count)
     for sim in sims:
         sim.select(sim.fields)
         sim.reset(np.arange(count), range(count))
     return sims
 
 
-def script(sim: BatchSim | Hosted, steps: int) -> np.ndarray:
+def script(sim: LocomotionSim | NumpyAdapter, steps: int) -> np.ndarray:
     return np.random.default_rng(0).uniform(-1, 1, (steps, sim.num_envs, *sim.action_space.shape)).astype(np.float32)
 
 
@@ -47,7 +47,7 @@ def differences(env: str) -> list[str]:
     return [*(f"{error:.0e}" for error in np.quantile(errors, [0.5, 0.99, 1])), str(flags)]
 
 
-def rate(sim: BatchSim | Hosted) -> float:
+def rate(sim: LocomotionSim | NumpyAdapter) -> float:
     """With every field, and with a reset of the envs that end."""
     began = time.process_time()
     for actions in script(sim, TIMED):

@@ -25,7 +25,7 @@ from ..data.description import (
 from ..data.episodes import Episode, summarise
 from ..envs.generic import GenericSim
 from ..envs.loading import Loader
-from ..envs.make import for_few_envs, make_task_env, physics_warnings, settle, shorter_than_horizon
+from ..envs.make import complete_task, for_few_envs, make_task_env, physics_warnings, shorter_than_horizon
 from ..envs.seeding import derive_seeds, seed_globals
 from ..envs.spaces import Actions, ObsScaling
 from ..envs.task_env import TaskEnv, play
@@ -64,7 +64,7 @@ def probe(context: Context, task: Task) -> dict[str, Any]:
     """Exercise the env, describe it, and store the first part of the bank."""
     seed_globals(0)
     physics_warnings()  # Those of this worker's earlier jobs.
-    task = settle(task, context.beat)
+    task = complete_task(task, context.beat)
     with _task_envs(for_few_envs(task)) as (task_env, lean):
         task = _with_obs_scaling(task, [task_env, lean], context)
         seeds = derive_seeds(max(holdout_episodes(task), selection_episodes(task)), "probe")
@@ -273,11 +273,11 @@ def survey(context: Context, task: Task) -> Survey:
     limited = True
     seed_globals(0)
     try:
-        task = settle(task, context.beat)
+        task = complete_task(task, context.beat)
     except InputError as error:
         if error.code != "no-horizon":
             raise
-        task, limited = settle(replace(task, horizon=GUESSED_HORIZON), context.beat), False
+        task, limited = complete_task(replace(task, horizon=GUESSED_HORIZON), context.beat), False
     with closing((task_env := make_task_env(task, _SUITE_ENVS if suite_of(task) else 1)).sim):
         task_env.reset(range(task_env.num_envs))
         if suite_of(task):

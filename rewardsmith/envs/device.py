@@ -1,61 +1,29 @@
-"""Simulators whose arrays are torch tensors, and the `Sim` that brings what is needed of them to the host."""
+"""Simulators whose arrays are torch tensors, and the adapter that copies what is needed of them to NumPy."""
 
 import math
-import time
-from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Collection, Sequence
+from typing import Protocol
 
-import gymnasium as gym
 import numpy as np
 import torch
 
 from ..errors import InputError
-from ..task.settings import Field
-from .sim import Arrays, Reading, Stepped
+from .sim import Arrays, Reading, Sim, Stepped
 
 Tensors = dict[str, torch.Tensor]
 
 
-class Shown(NamedTuple):
-    """What some envs show now, one row each: a flat observation, and the selected fields."""
+class DeviceSim(Sim[torch.Tensor], Protocol):
+    """A `Sim` on a torch device, with flat `Box` spaces. Its tensors need only last until its next call.
 
-    obs: torch.Tensor
-    values: Tensors
+    It may step the envs outside the mask `live` too, even after their episode's end. Their rows are not read.
+    """
 
-
-class Moved(NamedTuple):
-    """The true state after a step, with the env's own reward and end flags, each of shape (N,)."""
-
-    shown: Shown
-    native_reward: torch.Tensor
-    terminated: torch.Tensor
-    truncated: torch.Tensor
-
-
-class DeviceSim(Protocol):
-    """A `Sim` on a torch device, with flat `Box` spaces. What it returns need only last until its next call."""
-
-    name: str
-    num_envs: int
     device: torch.device
-    observation_space: gym.Space
-    action_space: gym.Space
-    dt: float
-    time_limit: int | None
-    fields: dict[str, Field]
-
-    def select(self, names: Collection[str]) -> None: ...
-
-    def reset(self, ids: np.ndarray, seeds: Sequence[int] | None) -> Shown: ...
-
-    def step(self, actions: torch.Tensor, live: np.ndarray | None) -> Moved:
-        """Envs outside the mask `live` may be stepped too, even after their episode's end. Their rows are not read."""
-
-    def close(self) -> None: ...
 
 
 def require_device(name: str) -> torch.device:
-    """Libraries would fall back to the CPU without a word."""
+    """The device, if torch can use it. A simulator would silently fall back to the CPU."""
     try:
         probe = torch.zeros(1, device=name)
         probe.item()
@@ -65,63 +33,66 @@ def require_device(name: str) -> torch.device:
     return probe.device
 
 
-class Hosted:
-    """The `Sim` for a `DeviceSim`. All that a call brings to the host comes in one copy.
-
-    `seconds` is the time spent on those copies. It leaves out the wait for the physics only if `timed`.
-    """
+class NumpyAdapter:
+    """The `Sim` for the `DeviceSim` `inner`. Each call makes one copy from the device to the host."""
 
     def __init__(self, inner: DeviceSim) -> None:
         self.inner, self.name, self.num_envs, self.fields = inner, inner.name, inner.num_envs, inner.fields
         self.observation_space, self.action_space = inner.observation_space, inner.action_space
         self.dt, self.time_limit = inner.dt, inner.time_limit
-        self.seconds, self.timed = 0.0, False
 
     def select(self, names: Collection[str]) -> None:
         self.inner.select(names)
 
     def reset(self, ids: np.ndarray, seeds: Sequence[int] | None) -> Reading:
-        return self.reading(self.inner.reset(ids, seeds), True)
+        return reading_to_numpy(self.inner.reset(ids, seeds))
 
     def step(self, actions: np.ndarray, live: np.ndarray | None = None) -> Stepped:
         applied = torch.tensor(actions, dtype=torch.float32, device=self.inner.device)
-        return self.stepped(self.inner.step(applied, live), live, True)
+        return step_to_numpy(self.inner.step(applied, live), live)
 
     def close(self) -> None:
         self.inner.close()
 
-    def reading(self, shown: Shown, with_obs: bool, live: np.ndarray | None = None) -> Reading:
-        # No field's name has a space.
-        extra = {" obs": shown.obs} if with_obs else {" finite": shown.obs.isfinite().all(dim=1)}
-        values = self._fetch({**shown.values, **extra}, live)
-        obs, finite = values.pop(" obs", None), values.pop(" finite", None)
-        if finite is not None and not (finite if live is None else finite[live]).all():
-            raise _diverged("the observation")
-        return Reading({"obs": np.empty((len(shown.obs), 0)) if obs is None else obs}, values)
 
-    def stepped(self, moved: Moved, live: np.ndarray | None, with_obs: bool) -> Stepped:
-        ends = {" reward": moved.native_reward, " terminated": moved.terminated, " truncated": moved.truncated}
-        reading = self.reading(Shown(moved.shown.obs, {**moved.shown.values, **ends}), with_obs, live)
-        reward, terminated, truncated = map(reading.values.pop, ends)
-        return Stepped(reading, reward, terminated.astype(bool), truncated.astype(bool))
+def reading_to_numpy(reading: Reading, live: np.ndarray | None = None, with_obs: bool = True) -> Reading:
+    """Unless `with_obs`, the observation stays on the device, and is only checked for NaN."""
+    obs = reading.obs["obs"]
+    # These names have a space, which no field's name has.
+    extra = {" obs": obs} if with_obs else {" finite": obs.isfinite().all(dim=1)}
+    values = _to_numpy({**reading.values, **extra}, live)
+    if with_obs:
+        return Reading({"obs": values.pop(" obs")}, values)
+    if not values.pop(" finite")[slice(None) if live is None else live].all():
+        raise _diverged("the observation")
+    return Reading({"obs": np.empty((len(obs), 0))}, values)
 
-    def _fetch(self, tensors: Mapping[str, torch.Tensor], live: np.ndarray | None) -> Arrays:
-        if self.timed and self.inner.device.type == "cuda":
-            torch.cuda.synchronize(self.inner.device)
-        began = time.perf_counter()
-        columns = [tensor.reshape(len(tensor), math.prod(tensor.shape[1:])).double() for tensor in tensors.values()]
-        packed = torch.cat(columns, dim=1).cpu().numpy()
-        self.seconds += time.perf_counter() - began
-        if live is not None:
-            packed[~live] = 0.0
-        arrays, at, finite = {}, 0, np.isfinite(packed).all()
-        for name, tensor in tensors.items():
-            array = packed[:, at : (at := at + math.prod(tensor.shape[1:]))].reshape(tensor.shape)
-            if not finite and not np.isfinite(array).all():
-                raise _diverged(f"`{name.strip()}`")
-            kind = float if tensor.is_floating_point() else bool if tensor.dtype == torch.bool else np.int64
-            arrays[name] = array.astype(kind)
-        return arrays
+
+def step_to_numpy(stepped: Stepped, live: np.ndarray | None, with_obs: bool = True) -> Stepped:
+    ends = {" reward": stepped.native_reward, " terminated": stepped.terminated, " truncated": stepped.truncated}
+    reading = reading_to_numpy(Reading(stepped.reading.obs, stepped.reading.values | ends), live, with_obs)
+    reward, terminated, truncated = map(reading.values.pop, ends)
+    return Stepped(reading, reward, terminated.astype(bool), truncated.astype(bool))
+
+
+def state_dtype(tensor: torch.Tensor) -> str:
+    """The NumPy type that the state holds it in."""
+    return "float64" if tensor.is_floating_point() else "bool" if tensor.dtype == torch.bool else "int64"
+
+
+def _to_numpy(tensors: Tensors, live: np.ndarray | None) -> Arrays:
+    """Copies them all as one matrix, since each copy from a GPU has a fixed cost. Rows outside `live` become zero."""
+    columns = [tensor.reshape(len(tensor), math.prod(tensor.shape[1:])).double() for tensor in tensors.values()]
+    packed = torch.cat(columns, dim=1).cpu().numpy()
+    if live is not None:
+        packed[~live] = 0.0
+    arrays, at, finite = {}, 0, np.isfinite(packed).all()
+    for name, tensor in tensors.items():
+        array = packed[:, at : (at := at + math.prod(tensor.shape[1:]))].reshape(tensor.shape)
+        if not finite and not np.isfinite(array).all():
+            raise _diverged(f"`{name.strip()}`")
+        arrays[name] = array.astype(state_dtype(tensor))
+    return arrays
 
 
 def _diverged(what: str) -> InputError:

@@ -1,4 +1,5 @@
-"""Trying a user's env for hidden state: copies that disturb one another, and wrappers with running statistics."""
+"""Testing an env by playing it: whether a batched copy equals it, whether its copies disturb one another, and
+which of its wrappers keep running statistics."""
 
 import copy
 import pickle
@@ -11,31 +12,52 @@ from unittest.mock import patch
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from ..errors import InputError
 from ..task.settings import Task
 from .generic import GenericSim
 from .loading import Loader
 from .processes import ProcessSim
-from .seeding import Generators, seed_globals
+from .seeding import generators_of, rewound, seed_globals
 from .sim import Sim
 from .spaces import Actions
-from .wrappers import layers, named_wrappers, numbers_in
+from .wrappers import custom_wrappers, layers, numbers_in
 
+_COMPARED_STEPS = 20
 _NEIGHBOURS = 2
-# A slow env plays only what fits in the time.
+# In the test of independence, a slow env plays only the steps that fit in the time.
 _FEWEST_STEPS, _MOST_STEPS, _SECONDS = 30, 300, 0.5
-
-Row = list[np.ndarray]
-CALIBRATION_STEPS = 5000
-_TAPE_STEPS = 30
+_TRACE_STEPS, _CALIBRATION_STEPS = 30, 5000
 # A wrapper may gather this many observations before it uses them.
 _WARM_UP_STEPS = 2000
-_STATELESS = (TimeLimit, OrderEnforcing, PassiveEnvChecker)
 
+# All that one env shows in one step.
+Row = list[np.ndarray]
+Rows = Generator[Row, None, None]
 # What an env returned from one reset, and from the steps after it.
-Tape = list[Any]
+Trace = list[Any]
+
+
+def why_unequal(open_sim: Callable[[], Sim], env: gym.Env) -> str | None:
+    """None if a batch of one plays a few steps just as `env` does, or else the reason.
+
+    It catches what no inspection shows, such as a patched class or a release with new rules.
+    """
+    actions = Actions(env.action_space)
+    try:
+        sim = open_sim()
+        ours, theirs = [sim.reset(np.arange(1), [0]).obs["obs"]], [env.reset(seed=0)[0]]
+        for action in actions.sample(np.random.default_rng(0), _COMPARED_STEPS):
+            reading, reward, terminated, _ = sim.step(action[None])
+            ours += [reading.obs["obs"], reward, terminated]
+            theirs += env.step(actions.native(action))[:3]
+            if terminated[0]:
+                break
+    except (InputError, ValueError, ImportError) as error:
+        return f"a trial of the batched copy failed ({error})"
+    a, b = (np.concatenate(numbers, axis=None) for numbers in (ours, theirs))
+    same = a.shape == b.shape and np.allclose(a, b, rtol=1e-9, atol=1e-9)
+    return None if same else "the batched copy differed from the env in a trial"
 
 
 def copies_are_independent(task: Task, loader: Loader, beat: Callable[[], None]) -> bool | None:
@@ -51,7 +73,7 @@ def copies_are_independent(task: Task, loader: Loader, beat: Callable[[], None])
             return False  # It could be made once, and not again.
 
         def another() -> gym.Env:
-            with Generators(first).rewound():
+            with rewound(generators_of(first)):
                 seed_globals(0)
                 stack.callback(_close, made := make())
             return made
@@ -60,7 +82,7 @@ def copies_are_independent(task: Task, loader: Loader, beat: Callable[[], None])
         for subject in (lambda: first, another):
             alone = None
             with suppress(InputError):  # The probe goes on to report a fault that an env has on its own.
-                alone = _opening(_play(task, loader, subject(), [], beat))
+                alone = _first_rows(_play(task, loader, subject(), [], beat))
                 alone = alone if _same(alone, _play(task, loader, subject(), [], beat)) else None
             if alone:
                 try:
@@ -73,41 +95,41 @@ def copies_are_independent(task: Task, loader: Loader, beat: Callable[[], None])
 def processes_are_independent(task: Task, beat: Callable[[], None]) -> bool:
     """False if copies disturb one another even from processes of their own, as through one server or one file."""
 
-    def rows(count: int) -> Generator[Row, None, None]:
+    def rows(count: int) -> Rows:
         seed_globals(0)
         with closing(ProcessSim(task, count)) as sim:
             yield from _rows(task, sim, beat)
 
-    alone = _opening(rows(1))
+    alone = _first_rows(rows(1))
     return _same(alone, rows(1 + _NEIGHBOURS)) or not _same(alone, rows(1))
 
 
 class _Neighbour(gym.Wrapper):
     """Leaves random generators as it found them. Copies may share one of those, and still be independent."""
 
-    def __init__(self, env: gym.Env, generators: Generators) -> None:
+    def __init__(self, env: gym.Env, generators: list[Any]) -> None:
         super().__init__(env)
         self._generators = generators
 
     def reset(self, **options: Any) -> Any:
-        with self._generators.rewound():
+        with rewound(self._generators):
             return self.env.reset(**options)
 
     def step(self, action: Any) -> Any:
-        with self._generators.rewound():
+        with rewound(self._generators):
             return self.env.step(action)
 
 
 def _play(
     task: Task, loader: Loader, env: gym.Env, makers: list[Callable[[], gym.Env]], beat: Callable[[], None]
-) -> Generator[Row, None, None]:
-    generators = Generators(env)
-    with generators.rewound():
+) -> Rows:
+    generators = generators_of(env)
+    with rewound(generators):
         envs = [env, *(_Neighbour(make(), generators) for make in makers)]
         yield from _rows(task, GenericSim.of(task, loader, envs), beat)
 
 
-def _rows(task: Task, sim: Sim, beat: Callable[[], None]) -> Generator[Row, None, None]:
+def _rows(task: Task, sim: Sim, beat: Callable[[], None]) -> Rows:
     """All that the first env shows at each step, without end. The others hold their actions, and so wander far."""
     sim.select(sim.fields)
     actions, (own, theirs) = Actions(sim.action_space), map(np.random.default_rng, (0, 1))
@@ -126,7 +148,7 @@ def _rows(task: Task, sim: Sim, beat: Callable[[], None]) -> Generator[Row, None
         beat()
 
 
-def _opening(rows: Generator[Row, None, None]) -> list[Row]:
+def _first_rows(rows: Rows) -> list[Row]:
     taken, deadline = [], 0.0
     with closing(rows):
         for row in islice(rows, _MOST_STEPS):
@@ -137,7 +159,7 @@ def _opening(rows: Generator[Row, None, None]) -> list[Row]:
     return taken
 
 
-def _same(expected: list[Row], rows: Generator[Row, None, None]) -> bool:
+def _same(expected: list[Row], rows: Rows) -> bool:
     with closing(rows):
         pairs = (pair for both in zip(expected, rows, strict=False) for pair in zip(*both, strict=True))
         return all(np.array_equal(a, b, equal_nan=True) for a, b in pairs)
@@ -149,73 +171,66 @@ def _close(env: gym.Env) -> None:
 
 
 def running_statistics(make: Callable[[], gym.Env], horizon: int, beat: Callable[[], None]) -> dict[str, Any]:
-    """The state of each such wrapper after some random play, by its name."""
-    sim = GenericSim([env := make()], tolerant=True)
-    try:
-        wrappers = {name: each for name, each in named_wrappers(env).items() if type(each) not in _STATELESS}
+    """By name, the state after some random play of each wrapper that remembers observations between episodes."""
+    with closing(GenericSim([env := make()], tolerant=True)) as sim:
+        wrappers = custom_wrappers(env)
         fresh = {name: _copied(vars(wrapper), wrapper) for name, wrapper in wrappers.items()}
         keeping = [name for name, wrapper in wrappers.items() if _remembers_observations(wrapper, fresh[name])]
         if keeping:
             _play_held_actions(sim, horizon, beat)
         return {name: numbers_in(vars(wrappers[name])) for name in keeping}
-    finally:
-        sim.close()
-
-
-def has_own_wrappers(env: gym.Env) -> bool:
-    return any(type(wrapper) not in _STATELESS for wrapper in named_wrappers(env).values())
 
 
 def _remembers_observations(wrapper: Any, fresh: dict[str, Any]) -> bool:
-    """Whether what it shows in an episode depends on what it was shown in the one before.
+    """Whether its observations in an episode depend on those that it was given in the one before.
 
-    The env inside is replaced by tapes of equal length, so a wrapper that only counts episodes or steps does not.
+    The env inside is replaced by traces of equal length, so a wrapper that only counts episodes or steps does not.
     """
-    generators = Generators(wrapper)
+    generators = generators_of(wrapper)
 
-    def renew() -> None:
+    def restore() -> None:
         wrapper.__dict__ = _copied(fresh, wrapper)
 
-    def shown(before: Tape, tape: Tape, repeats: int) -> bytes:
-        renew()
-        with generators.rewound():
+    def observed(before: Trace, trace: Trace, repeats: int) -> bytes:
+        restore()
+        with rewound(generators):
             for _ in range(repeats):
                 _replay(wrapper, before)
-            return pickle.dumps(_replay(wrapper, tape))
+            return pickle.dumps(_replay(wrapper, trace))
 
     try:
-        tapes = [_record(wrapper.env, seed) for seed in (0, 1)]
-        first, second = (_ended(tape[: min(map(len, tapes))]) for tape in tapes)
+        traces = [_record(wrapper.env, seed) for seed in (0, 1)]
+        first, second = (_truncated(trace[: min(map(len, traces))]) for trace in traces)
         states = []
         for before in (first, second):
-            shown(before, first, 1)
+            observed(before, first, 1)
             states.append(repr(numbers_in(vars(wrapper))))
         return states[0] != states[1] and any(
-            shown(first, first, repeats) == shown(first, first, repeats) != shown(second, first, repeats)
+            observed(first, first, repeats) == observed(first, first, repeats) != observed(second, first, repeats)
             for repeats in (1, _WARM_UP_STEPS // len(first))
         )
     except Exception:  # A fault of the env's is reported by the play that follows.
         return False
     finally:
-        renew()
+        restore()
 
 
-def _record(env: gym.Env, seed: int) -> Tape:
+def _record(env: gym.Env, seed: int) -> Trace:
     actions, rng = Actions(env.action_space), np.random.default_rng(seed)
-    tape: Tape = [copy.deepcopy(env.reset(seed=seed))]
-    while len(tape) <= _TAPE_STEPS and not any((step := env.step(actions.native(actions.sample(rng, 1)[0])))[2:4]):
-        tape.append(copy.deepcopy(step))
-    return tape
+    trace: Trace = [copy.deepcopy(env.reset(seed=seed))]
+    while len(trace) <= _TRACE_STEPS and not any((step := env.step(actions.native(actions.sample(rng, 1)[0])))[2:4]):
+        trace.append(copy.deepcopy(step))
+    return trace
 
 
-def _ended(tape: Tape) -> Tape:
+def _truncated(trace: Trace) -> Trace:
     """With its last step truncated, for a wrapper that updates only when an episode ends."""
-    return [*tape[:-1], (*tape[-1][:3], True, tape[-1][4])] if len(tape) > 1 else tape
+    return [*trace[:-1], (*trace[-1][:3], True, trace[-1][4])] if len(trace) > 1 else trace
 
 
-def _replay(wrapper: Any, tape: Tape) -> list[Any]:
-    """The wrapper's observations while the env inside it plays the tape."""
-    actions, (start, *steps) = Actions(wrapper.action_space), copy.deepcopy(tape)
+def _replay(wrapper: Any, trace: Trace) -> list[Any]:
+    """The wrapper's observations while the env inside it plays the trace."""
+    actions, (start, *steps) = Actions(wrapper.action_space), copy.deepcopy(trace)
     with patch.object(wrapper.env, "reset", return_value=start), patch.object(wrapper.env, "step", side_effect=steps):
         seen = [copy.deepcopy(wrapper.reset(seed=0)[0])]
         with suppress(StopIteration):
@@ -236,7 +251,7 @@ def _copied(attributes: dict[str, Any], wrapper: Any) -> dict[str, Any]:
 def _play_held_actions(sim: GenericSim, horizon: int, beat: Callable[[], None]) -> None:
     """Each action is held for a while, which reaches more of the env than fresh noise at every step does."""
     actions, rng, length = Actions(sim.action_space), np.random.default_rng(0), 0
-    for step in range(CALIBRATION_STEPS):
+    for step in range(_CALIBRATION_STEPS):
         if not length:
             sim.reset(np.arange(1), [step])
         if not length or rng.random() < 0.25:

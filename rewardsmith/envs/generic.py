@@ -19,14 +19,14 @@ from .spaces import Actions, Leaf, Observations, canonical
 from .wrappers import PinnedStatistics, time_limit
 
 _INPUTS = ("obs", "info", "env")
-_NAMES = "`from` reads `obs`, `info` and `env`, as in from = \"info['key']\". To read `s`, use `expr`."
+_INPUTS_HINT = "`from` reads `obs`, `info` and `env`, as in from = \"info['key']\". To read `s`, use `expr`."
 _RESET_TRIES = 4
 # A reset that is tried again gets a seed this much higher, clear of those of the other episodes.
 _OTHER_SEED = 1_000_003
 
 
-class Reader:
-    """Reads one field. `spec.initial` stands in for a missing key, and gives the field's shape and type."""
+class FieldReader:
+    """Reads one `from` field. `spec.initial` is its value where a key is missing, and gives its shape and type."""
 
     def __init__(self, name: str, spec: FieldSpec, loader: Loader, probed: Probed) -> None:
         self.name, self._spec = name, spec
@@ -46,12 +46,12 @@ class Reader:
         main = Field(name, spec.about, shape, dtype, spec.unit, tuple(spec.labels), spec.hidden)
         if not size:
             return [main]
+        present = f"which rows of {name} are items, not padding"
+        identity = f"the identity of each item of {name}; -1 in padding"
         return [
             main,
-            Field(f"{name}_present", f"which rows of {name} are items, not padding", size, "bool", hidden=spec.hidden),
-            Field(
-                f"{name}_id", f"the identity of each item of {name}; -1 in padding", size, "int64", hidden=spec.hidden
-            ),
+            Field(f"{name}_present", present, size, "bool", hidden=spec.hidden),
+            Field(f"{name}_id", identity, size, "int64", hidden=spec.hidden),
         ]
 
     def raw(self, obs: Any, info: Any, env: Any) -> Any:
@@ -62,7 +62,7 @@ class Reader:
             self.missing = error
             return None
         except Exception as error:
-            remedy = _NAMES if isinstance(error, NameError) and not is_reference(self._spec.source or "") else ""
+            remedy = _INPUTS_HINT if isinstance(error, NameError) and not is_reference(self._spec.source or "") else ""
             raise blame("bad-field", f"The field `{self.name}`", error, remedy) from None
 
     def items(self, value: Any) -> dict[Hashable, Any]:
@@ -82,7 +82,7 @@ class Reader:
             self._last.pop(env, None)
 
     def unset(self, values: list[Any]) -> dict[str, np.ndarray]:
-        """For the raw values of a reset: where the field's arrays hold a stand-in that the task did not ask for."""
+        """For the raw values of a reset: where the field's arrays hold a placeholder that the task did not ask for."""
         flags = np.array([value is None for value in values])
         return {field.name: flags for field in self.fields} if self._without_initial and flags.any() else {}
 
@@ -111,31 +111,32 @@ class Reader:
     def _array(self, values: list[Any]) -> np.ndarray:
         array = as_numbers(self.name, values)
         if array.shape[1:] != self._initial.shape:
-            raise _uneven(self.name)
+            raise _shape_error(self.name)
         return array.astype(np.result_type(array, self._initial), copy=False)
 
 
-def readers_of(task: Task, loader: Loader) -> list[Reader]:
-    return [Reader(name, spec, loader, task.probed) for name, spec in task.fields.items() if spec.source]
+def readers_of(task: Task, loader: Loader) -> list[FieldReader]:
+    return [FieldReader(name, spec, loader, task.probed) for name, spec in task.fields.items() if spec.source]
 
 
 def as_numbers(name: str, values: list[Any]) -> np.ndarray:
     try:
         array = np.array(values)
     except ValueError:
-        raise _uneven(name) from None
+        raise _shape_error(name) from None
     if array.dtype.kind not in "biuf":
         message = f"The field `{name}` gave {values[0]!r:.80}, not numbers. For a dict of items, set `max_items`."
         raise InputError("bad-field", message)
     return canonical(array)
 
 
-def _uneven(name: str) -> InputError:
+def _shape_error(name: str) -> InputError:
     remedy = "For a collection of varying size, set `max_items`; an `initial` needs the shape of one value."
     return InputError("bad-field", f"The field `{name}` changes shape between steps. {remedy}")
 
 
 def _function(name: str, source: str, loader: Loader) -> Callable[[Any, Any, Any], Any]:
+    """A `from` as a function of (obs, info, env). The user's may take any of them, by name or by position."""
     if not is_reference(source):
         return eval(f"lambda obs, info, env: ({source}\n)", {"np": np, "math": math})
     function = loader.function(source)[0]
@@ -164,25 +165,25 @@ class GenericSim:
     def __init__(
         self,
         envs: Sequence[gym.Env],
-        readers: Sequence[Reader] = (),
+        readers: Sequence[FieldReader] = (),
         wrapper_state: Mapping[str, Any] | None = None,
         tolerant: bool = False,
     ) -> None:
         self._envs, self._readers, self._tolerant = envs, readers, tolerant
         self._pinned = [PinnedStatistics(env, wrapper_state) for env in envs] if wrapper_state else []
-        self._bare = [env.unwrapped for env in envs]
-        if len(set(map(id, self._bare))) < len(envs):
+        self._unwrapped = [env.unwrapped for env in envs]
+        if len(set(map(id, self._unwrapped))) < len(envs):
             raise InputError("unsupported-env", "The env's factory returns the same env each time. Make a new one.")
         self.num_envs = len(envs)
         self.observation_space, self.action_space = envs[0].observation_space, envs[0].action_space
         self._observations, self._actions = Observations(self.observation_space), Actions(self.action_space)
-        dt = getattr(self._bare[0], "dt", None)
+        dt = getattr(self._unwrapped[0], "dt", None)
         self.dt = float(dt) if isinstance(dt, int | float | np.number) else 1.0
         self.time_limit = time_limit(envs[0])
-        self._mujoco = _mujoco_reader(self._bare)
+        self._mujoco = _mujoco_reader(self._unwrapped)
         self.fields: dict[str, Field] = dict(self._mujoco.fields) if self._mujoco else {}
         self.fields.update({field.name: field for reader in readers for field in reader.fields})
-        self._selected: list[Reader] = []
+        self._selected: list[FieldReader] = []
         self.returned: list[tuple[Any, Any]] = [(None, None)] * self.num_envs
         self.rewards: list[Any] = [None] * self.num_envs
         self._rows: list[list[Any]] = [[]] * self.num_envs
@@ -204,10 +205,10 @@ class GenericSim:
         for at, env in enumerate(ids.tolist()):
             returned = self._reset(env, None if seeds is None else int(seeds[at]), extra, lost)
             if not (isinstance(returned, tuple) and len(returned) == 2 and isinstance(returned[1], dict)):
-                raise _old_api("reset() must return (obs, info)")
+                raise _old_api_error("reset() must return (obs, info)")
             if self._mujoco:
-                self._mujoco.follow(env, self._bare[env].model, self._bare[env].data)
-            self._take(env, *returned)
+                self._mujoco.follow(env, self._unwrapped[env].model, self._unwrapped[env].data)
+            self._store(env, *returned)
         unset = {}
         for column, reader in enumerate(self._selected):
             unset.update(reader.unset([self._rows[env][column] for env in ids]))
@@ -225,9 +226,9 @@ class GenericSim:
             try:
                 obs, self.rewards[env], terminated[env], truncated[env], info = returned
             except (TypeError, ValueError):
-                raise _old_api("step() must return (obs, reward, terminated, truncated, info)") from None
+                raise _old_api_error("step() must return (obs, reward, terminated, truncated, info)") from None
             reward[env] = _one_number(self.rewards[env])
-            self._take(env, obs, info)
+            self._store(env, obs, info)
         ids = np.arange(self.num_envs)
         if self._mujoco and self._mujoco.diverged(np.setdiff1d(ids, list(lost)) if lost else ids):
             raise InputError("diverged", "The MuJoCo simulation became unstable. Try a smaller timestep.")
@@ -248,7 +249,7 @@ class GenericSim:
                 return self._envs[env].reset(seed=own, **extra)
             except (Exception, SystemExit) as error:
                 if isinstance(error, TypeError) and "reset() got an unexpected keyword" in str(error):
-                    raise _old_api("reset() must take `seed` and `options`") from None
+                    raise _old_api_error("reset() must take `seed` and `options`") from None
                 lost[env] = self._tolerate("The env's reset()", error)
         raise InputError("env-error", lost[env])
 
@@ -259,21 +260,21 @@ class GenericSim:
             raise fault from None
         return str(fault)
 
-    def _take(self, env: int, obs: Any, info: Any) -> None:
+    def _store(self, env: int, obs: Any, info: Any) -> None:
         self.returned[env] = obs, info
-        self._rows[env] = [reader.raw(obs, info, self._bare[env]) for reader in self._selected]
+        self._rows[env] = [reader.raw(obs, info, self._unwrapped[env]) for reader in self._selected]
 
     def _arrays(self, ids: np.ndarray, call: str) -> tuple[Arrays, Arrays]:
         """The observations and the fields of the envs `ids`, as the latest `call` left them."""
         observations = [self.returned[env][0] for env in ids]
-        obs = {name: _stacked(name, leaf, observations, call) for name, leaf in self._observations.leaves.items()}
+        obs = {name: _stack_leaf(name, leaf, observations, call) for name, leaf in self._observations.leaves.items()}
         values = self._mujoco.read(ids) if self._mujoco else {}
         for column, reader in enumerate(self._selected):
             values.update(reader.stack(ids.tolist(), [self._rows[env][column] for env in ids]))
         return obs, values
 
 
-def _stacked(name: str, leaf: Leaf, observations: list[Any], call: str) -> np.ndarray:
+def _stack_leaf(name: str, leaf: Leaf, observations: list[Any], call: str) -> np.ndarray:
     """One part of each of the `observations`, in the shape that its space says."""
     try:
         parts = [leaf.pick(obs) for obs in observations]
@@ -300,7 +301,7 @@ def _one_number(reward: Any) -> float:
         return np.nan
 
 
-def _old_api(rule: str) -> InputError:
+def _old_api_error(rule: str) -> InputError:
     return InputError(
         "unsupported-env", f"The env does not follow Gymnasium's API: {rule}. Is it written for the old `gym`?"
     )

@@ -7,8 +7,10 @@ from typing import Any, Protocol
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.spaces import Box, Discrete
 
 from ..task.settings import Task
+from .env_checks import why_unequal
 from .generic import readers_of
 from .loading import Loader, blame
 from .sim import Arrays, Reading, Stepped
@@ -36,15 +38,16 @@ def why_not(task: Task, make_env: Callable[[], gym.Env]) -> str | None:
             return f"the wrapper {type(env).__name__} may change the env"
         if not hasattr(env, "jax_batch"):
             return f"{type(env).__name__} has no attribute `jax_batch`"
-        if not (
-            isinstance(env.observation_space, gym.spaces.Box) and isinstance(env.action_space, gym.spaces.Discrete)
-        ):
+        for method in ("reset", "step"):
+            if sum(method in vars(kind) for kind in type(env).__mro__ if kind is not gym.Env) > 1:
+                return f"a subclass replaces `{method}`, which `jax_batch` may not follow"
+        if not (isinstance(env.observation_space, Box) and isinstance(env.action_space, Discrete)):
             return "it needs a Box of observations and Discrete actions"
         given = env.reset(seed=0)[1]
-    for name, spec in task.fields.items():
-        if spec.source and (spec.max_items or _key(spec.source) not in given):
-            return f"the field `{name}` is not a plain `info['key']` that reset gives"
-    return None
+        for name, spec in task.fields.items():
+            if spec.source and (spec.max_items or _key(spec.source) not in given):
+                return f"the field `{name}` is not a plain `info['key']` that reset gives"
+        return why_unequal(lambda: JaxSim(task, env, 1), env)
 
 
 def open_sim(task: Task, make_env: Callable[[], gym.Env], num_envs: int) -> "JaxSim":
@@ -52,7 +55,7 @@ def open_sim(task: Task, make_env: Callable[[], gym.Env], num_envs: int) -> "Jax
 
 
 class JaxSim:
-    """A `Sim` that keeps the states on the host, so that resetting one env compiles nothing and costs one world."""
+    """A `Sim` that keeps the states on the host, so that resetting one env compiles nothing and builds one state."""
 
     name = "jax"
     time_limit: int | None = None

@@ -1,17 +1,12 @@
-"""Finding and running the user's own code, in their project or in an export's copy of it."""
+"""Finding and running the user's own code, and reporting the faults in it."""
 
-import gc
-import hashlib
 import importlib
 import importlib.util
 import os
 import pickle
 import sys
 import traceback
-import weakref
-from collections.abc import Callable, Mapping
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -20,7 +15,7 @@ from typing import Any
 import gymnasium as gym
 
 from ..errors import EnvLoadError, InputError, suggest
-from ..task.settings import PICKLED, Task, is_reference, split_reference
+from ..task.settings import PICKLED, Task, is_reference, map_values, split_reference
 from .userfiles import is_library
 from .wrappers import lift_time_limits
 
@@ -47,7 +42,7 @@ def blame(
 def env_arguments(task: Task) -> dict[str, Any]:
     """A copy of `env_kwargs` for one env to keep, with each `{ from_env = "NAME" }` replaced by that variable."""
 
-    def filled(value: Any) -> Any:
+    def filled(value: Any, _: object) -> Any:
         match value:
             case {"from_env": str(name), **rest} if rest.keys() <= {"default", "as"}:
                 if name in os.environ:
@@ -55,13 +50,9 @@ def env_arguments(task: Task) -> dict[str, Any]:
                 if "default" not in rest:
                     raise InputError("no-variable", f"`env_kwargs` needs the environment variable {name}. Set it.")
                 return rest["default"]
-            case dict():
-                return {key: filled(inner) for key, inner in value.items()}
-            case list() | tuple():
-                return type(value)(map(filled, value))
         return value
 
-    return {key: filled(value) for key, value in task.env_kwargs.items()}
+    return {key: map_values(value, filled) for key, value in task.env_kwargs.items()}
 
 
 class Loader:
@@ -144,7 +135,7 @@ class Loader:
 
 
 def _import_from(folder: Path) -> None:
-    """Ahead of the user's other folders, and behind the libraries, so that it shadows none of those."""
+    """Put it on `sys.path`, ahead of the user's other folders and behind the libraries, so that it shadows none."""
     after = max((at for at, entry in enumerate(sys.path) if is_library(entry)), default=-1) + 1
     if str(folder) not in sys.path[: after + 1]:
         sys.path[after:] = [str(folder), *(entry for entry in sys.path[after:] if entry != str(folder))]
@@ -174,92 +165,3 @@ def _require_gymnasium(env: Any, name: str) -> None:
     else:
         why = f"is a {type(env).__name__}. The factory must return a gymnasium.Env"
     raise InputError("unsupported-env", f"The env `{name}` {why}.")
-
-
-class ExportedProject:
-    """Within it, relative paths start from the task's folder, and imports find the project's own modules.
-
-    Those stay apart from the caller's, so both can have a `config`, a `policy` or a `wrapper`.
-    """
-
-    def __init__(self, export: Path, record: Mapping[str, Any]) -> None:
-        self.task = replace(Task.from_dict(record["task"]), folder=str(export / record["task"]["folder"]))
-        self._export, self._project = export, record["project"]
-        self._roots = [os.path.normpath(Path(self.task.folder, root)) for root in self._project["roots"]]
-        self._working_folder = self.task.folder
-        self.open_envs: weakref.WeakKeyDictionary[gym.Env, int] = weakref.WeakKeyDictionary()
-        self._own: dict[str, Any] = {}
-        self._outside: list[tuple[Path, list[str], dict[str, Any]]] = []
-
-    def prepare(self) -> None:
-        """Before an env is made: see that it will play as in the run, and give it its folders and large files."""
-        self._working_folder = self.task.folder
-        if self.task.probed.shares_simulator and self.open_envs:
-            gc.collect()
-            if os.getpid() in self.open_envs.values():
-                remedy = "Close the other, or give each a process of its own, as SubprocVecEnv and AsyncVectorEnv do."
-                raise InputError(
-                    "unsupported-env", f"Two copies of this env in one process share a simulator. {remedy}"
-                )
-        for place, digest in self._project["lacking_secrets"].items():
-            if hashlib.sha256((self._export / place).read_bytes()).hexdigest() == digest:
-                raise InputError(
-                    "no-secret", f"The env needs what stands as REMOVED in {self._export / place}. Put it back."
-                )
-        for folder in (".", *self.task.sandbox.writes):
-            with suppress(OSError):
-                Path(self.task.folder, Path(folder).expanduser()).mkdir(parents=True, exist_ok=True)
-        for place, original in self._project["too_large"].items():
-            if not (path := self._export / place).is_file():
-                try:
-                    path.parent.mkdir(parents=True, exist_ok=True)
-                    path.unlink(missing_ok=True)
-                    path.symlink_to(Path(original).resolve(strict=True))
-                except OSError:
-                    raise InputError(
-                        "missing-file", f"{original} was too large to export. Copy it to {path}."
-                    ) from None
-
-    def __enter__(self) -> None:
-        theirs = {} if self._outside else self._take_modules()
-        sys.modules.update({} if self._outside else self._own)
-        self._outside.append((Path.cwd(), sys.path[:], theirs))
-        sys.path[:0] = self._roots
-        os.chdir(self._working_folder)
-
-    def __exit__(self, *_: object) -> None:
-        folder, sys.path[:], theirs = self._outside.pop()
-        self._working_folder = str(Path.cwd())  # The env may have changed it.
-        os.chdir(folder)
-        if not self._outside:
-            self._own = self._take_modules()
-            sys.modules.update(theirs)
-
-    def _take_modules(self) -> dict[str, Any]:
-        return {name: sys.modules.pop(name) for name in self._project["modules"] if name in sys.modules}
-
-
-class InProject(gym.Wrapper):
-    """An env may open or import more of its project at any time."""
-
-    def __init__(self, env: gym.Env, project: ExportedProject) -> None:
-        super().__init__(env)
-        self._project = project
-        project.open_envs[self] = os.getpid()
-
-    def reset(self, **options: Any) -> Any:
-        with self._project:
-            return self.env.reset(**options)
-
-    def step(self, action: Any) -> Any:
-        with self._project:
-            return self.env.step(action)
-
-    def render(self) -> Any:
-        with self._project:
-            return self.env.render()
-
-    def close(self) -> None:
-        self._project.open_envs.pop(self, None)
-        with self._project:
-            self.env.close()

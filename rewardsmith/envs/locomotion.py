@@ -4,20 +4,13 @@ They take NumPy arrays or torch tensors, and leave the physics to an adapter. Su
 operations, so that on MuJoCo results agree to the last bit.
 """
 
-import copy
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any, ClassVar, NamedTuple
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.utils.seeding import np_random
-
-from ..errors import InputError
-from .mujoco_fields import MujocoFields, silence_warnings
-from .wrappers import time_limit
 
 _ASSETS = Path(gym.__file__).parent / "envs" / "mujoco" / "assets"
 _OPTIONS = (
@@ -37,7 +30,6 @@ _OTHER_ATTRIBUTES = {
     *("render_mode", "width", "height", "camera_id", "camera_name", "mujoco_renderer"),
     *("_ezpickle_args", "_ezpickle_kwargs", "_np_random", "_np_random_seed"),
 }
-BAD_NUMBERS = "MuJoCo found a position, velocity or acceleration that is huge or not a number"
 
 
 class Motion(NamedTuple):
@@ -65,14 +57,15 @@ class Locomotion:
         self.env, self.xp, self._dt = env, xp, env.dt
         self._first_observed = self.ground_axes if env._exclude_current_positions_from_observation else 0
 
-    @classmethod
-    def why_not(cls, env: Any, twin: Any) -> str | None:
-        if Path(env.fullpath).resolve() != (_ASSETS / cls.xml).resolve():
+    def why_not(self, other: Any) -> str | None:
+        """None if these rules cover both `env` and `other`, a second instance of it; else the reason."""
+        env = self.env
+        if Path(env.fullpath).resolve() != (_ASSETS / self.xml).resolve():
             return f"it has a custom XML file, {Path(env.fullpath).name}"
-        if unknown := sorted((vars(env).keys() - _OTHER_ATTRIBUTES) ^ set(cls.options)):
+        if unknown := sorted((vars(env).keys() - _OTHER_ATTRIBUTES) ^ set(self.options)):
             return f"the option `{unknown[0].lstrip('_')}` is unknown"
-        for name in cls.options:
-            if not np.array_equal(getattr(env, name), getattr(twin, name)):
+        for name in self.options:
+            if not np.array_equal(getattr(env, name), getattr(other, name)):
                 return f"its instances differ in `{name.lstrip('_')}`"
         return None
 
@@ -89,10 +82,10 @@ class Locomotion:
     def observe(self, now: Motion) -> Any:
         return self.xp.concatenate((now.qpos[:, self._first_observed :], now.qvel), axis=1)
 
-    def judge(self, now: Motion, moved: Any, actions: Any) -> tuple[Any, Any]:
-        """The rewards and terminations of a step that took each env `moved` along x."""
+    def reward_and_termination(self, now: Motion, progress: Any, actions: Any) -> tuple[Any, Any]:
+        """The rewards and terminations of a step that took each env `progress` further along x."""
         env = self.env
-        reward = env._forward_reward_weight * (moved / self._dt)
+        reward = env._forward_reward_weight * (progress / self._dt)
         terminated = self.xp.zeros_like(reward, dtype=bool)
         if (healthy := self._healthy(now)) is not None:
             reward += healthy * env._healthy_reward
@@ -157,7 +150,7 @@ class Ant(Locomotion):
         state = super().observe(now)
         if not self.env._include_cfrc_ext_in_observation:
             return state
-        forces = self._felt(now)[:, 1:].reshape(len(state), 6 * (self.env.model.nbody - 1))
+        forces = self._clipped_forces(now)[:, 1:].reshape(len(state), 6 * (self.env.model.nbody - 1))
         return self.xp.concatenate((state, forces), axis=1)
 
     def _healthy(self, now: Motion) -> Any:
@@ -169,9 +162,9 @@ class Ant(Locomotion):
         effort = super()._costs(now, actions)
         if not self.uses_forces:
             return effort
-        return effort + self.env._contact_cost_weight * self.xp.square(self._felt(now)).sum(axis=(1, 2))
+        return effort + self.env._contact_cost_weight * self.xp.square(self._clipped_forces(now)).sum(axis=(1, 2))
 
-    def _felt(self, now: Motion) -> Any:
+    def _clipped_forces(self, now: Motion) -> Any:
         return now.forces.clip(*self.env._contact_force_range)
 
 
@@ -188,43 +181,14 @@ _RULES: dict[str, type[Locomotion]] = {
 }
 
 
-def rules_of(env: Any) -> type[Locomotion] | None:
-    """The rules for an unwrapped env of this class, if there are any."""
-    return _RULES.get(f"{type(env).__module__}.{type(env).__qualname__}")
+def is_locomotion(env: Any) -> bool:
+    return _class_name(env) in _RULES
 
 
-class StandIn:
-    """The description, rules and random starts of `num_envs` copies of an env, in arrays of the module `xp`."""
-
-    def __init__(self, make_env: Callable[[], gym.Env], num_envs: int, xp: ModuleType) -> None:
-        silence_warnings()
-        with closing(make_env()) as env:
-            inner: Any = env.unwrapped
-            rules = rules_of(inner)
-            assert rules, "`why_not` declines other envs"
-            self._rules = rules(inner, xp)
-        self.num_envs = num_envs
-        self.observation_space: gym.Space = env.observation_space
-        self.action_space: gym.Space = env.action_space
-        self.dt = float(inner.dt)
-        self.time_limit = time_limit(env)
-        self._model = inner.model
-        self._maths = MujocoFields(self._model)
-        self.fields = self._maths.fields
-        # A factory may have seeded its env already.
-        self._rngs = [copy.deepcopy(inner._np_random) or np_random()[0] for _ in range(num_envs)]
-
-    def _starts(self, ids: np.ndarray, seeds: Sequence[int] | None) -> tuple[np.ndarray, np.ndarray]:
-        if seeds is not None:
-            for index, seed in zip(ids, seeds, strict=True):
-                self._rngs[index] = np_random(int(seed))[0]
-        return self._rules.start([self._rngs[index] for index in ids])
-
-    def _require_shape(self, actions: Any) -> None:
-        if actions.shape != (self.num_envs, self._model.nu):
-            raise ValueError(f"Got actions of shape {tuple(actions.shape)}, not {(self.num_envs, self._model.nu)}.")
+def rules_of(env: Any, xp: ModuleType = np) -> Locomotion:
+    """The rules of an unwrapped env that `is_locomotion`, for arrays of the module `xp`."""
+    return _RULES[_class_name(env)](env, xp)
 
 
-def diverged(detail: str) -> InputError:
-    remedy = "Check the env's options and model: large reset noise or a long timestep can cause this."
-    return InputError("diverged", f"The simulation diverged: {detail}. {remedy}")
+def _class_name(env: Any) -> str:
+    return f"{type(env).__module__}.{type(env).__qualname__}"

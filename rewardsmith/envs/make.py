@@ -1,9 +1,9 @@
-"""Making a task's env: choosing its simulator adapter, and settling what the task file leaves to the env."""
+"""Making a task's env: choosing its simulator adapter, and filling in what the task file leaves to the env."""
 
-import importlib
+import importlib.util
 import sys
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from importlib.metadata import entry_points
@@ -15,26 +15,20 @@ import numpy as np
 from ..errors import InputError, suggest
 from ..task.settings import Task, suite_of
 from .bundled import ENTRY_POINTS
-from .env_checks import copies_are_independent, has_own_wrappers, processes_are_independent, running_statistics
-from .generic import GenericSim, Reader, as_numbers, readers_of
+from .env_checks import copies_are_independent, processes_are_independent, running_statistics
+from .generic import FieldReader, GenericSim, as_numbers, readers_of
 from .loading import Loader, blame
 from .sim import Sim
 from .spaces import Actions
 from .status import LostEpisodes
-from .suites import open_suite
-from .task_env import TaskEnv
+from .task_env import TaskEnv, name_taken
+from .wrappers import custom_wrappers
 
-# Each of ours, and how the modules of the envs that it may know begin. Importing an adapter takes time.
-# One that names none runs only when asked for.
-_OURS: dict[str, tuple[str, tuple[str, ...]]] = {
-    "batch": (".mujoco_batch", ("gymnasium.envs.mujoco.", "_task_sawyer")),
-    "jax": (".jax_batch", ("_task_survival",)),
-    "warp": (".warp", ()),
-    "processes": (".processes", ()),
-}
+# The module of each of our adapters. They are imported only when needed, as that takes time.
+_BUILT_IN = {"batch": ".mujoco_batch", "jax": ".jax_batch", "warp": ".warp_sim", "processes": ".processes"}
 # Random steps that are always played to see the types of `from` fields, and the most to find a key or time limit.
-_SETTLE_STEPS = 300
-_MOST_SETTLE_STEPS = 12_000
+_FEWEST_STEPS = 300
+_MOST_STEPS = 12_000
 # An env may also truncate on leaving its bounds, so a time limit must show in this many episodes.
 _TRUNCATIONS = 3
 
@@ -43,42 +37,142 @@ class Adapter(Protocol):
     """A module or object that steps many copies of some envs at once. The env itself still serves exports."""
 
     def why_not(self, task: Task, make_env: Callable[[], gym.Env]) -> str | None:
-        """None if it can stand in for this task's env, its `from` fields included; else the reason."""
+        """None if it can run this task's env, its `from` fields included; else the reason."""
 
     def open_sim(self, task: Task, make_env: Callable[[], gym.Env], num_envs: int) -> Sim: ...
 
 
-def adapter_names() -> list[str]:
-    return [*sorted(point.name for point in entry_points(group=ENTRY_POINTS)), *_OURS]
+def make_task_env(task: Task, num_envs: int, reads: Collection[str] | None = None) -> TaskEnv:
+    """N envs of a task that has been through `complete_task`."""
+    loader = Loader(task)
+    return TaskEnv(task, open_sim(task, loader, num_envs), loader, reads)
 
 
-def load_adapter(name: str) -> Adapter:
-    if name in _OURS:
-        return importlib.import_module(_OURS[name][0], __package__)
-    for point in entry_points(group=ENTRY_POINTS, name=name):
-        try:
-            return point.load()
-        except Exception as error:
-            raise blame("bad-simulator", f"Loading the simulator `{name}`", error) from None
-    raise InputError(
-        "bad-task", f"There is no simulator `{name}`. {suggest(name, ['auto', 'generic', *adapter_names()])}"
-    )
+def for_few_envs(task: Task) -> Task:
+    """The task on the adapter that suits a few envs: `batch` runs all that Warp does, which is made for thousands."""
+    return replace(task, train=replace(task.train, sim="batch")) if task.train.sim == "warp" else task
 
 
-def choose_adapter(task: Task, make_env: Callable[[], gym.Env], env: gym.Env) -> str:
-    """The one that the task asks for; for `auto`, the first that can stand in for `env`, or else `generic`."""
+def physics_warnings() -> list[str]:
+    """What MuJoCo would have printed, since this was last asked, had it not been silenced."""
+    if not sys.modules.get("mujoco"):
+        return []
+    from .mujoco_fields import dropped_contacts
+
+    said = "MuJoCo ran out of memory for contacts and left some out, so bodies may pass through one another."
+    return [f'{said} Raise `<size memory="..."/>` in the model\'s XML.'] if dropped_contacts() else []
+
+
+def open_sim(task: Task, loader: Loader, num_envs: int) -> Sim:
+    if suite_of(task):
+        from .suites import open_suite  # It imports torch.
+
+        return open_suite(task, num_envs)
+    make = loader.env_factory()
+    sim: Sim
+    if task.train.sim == "generic":
+        sim = GenericSim.of(task, loader, [make() for _ in range(num_envs)])
+    else:
+        sim = _load_adapter(task.train.sim).open_sim(task, make, num_envs)
+    if "mujoco" in sys.modules:
+        from .mujoco_fields import silence_warnings
+
+        silence_warnings()
+    return sim
+
+
+def _load_adapter(name: str) -> Adapter:
+    if name == "warp" and importlib.util.find_spec("mujoco_warp") is None:
+        raise InputError("missing-extra", "--sim warp needs MuJoCo Warp. Install it with: pip install mujoco-warp")
+    if name in _BUILT_IN:
+        return importlib.import_module(_BUILT_IN[name], __package__)
+    installed = entry_points(group=ENTRY_POINTS)
+    if name not in installed.names:
+        known = ["auto", "generic", *installed.names, *_BUILT_IN]
+        raise InputError("bad-task", f"There is no simulator `{name}`. {suggest(name, known)}")
+    try:
+        return installed[name].load()
+    except Exception as error:
+        raise blame("bad-simulator", f"Loading the simulator `{name}`", error) from None
+
+
+def _choose_adapter(task: Task, make_env: Callable[[], gym.Env], env: gym.Env) -> str:
+    """The one that the task asks for; for `auto`, the first that can run `env`, or else `generic`."""
     asked = task.train.sim
     if asked == "auto":
-        module = type(env.unwrapped).__module__
-        likely = (name for name in adapter_names() if name not in _OURS or module.startswith(_OURS[name][1]))
-        return next((name for name in likely if load_adapter(name).why_not(task, make_env) is None), "generic")
-    if asked != "generic" and (obstacle := load_adapter(asked).why_not(task, make_env)):
+        accepting = (name for name in _worth_asking(env) if _load_adapter(name).why_not(task, make_env) is None)
+        return next(accepting, "generic")
+    if asked != "generic" and (obstacle := _load_adapter(asked).why_not(task, make_env)):
         raise InputError("bad-task", f"The {asked} adapter cannot run `{task.env}`: {obstacle}.")
     return asked
 
 
+def _worth_asking(env: gym.Env) -> Iterator[str]:
+    """The adapters that `auto` tries. Asking one makes more copies of the env, so ours are asked only if they fit."""
+    yield from sorted(entry_points(group=ENTRY_POINTS).names)
+    if sys.modules.get("mujoco"):
+        from .mujoco_batch import has_batched_copy
+
+        if has_batched_copy(env.unwrapped):
+            yield "batch"
+    if hasattr(env.unwrapped, "jax_batch"):
+        yield "jax"
+
+
+def complete_task(task: Task, beat: Callable[[], None] = lambda: None) -> Task:
+    """The task with its adapter, its horizon, the starting value of each `from` field and `probed` filled in."""
+    if suite := suite_of(task):
+        # Two envs, or a `from` field without a row for each could pass.
+        with closing(open_sim(task, Loader(task), 2)) as own:
+            if task.horizon and own.time_limit and task.horizon > own.time_limit:
+                raise shorter_than_horizon(own.time_limit, task.horizon)
+            limit = task.horizon or own.time_limit
+        return replace(task, horizon=_checked_horizon(task, limit), train=replace(task.train, sim=suite))
+    loader = Loader(task)
+    make = loader.env_factory()
+    env = make()
+    sim, readers = GenericSim([env], tolerant=True), readers_of(task, loader)
+    with closing(sim):
+        names = [*sim.fields, *(made.name for reader in readers for made in reader.fields)]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise name_taken(min(repeated))
+        horizon = task.horizon or sim.time_limit
+        seen = _play_at_random(sim, env, task, readers, horizon, beat)
+    task = _with_initial_values(
+        replace(task, horizon=_checked_horizon(task, horizon or seen.time_limit)), readers, seen
+    )
+    if (adapter := _choose_adapter(task, make, env)) in ("generic", "processes"):
+        if custom_wrappers(env) and not task.probed.inherited:
+            state = running_statistics(make, task.horizon or 1, beat)
+            task = replace(task, probed=replace(task.probed, wrapper_state=state))
+        independent = copies_are_independent(task, loader, beat)
+        task = replace(task, probed=replace(task.probed, shares_simulator=independent is False))
+        adapter = "processes" if _needs_processes(task, independent, make) else adapter
+    if adapter == "processes" and not processes_are_independent(task, beat):
+        problem = "Copies of the env disturb one another even from separate processes, as through one server or file"
+        raise InputError("unsupported-env", f"{problem}. Have each copy that the factory makes start its own.")
+    return replace(task, train=replace(task.train, sim=adapter))
+
+
+def shorter_than_horizon(limit: int, horizon: int) -> InputError:
+    return InputError(
+        "bad-task",
+        f"`horizon` is {horizon}, but the env itself truncates episodes after {limit} steps. Set `horizon` to that, "
+        "or lengthen the env's own limit. If that is an event which a policy can avoid, name it in `episode.end_on`.",
+    )
+
+
+def _needs_processes(task: Task, independent: bool | None, make: Callable[[], gym.Env]) -> bool:
+    """Copies that disturb one another do. So do those that could not be tested, unless the task names an adapter."""
+    obstacle = _load_adapter("processes").why_not(task, make)
+    if independent is False and obstacle:
+        shared = "Copies of the env in one process disturb one another, as if they shared a simulator"
+        raise InputError("unsupported-env", f"{shared}. Each could have a process of its own, but {obstacle}.")
+    return independent is False or (independent is None and task.train.sim == "auto" and not obstacle)
+
+
 @dataclass
-class _Seen:
+class _RandomPlay:
     """What random play showed: each reader's values, the keys of `info` and `obs`, and how episodes ended."""
 
     values: dict[str, list[Any]]
@@ -94,108 +188,19 @@ class _Seen:
         return self.longest if set(self.truncated_at) == {self.longest} else None
 
 
-def make_task_env(task: Task, num_envs: int, reads: Collection[str] | None = None) -> TaskEnv:
-    """N envs of a task that `settle` has completed."""
-    loader = Loader(task)
-    return TaskEnv(task, open_sim(task, loader, num_envs), loader, reads)
-
-
-def for_few_envs(task: Task) -> Task:
-    """The task on the adapter that suits a few envs: `batch` runs all that Warp does, which is made for thousands."""
-    return replace(task, train=replace(task.train, sim="batch")) if task.train.sim == "warp" else task
-
-
-def open_sim(task: Task, loader: Loader, num_envs: int) -> Sim:
-    if suite_of(task):
-        return open_suite(task, num_envs)
-    make = loader.env_factory()
-    sim: Sim
-    if task.train.sim == "generic":
-        sim = GenericSim.of(task, loader, [make() for _ in range(num_envs)])
-    else:
-        sim = load_adapter(task.train.sim).open_sim(task, make, num_envs)
-    if "mujoco" in sys.modules:
-        from .mujoco_fields import silence_warnings
-
-        silence_warnings()
-    return sim
-
-
-def physics_warnings() -> list[str]:
-    """What MuJoCo would have printed, since this was last asked, had it not been silenced."""
-    if not sys.modules.get("mujoco"):
-        return []
-    from .mujoco_fields import dropped_contacts
-
-    said = "MuJoCo ran out of memory for contacts and left some out, so bodies may pass through one another."
-    return [f'{said} Raise `<size memory="..."/>` in the model\'s XML.'] if dropped_contacts() else []
-
-
-def settle(task: Task, beat: Callable[[], None] = lambda: None) -> Task:
-    """The task with its adapter, its horizon, the starting value of each `from` field and `probed` filled in."""
-    if suite := suite_of(task):
-        # Two envs, or a `from` field without a row for each could pass.
-        with closing(open_suite(task, 2)) as own:
-            if task.horizon and own.time_limit and task.horizon > own.time_limit:
-                raise shorter_than_horizon(own.time_limit, task.horizon)
-            limit = task.horizon or own.time_limit
-        return replace(task, horizon=_checked_horizon(task, limit), train=replace(task.train, sim=suite))
-    loader = Loader(task)
-    make = loader.env_factory()
-    env = make()
-    sim, readers = GenericSim([env], tolerant=True), readers_of(task, loader)
-    with closing(sim):
-        names = [*sim.fields, *(made.name for reader in readers for made in reader.fields)]
-        for name in sorted({name for name in names if names.count(name) > 1}):
-            raise InputError("bad-task", f"The field name `{name}` is taken. Give yours another name.")
-        horizon = task.horizon or sim.time_limit
-        seen = _watch(sim, env, task, readers, horizon, beat)
-    task = _with_fields(replace(task, horizon=_checked_horizon(task, horizon or seen.time_limit)), readers, seen)
-    if (adapter := choose_adapter(task, make, env)) in ("generic", "processes"):
-        if has_own_wrappers(env) and not task.probed.inherited:
-            state = running_statistics(make, task.horizon or 1, beat)
-            task = replace(task, probed=replace(task.probed, wrapper_state=state))
-        independent = copies_are_independent(task, loader, beat)
-        task = replace(task, probed=replace(task.probed, shares_simulator=independent is False))
-        adapter = "processes" if _needs_processes(task, independent, make) else adapter
-    if adapter == "processes" and not processes_are_independent(task, beat):
-        problem = (
-            "Copies of the env disturb one another even from separate processes, as through one server or one file"
-        )
-        raise InputError("unsupported-env", f"{problem}. Have each copy that the factory makes start its own.")
-    return replace(task, train=replace(task.train, sim=adapter))
-
-
-def shorter_than_horizon(limit: int, horizon: int) -> InputError:
-    return InputError(
-        "bad-task",
-        f"`horizon` is {horizon}, but the env itself truncates episodes after {limit} steps. Set `horizon` to that, "
-        "or lengthen the env's own limit. If that is an event which a policy can avoid, name it in `episode.end_on`.",
-    )
-
-
-def _needs_processes(task: Task, independent: bool | None, make: Callable[[], gym.Env]) -> bool:
-    """An env that cannot be shown to be independent gets them too, unless its task asks for `generic`."""
-    obstacle = load_adapter("processes").why_not(task, make)
-    if independent is False and obstacle:
-        shared = "Copies of the env in one process disturb one another, as if they shared a simulator"
-        raise InputError("unsupported-env", f"{shared}. Each could have a process of its own, but {obstacle}.")
-    return independent is False or (independent is None and task.train.sim == "auto" and not obstacle)
-
-
-def _with_fields(task: Task, readers: list[Reader], seen: _Seen) -> Task:
+def _with_initial_values(task: Task, readers: list[FieldReader], seen: _RandomPlay) -> Task:
     fields, without_initial = dict(task.fields), [r.name for r in readers if task.fields[r.name].initial is None]
     for reader in readers:
-        initial = _initial(reader, fields[reader.name].initial, seen.values[reader.name], seen.keys)
+        initial = _initial_value(reader, fields[reader.name].initial, seen.values[reader.name], seen.keys)
         fields[reader.name] = replace(fields[reader.name], initial=initial)
     held = [name for name in without_initial if not fields[name].max_items and _is_measurement(name, seen)]
-    for name in (name for name in held if seen.late[name]):
+    if name := next((name for name in held if seen.late[name]), None):
         problem = f"The field `{name}` has no value in the first steps of an episode, and 0 would be a made-up one."
         raise InputError("bad-field", f"{problem} Set its `initial`.")
     return replace(task, fields=fields, probed=replace(task.probed, without_initial=without_initial, held=held))
 
 
-def _is_measurement(name: str, seen: _Seen) -> bool:
+def _is_measurement(name: str, seen: _RandomPlay) -> bool:
     """A real number that most steps give. The absence of a flag, a count or a rare event means zero."""
     values = as_numbers(name, seen.values[name])
     return len(values) > seen.late[name] + seen.gaps[name] and bool(np.any(values != np.rint(values.astype(float))))
@@ -211,16 +216,16 @@ def _checked_horizon(task: Task, horizon: int | None) -> int:
     return horizon
 
 
-def _watch(
-    sim: GenericSim, env: gym.Env, task: Task, readers: list[Reader], horizon: int | None, beat: Callable[[], None]
-) -> _Seen:
+def _play_at_random(
+    sim: GenericSim, env: gym.Env, task: Task, readers: list[FieldReader], horizon: int | None, beat: Callable[[], None]
+) -> _RandomPlay:
     """Play at random until every reader has had a value and, lacking a `horizon`, the env has shown its own."""
     rng, actions, only = np.random.default_rng(0), Actions(sim.action_space), np.arange(1)
-    seen = _Seen({reader.name: [] for reader in readers})
+    seen = _RandomPlay({reader.name: [] for reader in readers})
     length: int | None = None
     given: set[str] = set()
     lost = LostEpisodes()
-    for step in range(_MOST_SETTLE_STEPS):
+    for step in range(_MOST_STEPS):
         if starting := length is None:
             faults, length = sim.reset(only, None if step else [0]).lost, 0
             lost.started += 1
@@ -247,12 +252,12 @@ def _watch(
         beat()
         awaited = [name for name, values in seen.values.items() if not values and task.fields[name].initial is None]
         timed = horizon or len(seen.truncated_at) >= _TRUNCATIONS
-        if timed and not awaited and not starting and step >= (_SETTLE_STEPS if readers else 1):
+        if timed and not awaited and not starting and step >= (_FEWEST_STEPS if readers else 1):
             break
     return seen
 
 
-def _initial(reader: Reader, given: Any, values: list[Any], keys: set[str]) -> Any:
+def _initial_value(reader: FieldReader, given: Any, values: list[Any], keys: set[str]) -> Any:
     """The starting value, in the shape and type of the values seen."""
     if not values:
         if given is not None:

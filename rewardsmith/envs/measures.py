@@ -40,7 +40,7 @@ class Formula:
             else:
                 source = f"lambda s, prev: ({text}\n)"
                 tree = ast.parse(source)
-                self._program = Program(_confined(text, fields) if drafted else eval(source, {"np": np, "math": math}))
+                self._program = Program(_sandboxed(text, fields) if drafted else eval(source, {"np": np, "math": math}))
                 self._require_known_fields(tree)
             self._memory = self._program.memory(num_envs)
         except RewardFault as fault:
@@ -49,13 +49,13 @@ class Formula:
         self.exact = named is not None
         self.reads = _fields_read(tree, fields) if named is None else named
         self.nan_expected = _asked_about_nan(tree)
-        self._repeats, self._calls = not (is_reference(text) or "np.random" in text), 0
+        self._deterministic, self._calls = not (is_reference(text) or "np.random" in text), 0
 
     def __call__(self, s: State, prev: State) -> np.ndarray:
         """One value for each env."""
         value = self._evaluate(s, prev)
         self._calls += 1
-        if self._repeats and (self._calls <= _FIRST_CHECKED or not self._calls % _CHECKED_EVERY):
+        if self._deterministic and (self._calls <= _FIRST_CHECKED or not self._calls % _CHECKED_EVERY):
             self._require_independence(s, prev, value, -self._calls % len(value))
         return value
 
@@ -139,7 +139,7 @@ class Formula:
         return InputError("bad-task", f"{problem} {_BATCHED}")
 
 
-def _confined(expression: str, fields: Collection[str]) -> Callable[..., Any]:
+def _sandboxed(expression: str, fields: Collection[str]) -> Callable[..., Any]:
     from ..reward.sandbox import guarded_expression  # An export has no copy of it, and never comes here.
 
     return guarded_expression(expression, fields)
@@ -218,9 +218,11 @@ class NanInputs:
     ) -> tuple[np.ndarray, str | None]:
         if not any(self._causes):
             return call(s, prev), None
-        met: list[tuple[str, str]] = []
-        value = call(*(_watched(state, causes, met) for state, causes in zip((s, prev), self._causes, strict=True)))
-        return value, next((cause for name, cause in met if name not in formula.nan_expected), None)
+        reads: list[tuple[str, str]] = []
+        value = call(
+            *(_logging_reads(state, causes, reads) for state, causes in zip((s, prev), self._causes, strict=True))
+        )
+        return value, next((cause for name, cause in reads if name not in formula.nan_expected), None)
 
     def _nan_among(self, names: list[str], values: Arrays) -> dict[str, str]:
         causes = {}
@@ -235,10 +237,10 @@ class NanInputs:
         return causes
 
 
-def _watched(state: State, causes: Mapping[str, str], met: list[tuple[str, str]]) -> State:
-    class Watched(State):
+def _logging_reads(state: State, causes: Mapping[str, str], reads: list[tuple[str, str]]) -> State:
+    class LoggingState(State):
         def __getattribute__(self, name: str) -> Any:
-            met.extend([(name, causes[name])] if name in causes else [])
+            reads.extend([(name, causes[name])] if name in causes else [])
             return super().__getattribute__(name)
 
-    return Watched(vars(state))
+    return LoggingState(vars(state))

@@ -1,44 +1,158 @@
-"""The fast adapter: every copy of a known MuJoCo env in one `mujoco.batch`, equal to the real env step for step."""
+"""The `batch` adapter: every copy of a known MuJoCo env in one `mujoco.batch`, equal to the real env step for step.
 
+It knows Gymnasium's locomotion envs and the bundled Meta-World tasks.
+"""
+
+import copy
 import importlib.util
-from collections.abc import Callable, Collection, Sequence
-from contextlib import closing
-from typing import Any
+import sys
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
 
 import gymnasium as gym
 import mujoco
 import numpy as np
-from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
+from gymnasium.utils.seeding import np_random
 
 from ..errors import InputError
-from ..task.settings import Task
-from .locomotion import BAD_NUMBERS, Motion, StandIn, diverged, rules_of
-from .metaworld_batch import MetaWorldSim, is_sawyer
-from .mujoco_fields import BAD_STATE, ON_FLOOR, Scratch, silence_warnings
+from ..task.settings import Field, Task
+from .env_checks import why_unequal
+from .locomotion import Motion, is_locomotion, rules_of
+from .mujoco_fields import BAD_STATE, ON_FLOOR, MujocoFields, Scratch, silence_warnings
 from .sim import Arrays, Reading, Sim, Stepped
-from .wrappers import layers, time_limit
+from .wrappers import custom_wrappers, layers, time_limit
 
-_HARMLESS_WRAPPERS = (TimeLimit, OrderEnforcing, PassiveEnvChecker)
-_TRIAL_STEPS = 20
-
+BAD_NUMBERS = "MuJoCo found a position, velocity or acceleration that is huge or not a number"
 # The mjtStage that makes each derived array current. None is needed for the state itself.
 _STAGES = {"xpos": 1, "xquat": 1, "site_xpos": 1, "subtree_com": 1, "cvel": 2, "sensordata": 3}
+_SAWYER_FILE = Path(__file__).parent / "tasks" / "sawyer.py"
+_FRAME = 18  # entries of Meta-World's observation that describe one moment
+_GRIPPER_SPAN = 0.1  # m between the claws that counts as fully open
+_POSITION_ARRAYS = {"body": "xpos", "site": "site_xpos", "geom": "geom_xpos"}
 
 
-class BatchSim(StandIn):
+def why_not(task: Task, make_env: Callable[[], gym.Env]) -> str | None:
+    if any(spec.source for spec in task.fields.values()):
+        return "a field uses `from`, which reads a real env"
+    if importlib.util.find_spec("mujoco.batch") is None:
+        return f"MuJoCo {mujoco.__version__} has no mujoco.batch"
+    silence_warnings()
+    with closing(make_env()) as env:
+        if reason := _unknown_part(env):
+            return reason
+        with closing(make_env()) as other:
+            reason = _unknown_part(other) or _difference(env.unwrapped, other.unwrapped)
+            return reason or why_unequal(lambda: open_sim(task, lambda: other, 1), env)
+
+
+def open_sim(task: Task, make_env: Callable[[], gym.Env], num_envs: int) -> Sim:
+    env = make_env()
+    # Not by `_is_sawyer`: a resumed run keeps its own copy of the env file, which may be an earlier release's.
+    return LocomotionSim(env, num_envs) if is_locomotion(env.unwrapped) else MetaWorldSim(env, num_envs)
+
+
+def has_batched_copy(unwrapped: Any) -> bool:
+    return is_locomotion(unwrapped) or _is_sawyer(unwrapped)
+
+
+def _is_sawyer(env: Any) -> bool:
+    """Whether `env` is the bundled one. A task's files are loaded afresh, so only their text tells an edited copy."""
+    file = getattr(sys.modules.get(type(env).__module__), "__file__", None)
+    return type(env).__name__ == "Sawyer" and file is not None and Path(file).read_bytes() == _SAWYER_FILE.read_bytes()
+
+
+def _unknown_part(env: gym.Env) -> str | None:
+    if not has_batched_copy(env.unwrapped):
+        return f"there is no batched copy of {type(env.unwrapped).__name__}"
+    if wrappers := list(custom_wrappers(env).values()):
+        return f"the wrapper {type(wrappers[-1]).__name__} may change the env"
+    for layer in layers(env):
+        for name in vars(layer):
+            if callable(getattr(type(layer), name, None)):
+                return f"the method `{name}` was replaced on the instance"
+    return "the env draws every step on screen" if env.unwrapped.render_mode == "human" else None
+
+
+def _difference(first: Any, second: Any) -> str | None:
+    """What sets two unwrapped instances apart. A batch copies just one."""
+    if not is_locomotion(first):
+        return None if _is_sawyer(second) and first.name == second.name else "its instances are different tasks"
+    if type(first) is not type(second) or _model_bytes(first.model) != _model_bytes(second.model):
+        return "its instances have different models"
+    return rules_of(first).why_not(second)
+
+
+def _model_bytes(model: mujoco.MjModel) -> bytes:
+    buffer = np.zeros(mujoco.mj_sizeModel(model), dtype=np.uint8)
+    mujoco.mj_saveModel(model, None, buffer)
+    return buffer.tobytes()
+
+
+class BatchedMujocoBase:
+    """The description of `num_envs` copies of a MuJoCo env, and a random generator for each. It closes `env`."""
+
+    def __init__(self, env: gym.Env, num_envs: int) -> None:
+        silence_warnings()
+        self._env: Any = env.unwrapped
+        self.num_envs, self.dt, self.time_limit = num_envs, float(env.get_wrapper_attr("dt")), time_limit(env)
+        self.observation_space: gym.Space = env.observation_space
+        self.action_space: gym.Space = env.action_space
+        # A factory may have seeded its env already.
+        self._rngs = [copy.deepcopy(self._env._np_random) or np_random()[0] for _ in range(num_envs)]
+
+    def close(self) -> None:
+        self._env.close()
+
+    def _generators(self, ids: np.ndarray, seeds: Sequence[int] | None) -> list[np.random.Generator]:
+        """Those of the envs `ids`, as their `reset` would leave them after seeding."""
+        if seeds is not None:
+            for index, seed in zip(ids, seeds, strict=True):
+                self._rngs[index] = np_random(int(seed))[0]
+        return [self._rngs[index] for index in ids]
+
+    def _require_shape(self, actions: Any) -> None:
+        if actions.shape != (wanted := (self.num_envs, *self._env.action_space.shape)):
+            raise ValueError(f"Got actions of shape {tuple(actions.shape)}, not {wanted}.")
+
+
+def diverged(detail: str) -> InputError:
+    remedy = "Check the env's options and model: large reset noise or a long timestep can cause this."
+    return InputError("diverged", f"The simulation diverged: {detail}. {remedy}")
+
+
+def _new_batch(model: mujoco.MjModel, num_envs: int, persistent: bool = False) -> Any:
+    from mujoco.batch import Batch  # Older releases of MuJoCo lack it.
+
+    return Batch(model, num_envs, nthread=1, persistent=persistent)
+
+
+@contextmanager
+def _checked(batch: Any, ids: np.ndarray | None) -> Iterator[None]:
+    """Raise if MuJoCo fails within it, or has found a bad state in the envs `ids`. None is all."""
+    try:
+        yield
+    except mujoco.batch.SimulationError as error:
+        raise diverged(str(error)) from None
+    if batch.warning[slice(None) if ids is None else ids, BAD_STATE, 1].any():
+        raise diverged(BAD_NUMBERS)
+
+
+class LocomotionSim(BatchedMujocoBase):
     """A `Sim` for a locomotion env that `why_not` accepts."""
 
     name = "batch"
 
-    def __init__(self, make_env: Callable[[], gym.Env], num_envs: int) -> None:
-        from mujoco.batch import Batch, SimulationError  # Older releases of MuJoCo lack them.
-
-        super().__init__(make_env, num_envs, np)
-        model, rules = self._model, self._rules
+    def __init__(self, env: gym.Env, num_envs: int) -> None:
+        super().__init__(env, num_envs)
+        self._model, self._rules = model, rules = self._env.model, rules_of(self._env)
+        self._model_fields = MujocoFields(model)
+        self.fields = self._model_fields.fields
         # Only a persistent batch keeps the contacts that forces are worked out from.
-        self._batch = batch = Batch(model, num_envs, nthread=1, persistent=rules.uses_forces)
-        self._failure, self._blank = SimulationError, batch.state[0].copy()
-        self._bad_state_counts = batch.warning[:, BAD_STATE, 1]
+        self._batch = batch = _new_batch(model, num_envs, persistent=rules.uses_forces)
+        self._blank = batch.state[0].copy()
         forces = np.zeros((num_envs, model.nbody, 6)) if rules.uses_forces else None
         self._now, self._ctrl = Motion(batch.bind("qpos"), batch.bind("qvel"), forces), batch.bind("ctrl")
         self._x = self._now.qpos[:, 0] if rules.tracked is None else batch.bind("xpos")[:, rules.tracked, 0]
@@ -49,8 +163,8 @@ class BatchSim(StandIn):
         self.select(())
 
     def select(self, names: Collection[str]) -> None:
-        self._maths.select(names)
-        needs = self._maths.needs
+        self._model_fields.select(names)
+        needs = self._model_fields.needs
         self._bound = {need: self._batch.bind(need) for need in needs - {ON_FLOOR}}
         self._stage = max((_STAGES.get(need, 0) for need in needs), default=0)
         # Where positions are refreshed anyway, their contact count spares the envs in mid-air a second look.
@@ -59,37 +173,28 @@ class BatchSim(StandIn):
         self._poses = [(getattr(self._scratch.data, name), self._batch.bind(name)) for name in posed]
 
     def reset(self, ids: np.ndarray, seeds: Sequence[int] | None) -> Reading:
-        qpos, qvel = self._starts(ids, seeds)
-        try:
+        qpos, qvel = self._rules.start(self._generators(ids, seeds))
+        with _checked(self._batch, ids[:0]):  # A bad start is reported by the first step.
             self._place(ids, qpos, qvel)
-        except self._failure as error:
-            raise diverged(str(error)) from None
         forces = np.zeros((len(ids), self._model.nbody, 6)) if self._rules.uses_forces else None
         obs = self._rules.observe(Motion(qpos, qvel, forces))
         arrays = {need: rows[ids] for need, rows in self._bound.items()}
-        if ON_FLOOR in self._maths.needs:
+        if ON_FLOOR in self._model_fields.needs:
             arrays[ON_FLOOR] = self._on_floor(ids)[ids]
-        return Reading({"obs": obs}, self._maths.compute(arrays))
+        return Reading({"obs": obs}, self._model_fields.compute(arrays))
 
     def step(self, actions: np.ndarray, live: np.ndarray | None = None) -> Stepped:
         self._require_shape(actions)
         ids = None if live is None or live.all() else np.flatnonzero(live)
         self._ctrl[:] = actions
-        try:
-            moved = self._advance(ids)
-        except self._failure as error:
-            raise diverged(str(error)) from None
-        if (self._bad_state_counts if ids is None else self._bad_state_counts[ids]).any():
-            raise diverged(BAD_NUMBERS)
-        reward, terminated = self._rules.judge(self._now, moved, actions)
+        with _checked(self._batch, ids):
+            progress = self._advance(ids)
+        reward, terminated = self._rules.reward_and_termination(self._now, progress, actions)
         arrays: Arrays = self._bound
-        if ON_FLOOR in self._maths.needs:
+        if ON_FLOOR in self._model_fields.needs:
             arrays = {**arrays, ON_FLOOR: self._on_floor(self._everyone if ids is None else ids)}
-        reading = Reading({"obs": self._rules.observe(self._now)}, self._maths.compute(arrays))
+        reading = Reading({"obs": self._rules.observe(self._now)}, self._model_fields.compute(arrays))
         return Stepped(reading, reward, terminated, np.zeros(self.num_envs, dtype=bool))
-
-    def close(self) -> None:
-        """A batch on one thread holds nothing but memory."""
 
     def _place(self, ids: np.ndarray, qpos: np.ndarray, qvel: np.ndarray) -> None:
         # A state row is all that a simulation remembers, and writing one is far quicker than `Batch.reset`.
@@ -101,11 +206,11 @@ class BatchSim(StandIn):
         self._last_x[ids] = self._x[ids]
 
     def _advance(self, ids: np.ndarray | None) -> np.ndarray:
-        """Run the physics and return how far each env moved along x."""
+        """Run the physics and return how far each env went along x."""
         # A tracked body and the forces are read before the refresh. Otherwise the step does both in one call.
         late = 0 if self._rules.tracked is None else self._stage
-        self._batch.step(ids, self._rules.env.frame_skip, self._stage - late)
-        moved = self._x - self._last_x
+        self._batch.step(ids, self._env.frame_skip, self._stage - late)
+        progress = self._x - self._last_x
         rows = slice(None) if ids is None else ids
         self._last_x[rows] = self._x[rows]
         if self._data is not None:
@@ -114,7 +219,7 @@ class BatchSim(StandIn):
                 self._now.forces[index] = self._data.cfrc_ext
         if late:
             self._batch.forward(ids, late)
-        return moved
+        return progress
 
     def _on_floor(self, ids: np.ndarray) -> np.ndarray:
         """Flags for every env, worked out for `ids`. A batch does not show its contacts, so they are found again."""
@@ -129,77 +234,135 @@ class BatchSim(StandIn):
         return flags
 
 
-def open_sim(task: Task, make_env: Callable[[], gym.Env], num_envs: int) -> Sim:
-    return _stand_in(make_env(), num_envs)
+Kind = Literal["body", "site", "geom"]
 
 
-def why_not(task: Task, make_env: Callable[[], gym.Env]) -> str | None:
-    if any(spec.source for spec in task.fields.values()):
-        return "a field uses `from`, which reads a real env"
-    return why_not_env(make_env)
+@dataclass(frozen=True)
+class ObjectPose:
+    """A task's object is at `offset` from the part `name`, and has the orientation of the part `turned`, or zeros."""
+
+    kind: Kind
+    name: str
+    offset: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    turned: tuple[Kind, str] | None = None
 
 
-def why_not_env(make_env: Callable[[], gym.Env]) -> str | None:
-    """None if a batch can stand in for the env exactly, or else the reason. The factory's errors pass through."""
-    if importlib.util.find_spec("mujoco.batch") is None:
-        return f"MuJoCo {mujoco.__version__} has no mujoco.batch"
-    silence_warnings()
-    with closing(make_env()) as env:
-        if reason := _unknown_part(env):
-            return reason
-        with closing(make_env()) as twin:
-            return _unknown_part(twin) or _difference(env, twin) or _trial(env, twin)
+OBJECT_POSES = {
+    "button-press": ObjectPose("body", "button", (0.0, -0.193, 0.0), ("body", "button")),
+    "door-close": ObjectPose("geom", "handle", turned=("geom", "handle")),
+    "door-unlock": ObjectPose("site", "lockStartUnlock", turned=("body", "door_link")),
+    "drawer-close": ObjectPose("body", "drawer_link", (0.0, -0.16, 0.05)),
+    "drawer-open": ObjectPose("body", "drawer_link", (0.0, -0.16, 0.0), ("body", "drawer_link")),
+    "handle-press": ObjectPose("site", "handleStart"),
+    "handle-press-side": ObjectPose("site", "handleStart"),
+    "sweep-into": ObjectPose("body", "obj", turned=("geom", "objGeom")),
+    "window-close": ObjectPose("site", "handleCloseStart"),
+    "window-open": ObjectPose("site", "handleOpenStart"),
+}
 
 
-def _stand_in(env: gym.Env, num_envs: int) -> Sim:
-    if rules_of(env.unwrapped):
-        return BatchSim(lambda: env, num_envs)
-    # Not by `is_sawyer`: a resumed run keeps its own copy of the env file, which may be an earlier release's.
-    return MetaWorldSim(env, num_envs, time_limit(env))
+class MetaWorldSim(BatchedMujocoBase):
+    """A `Sim` for the bundled Meta-World env. Only the physics and the observation are batched.
+
+    The one real env makes every start, and computes the expert reward one env at a time. That costs about as much as
+    the physics, so it is an `OptionalNativeReward`.
+    """
+
+    name = "batch"
+
+    def __init__(self, env: gym.Env, num_envs: int) -> None:
+        super().__init__(env, num_envs)
+        self._real = real = self._env.benchmark
+        self.fields: dict[str, Field] = {}
+        self.wants_native = True
+        self._batch = batch = _new_batch(real.model, num_envs)
+        self._body_pos = batch.expand("body_pos")
+        self._mocap, self._ctrl = batch.bind("mocap_pos")[:, 0], batch.bind("ctrl")
+        # All that the expert rewards read of the simulation.
+        self._posed = [(getattr(real.data, name), batch.bind(name)) for name in ("xpos", "site_xpos")]
+        self._object = pose = OBJECT_POSES[self._env.name]
+        self._hand, self._left, self._right = (
+            self._bind("body", name, "xpos") for name in ("hand", "leftclaw", "rightclaw")
+        )
+        self._anchor = self._bind(pose.kind, pose.name, _POSITION_ARRAYS[pose.kind])
+        if pose.turned:
+            self._rotation = self._bind(*pose.turned, "xquat" if pose.turned[0] == "body" else "geom_xmat")
+        self._frames = np.zeros((num_envs, _FRAME))
+        self._goals = np.zeros((num_envs, 3))
+        self._experts: list[Any] = [None] * num_envs
+        # SciPy refuses the all-zero orientation of an env that has never been computed.
+        batch.forward(None, _STAGES["xpos"])
+
+    def select(self, names: Collection[str]) -> None:
+        """Every field of these tasks is an expression over the observation."""
+
+    def reset(self, ids: np.ndarray, seeds: Sequence[int] | None) -> Reading:
+        real, rows = self._real, []
+        for index, rng in zip(ids.tolist(), self._generators(ids, seeds), strict=True):
+            self._env.np_random = rng
+            rows.append(self._env.reset()[0])
+            mujoco.mj_getState(real.model, real.data, self._batch.state[index], mujoco.mjtState.mjSTATE_INTEGRATION)
+            self._body_pos[index] = real.model.body_pos
+            self._experts[index] = _shallow_copy(real)
+        self._batch.warning[ids] = 0
+        obs = np.array(rows).reshape(len(ids), 2 * _FRAME + 3)
+        self._frames[ids], self._goals[ids] = obs[:, :_FRAME], obs[:, 2 * _FRAME :]
+        return Reading({"obs": obs}, {})
+
+    def step(self, actions: np.ndarray, live: np.ndarray | None = None) -> Stepped:
+        self._require_shape(actions)
+        ids = None if live is None or live.all() else np.flatnonzero(live)
+        rows, real = slice(None) if ids is None else ids, self._real
+        actions = actions.astype(np.float32, copy=False)
+        # Move the target that the hand is welded to, and drive both fingers.
+        target = self._mocap[rows] + actions[rows, :3].clip(-1, 1) * real.action_scale
+        self._mocap[rows] = target.clip(real.mocap_low, real.mocap_high)
+        self._ctrl[rows] = actions[rows, 3:] * (1.0, -1.0)
+        with _checked(self._batch, ids):
+            self._batch.step(ids, real.frame_skip, _STAGES["xpos"])
+
+        frames = self._current_frames()
+        obs = np.concatenate((frames, self._frames, self._goals), axis=1)
+        self._frames[rows] = frames[rows]
+        obs.clip(real.sawyer_observation_space.low, real.sawyer_observation_space.high, out=obs)
+
+        reward = np.zeros(self.num_envs)
+        if self.wants_native:
+            for index in range(self.num_envs) if ids is None else ids.tolist():
+                reward[index] = self._expert_reward(index, actions[index], obs[index])
+        else:
+            reward[rows] = np.nan
+        return Stepped(Reading({"obs": obs}, {}), reward, *np.zeros((2, self.num_envs), bool))
+
+    def _bind(self, kind: Kind, name: str, array: str) -> np.ndarray:
+        """A view of one part's entry in an array of MjData, for all envs."""
+        return self._batch.bind(array)[:, getattr(self._real.model, kind)(name).id]
+
+    def _current_frames(self) -> np.ndarray:
+        """The hand, the gripper and the object's pose. The rest of a frame is for a second object, and stays zero."""
+        frames, turned = np.zeros_like(self._frames), self._object.turned
+        frames[:, :3] = self._hand
+        frames[:, 3] = np.minimum(np.linalg.norm(self._right - self._left, axis=1) / _GRIPPER_SPAN, 1.0)
+        frames[:, 4:7] = self._anchor + self._object.offset
+        if turned:
+            # The benchmark gives a body's quaternion as wxyz, but a geom's as SciPy does: xyzw, with SciPy's sign.
+            frames[:, 7:11] = self._rotation if turned[0] == "body" else _scipy_quaternions(self._rotation)
+        return frames
+
+    def _expert_reward(self, index: int, action: np.ndarray, obs: np.ndarray) -> float:
+        for target, rows in self._posed:
+            target[:] = rows[index]
+        return self._experts[index].compute_reward(action, obs)[0]
 
 
-def _unknown_part(env: gym.Env) -> str | None:
-    *wrappers, inner = parts = list(layers(env))
-    if not rules_of(inner) and not is_sawyer(inner):
-        return f"there is no batched copy of {type(inner).__name__}"
-    for wrapper in wrappers:
-        if type(wrapper) not in _HARMLESS_WRAPPERS:
-            return f"the wrapper {type(wrapper).__name__} may change the env"
-    for layer in parts:
-        for name in vars(layer):
-            if callable(getattr(type(layer), name, None)):
-                return f"the method `{name}` was replaced on the instance"
-    return "the env draws every step on screen" if inner.render_mode == "human" else None
+def _scipy_quaternions(matrices: np.ndarray) -> np.ndarray:
+    from scipy.spatial.transform import Rotation  # It is slow to import, and few tasks need it.
+
+    return Rotation.from_matrix(matrices.reshape(-1, 3, 3).copy()).as_quat()
 
 
-def _difference(env: gym.Env, twin: gym.Env) -> str | None:
-    first: Any = env.unwrapped
-    second: Any = twin.unwrapped
-    if not (rules := rules_of(first)):
-        return None if is_sawyer(second) and first.name == second.name else "its instances are different tasks"
-    if type(first) is not type(second) or _model_bytes(first.model) != _model_bytes(second.model):
-        return "its instances have different models"
-    return rules.why_not(first, second)
-
-
-def _model_bytes(model: mujoco.MjModel) -> bytes:
-    buffer = np.zeros(mujoco.mj_sizeModel(model), dtype=np.uint8)
-    mujoco.mj_saveModel(model, None, buffer)
-    return buffer.tobytes()
-
-
-def _trial(env: gym.Env, twin: gym.Env) -> str | None:
-    """Play a few steps on both, to catch what no inspection shows: a patched class, or a release with new rules."""
-    try:
-        sim = _stand_in(twin, 1)
-        ours = [sim.reset(np.array([0]), [0]).obs["obs"][0]]
-        theirs = [env.reset(seed=0)[0]]
-        for action in np.random.default_rng(0).uniform(-1, 1, (_TRIAL_STEPS, *(env.action_space.shape or ()))):
-            stepped = sim.step(action[None])
-            ours += [stepped.reading.obs["obs"][0], stepped.native_reward, stepped.terminated]
-            theirs += env.step(action)[:3]
-    except (InputError, ValueError) as error:
-        return f"a trial of the batched copy failed ({error})"
-    ours_flat, theirs_flat = np.hstack(ours), np.hstack(theirs)
-    same = ours_flat.shape == theirs_flat.shape and np.allclose(ours_flat, theirs_flat, rtol=1e-9, atol=1e-9)
-    return None if same else "the batched copy differed from the env in a trial"
+def _shallow_copy(env: Any) -> Any:
+    """The env with what it noted at this reset, sharing its model and data. `copy.copy` would load them again."""
+    copied = object.__new__(type(env))
+    vars(copied).update(vars(env))
+    return copied

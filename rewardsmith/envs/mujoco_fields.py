@@ -1,10 +1,4 @@
-"""The named state of any MuJoCo model: what each field means, and reading it from running envs.
-
-Exports carry a copy of this file, so it imports only NumPy, MuJoCo and `core.fields`.
-
-
-Exports carry a copy of this file.
-"""
+"""The named state of any MuJoCo model: what each field means, and reading it from running envs."""
 
 import itertools
 import threading
@@ -18,8 +12,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..task.settings import Field, identifier
-
-Arrays = dict[str, np.ndarray]
+from .sim import Arrays
 
 # Not an array of MjData: one flag per geom, worked out from the contacts.
 ON_FLOOR = "on_floor"
@@ -40,50 +33,50 @@ _ARENA_FULL = threading.Event()
 
 
 @dataclass(frozen=True)
-class Formula:
-    """`view` gives `field` from the MjData arrays named in `needs`, stacked over envs, in NumPy or in torch."""
+class FieldView:
+    """`read` gives `field` from the MjData arrays named in `needs`, stacked over envs, in NumPy or in torch."""
 
     field: Field
     needs: tuple[str, ...]
-    view: Callable[[Mapping[str, Any]], Any]
+    read: Callable[[Mapping[str, Any]], Any]
 
 
 class MujocoFields:
-    """The fields of one model, and the maths for the selected ones."""
+    """The fields of one model, and how to compute the selected ones."""
 
     def __init__(self, model: mujoco.MjModel) -> None:
-        self._formulas = _catalogue(model)
-        self.fields = {name: formula.field for name, formula in self._formulas.items()}
+        self._views = _all_views(model)
+        self.fields = {name: view.field for name, view in self._views.items()}
         self.select(())
 
     def select(self, names: Collection[str]) -> None:
         """Compute only these fields. Names that are not ours are ignored."""
-        self._selected = [(name, formula) for name, formula in self._formulas.items() if name in names]
-        self.needs = frozenset(need for _, formula in self._selected for need in formula.needs)
+        self._selected = [(name, view) for name, view in self._views.items() if name in names]
+        self.needs = frozenset(need for _, view in self._selected for need in view.needs)
 
     def compute(self, arrays: Mapping[str, np.ndarray]) -> Arrays:
-        return {name: formula.view(arrays).copy() for name, formula in self._selected}
+        return {name: view.read(arrays).copy() for name, view in self._selected}
 
     def views(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
         """The selected fields with no copy: most change when `arrays` do."""
-        return {name: formula.view(arrays) for name, formula in self._selected}
+        return {name: view.read(arrays) for name, view in self._selected}
 
 
-def _catalogue(model: mujoco.MjModel) -> dict[str, Formula]:
+def _all_views(model: mujoco.MjModel) -> dict[str, FieldView]:
     """Every field of `model`. An object whose field names are taken gets a number: `arm_2_pos`."""
-    formulas: dict[str, Formula] = {}
+    views: dict[str, FieldView] = {}
     for stem, group in _objects(model):
         for numbered in itertools.chain([stem], (f"{stem}_{count}" for count in itertools.count(2))):
-            names = [identifier(f"{numbered}_{formula.field.name}") for formula in group]
-            if formulas.keys().isdisjoint(names):
+            names = [identifier(f"{numbered}_{view.field.name}") for view in group]
+            if views.keys().isdisjoint(names):
                 break
-        for name, formula in zip(names, group, strict=True):
-            formulas[name] = replace(formula, field=replace(formula.field, name=name))
-    return formulas
+        for name, view in zip(names, group, strict=True):
+            views[name] = replace(view, field=replace(view.field, name=name))
+    return views
 
 
-def _objects(model: mujoco.MjModel) -> Iterator[tuple[str, list[Formula]]]:
-    """Each object's name with its formulas, whose fields are so far named by their suffix alone."""
+def _objects(model: mujoco.MjModel) -> Iterator[tuple[str, list[FieldView]]]:
+    """Each object's name with its views, whose fields are so far named by their suffix alone."""
     rest = mujoco.MjData(model)
     mujoco.mj_kinematics(model, rest)
     for joint, name in _named(model.joint, range(model.njnt)):
@@ -96,30 +89,33 @@ def _objects(model: mujoco.MjModel) -> Iterator[tuple[str, list[Formula]]]:
             if name:
                 yield name, _body(model, body, f"the body that joint {name} moves")
     for site, name in _named(model.site, range(model.nsite)):
-        yield name, [_part(Field("site_pos", "position of the site", (3,), unit="m", labels=_XYZ), "site_xpos", site)]
+        yield (
+            name,
+            [_indexed(Field("site_pos", "position of the site", (3,), unit="m", labels=_XYZ), "site_xpos", site)],
+        )
     for sensor, name in _named(model.sensor, range(model.nsensor)):
         yield name, [_sensor(model, sensor)]
     for geom, name in _named(model.geom, _geoms_that_can_land(model)):
-        yield name, [_part(Field("on_floor", "the geom touches the floor", dtype="bool"), ON_FLOOR, geom)]
+        yield name, [_indexed(Field("on_floor", "the geom touches the floor", dtype="bool"), ON_FLOOR, geom)]
 
 
 def _named(view: Callable[[int], Any], ids: Sequence[int]) -> list[tuple[int, str]]:
     return [(index, view(index).name) for index in ids if view(index).name]
 
 
-def _part(field: Field, source: str, where: int | slice | tuple[int, slice]) -> Formula:
+def _indexed(field: Field, source: str, where: int | slice | tuple[int, slice]) -> FieldView:
     index = (slice(None), *where) if isinstance(where, tuple) else (slice(None), where)
-    return Formula(field, (source,), lambda arrays: arrays[source][index])
+    return FieldView(field, (source,), lambda arrays: arrays[source][index])
 
 
-def _run(field: Field, source: str, start: int) -> Formula:
+def _sliced(field: Field, source: str, start: int) -> FieldView:
     """As many entries of `source` as `field` holds, from `start` on."""
-    return _part(field, source, slice(int(start), int(start) + field.shape[0]) if field.shape else int(start))
+    return _indexed(field, source, slice(int(start), int(start) + field.shape[0]) if field.shape else int(start))
 
 
-def _joint(model: mujoco.MjModel, joint: int, axis: np.ndarray) -> list[Formula]:
+def _joint(model: mujoco.MjModel, joint: int, axis: np.ndarray) -> list[FieldView]:
     position, velocity = _joint_fields(model, joint, axis)
-    return [_run(position, "qpos", model.jnt_qposadr[joint]), _run(velocity, "qvel", model.jnt_dofadr[joint])]
+    return [_sliced(position, "qpos", model.jnt_qposadr[joint]), _sliced(velocity, "qvel", model.jnt_dofadr[joint])]
 
 
 def _joint_fields(model: mujoco.MjModel, joint: int, axis: np.ndarray) -> tuple[Field, Field]:
@@ -157,16 +153,18 @@ def _direction(axis: np.ndarray) -> str:
     return "(" + ", ".join(f"{value + 0.0:g}" for value in axis.round(2)) + ")"
 
 
-def _body(model: mujoco.MjModel, body: int, what: str) -> list[Formula]:
+def _body(model: mujoco.MjModel, body: int, what: str) -> list[FieldView]:
     position = Field("pos", f"position of the origin of {what}", (3,), unit="m", labels=_XYZ)
     orientation = Field("quat", f"orientation of {what}", (4,), labels=_WXYZ)
     linear = Field("linvel", f"velocity of the origin of {what}", (3,), unit="m/s", labels=_XYZ)
     angular = Field("angvel", f"angular velocity of {what}", (3,), unit="rad/s", labels=_XYZ)
     return [
-        _part(position, "xpos", body),
-        _part(orientation, "xquat", body),
-        Formula(linear, ("cvel", "xpos", "subtree_com"), partial(_origin_velocity, body, int(model.body_rootid[body]))),
-        _part(angular, "cvel", (body, slice(0, 3))),
+        _indexed(position, "xpos", body),
+        _indexed(orientation, "xquat", body),
+        FieldView(
+            linear, ("cvel", "xpos", "subtree_com"), partial(_origin_velocity, body, int(model.body_rootid[body]))
+        ),
+        _indexed(angular, "cvel", (body, slice(0, 3))),
     ]
 
 
@@ -183,7 +181,7 @@ def _origin_velocity(body: int, root: int, arrays: Mapping[str, Any]) -> Any:
     return velocity
 
 
-def _sensor(model: mujoco.MjModel, sensor: int) -> Formula:
+def _sensor(model: mujoco.MjModel, sensor: int) -> FieldView:
     kind = mujoco.mjtSensor(int(model.sensor_type[sensor])).name.removeprefix("mjSENS_").lower()
     meaning, unit = _SENSORS.get(kind, ("", ""))
     about = f"{kind} sensor" + (f": {meaning}" if meaning else "")
@@ -193,7 +191,7 @@ def _sensor(model: mujoco.MjModel, sensor: int) -> Formula:
     is_vector = size == 3 and (kind.startswith(("frame", "subtree")) or (kind in _SENSORS and kind != "rangefinder"))
     labels = _XYZ if is_vector else _WXYZ if kind.endswith("quat") else ()
     field = Field("sensor", about, () if size == 1 else (size,), unit=unit, labels=labels)
-    return _run(field, "sensordata", model.sensor_adr[sensor])
+    return _sliced(field, "sensordata", model.sensor_adr[sensor])
 
 
 def floors_of(model: mujoco.MjModel) -> frozenset[int]:
@@ -263,18 +261,18 @@ class MujocoReader:
         self._envs = list(envs)
         models = [model for model, _ in self._envs]
         _require_alike(models)
-        self._maths = MujocoFields(models[0])
-        self.fields = self._maths.fields
+        self._model_fields = MujocoFields(models[0])
+        self.fields = self._model_fields.fields
         self._scratches = _share_scratches(models)
         self._warnings = [data.warning.number[BAD_STATE] for _, data in self._envs]
         self.select(())
 
     def select(self, names: Collection[str]) -> None:
         """Read only these of `fields` from now on. Other names are ignored."""
-        self._maths.select(names)
+        self._model_fields.select(names)
         data = self._envs[0][1]
-        self._shapes = {need: getattr(data, need).shape for need in self._maths.needs - {ON_FLOOR}}
-        self._derived = not self._maths.needs <= {"qpos", "qvel"}
+        self._shapes = {need: getattr(data, need).shape for need in self._model_fields.needs - {ON_FLOOR}}
+        self._derived = not self._model_fields.needs <= {"qpos", "qvel"}
 
     def follow(self, index: int, model: mujoco.MjModel, data: mujoco.MjData) -> None:
         """Read this model and data from now on. Some envs build them anew at each reset."""
@@ -287,7 +285,7 @@ class MujocoReader:
 
     def read(self, ids: np.ndarray) -> Arrays:
         """The selected fields, with one row for each of `ids`."""
-        needs = self._maths.needs
+        needs = self._model_fields.needs
         if not needs:
             return {}
         copied = {need: np.empty((len(ids), *shape)) for need, shape in self._shapes.items()}
@@ -303,7 +301,7 @@ class MujocoReader:
                 data = scratch.data
             for need, rows in copied.items():
                 rows[row] = getattr(data, need)
-        return self._maths.compute({**copied, ON_FLOOR: on_floor})
+        return self._model_fields.compute({**copied, ON_FLOOR: on_floor})
 
     def diverged(self, ids: np.ndarray) -> bool:
         """Whether any of `ids` blew up since its reset. MuJoCo then restarts the simulation, and only warns."""

@@ -53,7 +53,7 @@ class ProcessSim:
     name = "processes"
 
     def __init__(self, task: Task, num_envs: int) -> None:
-        self.num_envs, self._in_step = num_envs, False
+        self.num_envs, self._in_sync = num_envs, False
         self._pipes, theirs = zip(*(Pipe() for _ in range(num_envs)), strict=True)
         handles = [pipe.fileno() for pipe in theirs]
         setup = [str(Path(__file__).parents[2]), sys.path, handles]
@@ -92,7 +92,7 @@ class ProcessSim:
 
     def close(self) -> None:
         # The worker learns the project from what this process opens, so it is told what the others did.
-        if self._in_step:
+        if self._in_sync:
             with suppress(InputError):
                 opened = self._ask(dict.fromkeys(range(self.num_envs), ("opened",))).values()
                 for path, flags in set().union(*opened):
@@ -105,21 +105,21 @@ class ProcessSim:
             self._host.kill()
             self._host.wait()
 
-    def _ask(self, requests: dict[int, Any], heard: Callable[[], None] = lambda: None) -> dict[int, Any]:
+    def _ask(self, requests: dict[int, Any], on_answer: Callable[[], None] = lambda: None) -> dict[int, Any]:
         """All are sent before any answer is read, so the envs work at the same time."""
-        answers, self._in_step = {}, False
+        answers, self._in_sync = {}, False
         try:
             for env, request in requests.items():
                 self._pipes[env].send(request)
             for env in requests:
                 answers[env] = self._pipes[env].recv()
-                heard()
+                on_answer()
         except (EOFError, OSError):
             raise InputError("env-error", "A process that ran one copy of the env has died.") from None
         for answer in answers.values():
             if isinstance(answer, BaseException):
                 raise answer
-        self._in_step = True
+        self._in_sync = True
         return answers
 
 
@@ -134,20 +134,20 @@ def host(handles: list[int]) -> None:
     """Fork a process for each pipe. The first says which libraries the env needs, so they load only once more."""
     if sys.platform == "win32":
         raise OSError("Windows has no fork.")
-    heard, told = Pipe(duplex=False)
+    libraries, sender = Pipe(duplex=False)
     for at, handle in enumerate(handles):
         if not os.fork():
             try:
                 for other in handles[at + 1 :]:
                     os.close(other)
-                _serve(Connection(handle), None if at else told)
+                _serve(Connection(handle), None if at else sender)
             finally:
                 os._exit(0)
         os.close(handle)
         if not at:
-            told.close()
+            sender.close()
             with suppress(Exception):  # Each process meets the same fault, and has someone to tell.
-                for library in heard.recv():
+                for library in libraries.recv():
                     importlib.import_module(library)
     for _ in handles:
         os.wait()

@@ -46,25 +46,29 @@ def reseed(generator: Any, seed: int) -> None:
         generator.seed(seed)
 
 
-class Generators:
+def global_generators() -> list[Any]:
+    """Those of Python, of NumPy and, if it is loaded, of torch."""
+    torch = sys.modules.get("torch")
+    return [random, np.random, *([torch.default_generator, *torch.cuda.default_generators] if torch else [])]
+
+
+def generators_of(env: gym.Env) -> list[Any]:
     """All those that `env` can be seen to reach."""
+    return [*global_generators(), *module_generators(env), *_held_by(list(layers(env)), depth=1)]
 
-    def __init__(self, env: gym.Env) -> None:
-        self._all = [random, np.random, *module_generators(env), *_held_by(list(layers(env)), depth=1)]
-        self._all += [torch.default_generator] if (torch := sys.modules.get("torch")) else []
 
-    @contextmanager
-    def rewound(self) -> Iterator[None]:
-        """Afterwards, they are as if nothing had been drawn."""
-        states = list(map(_state, self._all))
-        try:
-            yield
-        finally:
-            for generator, state in zip(self._all, states, strict=True):
-                if isinstance(generator, np.random.Generator):
-                    generator.bit_generator.state = state
-                else:
-                    (getattr(generator, "setstate", None) or generator.set_state)(state)
+@contextmanager
+def rewound(generators: list[Any]) -> Iterator[None]:
+    """Afterwards, they are as if nothing had been drawn."""
+    states = list(map(_state, generators))
+    try:
+        yield
+    finally:
+        for generator, state in zip(generators, states, strict=True):
+            if isinstance(generator, np.random.Generator):
+                generator.bit_generator.state = state
+            else:
+                (getattr(generator, "setstate", None) or generator.set_state)(state)
 
 
 def _state(generator: Any) -> Any:

@@ -1,7 +1,7 @@
 """The protocol that every simulator adapter follows."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Generic, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import gymnasium as gym
 import numpy as np
@@ -9,33 +9,35 @@ import numpy as np
 from ..task.settings import Field
 
 Arrays = dict[str, np.ndarray]
+# NumPy arrays in a `Sim`, and torch tensors in a `device.DeviceSim`.
+Array = TypeVar("Array")
 
 
-class Reading(NamedTuple):
+class Reading(NamedTuple, Generic[Array]):
     """What some envs show now, one row each, in arrays that the simulator will not touch again.
 
     `obs` has one array for each leaf of the observation space, named as `spaces.leaves` names them
     (`obs` for a flat observation). `values` has the selected fields, as float64, int64 or bool.
-    After a reset, `unset` flags for some fields the rows that hold only a stand-in. `lost` has, by env, the message of
-    an exception that cost an episode: a step then truncates it and repeats its last row, and a reset tried again.
+    After a reset, `unset` flags, by field, the rows that hold a placeholder. `lost` has, by env, the message of an
+    exception that cost an episode: a step then truncates it and repeats its last row, and a reset has tried again.
     """
 
-    obs: Arrays
-    values: Arrays
+    obs: dict[str, Array]
+    values: dict[str, Array]
     unset: Mapping[str, np.ndarray] = {}
     lost: Mapping[int, str] = {}
 
 
-class Stepped(NamedTuple):
+class Stepped(NamedTuple, Generic[Array]):
     """The true state after a step, with the env's own reward and end flags, each of shape (N,)."""
 
-    reading: Reading
-    native_reward: np.ndarray
-    terminated: np.ndarray
-    truncated: np.ndarray
+    reading: Reading[Array]
+    native_reward: Array
+    terminated: Array
+    truncated: Array
 
 
-class Sim(Protocol):
+class Sim(Protocol[Array]):
     """N envs stepped at once. It never resets an env unasked, and need not enforce `time_limit`.
 
     An env that diverges, or raises and cannot go on, is an `InputError` with the code `env-error` or `diverged`.
@@ -52,10 +54,17 @@ class Sim(Protocol):
     def select(self, names: Collection[str]) -> None:
         """Compute only these of `fields` from the next reset on. At first none is selected."""
 
-    def reset(self, ids: np.ndarray, seeds: Sequence[int] | None) -> Reading:
+    def reset(self, ids: np.ndarray, seeds: Sequence[int] | None) -> Reading[Array]:
         """Start new episodes in the envs `ids` (ascending) and read just those. No seeds: their streams go on."""
 
-    def step(self, actions: np.ndarray, live: np.ndarray | None = None) -> Stepped:
+    def step(self, actions: Array, live: np.ndarray | None = None) -> Stepped[Array]:
         """Apply one row of `actions` to each env. Rows outside the mask `live` are finite but mean nothing."""
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class OptionalNativeReward(Protocol):
+    """A `Sim` for which the env's own reward is costly. While `wants_native` is false, it may give NaN instead."""
+
+    wants_native: bool

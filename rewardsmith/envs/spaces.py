@@ -15,15 +15,10 @@ from ..task.settings import Probed, identifier
 
 _ARRAYS = (Box, Discrete, MultiDiscrete, MultiBinary)
 # An action without bounds is passed on unscaled, within this range.
-_FREE_RANGE = 10.0
-_STATE_TYPES: dict[str, np.dtype] = {
-    "b": np.dtype(bool),
-    "i": np.dtype(np.int64),
-    "u": np.dtype(np.int64),
-    "f": np.dtype(float),
-}
+_UNBOUNDED_LIMIT = 10.0
+_STATE_TYPES = {"b": np.bool_, "i": np.int64, "u": np.int64}
 _SHORTEST_IMAGE_SIDE = 16
-_BRIGHTEST = 1e6
+_LARGEST_PIXEL = 1e6
 
 
 @dataclass(frozen=True)
@@ -91,15 +86,15 @@ def leaves(space: gym.Space) -> dict[str, Leaf]:
 
 def canonical(array: np.ndarray) -> np.ndarray:
     """A copy in the type that the state uses: bool, int64 or float64."""
-    return array.astype(_STATE_TYPES.get(array.dtype.kind, _STATE_TYPES["f"]))
+    return array.astype(_STATE_TYPES.get(array.dtype.kind, np.float64))
 
 
-class _Picture:
+class _Image:
     def __init__(self, leaf: Leaf, axis: int) -> None:
         height, width = leaf.space.shape[axis : axis + 2]
         self.shape, self._axis = (leaf.size // (height * width), height, width), axis
         top = float(np.abs(leaf.bounds).max())
-        self._scale = np.float32(1 / top if 0 < top < _BRIGHTEST else 1)
+        self._scale = np.float32(1 / top if 0 < top < _LARGEST_PIXEL else 1)
 
     def pixels(self, batch: np.ndarray) -> np.ndarray:
         return np.moveaxis(batch, (self._axis + 1, self._axis + 2), (-2, -1)) * self._scale
@@ -114,15 +109,16 @@ class Observations:
     def __init__(self, space: gym.Space) -> None:
         self.leaves = leaves(space)
         axes = {name: leaf.image_axis for name, leaf in self.leaves.items()}
-        self._pictures = {name: _Picture(self.leaves[name], axis) for name, axis in axes.items() if axis is not None}
+        self._images = {name: _Image(self.leaves[name], axis) for name, axis in axes.items() if axis is not None}
         self._flat = isinstance(space, Box) and len(space.shape) == 1
-        self.images = [picture.shape for picture in self._pictures.values()]
-        self._hot: dict[str, tuple[np.ndarray, np.ndarray, np.ndarray, int]] = {}
+        self.images = [image.shape for image in self._images.values()]
+        # For each discrete leaf: the lowest value, size and first column of each entry, and the columns in all.
+        self._one_hots: dict[str, tuple[np.ndarray, np.ndarray, np.ndarray, int]] = {}
         for name, leaf in self.leaves.items():
             if isinstance(leaf.space, Discrete | MultiDiscrete):
                 low, high = leaf.bounds
                 sizes = (high - low + 1).astype(np.int64)
-                self._hot[name] = low.astype(np.int64), sizes, np.cumsum(sizes) - sizes, int(sizes.sum())
+                self._one_hots[name] = low.astype(np.int64), sizes, np.cumsum(sizes) - sizes, int(sizes.sum())
 
     def split(self, observations: list[Any]) -> dict[str, np.ndarray]:
         """One fresh array for each leaf, from one observation for each env."""
@@ -131,14 +127,14 @@ class Observations:
     def encode(self, parts: Mapping[str, np.ndarray], dtype: type = np.float32) -> np.ndarray:
         if self._flat:
             return parts["obs"].astype(dtype)
-        pictures = [picture.pixels(parts[name]) for name, picture in self._pictures.items()]
-        others = [self._one_hot(name, parts[name]) for name in self.leaves if name not in self._pictures]
-        return side_by_side(pictures + others, dtype)
+        images = [image.pixels(parts[name]) for name, image in self._images.items()]
+        others = [self._one_hot(name, parts[name]) for name in self.leaves if name not in self._images]
+        return side_by_side(images + others, dtype)
 
     def _one_hot(self, name: str, part: np.ndarray) -> np.ndarray:
-        if name not in self._hot:
+        if name not in self._one_hots:
             return part
-        low, sizes, offsets, width = self._hot[name]
+        low, sizes, offsets, width = self._one_hots[name]
         index = part.reshape(len(part), -1).astype(np.int64, copy=False) - low
         if np.count_nonzero(outside := index // sizes):
             value, space = part[outside.any(axis=1)][0], self.leaves[name].space
@@ -193,22 +189,22 @@ class Actions:
             raise InputError("unsupported-env", f"The action space {space} is not supported. Use {wanted}.")
         self.low, self.high = (np.concatenate(side) for side in zip(*(x.bounds for x in self._leaves), strict=True))
         self.discrete = not any(isinstance(leaf.space, Box) for leaf in self._leaves)
-        self._whole = np.concatenate([np.full(x.size, x.space.dtype.kind != "f") for x in self._leaves])
-        self._rounds = bool(self._whole.any())
+        self._is_integer = np.concatenate([np.full(x.size, x.space.dtype.kind != "f") for x in self._leaves])
+        self._rounds = bool(self._is_integer.any())
         self._dtype = np.result_type(*(leaf.space.dtype for leaf in self._leaves))
         self.shape: tuple[int, ...] = self._leaves[0].space.shape if isinstance(space, _ARRAYS) else self.low.shape
         # Halved, as the range of a float64 overflows.
-        free = self.high / 2 - self.low / 2 > unbounded_range / 2
-        # A free entry is centred on zero, or as near to it as a bound on one side allows.
+        unbounded = self.high / 2 - self.low / 2 > unbounded_range / 2
+        # An unbounded entry is centred on zero, or as near to it as a bound on one side allows.
         centre = np.clip(0.0, self.low + 1, self.high - 1)
-        low, high = np.where(free, centre - 1, self.low), np.where(free, centre + 1, self.high)
-        self._middle, self._half = (high + low) / 2, (high - low + self._whole) / 2
+        low, high = np.where(unbounded, centre - 1, self.low), np.where(unbounded, centre + 1, self.high)
+        self._middle, self._half = (high + low) / 2, (high - low + self._is_integer) / 2
         self.policy_space: gym.Space
         if self.discrete:
             sizes = (self.high - self.low + 1).astype(np.int64)
             self.policy_space = Discrete(sizes[0]) if len(sizes) == 1 else MultiDiscrete(sizes)
         else:
-            reach = np.where(free, _FREE_RANGE, 1.0).astype(np.float32)
+            reach = np.where(unbounded, _UNBOUNDED_LIMIT, 1.0).astype(np.float32)
             self.policy_space = Box(-reach, reach)
 
     @property
@@ -234,7 +230,7 @@ class Actions:
     def from_unit(self, unit: np.ndarray) -> np.ndarray:
         """The rows to apply for numbers that span each entry's range from -1 to 1, discrete entries too."""
         applied = self._middle + self._half * unit
-        return self.clip(np.where(self._whole, np.rint(applied), applied) if self._rounds else applied)
+        return self.clip(np.where(self._is_integer, np.rint(applied), applied) if self._rounds else applied)
 
     def sample(self, rng: np.random.Generator, count: int) -> np.ndarray:
         return self.from_unit(rng.uniform(-1.0, 1.0, (count, len(self.low))))

@@ -7,16 +7,14 @@ from contextlib import contextmanager
 
 from ..errors import InputError
 
+_TICK_SECONDS, _MOST_BUSY_SECONDS = 0.2, 1800
+_LEAST_CPU_SHARE = 0.01
+# Episodes may be lost up to this share, and this many more, since among a few episodes a rare fault can bunch up.
+_MOST_LOST_SHARE, _SLACK = 0.05, 3
+
 # A worker adds its own beat. Anywhere else, nobody listens.
 listeners: list[Callable[[], None]] = []
-MOST_SECONDS = 1800
-_TICK_SECONDS = 0.2
-_LEAST_LOAD = 0.01
-MOST_LOST_SHARE = 0.05
-# So many more are allowed, since among a few episodes a rare fault can bunch up.
-_SLACK = 3
-
-# The message of each episode that this process has lost. A worker empties it after each job.
+# The message of each episode that this process has lost. A worker empties it before each job.
 messages: list[str] = []
 
 
@@ -26,15 +24,15 @@ def heartbeat() -> None:
 
 
 @contextmanager
-def at_work() -> Iterator[None]:
-    """Give signs of life while this process uses the CPU, for `MOST_SECONDS` at most."""
-    over, deadline = threading.Event(), time.monotonic() + MOST_SECONDS
+def heartbeat_while_busy() -> Iterator[None]:
+    """Beat for as long as this process uses the CPU, up to a limit: a simulator can take minutes to start."""
+    over, deadline = threading.Event(), time.monotonic() + _MOST_BUSY_SECONDS
 
     def watch() -> None:
         used = time.process_time()
         while not over.wait(_TICK_SECONDS) and time.monotonic() < deadline:
             before, used = used, time.process_time()
-            if used - before > _LEAST_LOAD * _TICK_SECONDS:
+            if used - before > _LEAST_CPU_SHARE * _TICK_SECONDS:
                 heartbeat()
 
     watcher = threading.Thread(target=watch, daemon=True)
@@ -47,7 +45,7 @@ def at_work() -> Iterator[None]:
 
 
 class LostEpisodes:
-    """Holds one set of envs to the limit. `started` counts their episodes."""
+    """Raises once too many of the episodes that some envs have `started` end in an exception."""
 
     def __init__(self) -> None:
         self.started = 0
@@ -57,6 +55,6 @@ class LostEpisodes:
         """An episode that is played again from the same seed, and breaks again, counts against the limit once."""
         messages.append(message)
         self._lost.add(object() if seed is None else seed)
-        if len(self._lost) > _SLACK + MOST_LOST_SHARE * self.started:
+        if len(self._lost) > _SLACK + _MOST_LOST_SHARE * self.started:
             count = f"{len(self._lost)} of {self.started} episodes ended in an exception"
-            raise InputError("env-error", f"{message}\n{count}, and the limit is {MOST_LOST_SHARE:.0%}.")
+            raise InputError("env-error", f"{message}\n{count}, and the limit is {_MOST_LOST_SHARE:.0%}.")

@@ -14,14 +14,14 @@ from ..reward.program import State
 from ..task.settings import Field, FieldSpec, Task
 from .loading import Loader
 from .measures import Formula, NanInputs
-from .sim import Arrays, Reading, Sim, Stepped
+from .sim import Arrays, OptionalNativeReward, Reading, Sim, Stepped
 from .spaces import Actions, Observations, ObsScaling, canonical, side_by_side
 from .status import LostEpisodes
 
 # The policy sees a larger part of an observation, and any image of bytes; rewards do not.
-MAX_FIELD_SIZE = 4096
+_MAX_FIELD_SIZE = 4096
 
-ALWAYS = (
+STANDARD_FIELDS = (
     Field("action", "the action as applied, after clipping; zero at reset"),
     Field("step", "steps since reset; 1 in `s` after the first step"),
     Field("horizon", "the most steps that an episode lasts"),
@@ -34,12 +34,16 @@ SUCCESS = Field("success", "the task's success test at this step")
 Player = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
-class Catalogue:
-    """`fields` in the order that people read them. `observed` maps a field to its part of the observation."""
+def name_taken(name: str) -> InputError:
+    return InputError("bad-task", f"The field name `{name}` is taken. Give yours another name.")
+
+
+class TaskFields:
+    """A task's `fields`, in the order that they are listed. `observed` maps a field to its part of the observation."""
 
     def __init__(self, task: Task, sim: Sim, actions: Actions, observations: Observations) -> None:
-        always = {field.name: field for field in (*ALWAYS, *([SUCCESS] if task.measure.success else []))}
-        always["action"] = Field("action", always["action"].about, labels=actions.labels)
+        standard = {field.name: field for field in (*STANDARD_FIELDS, *([SUCCESS] if task.measure.success else []))}
+        standard["action"] = Field("action", standard["action"].about, labels=actions.labels)
         defined = {name: spec for name, spec in task.fields.items() if spec.expr or spec.source}
         own = {
             name: Field(name, spec.about, unit=spec.unit, labels=tuple(spec.labels), hidden=spec.hidden)
@@ -49,22 +53,22 @@ class Catalogue:
         }
         flat = any(not leaf.path for leaf in observations.leaves.values())
         for name, spec in defined.items():
-            if name in (*always, SUCCESS.name) or (spec.expr and name in sim.fields) or (flat and name == "obs"):
-                raise InputError("bad-task", f"The field name `{name}` is taken. Give yours another name.")
-        taken = {*always, *own, *sim.fields, SUCCESS.name}
+            if name in (*standard, SUCCESS.name) or (spec.expr and name in sim.fields) or (flat and name == "obs"):
+                raise name_taken(name)
+        taken = {*standard, *own, *sim.fields, SUCCESS.name}
         self.observed: dict[str, str] = {}
-        seen = {}
+        from_obs = {}
         for key, leaf in observations.leaves.items():
             name = key
             while name in taken or (name != key and name in observations.leaves):
                 name = f"obs_{name}"
-            if leaf.size <= MAX_FIELD_SIZE and not (leaf.image_axis is not None and leaf.space.dtype == "uint8"):
+            if leaf.size <= _MAX_FIELD_SIZE and not (leaf.image_axis is not None and leaf.space.dtype == "uint8"):
                 taken.add(name)
                 self.observed[name] = key
-                seen[name] = Field(name, "from the env's observation" if leaf.path else "the env's observation")
-        self.fields: dict[str, Field] = {**own, **seen, **always, **sim.fields}
+                from_obs[name] = Field(name, "from the env's observation" if leaf.path else "the env's observation")
+        self.fields: dict[str, Field] = {**own, **from_obs, **standard, **sim.fields}
         for name in [name for name in task.fields if name not in defined]:
-            self._describe(name, task.fields[name], may_hide=name not in always)
+            self._describe(name, task.fields[name], may_hide=name not in standard)
 
     def _describe(self, name: str, spec: FieldSpec, may_hide: bool) -> None:
         """An entry with neither `expr` nor `from` says more of a field that is there already."""
@@ -103,69 +107,69 @@ class TaskEnv:
     """
 
     def __init__(self, task: Task, sim: Sim, loader: Loader, reads: Collection[str] | None = None) -> None:
-        assert task.horizon, "the horizon is settled when the env is probed"
+        assert task.horizon, "`complete_task` fills in the horizon"
         self.task, self.sim, self.horizon, self.num_envs = task, sim, task.horizon, sim.num_envs
         self.actions = Actions(sim.action_space, task.probed.unbounded_range)
         self._observations = Observations(sim.observation_space)
         self.scaling = ObsScaling(task.probed.obs_scaling) if task.probed.obs_scaling else None
         self.images = [] if task.train.observe else self._observations.images
-        self._catalogue = Catalogue(task, sim, self.actions, self._observations)
-        self._hidden = {name for name, field in self._catalogue.fields.items() if field.hidden}
-        self._tally = EpisodeTracker(task.measure, self.num_envs)
+        self._task_fields = TaskFields(task, sim, self.actions, self._observations)
+        self._hidden = {name for name, field in self._task_fields.fields.items() if field.hidden}
+        self._tracker = EpisodeTracker(task.measure, self.num_envs)
 
         def formula(key: str, text: str) -> Formula:
             drafted = task.measure.drafted and key.startswith("measure.")
-            return Formula(key, text, loader, self._catalogue.fields, self.num_envs, drafted)
+            return Formula(key, text, loader, self._task_fields.fields, self.num_envs, drafted)
 
         texts = {name: getattr(task.measure, name) for name in ("success", "fail", "score")}
         self._measures = {name: formula(f"measure.{name}", text) for name, text in texts.items() if text}
         self._ends = [formula("episode.end_on", rule) for rule in task.episode.end_on if rule not in texts]
-        self._plan(reads, {name: formula(f"fields.{name}", f.expr) for name, f in task.fields.items() if f.expr})
+        self._select_fields(
+            reads, {name: formula(f"fields.{name}", f.expr) for name, f in task.fields.items() if f.expr}
+        )
         self._constants = {"horizon": np.full(self.num_envs, self.horizon), "dt": np.full(self.num_envs, sim.dt)}
         self._values: Arrays = {}
         self._unset: Arrays = {}
-        self._losses, self._lost = LostEpisodes(), set[int]()
-        self._seeds: dict[int, int] = {}
+        self._lost_episodes, self._lost = LostEpisodes(), set[int]()
+        self._seeds = np.full(self.num_envs, None)
         self.obs = np.empty((self.num_envs, 0), np.float32)
 
-    def _plan(self, reads: Collection[str] | None, derived: dict[str, Formula]) -> None:
+    def _select_fields(self, reads: Collection[str] | None, derived: dict[str, Formula]) -> None:
         """Work out which fields to compute, and in what order."""
-        visible = self._catalogue.fields.keys() - self._hidden
-        for name in sorted(set(self.task.train.observe) - visible):
+        visible = self._task_fields.fields.keys() - self._hidden
+        if name := min(set(self.task.train.observe) - visible, default=None):
             raise InputError("bad-task", f"`train.observe` names `{name}`, no visible field. {suggest(name, visible)}")
-        needed = {*(visible if reads is None else reads), *self.task.train.observe}
-        needed.update(*(formula.reads for formula in (*self._measures.values(), *self._ends)))
         # A field that looks names up as it runs is taken to read only the expressions written before it.
         for at, formula in enumerate(derived.values()):
             formula.reads -= set() if formula.exact else {"success", *list(derived)[at:]}
-        order = _in_order(derived)
-        for name in reversed(order):
-            needed |= derived[name].reads if name in needed else set()
+        derived = _in_dependency_order(derived)
+        measured = {name for formula in (*self._measures.values(), *self._ends) for name in formula.reads}
+        self.needs = _with_inputs(
+            {*(visible if reads is None else reads), *self.task.train.observe, *measured}, derived
+        )
+        self.sim.select(self.needs & self.sim.fields.keys())
+
         # A field that reads this step's success has to wait for the test.
         late = {"success"}
-        for name in order:
-            late |= {name} if derived[name].reads & late else set()
+        for name, formula in derived.items():
+            late |= {name} if formula.reads & late else set()
         test = self._measures.get("success")
-        for name in sorted(test.reads & late if test and test.exact else ()):
+        if test and test.exact and (name := min(test.reads & late, default=None)):
             raise InputError("bad-task", f"`measure.success` reads `{name}`, which needs the result of that test.")
-        self._early = {name: derived[name] for name in order if name in needed - late}
-        self._late = {name: derived[name] for name in order if name in needed & late}
-        leaves, observed = self._observations.leaves, self._catalogue.observed
-        self._obs_fields = [(name, key, leaves[key].dtype) for name, key in observed.items() if name in needed]
-        self.needs = needed
+        self._before_success = {name: derived[name] for name in derived if name in self.needs - late}
+        self._after_success = {name: derived[name] for name in derived if name in self.needs & late}
+
+        leaves, observed = self._observations.leaves, self._task_fields.observed
+        self._obs_fields = [(name, key, leaves[key].dtype) for name, key in observed.items() if name in self.needs]
         # A simulator's own fields are finite, and so is the observation if it is the policy's input.
         unchecked = {name for name, spec in self.task.fields.items() if spec.source or spec.expr}
         unchecked |= observed.keys() if self.task.train.observe else set()
-        measured = set().union(*(formula.reads for formula in (*self._measures.values(), *self._ends)))
-        for name in reversed(order):
-            measured |= derived[name].reads if name in measured else set()
-        self._may_be_nan = sorted(measured & unchecked)
-        self.sim.select(needed & self.sim.fields.keys())
+        self._may_be_nan = sorted(_with_inputs(measured, derived) & unchecked)
 
     @property
     def fields(self) -> list[Field]:
         """The visible fields being computed, as they are after a reset."""
-        known = self._catalogue.fields
+        known = self._task_fields.fields
         return [
             replace(known[name], shape=self._values[name].shape[1:], dtype=self._values[name].dtype.name)
             for name in known
@@ -182,38 +186,36 @@ class TaskEnv:
     def restart(self, ids: np.ndarray, seeds: Sequence[int] | None = None, reading: Reading | None = None) -> None:
         """Start new episodes in the envs `ids`. Given a `reading`, the simulator has just done so."""
         reading = reading or self.sim.reset(ids, seeds)
-        self._losses.started += len(ids)
-        for at, env in enumerate(ids.tolist()) if seeds is not None or self._seeds else ():
-            self._seeds.pop(env, None)
-            self._seeds |= {} if seeds is None else {env: seeds[at]}
+        self._lost_episodes.started += len(ids)
+        self._seeds[ids] = seeds
         self._note_lost(reading.lost)
         for name in self._unset.keys() | reading.unset.keys():
             self._unset.setdefault(name, np.zeros(self.num_envs, bool))[ids] = reading.unset.get(name, False)
-        self._tally.restart(ids)
+        self._tracker.restart(ids)
         for formula in (*self._measures.values(), *self._ends):
             formula.restart(ids)
-        no = np.zeros(len(ids), bool)
+        false = np.zeros(len(ids), bool)
         values = self._read(reading, np.zeros((len(ids), len(self.actions.low)), self.actions.idle.dtype))
         values.update({name: constant[ids] for name, constant in self._constants.items()})
-        values.update(step=np.zeros(len(ids), np.int64), terminated=no, truncated=no)
+        values.update(step=np.zeros(len(ids), np.int64), terminated=false, truncated=false)
         if "success" in self._measures:
-            values["success"] = no
+            values["success"] = false
         if len(ids) < self.num_envs:
             values = {name: _merged(self._values[name], ids, rows) for name, rows in values.items()}
         s = State(values)
-        for name, formula in (*self._early.items(), *self._late.items()):
+        for name, formula in (*self._before_success.items(), *self._after_success.items()):
             value = formula(s, s)
             _add(s, values, name, _merged(self._values[name], ids, value[ids]) if len(ids) < self.num_envs else value)
         self._state, self._values = s, values
-        obs = self._input(reading, values, ids)
-        self.obs = self._finite(_merged(self.obs, ids, obs) if len(ids) < self.num_envs else obs)
+        obs = self._policy_input(reading, values, ids)
+        self.obs = self._require_finite(_merged(self.obs, ids, obs) if len(ids) < self.num_envs else obs)
 
     def step(self, actions: np.ndarray, live: np.ndarray | None = None) -> Transition:
         """Apply a row of `actions` (as `Actions` makes them) to each env, or to those in the mask `live`."""
         return self.follow(actions, self.sim.step(actions, live), live)
 
     def follow(self, actions: np.ndarray, stepped: Stepped, live: np.ndarray | None = None) -> Transition:
-        """Take in a step that the simulator has just made."""
+        """The transition for a step that the caller has made on the simulator."""
         reading, native, terminated, truncated = stepped
         self._note_lost(reading.lost)
         self._lost = set(reading.lost)
@@ -229,41 +231,41 @@ class TaskEnv:
         def test(formula: Formula | None) -> Any:
             return formula and inputs.measure(formula, formula.test, s, prev)
 
-        for name, formula in self._early.items():
+        for name, formula in self._before_success.items():
             _add(s, values, name, inputs.derive(name, formula, s, prev))
         if (success := test(self._measures.get("success"))) is not None:
             _add(s, values, "success", success)
-        for name, formula in self._late.items():
+        for name, formula in self._after_success.items():
             _add(s, values, name, inputs.derive(name, formula, s, prev))
         fail = test(self._measures.get("fail"))
-        self._tally.add_tests(success, fail)
+        self._tracker.add_tests(success, fail)
         if rules.end_on:
             ended = [values["terminated"], *map(test, self._ends)]
-            ended += [self._tally.held] if "success" in rules.end_on else []
+            ended += [self._tracker.held] if "success" in rules.end_on else []
             ended += [fail] if fail is not None and "fail" in rules.end_on else []
             _add(s, values, "terminated", reduce(np.logical_or, ended))
         score = None
         if scoring := self._measures.get("score"):
             score = inputs.measure(scoring, scoring.scalar, s, prev).astype(float, copy=False)
-        self._tally.add_scores(score, native)
+        self._tracker.add_scores(score, native)
         self._state, self._values = s, values
-        self.obs = self._finite(self._input(reading, values, slice(None)))
+        self.obs = self._require_finite(self._policy_input(reading, values, slice(None)))
         done = values["terminated"] | values["truncated"]
         return Transition(self._visible(s, values), self._visible(prev, before), done, score, native)
 
-    def spare_native_reward(self, spare: bool) -> None:
+    def skip_native_reward(self, skip: bool) -> None:
         """Let an adapter for which the env's own reward is costly give NaN in its place."""
-        if hasattr(self.sim, "wants_native"):
-            self.sim.wants_native = not spare
+        if isinstance(self.sim, OptionalNativeReward):
+            self.sim.wants_native = not skip
 
     def outcome(self, env: int) -> Outcome:
         """The episode that has just ended in `env`."""
         step, terminated = int(self._values["step"][env]), bool(self._values["terminated"][env])
-        return self._tally.outcome(env, step, terminated, env in self._lost)
+        return self._tracker.outcome(env, step, terminated, env in self._lost)
 
     def _note_lost(self, lost: Mapping[int, str]) -> None:
         for env, message in lost.items():
-            self._losses.note(message, self._seeds.get(env))
+            self._lost_episodes.note(message, self._seeds[env])
 
     def _backfill(self, first: Arrays) -> None:
         """A field that reset did not give takes the value of the `first` step, so that its first change is zero."""
@@ -271,7 +273,7 @@ class TaskEnv:
         for name, flags in unset.items():
             start[name] = _merged(start[name], flags, first[name][flags])
         s, starting = State(start), reduce(np.logical_or, unset.values())
-        for name, formula in (*self._early.items(), *self._late.items()):
+        for name, formula in (*self._before_success.items(), *self._after_success.items()):
             _add(s, start, name, _merged(start[name], starting, formula(s, s)[starting]))
         self._state, self._values, self._unset = s, start, {}
 
@@ -280,7 +282,7 @@ class TaskEnv:
         values = {name: obs[key].astype(kind) if kind else canonical(obs[key]) for name, key, kind in self._obs_fields}
         return {**values, **reading.values, "action": canonical(actions).reshape(len(actions), *self.actions.shape)}
 
-    def _input(self, reading: Reading, values: Arrays, rows: np.ndarray | slice) -> np.ndarray:
+    def _policy_input(self, reading: Reading, values: Arrays, rows: np.ndarray | slice) -> np.ndarray:
         """The policy's input for the envs that `reading` is of, which are the `rows` of `values`."""
         dtype, observe = np.float64 if self.scaling else np.float32, self.task.train.observe
         if observe:
@@ -289,7 +291,7 @@ class TaskEnv:
             self.unscaled = self._observations.encode(reading.obs, dtype)
         return self.scaling(self.unscaled) if self.scaling else self.unscaled
 
-    def _finite(self, obs: np.ndarray) -> np.ndarray:
+    def _require_finite(self, obs: np.ndarray) -> np.ndarray:
         if np.count_nonzero(np.isfinite(obs)) == obs.size:
             return obs
         bad = [name for name in self.task.train.observe if not np.isfinite(self._values[name]).all()]
@@ -311,11 +313,19 @@ def _merged(whole: np.ndarray, ids: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return merged
 
 
-def _in_order(derived: dict[str, Formula]) -> list[str]:
+def _with_inputs(names: set[str], derived: dict[str, Formula]) -> set[str]:
+    """`names` and every field that they are computed from. `derived` is in dependency order."""
+    for name, formula in reversed(derived.items()):
+        if name in names:
+            names = names | formula.reads
+    return names
+
+
+def _in_dependency_order(derived: dict[str, Formula]) -> dict[str, Formula]:
     """Each field after those that it reads."""
     graph = {name: sorted(formula.reads & derived.keys()) for name, formula in derived.items()}
     try:
-        return list(TopologicalSorter(graph).static_order())
+        return {name: derived[name] for name in TopologicalSorter(graph).static_order()}
     except CycleError as error:
         cycle = error.args[1]
         message = f"These fields depend on one another: {' -> '.join(cycle)}."
@@ -339,13 +349,15 @@ def play(
     ended: dict[int, tuple[int, int, Outcome]] = {}
     waiting = iter(range(count, len(seeds)))
     while live.any():
-        moved = task_env.step(player(task_env.obs, task_env.state.step, playing), None if live.all() else live)
+        transition = task_env.step(player(task_env.obs, task_env.state.step, playing), None if live.all() else live)
         # The start is taken only now, as the first step fills in the fields that a reset does not give.
-        for env in np.flatnonzero((moved.s.step == 1) & live).tolist():
-            starts[int(playing[env])] = {name: rows[env : env + 1].copy() for name, rows in vars(moved.prev).items()}
-        steps.append(vars(moved.s))
-        scores.append(np.zeros(count) if moved.score is None else moved.score)
-        finished = np.flatnonzero(moved.done & live)
+        for env in np.flatnonzero((transition.s.step == 1) & live).tolist():
+            starts[int(playing[env])] = {
+                name: rows[env : env + 1].copy() for name, rows in vars(transition.prev).items()
+            }
+        steps.append(vars(transition.s))
+        scores.append(np.zeros(count) if transition.score is None else transition.score)
+        finished = np.flatnonzero(transition.done & live)
         for env in finished.tolist():
             ended[int(playing[env])] = env, len(steps), task_env.outcome(env)
             following = next(waiting, None)
@@ -355,10 +367,10 @@ def play(
             task_env.restart(again, [seeds[index] for index in playing[again]])
         beat()
     columns = {name: np.stack([step[name] for step in steps], axis=1) for name in steps[0]}
-    paid = np.stack(scores, axis=1)
+    all_scores = np.stack(scores, axis=1)
     episodes = []
     for index, (env, end, outcome) in sorted(ended.items()):
         span = env, slice(end - outcome.length, end)
         rows = {name: np.concatenate([starts[index][name], column[span]]) for name, column in columns.items()}
-        episodes.append(Episode(source, int(seeds[index]), outcome, rows, paid[span].copy()))
+        episodes.append(Episode(source, int(seeds[index]), outcome, rows, all_scores[span].copy()))
     return episodes

@@ -1,7 +1,9 @@
-"""A locomotion env on MuJoCo Warp: N copies of its model, with their arrays as torch tensors."""
+"""The `warp` adapter: the locomotion envs on MuJoCo Warp, on a GPU or on Warp's CPU device, as torch tensors."""
 
+import math
 import sys
 from collections.abc import Callable, Collection, Sequence
+from contextlib import closing
 from typing import Any
 
 import gymnasium as gym
@@ -12,9 +14,13 @@ import torch
 import warp as wp
 
 from ..errors import InputError
-from .device import Moved, Shown
-from .locomotion import BAD_NUMBERS, Motion, StandIn, diverged
-from .mujoco_fields import ON_FLOOR, floors_of
+from ..task.settings import Task
+from . import mujoco_batch
+from .device import NumpyAdapter, require_device
+from .locomotion import Motion, is_locomotion, rules_of
+from .mujoco_batch import BAD_NUMBERS, BatchedMujocoBase, diverged
+from .mujoco_fields import ON_FLOOR, MujocoFields, floors_of
+from .sim import Reading, Stepped
 from .status import heartbeat
 
 # Each stage of a refresh, and the arrays that need it. A step leaves them all one substep behind.
@@ -28,6 +34,83 @@ _HARMLESS = mjw.OverflowType.ITERATIONS | mjw.OverflowType.LS_ITERATIONS
 _BLOWN_UP = int(mjw.OverflowType.BADQACC)
 # In m/s or rad/s. At huge speeds the solver gives up: it returns no acceleration, sets no flag, and the env coasts.
 _MAX_SPEED = 1e4
+# Long enough for each robot to land, and too short for rounding to grow to the tolerance in most envs.
+_TRIAL_SECONDS, _TRIAL_ENVS, _TRIAL_TOLERANCE = 0.4, 8, 0.01
+
+
+def why_not(task: Task, make_env: Callable[[], gym.Env]) -> str | None:
+    with closing(make_env()) as env:
+        inner: Any = env.unwrapped
+        if not is_locomotion(inner):
+            return "it knows only Hopper-v5, Walker2d-v5, HalfCheetah-v5 and Ant-v5"
+        if inner.model.nsensor or inner.model.na:
+            return "its model has sensors, or actuators with a state"
+    # The rules are the batch adapter's, and on MuJoCo they can be tried against the env exactly.
+    return mujoco_batch.why_not(task, make_env) or _trial(task, make_env)
+
+
+def open_sim(task: Task, make_env: Callable[[], gym.Env], num_envs: int) -> NumpyAdapter:
+    return NumpyAdapter(WarpSim(make_env(), num_envs, require_device(task.train.device)))
+
+
+def _trial(task: Task, make_env: Callable[[], gym.Env]) -> str | None:
+    """Play on this device and on MuJoCo alike. It also compiles the kernels, before several workers need them."""
+    ours, theirs = open_sim(task, make_env, _TRIAL_ENVS), mujoco_batch.open_sim(task, make_env, _TRIAL_ENVS)
+    seeds, steps = range(_TRIAL_ENVS), math.ceil(_TRIAL_SECONDS / ours.dt)
+    actions = np.random.default_rng(0).uniform(-1, 1, (steps, _TRIAL_ENVS, *(ours.action_space.shape or ())))
+    played = []
+    for sim in (ours, theirs):
+        sim.reset(np.array(seeds), seeds)
+        played.append([sim.step(rows).reading.obs["obs"] for rows in actions])
+    error = np.median(np.abs(np.subtract(played[0], played[1])).max(axis=(0, 2)))
+    return None if error < _TRIAL_TOLERANCE else f"in a trial its observations were {error:.2g} away from MuJoCo's"
+
+
+class WarpSim(BatchedMujocoBase):
+    """A `DeviceSim` for an env that `why_not` accepts. A seed gives the real env's start, rounded to float32."""
+
+    name = "warp"
+
+    def __init__(self, env: gym.Env, num_envs: int, device: torch.device) -> None:
+        super().__init__(env, num_envs)
+        self.device, self._model = device, self._env.model
+        self._rules = rules = rules_of(self._env, torch)
+        self._model_fields = MujocoFields(self._model)
+        self.fields = self._model_fields.fields
+        self._physics = Physics(self._model, num_envs, self._env.frame_skip, rules.uses_forces, device)
+        arrays = self._physics.arrays
+        self._now = Motion(arrays["qpos"], arrays["qvel"], arrays["cfrc_ext"] if rules.uses_forces else None)
+        self._x = arrays["qpos"][:, 0] if rules.tracked is None else arrays["xpos"][:, rules.tracked, 0]
+        self._last_x = self._x.clone()
+        self._never = torch.zeros(num_envs, dtype=torch.bool, device=device)
+
+    def select(self, names: Collection[str]) -> None:
+        self._model_fields.select(names)
+
+    def reset(self, ids: np.ndarray, seeds: Sequence[int] | None) -> Reading:
+        drawn = np.hstack(self._rules.start(self._generators(ids, seeds)))
+        starts = torch.tensor(drawn, dtype=torch.float32, device=self.device)
+        qpos, qvel = starts.split([self._model.nq, self._model.nv], dim=1)
+        rows, needs = torch.tensor(ids, dtype=torch.int64, device=self.device), self._model_fields.needs
+        self._physics.place(rows, qpos, qvel)
+        self._physics.refresh(needs if self._rules.tracked is None else {*needs, "xpos"})
+        self._last_x[rows] = self._x[rows]
+        forces = qpos.new_zeros((len(ids), self._model.nbody, 6)) if self._rules.uses_forces else None
+        values = self._model_fields.views({need: self._physics.arrays[need][rows] for need in needs})
+        return Reading({"obs": self._rules.observe(Motion(qpos, qvel, forces))}, values)
+
+    def step(self, actions: torch.Tensor, live: np.ndarray | None = None) -> Stepped:
+        """Every env is stepped: a graph has a fixed size."""
+        self._require_shape(actions)
+        self._physics.advance(actions)
+        progress = self._x - self._last_x
+        self._last_x.copy_(self._x)
+        self._physics.refresh(self._model_fields.needs)
+        reading = Reading({"obs": self._rules.observe(self._now)}, self._model_fields.views(self._physics.arrays))
+        reward, terminated = self._rules.reward_and_termination(self._now, progress, actions)
+        # Last, since it waits for the device.
+        self._physics.check_health(live)
+        return Stepped(reading, reward, terminated, self._never)
 
 
 class _Log:
@@ -37,13 +120,13 @@ class _Log:
         heartbeat()
 
     def warning(self, message: str, category: Any = None, stacklevel: int = 1) -> None:
-        print(f"Warp: {message}", file=sys.stderr)  # Shown only if the worker dies.
+        print(f"Warp: {message}", file=sys.stderr)  # Printed only if the worker dies.
 
     debug, error = info, warning
 
 
-def start(device: torch.device) -> Any:
-    """Warp's name for a device that torch can use."""
+def _init_warp(device: torch.device) -> Any:
+    """Returns Warp's own handle for a device that torch can use."""
     wp.set_logger(_Log())
     wp.config.enable_backward = False  # Gradients would double the time to compile.
     wp.init()
@@ -77,10 +160,10 @@ class Physics:
     """`arrays` are views of MjData's, by name, with a row for each env. A step is `substeps` of the model's."""
 
     def __init__(self, model: mujoco.MjModel, num_envs: int, substeps: int, forces: bool, device: torch.device) -> None:
-        self._device = start(device)
+        self._device = _init_warp(device)
         with wp.ScopedDevice(self._device):
-            self._model = _put(model)
-            contacts, rows = room_for(model, self._model.nxn_geom_pair_filtered.shape[0])
+            self._model = _put_model(model)
+            contacts, rows = buffer_sizes(model, self._model.nxn_geom_pair_filtered.shape[0])
             self._data = mjw.make_data(model, nworld=num_envs, nconmax=contacts, njmax=rows)
             self._is_floor = wp.array(np.isin(np.arange(model.ngeom), list(floors_of(model))), dtype=wp.bool)
             self._on_floor = wp.zeros((num_envs, model.ngeom), dtype=wp.bool)
@@ -113,7 +196,7 @@ class Physics:
             if not served.isdisjoint(needs):
                 stage.launch()
 
-    def require_sound(self, live: np.ndarray | None) -> None:
+    def check_health(self, live: np.ndarray | None) -> None:
         """Raise if an env in the mask `live` has blown up or lost a contact since it was placed."""
         flags = self.arrays["overflow"].cpu().numpy()
         found = mjw.OverflowType(int(np.bitwise_or.reduce(flags if live is None else flags[live]))) & ~_HARMLESS
@@ -137,7 +220,7 @@ class Physics:
         wp.launch(_mark_on_floor, data.naconmax, inputs, [self._on_floor])
 
 
-def room_for(model: mujoco.MjModel, pairs: int) -> tuple[int, int]:
+def buffer_sizes(model: mujoco.MjModel, pairs: int) -> tuple[int, int]:
     """The contacts and constraint rows of an env whose `pairs` of geoms all touch, at both ends of their capsules.
 
     The envs share one buffer of contacts. With room for the worst, none can crowd out another's.
@@ -147,12 +230,12 @@ def room_for(model: mujoco.MjModel, pairs: int) -> tuple[int, int]:
     return contacts, contacts * edges + int(model.jnt_limited.sum() + np.count_nonzero(model.dof_frictionloss))
 
 
-def _put(model: mujoco.MjModel) -> Any:
+def _put_model(model: mujoco.MjModel) -> Any:
     try:
         put = mjw.put_model(model)
     except (NotImplementedError, ValueError) as error:
         raise InputError("bad-task", f"MuJoCo Warp cannot run this model: {error} Use --sim batch.") from None
-    put.opt.warn_overflow = False  # Kernels would print. `require_sound` reads the same flags.
+    put.opt.warn_overflow = False  # Kernels would print. `check_health` reads the same flags.
     # Otherwise a GPU orders contacts and sums as its threads happen to finish, and no episode can be replayed.
     put.opt.deterministic = True
     return put
@@ -164,15 +247,15 @@ def _check_speeds(_: Any, data: Any) -> None:
 
 @wp.kernel
 def _flag_speeds(qvel: wp.array2d[float], flags: wp.array[int]) -> None:
-    task_env, dof = wp.tid()
-    if not wp.abs(qvel[task_env, dof]) <= _MAX_SPEED:
-        wp.atomic_or(flags, task_env, _BLOWN_UP)
+    world, dof = wp.tid()
+    if not wp.abs(qvel[world, dof]) <= _MAX_SPEED:
+        wp.atomic_or(flags, world, _BLOWN_UP)
 
 
 @wp.kernel
 def _mark_on_floor(
     count: wp.array[int],
-    task_env: wp.array[int],
+    world: wp.array[int],
     geoms: wp.array[wp.vec2i],
     distance: wp.array[float],
     margin: wp.array[float],
@@ -183,52 +266,6 @@ def _mark_on_floor(
     if at < count[0] and distance[at] < margin[at]:
         first, second = geoms[at][0], geoms[at][1]
         if is_floor[first]:
-            on_floor[task_env[at], second] = True
+            on_floor[world[at], second] = True
         elif is_floor[second]:
-            on_floor[task_env[at], first] = True
-
-
-class WarpSim(StandIn):
-    """A `DeviceSim` for an env that `why_not` accepts. A seed gives the real env's start, rounded to float32."""
-
-    name = "warp"
-
-    def __init__(self, make_env: Callable[[], gym.Env], num_envs: int, device: torch.device) -> None:
-        super().__init__(make_env, num_envs, torch)
-        self.device, rules = device, self._rules
-        self._physics = Physics(self._model, num_envs, rules.env.frame_skip, rules.uses_forces, device)
-        arrays = self._physics.arrays
-        self._now = Motion(arrays["qpos"], arrays["qvel"], arrays["cfrc_ext"] if rules.uses_forces else None)
-        self._x = arrays["qpos"][:, 0] if rules.tracked is None else arrays["xpos"][:, rules.tracked, 0]
-        self._last_x = self._x.clone()
-        self._never = torch.zeros(num_envs, dtype=torch.bool, device=device)
-
-    def select(self, names: Collection[str]) -> None:
-        self._maths.select(names)
-
-    def reset(self, ids: np.ndarray, seeds: Sequence[int] | None) -> Shown:
-        starts = torch.tensor(np.hstack(self._starts(ids, seeds)), dtype=torch.float32, device=self.device)
-        qpos, qvel = starts.split([self._model.nq, self._model.nv], dim=1)
-        rows, needs = torch.tensor(ids, dtype=torch.int64, device=self.device), self._maths.needs
-        self._physics.place(rows, qpos, qvel)
-        self._physics.refresh(needs if self._rules.tracked is None else {*needs, "xpos"})
-        self._last_x[rows] = self._x[rows]
-        forces = qpos.new_zeros((len(ids), self._model.nbody, 6)) if self._rules.uses_forces else None
-        values = self._maths.views({need: self._physics.arrays[need][rows] for need in needs})
-        return Shown(self._rules.observe(Motion(qpos, qvel, forces)), values)
-
-    def step(self, actions: torch.Tensor, live: np.ndarray | None) -> Moved:
-        """Every env is stepped: a graph has a fixed size."""
-        self._require_shape(actions)
-        self._physics.advance(actions)
-        moved = self._x - self._last_x
-        self._last_x.copy_(self._x)
-        self._physics.refresh(self._maths.needs)
-        shown = Shown(self._rules.observe(self._now), self._maths.views(self._physics.arrays))
-        reward, terminated = self._rules.judge(self._now, moved, actions)
-        # Last, since it waits for the device.
-        self._physics.require_sound(live)
-        return Moved(shown, reward, terminated, self._never)
-
-    def close(self) -> None:
-        """The device's memory is freed with this object."""
+            on_floor[world[at], first] = True

@@ -8,11 +8,12 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.wrappers import TimeLimit
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from ..errors import InputError
 
-_DEEPEST = 4
+# What `gym.make` adds. They change no observation, action or reward.
+_STANDARD_WRAPPERS = (TimeLimit, OrderEnforcing, PassiveEnvChecker)
 
 
 def layers(env: gym.Env) -> Iterator[Any]:
@@ -23,14 +24,14 @@ def layers(env: gym.Env) -> Iterator[Any]:
     yield env
 
 
-def named_wrappers(env: gym.Env) -> dict[str, Any]:
-    """By class, and by a count from the inside, so that more wrappers round the outside change no name."""
+def custom_wrappers(env: gym.Env) -> dict[str, Any]:
+    """All but the standard ones, named by class and by a count from the inside, which outer wrappers do not change."""
     seen: Counter[str] = Counter()
     named = {}
     for wrapper in reversed(list(layers(env))[:-1]):
         seen[kind := type(wrapper).__name__] += 1
         named[f"{kind} {seen[kind]}"] = wrapper
-    return named
+    return {name: wrapper for name, wrapper in named.items() if type(wrapper) not in _STANDARD_WRAPPERS}
 
 
 def time_limit(env: gym.Env) -> int | None:
@@ -51,10 +52,10 @@ class PinnedStatistics:
     """
 
     def __init__(self, env: gym.Env, state: Mapping[str, Any]) -> None:
-        self._env, self._state, self._wrappers = env, state, named_wrappers(env)
+        self._env, self._state, self._wrappers = env, state, custom_wrappers(env)
         self._begun = False
-        for name in state.keys() - self._wrappers.keys():
-            kind = name.rpartition(" ")[0]
+        if missing := state.keys() - self._wrappers.keys():
+            kind = min(missing).rpartition(" ")[0]
             raise InputError("unsupported-env", f"The env lacks the wrapper {kind}, which the policy was trained with.")
 
     def restore(self, seed: int | None) -> None:
@@ -63,29 +64,29 @@ class PinnedStatistics:
             self._env.reset(seed=seed)  # A wrapper may make its statistics only on seeing an observation.
             self._begun = True
         for name, numbers in self._state.items():
-            _restore(vars(self._wrappers[name]), numbers)
+            _restore_numbers(vars(self._wrappers[name]), numbers)
 
 
-def numbers_in(holder: Any, depth: int = _DEEPEST) -> dict[str, Any]:
+def numbers_in(holder: Any, depth: int = 4) -> dict[str, Any]:
     """The numbers and arrays that an object holds, and those that its parts hold, as JSON."""
     found = {}
-    for name, value in _entries(holder).items():
+    for name, value in _attributes(holder).items():
         if hasattr(value, "tolist") or isinstance(value, int | float | list | deque):
-            if (plain := _plain(value)) is not None:
+            if (plain := _as_json(value)) is not None:
                 found[name] = plain
         elif depth and (inner := numbers_in(value, depth - 1)):
             found[name] = inner
     return {name: value for name, value in found.items() if isinstance(name, str) and name != "_saved_kwargs"}
 
 
-def _entries(holder: Any) -> MutableMapping[Any, Any]:
+def _attributes(holder: Any) -> MutableMapping[Any, Any]:
     if isinstance(holder, dict):
         return holder
     is_data = not isinstance(holder, gym.Env | gym.Space | type | ModuleType)
     return getattr(holder, "__dict__", {}) if is_data else {}
 
 
-def _plain(value: Any) -> Any:
+def _as_json(value: Any) -> Any:
     try:
         array = np.array(value.tolist() if hasattr(value, "tolist") else value)
     except (TypeError, ValueError):
@@ -93,11 +94,11 @@ def _plain(value: Any) -> Any:
     return array.tolist() if array.dtype.kind in "biuf" else None
 
 
-def _restore(entries: MutableMapping[Any, Any], numbers: Mapping[str, Any]) -> None:
+def _restore_numbers(entries: MutableMapping[Any, Any], numbers: Mapping[str, Any]) -> None:
     for name, value in numbers.items():
         held = entries.get(name)
         if isinstance(value, dict):
-            _restore(_entries(held), value)
+            _restore_numbers(_attributes(held), value)
         elif isinstance(held, list | deque):
             entries[name] = items = copy.copy(held)
             items.clear()
@@ -105,8 +106,7 @@ def _restore(entries: MutableMapping[Any, Any], numbers: Mapping[str, Any]) -> N
         elif hasattr(held, "new_tensor"):
             entries[name] = held.new_tensor(value)  # type: ignore[union-attr]
         elif isinstance(held, np.ndarray | np.generic) or isinstance(value, list):
-            entries[name] = np.array(
-                value, getattr(held, "dtype", None) if np.asarray(held).dtype.kind == "f" else None
-            )
+            dtype = getattr(held, "dtype", None) if np.asarray(held).dtype.kind == "f" else None
+            entries[name] = np.array(value, dtype)
         else:
             entries[name] = value

@@ -21,18 +21,25 @@ from ..runs.project import Project, located
 from ..runs.project_files import current_task, require_whole_copies, task_at
 from ..task.secrets import REMOVED, WITHHELD, variables_in
 from ..task.settings import Task, suite_of
-from ..workers.job import Job, JobFailed, Profile, Used
-from ..workers.pool import Pool
-from .destination import FORMAT, RECORD, move_into_place, needs, report, require_free, write_readme
-from .verify import Played, TrainedPolicy, best_policy, check_export, choose_candidate, watch_env
+from .destination import FORMAT, RECORD, move_into_place, report, require_free, requirements, write_readme
+from .verify import Playthrough, TrainedPolicy, best_policy, check_export, choose_candidate, files_used
 
+# The modules that every export carries. They import only one another, NumPy and Gymnasium.
 RUNTIME = (
-    *("errors", "serialize", "task/settings", "reward/program", "reward/combiners", "data/metrics", "data/policy"),
-    *("envs/generic", "envs/loading", "envs/measures", "envs/mujoco_fields", "envs/sim", "envs/spaces"),
-    *("envs/status", "envs/task_env", "envs/userfiles", "envs/wrappers", "data/episodes"),
+    *("errors", "serialize", "task/settings", "reward/program", "reward/combiners", "exporter/runtime"),
+    *("data/episodes", "data/metrics", "data/policy", "envs/loading", "envs/measures", "envs/sim", "envs/spaces"),
+    *("envs/status", "envs/task_env", "envs/userfiles", "envs/wrappers"),
 )
-# What `envs/suites` imports besides.
-SUITE_RUNTIME = ("envs/seeding", "envs/device")
+_SUITE = ("envs/device", "envs/seeding", "envs/suites/__init__", "envs/suites/base")
+_BRIDGE = ("__init__", "bridge/__init__", "bridge/vectask", "bridge/wire")
+# For a Gymnasium env and for each suite: how the names of its templates begin, and the modules that it carries too.
+_KINDS = {
+    None: ("", ("envs/generic", "envs/mujoco_fields")),
+    "isaaclab": ("suite_", (*_SUITE, "envs/suites/isaaclab")),
+    "mjlab": ("suite_", (*_SUITE, "envs/suites/isaaclab", "envs/suites/mjlab")),
+    "maniskill": ("suite_", (*_SUITE, "envs/suites/maniskill")),
+    "isaacgym": ("isaacgym_", (*_SUITE, *(f"envs/suites/isaacgym/{name}" for name in _BRIDGE))),
+}
 _PACKAGE, _FILES = Path(__file__).parent.parent, Path(__file__).parent / "files"
 
 
@@ -44,14 +51,12 @@ def write_export(run: RunFolder, id: str | None, out: Path) -> Path:
     require_whole(policy.stage, POLICY, *_assets(run, candidate))
     with tempfile.TemporaryDirectory(prefix="rewardsmith-") as temporary:
         export = _Export(run, candidate, policy, Path(temporary).resolve() / "export")
-        played = None if suite_of(export.task) == "isaacgym" else export.play()
-        export.record["report"] = report(
-            run, candidate, policy, played, needs(export.record, export.stripped(), played)
-        )
-        write_readme(export.folder, export.kind, export.record)
-        move_into_place(
-            export.folder, export.record, out, [standalone(c.code) for c in run.candidates() if c.code and c.stage]
-        )
+        played = None if export.suite == "isaacgym" else export.play()
+        needed = requirements(export.record, export.stripped(), played)
+        export.record["report"] = report(run, candidate, policy, played, needed)
+        write_readme(export.folder, _KINDS[export.suite][0], export.record)
+        rewards = [standalone(each.code) for each in run.candidates() if each.code and each.stage]
+        move_into_place(export.folder, export.record, out, rewards)
     return out
 
 
@@ -65,7 +70,7 @@ class _Export:
         self._home = run.home or Path(homes[-1] if homes else run.paths.project)
         self._project = self._copy_project()
         self.task = self._project.on_copies(task_at(run, self._home), Path("task")).settled_as(env.task)
-        self.kind = {None: "", "isaacgym": "isaacgym_"}.get(suite_of(self.task), "suite_")
+        self.suite = suite_of(self.task)
         shipped = replace(
             self.task,
             folder=Path(self.task.folder).as_posix(),
@@ -74,7 +79,7 @@ class _Export:
             measure=replace(self.task.measure, drafted=False),
         )
         self.record: dict[str, Any] = {"format": FORMAT, "candidate": candidate.id}
-        if self.kind:  # A scene has many fields, and each one that is computed has to be copied from the device.
+        if self.suite:  # A scene has many fields, and each one that is computed has to be copied from the device.
             names = names_read(candidate.code)
             self.record["reads"] = [name for name in env.names if names is None or name in names]
         self.record |= {"task": shipped.to_dict(), "project": self._layout()}
@@ -82,51 +87,50 @@ class _Export:
         shutil.copyfile(policy.stage / POLICY, folder / POLICY)
         for name in _assets(run, candidate):
             shutil.copyfile(policy.stage / name, folder / name)
-        _copy_runtime(folder, self.kind)
-        write_json(folder / RECORD, self.record)
+        copy_runtime(folder, self.suite)
 
-    def play(self) -> Played:
-        """Without the secrets that were left out of it, and only if it needs them, with them."""
-        away_from = [Path.cwd(), self._home]
+    def play(self) -> Playthrough:
+        """Play it without the secrets that were left out of it, and with them only if it needs them."""
         stripped, without = self.stripped(), copy.deepcopy(self.record)
-        withheld = [
-            each for each in variables_in(without["task"]["env_kwargs"]) if each["from_env"].startswith(WITHHELD)
-        ]
+        variables = variables_in(without["task"]["env_kwargs"])
+        withheld = [each for each in variables if each["from_env"].startswith(WITHHELD)]
         for entry in withheld:
             entry["default"] = REMOVED
-        write_json(self.folder / RECORD, without)
         try:
-            played = check_export(self.folder, replace(self.task, secrets=None), self._policy, away_from, {})
-            self.record = without
-            return played
+            return self._play_as(without, replace(self.task, secrets=None), {})
         except InputError:
             if not (stripped or withheld):
                 raise
-        lacking = {place: hashlib.sha256((self.folder / place).read_bytes()).hexdigest() for place in stripped}
         if withheld and stripped:  # It may need only the variables.
             with suppress(InputError):
-                write_json(self.folder / RECORD, self.record)
-                return check_export(self.folder, self.task, self._policy, away_from, {})
+                return self._play_as(self.record, self.task, {})
+        lacking = {place: hashlib.sha256((self.folder / place).read_bytes()).hexdigest() for place in stripped}
         self.record["project"]["lacking_secrets"] = lacking
-        write_json(self.folder / RECORD, self.record)
-        return check_export(self.folder, self.task, self._policy, away_from, stripped)
+        return self._play_as(self.record, self.task, stripped)
+
+    def _play_as(self, record: dict[str, Any], task: Task, restored: dict[str, Path]) -> Playthrough:
+        """If it plays with this `record`, that is the one that it keeps."""
+        write_json(self.folder / RECORD, record)
+        played = check_export(self.folder, task, self._policy, [Path.cwd(), self._home], restored)
+        self.record = record
+        return played
 
     def _copy_project(self) -> Project:
         run, project = self._run, self._run.project
         require_whole_copies(run, but=project.too_large)
         sources = {name: run.copy_of(name) for name in project.files}
         if not project.traced and run.home and not (project.changed(run.home) or project.missing(run.home)):
-            used = _watch(current_task(run).settled_as(run.description().task), self.folder.parent)
+            used = files_used(current_task(run).settled_as(run.description().task), self.folder.parent)
             read = [path for path in used.read if not Path(path).is_relative_to(run.path)]
             project = project.extended(task_at(run, run.home), read, used.written, used.roots)
-        project.copy(
-            {name: sources.get(name) or located(self._home, name) for name in project.files}, self.folder / "task"
-        )
-        for name in (name for name in project.too_large if name in project.changed(self._home)):
+        sources = {name: sources.get(name) or located(self._home, name) for name in project.files}
+        project.copy(sources, self.folder / "task")
+        if name := next((name for name in project.too_large if name in project.changed(self._home)), None):
             raise InputError("changed-task", f"{located(self._home, name)} has changed since the run. Restore it.")
         return project
 
     def _layout(self) -> dict[str, Any]:
+        """What `runtime.ExportedProject` needs to know of the project."""
         project = self._project
         roots = project.roots or sorted({Path(place).parent.as_posix() for place in project.places.values()})
         modules = set()
@@ -143,7 +147,7 @@ class _Export:
         }
 
     def _original(self, name: str) -> Path:
-        kept = self._run.path / "task" / self._project.places[name]
+        kept = self._run.paths.project / self._project.places[name]
         return kept if kept.is_file() else located(self._home, name)
 
     def stripped(self) -> dict[str, Path]:
@@ -161,24 +165,13 @@ def _assets(run: RunFolder, candidate: Candidate) -> tuple[str, ...]:
     return RewardSpec(candidate.code or "", run.stored_task.parts.combiner).assets
 
 
-def _watch(task: Task, scratch: Path) -> Used:
-    """A run of format 1 or 2 has not recorded which files its env opens."""
-    used: list[Used] = []
-    job = Job(watch_env(task), scratch / "watched", on_used=used.append)
-    with Pool(1, Profile.of(task), scratch / "scratch") as pool:
-        try:
-            pool.submit(job).result()
-        except JobFailed as error:
-            raise InputError("env-error", f"Looking at the env failed. {error.message}") from None
-    return used[0]
-
-
-def _copy_runtime(out: Path, kind: str) -> None:
-    for name in ("wrapper.py", "policy.py", *(["payer.py"] if kind == "isaacgym_" else [])):
-        shutil.copyfile(_FILES / f"{kind}{name}.txt", out / name)
-    runtime = out / "_runtime"
-    for module in (*RUNTIME, *(SUITE_RUNTIME if kind else ())):
-        write_text((runtime / module).with_name("__init__.py"), '"""Computes the state as it was in training."""\n')
-        shutil.copyfile(_PACKAGE / f"{module}.py", runtime / f"{module}.py")
-    if kind:
-        shutil.copytree(_PACKAGE / "envs/suites", runtime / "envs/suites", ignore=shutil.ignore_patterns("__pycache__"))
+def copy_runtime(out: Path, suite: str | None) -> None:
+    """Give the export in `out` its wrapper, its policy's code, and the modules that those import."""
+    prefix, modules = _KINDS[suite]
+    for name in ("wrapper.py", "policy.py", *(["reward_server.py"] if suite == "isaacgym" else [])):
+        shutil.copyfile(_FILES / f"{prefix}{name}.txt", out / name)
+    for module in (*RUNTIME, *modules):
+        copied = out / "_runtime" / f"{module}.py"
+        copied.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(_PACKAGE / f"{module}.py", copied)
+        copied.with_name("__init__.py").touch()

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -29,8 +29,10 @@ from ..runs.leaderboard import Leaderboard
 from ..runs.trials import read_log
 from ..stats.ranking import rank_by_rules, rate_lead, score_lead
 from ..task.settings import Task, suite_of
-from ..workers.job import Context, Job, JobFailed, Profile, Used, job
+from ..workers.job import Call, Context, Job, JobFailed, Profile, Used, job
 from ..workers.pool import Pool
+
+R = TypeVar("R")
 
 # Where a run trains a candidate on further seeds, and what each kind of training is called.
 _TRAININGS: dict[Purpose, str] = {
@@ -39,9 +41,9 @@ _TRAININGS: dict[Purpose, str] = {
     "retrials": "retrial",
     "confirm-warm": "confirmation",
 }
-_SUITE_ENVS, _WATCHED_EPISODES = 32, 4
+_SUITE_ENVS, _RANDOM_EPISODES = 32, 4
 # In standard errors, either way.
-NOISE_Z = 3.0
+_NOISE_Z = 3.0
 # Where every episode is alike there is no noise, and rounding alone moves a score by this share of its size.
 _ROUNDING = 1e-3
 
@@ -92,19 +94,63 @@ def best_policy(run: RunFolder, candidate: Candidate) -> TrainedPolicy:
     return policies[rank_by_rules(results, rules, values, (env.random, env.idle))[0]]
 
 
-@job("driver")
-def watch_env(context: Context, task: Task) -> dict[str, Any]:
-    """The worker reports the files."""
-    with np.errstate(all="ignore"), closing((task_env := make_task_env(task, 2)).sim):
-        rng, seeds = np.random.default_rng(0), range(_WATCHED_EPISODES)
-        play(task_env, seeds, lambda *_: task_env.actions.sample(rng, 2), "random", context.beat)
-    return {}
+@dataclass(frozen=True)
+class Playthrough:
+    """`outside` are the user's files that the export read from their own places, and not from its copies."""
+
+    result: Result
+    outside: list[str]
+
+
+def check_export(
+    export: Path, task: Task, policy: TrainedPolicy, away_from: Sequence[Path], restored: Mapping[str, Path]
+) -> Playthrough:
+    """What it gets on new episodes. `restored` are files, by place, to put back for the play with their secrets."""
+    seeds = derive_seeds(holdout_episodes(task), policy.seed, "export")
+    played = _play_in_worker(export, task, seeds, away_from, restored)
+    if differs(played.result, policy.result):
+        # New episodes part from the run's by chance now and then. The run's own episodes do not.
+        seeds = derive_seeds(policy.result.episodes, policy.seed, policy.purpose)
+        if differs(again := _play_in_worker(export, task, seeds, away_from, restored).result, policy.result):
+            raise InputError(
+                "export-differs",
+                f"Away from your project the export gets {measures(again)}, where the same policy got "
+                f"{measures(policy.result)} in the run. Nothing was exported. The env depends on something that was "
+                "not carried, such as a folder's listing or a file that only compiled code opens. To have a file "
+                "carried, open it once in the env's Python code.",
+            )
+    return played
+
+
+def differs(a: Result, b: Result) -> bool:
+    """By more than the noise of evaluation."""
+    if (a.score is None) != (b.score is None):
+        return True
+    not_failing = [Result(each.episodes, fail_rate=each.fail_rate) for each in (a, b)]
+    same_score = math.isclose(a.score or 0.0, b.score or 0.0, rel_tol=_ROUNDING, abs_tol=1e-9)
+    return max(map(abs, (rate_lead(a, b), rate_lead(*not_failing), 0.0 if same_score else score_lead(a, b)))) > _NOISE_Z
+
+
+def _play_in_worker(
+    export: Path, task: Task, seeds: list[int], away_from: Sequence[Path], restored: Mapping[str, Path]
+) -> Playthrough:
+    originals = {place: str(path) for place, path in restored.items()}
+    call = play_export(seeds, bool(suite_of(task)), list(map(str, away_from)), originals)
+    # The export makes the folders that it writes to in its own copy.
+    sandbox = replace(task.sandbox, writes=[path for path in task.sandbox.writes if path.startswith(("/", "~"))])
+    (empty := export.with_name("elsewhere")).mkdir(exist_ok=True)
+    try:
+        result, used = _run(call, replace(task, folder=str(empty), sandbox=sandbox), export.parent, {"export": export})
+    except (JobFailed, InputError) as error:
+        message = f"The export does not play away from your project, so nothing was exported. {error.message}"
+        raise InputError("export-fails", message) from None
+    return Playthrough(result, [path for path in used.read if Path(path) not in restored.values()])
 
 
 @job("driver")
 def play_export(
     context: Context, seeds: list[int], suite: bool, away_from: list[str], restored: dict[str, str]
-) -> dict[str, Any]:
+) -> Result:
     """Play a copy of the export, with none of the folders `away_from` to import from. `restored` replace its files."""
     context.retire = True
     copy = Path(tempfile.mkdtemp(), "export")
@@ -118,11 +164,9 @@ def play_export(
         outcomes = list((_play_batch if suite else _play)(wrapper, policy, seeds, context))
     except Exception as error:
         # The export's own errors are of its own copy of our classes.
-        fault = (
-            InputError("env-error", str(error)) if hasattr(error, "exit_status") else blame("env-error", "It", error)
-        )
+        fault = error if hasattr(error, "exit_status") else blame("env-error", "It", error)
         raise InputError("env-error", str(fault).replace(f"{copy}/", "")) from None
-    return {"result": summarise(outcomes).to_dict()}
+    return summarise(outcomes)
 
 
 def _play(wrapper: Any, policy: Any, seeds: list[int], context: Context) -> Iterator[Outcome]:
@@ -163,59 +207,25 @@ def _play_batch(wrapper: Any, policy: Any, seeds: list[int], context: Context) -
         context.beat()
 
 
-@dataclass(frozen=True)
-class Played:
-    """`outside` are the user's files that the export read from their own places, and not from its copies."""
-
-    result: Result
-    outside: list[str]
-
-
-def check_export(
-    export: Path, task: Task, policy: TrainedPolicy, away_from: Sequence[Path], restored: Mapping[str, Path]
-) -> Played:
-    """What it gets on new episodes. `restored` are files, by place, to put back for the play with their secrets."""
-    played = _play_in_worker(
-        export, task, derive_seeds(holdout_episodes(task), policy.seed, "export"), away_from, restored
-    )
-    if differs(played.result, policy.result):
-        # New episodes part from the run's by chance now and then. The run's own episodes do not.
-        seeds = derive_seeds(policy.result.episodes, policy.seed, policy.purpose)
-        if differs(again := _play_in_worker(export, task, seeds, away_from, restored).result, policy.result):
-            raise InputError(
-                "export-differs",
-                f"Away from your project the export gets {measures(again)}, where the same policy got "
-                f"{measures(policy.result)} in the run. Nothing was exported. The env depends on something that was "
-                "not carried, such as a folder's listing or a file that only compiled code opens. To have a file "
-                "carried, open it once in the env's Python code.",
-            )
-    return played
+def files_used(task: Task, scratch: Path) -> Used:
+    """The files that the env opens in a few episodes. A run of format 1 or 2 has not recorded them."""
+    try:
+        return _run(play_at_random(task), task, scratch, {})[1]
+    except JobFailed as error:
+        raise InputError("env-error", f"Looking at the env failed. {error.message}") from None
 
 
-def differs(a: Result, b: Result) -> bool:
-    """By more than the noise of evaluation."""
-    if (a.score is None) != (b.score is None):
-        return True
-    not_failing = [Result(each.episodes, fail_rate=each.fail_rate) for each in (a, b)]
-    same_score = math.isclose(a.score or 0.0, b.score or 0.0, rel_tol=_ROUNDING, abs_tol=1e-9)
-    return max(map(abs, (rate_lead(a, b), rate_lead(*not_failing), 0.0 if same_score else score_lead(a, b)))) > NOISE_Z
+@job("driver")
+def play_at_random(context: Context, task: Task) -> dict[str, Any]:
+    with np.errstate(all="ignore"), closing((task_env := make_task_env(task, 2)).sim):
+        rng, seeds = np.random.default_rng(0), range(_RANDOM_EPISODES)
+        play(task_env, seeds, lambda *_: task_env.actions.sample(rng, 2), "random", context.beat)
+    return {}
 
 
-def _play_in_worker(
-    export: Path, task: Task, seeds: list[int], away_from: Sequence[Path], restored: Mapping[str, Path]
-) -> Played:
+def _run(call: Call[R], task: Task, scratch: Path, inputs: dict[str, Path]) -> tuple[R, Used]:
+    """Run one job in a new worker, which reports the user's files that it used."""
     used: list[Used] = []
-    originals = {place: str(path) for place, path in restored.items()}
-    call = play_export(seeds, bool(suite_of(task)), list(map(str, away_from)), originals)
-    # The export makes the folders that it writes to in its own copy.
-    sandbox = replace(task.sandbox, writes=[path for path in task.sandbox.writes if path.startswith(("/", "~"))])
-    (empty := export.with_name("elsewhere")).mkdir(exist_ok=True)
-    into = export.with_name(f"played-{seeds[0]}-{len(list(export.parent.iterdir()))}")
-    job = Job(call, into, {"export": export}, on_used=used.append)
-    with Pool(1, Profile.of(replace(task, folder=str(empty), sandbox=sandbox)), export.with_name("scratch")) as pool:
-        try:
-            result = Result(**pool.submit(job).result()["result"])
-        except (JobFailed, InputError) as error:
-            message = f"The export does not play away from your project, so nothing was exported. {error.message}"
-            raise InputError("export-fails", message) from None
-    return Played(result, [path for path in used[0].read if Path(path) not in restored.values()])
+    into = Path(tempfile.mkdtemp(dir=scratch), "result")
+    with Pool(1, Profile.of(task), scratch / "scratch") as pool:
+        return call.read(pool.submit(Job(call, into, inputs, on_used=used.append)).result()), used[0]

@@ -65,7 +65,7 @@ def open_vec_env(
     with closing((task_env := make_task_env(task, sum(reward.num_envs for reward in rewards), reads)).sim):
         # Again, as the env may have imported torch.
         seed_globals(global_seed + 1)
-        task_env.spare_native_reward(all(reward.spec.source != "native" for reward in rewards))
+        task_env.skip_native_reward(all(reward.spec.source != "native" for reward in rewards))
         yield kind(task_env, rewards, seeds, beat)
 
 

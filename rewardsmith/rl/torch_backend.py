@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..envs.device import Moved, Shown
+from ..envs.device import reading_to_numpy, step_to_numpy
 from ..envs.task_env import TaskEnv, Transition
 from .networks import CLIP_RANGE, VALUE_COEF, ActorCritic, Batch, Layers, Weights, conv_shapes
 from .vec_env import Array, VecEnv
@@ -87,14 +87,15 @@ class TorchVecEnv(VecEnv):
 
     def _step_sim(self, actions: Tensor, live: np.ndarray | None) -> Transition:
         applied = torch.addcmul(self._middle, self._half, actions).clamp_(self._low, self._high)
-        shown, *ends = self._sim.inner.step(applied, live)
-        self.obs = shown.obs.to(torch.float32, copy=True).reshape(*self.shape, -1)
-        values = {**shown.values, "action": applied} if "action" in self.task_env.needs else shown.values
-        stepped = self._sim.stepped(Moved(Shown(shown.obs, values), *ends), live, "obs" in self.task_env.needs)
+        stepped = self._sim.inner.step(applied, live)
+        self.obs = stepped.reading.obs["obs"].to(torch.float32, copy=True).reshape(*self.shape, -1)
+        if "action" in self.task_env.needs:
+            stepped.reading.values["action"] = applied
+        stepped = step_to_numpy(stepped, live, with_obs="obs" in self.task_env.needs)
         return self.task_env.follow(stepped.reading.values.pop("action", self._unread), stepped, live)
 
     def _reset_sim(self, envs: np.ndarray, seeds: list[int]) -> None:
-        shown = self._sim.inner.reset(envs, seeds)
-        rows = self.obs.flatten(0, -2).index_copy(0, self.asarray(envs).long(), shown.obs.float())
+        reading = self._sim.inner.reset(envs, seeds)
+        rows = self.obs.flatten(0, -2).index_copy(0, self.asarray(envs).long(), reading.obs["obs"].float())
         self.obs = rows.reshape(*self.shape, -1)
-        self.task_env.restart(envs, seeds, self._sim.reading(shown, "obs" in self.task_env.needs))
+        self.task_env.restart(envs, seeds, reading_to_numpy(reading, with_obs="obs" in self.task_env.needs))

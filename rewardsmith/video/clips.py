@@ -20,7 +20,7 @@ from ..task.settings import Task
 from ..workers.job import Job, JobFailed, Profile
 from ..workers.pool import Pool
 from ..workers.store import Scratch, store, stored
-from .record import film
+from .record import record_clips
 
 
 def make_clips(paths: Layout, task: Task, candidates: Sequence[Candidate], say: Callable[[str], None]) -> list[str]:
@@ -83,9 +83,10 @@ def _film(workers: Pool, paths: Layout, task: Task, candidate: Candidate, into: 
     source = candidate.code or ""
     inputs = {name: paths.root / (candidate.stage or "") / name for name in (EPISODES, POLICY)}
     try:
-        return workers.submit(Job(film(task, source), into, inputs)).result()
+        return workers.submit(Job(record_clips(task, source), into, inputs)).result()
     except (JobFailed, RewardsmithError) as error:
-        return workers.submit(Job(film(task, source, f"Rendering failed. {_gist(error)}"), into, inputs)).result()
+        call = record_clips(task, source, f"Rendering failed. {_gist(error)}")
+        return workers.submit(Job(call, into, inputs)).result()
 
 
 def _publish(result: dict[str, Any], made: Path, folder: Path) -> None:

@@ -3,15 +3,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rewardsmith.envs.make import make_task_env, settle
+from rewardsmith.envs.make import complete_task, make_task_env
 from rewardsmith.envs.task_env import play
 from rewardsmith.errors import InputError
 from rewardsmith.task.taskfile import parse_task
 
 
 @pytest.fixture
-def settled():
-    """A settled task on one of the envs in toy_envs.py."""
+def completed():
+    """A completed task on one of the envs in toy_envs.py."""
 
     def make(env="Counter", **keys):
         data = {
@@ -20,17 +20,17 @@ def settled():
             "horizon": 5,
             **keys,
         }
-        return settle(parse_task(data, Path(__file__).parent, "The task"))
+        return complete_task(parse_task(data, Path(__file__).parent, "The task"))
 
     return make
 
 
 @pytest.fixture
-def played(settled):
+def played(completed):
     """The episodes of idle play, one for each seed."""
 
     def make(env="Counter", seeds=(0,), num_envs=3, reads=None, **keys):
-        task_env = make_task_env(settled(env, **keys), num_envs, reads)
+        task_env = make_task_env(completed(env, **keys), num_envs, reads)
         idle = np.tile(task_env.actions.idle, (num_envs, 1))
         return play(task_env, seeds, lambda *_: idle, "idle", lambda: None)
 

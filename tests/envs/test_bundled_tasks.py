@@ -9,7 +9,7 @@ import pytest
 import rewardsmith
 from rewardsmith.api.inputs import resolve
 from rewardsmith.envs.bundled import EXTRAS, bundled_tasks
-from rewardsmith.envs.make import settle
+from rewardsmith.envs.make import complete_task
 
 FAMILIES = {family: next(name for name in bundled_tasks() if name.startswith(family)) for family in EXTRAS}
 
@@ -37,4 +37,4 @@ def test_without_its_simulator_a_task_gives_the_install_command(family, monkeypa
     for loaded in [module, *(name for name in sys.modules if name.startswith(f"{module}."))]:
         monkeypatch.setitem(sys.modules, loaded, None)
     with resolve(FAMILIES[family], {}) as resolved, pytest.raises(rewardsmith.InputError, match=re.escape(command)):
-        settle(resolved.task)
+        complete_task(resolved.task)

@@ -11,7 +11,7 @@ import pytest
 from rewardsmith.envs import jax_batch
 from rewardsmith.envs.bundled import bundled_tasks
 from rewardsmith.envs.loading import Loader
-from rewardsmith.envs.make import make_task_env, settle
+from rewardsmith.envs.make import complete_task, make_task_env
 from rewardsmith.envs.task_env import play
 from rewardsmith.task.settings import FieldSpec
 from rewardsmith.task.taskfile import parse_task
@@ -21,17 +21,17 @@ LEFT, RIGHT, UP, DOWN, DO = range(1, 6)
 
 
 @functools.cache
-def settled(name):
+def completed(name):
     pytest.importorskip("craftax")
     path = bundled_tasks()[name]
     data = tomllib.loads(path.read_text())
     del data["env_kwargs"]["cache"]
-    return settle(parse_task(data, path.parent, "The task"))
+    return complete_task(parse_task(data, path.parent, "The task"))
 
 
 def seek(name, thing, use):
     """Episodes of a player who heads for the nearest `thing` in view, and acts on any of `use` that is ahead."""
-    task_env, rng = make_task_env(settled(name), 16), np.random.default_rng(0)
+    task_env, rng = make_task_env(completed(name), 16), np.random.default_rng(0)
     labels = np.array(task_env.task.fields["ahead"].labels)
 
     def player(*_):
@@ -46,7 +46,7 @@ def seek(name, thing, use):
 
 
 def test_the_batch_equals_single_envs_through_resets():
-    task = settled(DIAMOND)
+    task = completed(DIAMOND)
     assert task.train.sim == "jax"
     # One more than a compiled batch holds.
     count, rng = 17, np.random.default_rng(0)
@@ -69,7 +69,7 @@ def test_the_batch_equals_single_envs_through_resets():
 
 
 def test_state_reward_and_fields_match_craftaxs_own_env():
-    task = settled(WOOD)
+    task = completed(WOOD)
     import jax
     from craftax.craftax_env import make_craftax_env_from_name
 
@@ -117,7 +117,7 @@ def test_walking_into_lava_ends_the_episode_as_a_failure():
 
 
 def test_a_miner_starts_near_lava_and_some_way_from_a_diamond():
-    env = Loader(settled(DIAMOND)).env_factory()(render_mode="rgb_array")
+    env = Loader(completed(DIAMOND)).env_factory()(render_mode="rgb_array")
     for seed in range(10):
         info = env.reset(seed=seed)[1]
         assert 5 <= info["diamond_distance"] <= 8 and not info["in_lava"]
@@ -127,7 +127,7 @@ def test_a_miner_starts_near_lava_and_some_way_from_a_diamond():
 
 
 def test_what_the_adapter_cannot_batch_is_named():
-    task = settled(WOOD)
+    task = completed(WOOD)
     make = Loader(task).env_factory()
     assert "wrapper TimeLimit" in jax_batch.why_not(task, lambda: gym.wrappers.TimeLimit(make(), 5))
     assert "no attribute" in jax_batch.why_not(task, lambda: gym.make("CartPole-v1").unwrapped)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from rewardsmith.envs.bundled import bundled_tasks
-from rewardsmith.envs.make import make_task_env, settle
+from rewardsmith.envs.make import complete_task, make_task_env
 from rewardsmith.envs.task_env import play
 from rewardsmith.task.taskfile import parse_task
 
@@ -21,7 +21,7 @@ NAMES = ["IDLE", "LANE_LEFT", "LANE_RIGHT", "FASTER", "SLOWER"]
 @functools.cache
 def light():
     pytest.importorskip("highway_env")
-    return settle(parse_task(tomllib.loads(PATH.read_text()), PATH.parent, "The task"))
+    return complete_task(parse_task(tomllib.loads(PATH.read_text()), PATH.parent, "The task"))
 
 
 def with_traffic(**env_kwargs):
@@ -45,11 +45,11 @@ def test_fields_and_reward_match_highway_envs_own_env(name):
     real.reset(seed=1)
     ego, start, cars = real.vehicle, real.vehicle.position[0], {}
     for action in [SLOWER, LEFT, CARRY_ON, RIGHT, RIGHT, CARRY_ON, LEFT] + [FASTER] * 13:
-        moved = task_env.step(np.array([[action]]))
+        transition = task_env.step(np.array([[action]]))
         _, reward, crashed, _, _ = real.step(real.action_type.actions_indexes[NAMES[action]])
-        s = moved.s
+        s = transition.s
         assert (s.distance[0], s.speed[0], s.lane[0]) == (ego.position[0] - start, ego.velocity[0], ego.lane_index[2])
-        assert (moved.native_reward[0], s.crashed[0], s.terminated[0]) == (reward, crashed, crashed)
+        assert (transition.native_reward[0], s.crashed[0], s.terminated[0]) == (reward, crashed, crashed)
         others = sorted(real.road.vehicles[1:], key=lambda car: abs(car.position[0] - ego.position[0]))
         near = [car for car in others if abs(car.position[0] - ego.position[0]) <= 100][:8]
         assert s.cars_present[0].sum() == len(near)
@@ -60,7 +60,7 @@ def test_fields_and_reward_match_highway_envs_own_env(name):
         if front in near:
             assert s.gap_ahead[0, 1] == max(front.position[0] - ego.position[0] - 5, 0)
             assert s.closing_ahead[0, 1] == ego.velocity[0] - front.velocity[0]
-        if moved.done[0]:
+        if transition.done[0]:
             break
 
 

@@ -10,7 +10,7 @@ import pytest
 from rewardsmith.envs.bundled import bundled_tasks
 from rewardsmith.envs.generic import GenericSim
 from rewardsmith.envs.loading import Loader
-from rewardsmith.envs.make import make_task_env, settle
+from rewardsmith.envs.make import complete_task, make_task_env
 from rewardsmith.envs.task_env import TaskEnv, play
 from rewardsmith.task.taskfile import parse_task
 
@@ -69,7 +69,7 @@ def outcome(name, script):
 @pytest.mark.parametrize("name", NAMES)
 def test_idle_and_random_play_fail_on_the_batch_adapter(name):
     pytest.importorskip("mujoco.batch")
-    task_env = make_task_env(settle(replace(task(name), train=replace(task(name).train, sim="batch"))), 8, ())
+    task_env = make_task_env(complete_task(replace(task(name), train=replace(task(name).train, sim="batch"))), 8, ())
     rng, moving = np.random.default_rng(0), np.arange(8)[:, None] >= 2
     played = play(
         task_env, range(8), lambda *_: moving * rng.uniform(-1, 1, (8, len(task_env.actions.idle))), "", lambda: None

@@ -11,8 +11,8 @@ import pytest
 from rewardsmith.envs import mujoco_batch
 from rewardsmith.envs.bundled import bundled_tasks
 from rewardsmith.envs.loading import Loader
-from rewardsmith.envs.make import make_task_env, settle
-from rewardsmith.envs.metaworld_batch import WATCHED
+from rewardsmith.envs.make import complete_task, make_task_env
+from rewardsmith.envs.mujoco_batch import OBJECT_POSES
 from rewardsmith.errors import InputError
 from rewardsmith.task.taskfile import parse_task
 
@@ -49,12 +49,12 @@ def assert_same_state(ours, theirs, rows):
 
 
 def test_each_bundled_task_has_a_batched_copy():
-    assert len(NAMES) == 10 and set(NAMES) == WATCHED.keys()
+    assert len(NAMES) == 10 and set(NAMES) == OBJECT_POSES.keys()
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_the_batch_and_the_success_test_equal_the_benchmark_under_scripted_and_random_play(name):
-    ours, theirs = make_task_env(settle(task_of(name)), 3), make_task_env(task_of(name, "generic"), 3)
+    ours, theirs = make_task_env(complete_task(task_of(name)), 3), make_task_env(task_of(name, "generic"), 3)
     assert (ours.sim.name, theirs.sim.name) == ("batch", "generic")
     expert, rng, solved = scripted(name), np.random.default_rng(0), np.zeros(3, bool)
     for task_env in (ours, theirs):
@@ -81,13 +81,15 @@ def test_the_batch_and_the_success_test_equal_the_benchmark_under_scripted_and_r
 def test_the_first_state_is_true_and_quaternions_are_wxyz(name):
     task_env = make_task_env(task_of(name, "generic"), 1)
     task_env.reset([0])
-    moved = task_env.step(np.zeros((1, 4), np.float32))
+    transition = task_env.step(np.zeros((1, 4), np.float32))
     for field in ("hand_pos", "object_pos", "goal_pos"):
-        np.testing.assert_allclose(getattr(moved.prev, field), getattr(moved.s, field), atol=0.02, err_msg=field)
-    data = task_env.sim._bare[0].benchmark.data
-    kind, part = WATCHED[name].turned or ("body", "world")
+        np.testing.assert_allclose(
+            getattr(transition.prev, field), getattr(transition.s, field), atol=0.02, err_msg=field
+        )
+    data = task_env.sim._unwrapped[0].benchmark.data
+    kind, part = OBJECT_POSES[name].turned or ("body", "world")
     matrix = np.zeros(9)
-    mujoco.mju_quat2Mat(matrix, moved.s.object_quat[0].copy())
+    mujoco.mju_quat2Mat(matrix, transition.s.object_quat[0].copy())
     np.testing.assert_allclose(matrix, getattr(data, kind)(part).xmat, atol=1e-9)
 
 

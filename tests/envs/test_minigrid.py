@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from rewardsmith.envs.bundled import bundled_tasks
-from rewardsmith.envs.make import make_task_env, settle
+from rewardsmith.envs.make import complete_task, make_task_env
 from rewardsmith.envs.task_env import play
 from rewardsmith.task.taskfile import parse_task
 
@@ -19,7 +19,7 @@ HEADINGS = [(1, 0), (0, 1), (-1, 0), (0, -1)]
 @pytest.fixture(scope="module")
 def task():
     pytest.importorskip("minigrid")
-    return settle(parse_task(tomllib.loads(PATH.read_text()), PATH.parent, "The task"))
+    return complete_task(parse_task(tomllib.loads(PATH.read_text()), PATH.parent, "The task"))
 
 
 def route(real, target):
@@ -49,14 +49,14 @@ class Pair:
 
     def use(self, field, action):
         for move in [*route(self.real, getattr(self.task_env.state, field)[0]), action]:
-            moved = self.task_env.step(np.array([[move]]))
+            transition = self.task_env.step(np.array([[move]]))
             _, reward, terminated, _, _ = self.real.step(move)
-            s = moved.s
+            s = transition.s
             assert (*s.agent_pos[0], s.direction[0]) == (*self.real.agent_pos, self.real.agent_dir)
-            assert (moved.native_reward[0], s.terminated[0], s.success[0]) == (reward, terminated, terminated)
+            assert (transition.native_reward[0], s.terminated[0], s.success[0]) == (reward, terminated, terminated)
             cell = self.real.grid.get(*self.real.front_pos)
             assert self.task_env.task.fields["ahead"].labels[s.ahead[0]] == (cell.type if cell else "empty")
-        return moved
+        return transition
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -72,8 +72,8 @@ def test_following_the_fields_solves_the_real_env_and_each_stage_scores_higher(t
 
 
 def test_the_door_stays_locked_without_the_key(task):
-    moved = Pair(task, 0).use("door_pos", TOGGLE)
-    assert moved.s.door_locked and not moved.s.door_open and moved.score < 1
+    transition = Pair(task, 0).use("door_pos", TOGGLE)
+    assert transition.s.door_locked and not transition.s.door_open and transition.score < 1
 
 
 def test_a_dropped_key_is_where_it_fell(task):

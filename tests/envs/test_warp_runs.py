@@ -12,7 +12,7 @@ import pytest
 import rewardsmith
 from rewardsmith.api.inputs import resolve
 from rewardsmith.envs.bundled import bundled_tasks
-from rewardsmith.envs.make import make_task_env, settle
+from rewardsmith.envs.make import complete_task, make_task_env
 from rewardsmith.envs.task_env import play
 from rewardsmith.files import kernel_folder
 
@@ -82,7 +82,7 @@ def test_a_search_ends_in_an_export_that_needs_no_warp(hop, trainer):
 def test_a_bundled_task_plays_out_as_on_mujoco(name, monkeypatch):
     def idle_episodes(sim):
         with resolve(name, {"sim": sim, "device": DEVICE}) as resolved:
-            task_env = make_task_env(settle(resolved.task), 2)
+            task_env = make_task_env(complete_task(resolved.task), 2)
         return play(task_env, [0, 1, 2], lambda *_: np.tile(task_env.actions.idle, (2, 1)), "idle", lambda: None)
 
     monkeypatch.setenv("WARP_CACHE_PATH", str(kernel_folder()))

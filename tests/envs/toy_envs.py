@@ -152,3 +152,42 @@ def running_total(s, prev, mem):
 
 def terms(s):
     return {"count": s.step}
+
+
+class WalkRules:
+    """A walk from a random start, as `jax_batch.Rules`."""
+
+    def start(self, rng):
+        return {"x": rng.integers(5, size=1)}
+
+    def step(self, states, actions):
+        return {"x": states["x"] + actions}, 1.0 * actions, np.zeros(len(actions), bool)
+
+    def read(self, states):
+        return states["x"][:, None].astype(np.float32), states
+
+
+class Walk(gym.Env):
+    """With a `bonus`, it pays more than its rules do."""
+
+    observation_space, action_space = gym.spaces.Box(0, np.inf, (1,)), gym.spaces.Discrete(2)
+
+    def __init__(self, bonus=0.0):
+        self.jax_batch, self.bonus = WalkRules(), bonus
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = self.jax_batch.start(self.np_random)
+        return self.jax_batch.read(self.state)[0][0], {}
+
+    def step(self, action):
+        self.state, reward, terminated = self.jax_batch.step(self.state, np.array([action]))
+        return self.jax_batch.read(self.state)[0][0], reward[0] + self.bonus, terminated[0], False, {}
+
+
+class WalkToAGoal(Walk):
+    """It differs from its rules only after more steps than a trial plays."""
+
+    def step(self, action):
+        obs, reward, _, truncated, info = super().step(action)
+        return obs, reward, obs[0] > 100, truncated, info

@@ -12,8 +12,10 @@ import pytest
 
 import rewardsmith
 from rewardsmith.data import episodes as store
+from rewardsmith.exporter.package import copy_runtime
 from rewardsmith.reward.program import total
 from rewardsmith.reward.sandbox import GuardedReward
+from rewardsmith.task.settings import SUITES
 
 BLOCK = "import sys\nsys.modules['rewardsmith'] = None\nsys.path.insert(0, sys.argv[1])\n"
 PLAY = """
@@ -34,6 +36,29 @@ for seed in json.loads(sys.argv[2]):
         done = terminated or truncated
     played.append({"actions": np.array(actions).tolist(), "rewards": rewards, "score": info["outcome"]["score"]})
 print(json.dumps(played))
+"""
+# Imports each module of each export, and whatever its other files take from them. It prints the packages that came in.
+IMPORT_ALL = """
+import importlib, json, re
+from pathlib import Path
+import gymnasium, mujoco, numpy
+
+def packages():
+    return {name.partition(".")[0] for name in sys.modules} - sys.stdlib_module_names - {"_runtime", "__mp_main__"}
+
+added = {}
+for export in map(Path, sys.argv[1:]):
+    if export.name != "None":
+        import torch
+    sys.path[0], before = str(export), packages()
+    for file in export.glob("_runtime/**/*.py"):
+        importlib.import_module(".".join(file.relative_to(export).with_suffix("").parts).removesuffix(".__init__"))
+    for file in export.glob("*.py"):
+        exec("\\n".join(re.findall("^from _runtime.*", file.read_text(), re.MULTILINE)), {})
+    added[export.name] = sorted(packages() - before)
+    for name in [name for name in sys.modules if name.startswith("_runtime")]:
+        del sys.modules[name]
+print(json.dumps(added))
 """
 FLIP = """
 from scipy import signal
@@ -84,3 +109,11 @@ def test_an_export_gives_the_actions_rewards_and_score_of_the_run(line, task, so
         assert again["score"] == pytest.approx(episode.outcome.score)
     example = re.search(r"```python\n(.*?)```", (out / "README.md").read_text(), re.DOTALL)[1]
     assert "'score'" in isolated(example, out)
+
+
+def test_every_kind_of_export_imports_with_nothing_but_its_own_files(tmp_path):
+    exports = [tmp_path / str(suite) for suite in (None, *SUITES)]
+    for export, suite in zip(exports, (None, *SUITES), strict=True):
+        export.mkdir()
+        copy_runtime(export, suite)
+    assert json.loads(isolated(IMPORT_ALL, *exports)) == {export.name: [] for export in exports}

@@ -9,7 +9,7 @@ import pytest
 
 import rewardsmith
 from rewardsmith.api.inputs import resolve
-from rewardsmith.envs.make import make_task_env, settle
+from rewardsmith.envs.make import complete_task, make_task_env
 from rewardsmith.envs.task_env import play as play_episodes
 
 QUICK = {"steps": 3072, "critic": {"explore_steps": 0}}
@@ -89,7 +89,7 @@ X = {"x": {"from": "env.x"}}
 
 def settled(line, **settings):
     with resolve(line, settings) as resolved:
-        return settle(resolved.task)
+        return complete_task(resolved.task)
 
 
 def test_copies_that_move_one_robot_get_a_process_each_and_cannot_do_the_impossible(project):

@@ -5,7 +5,7 @@ import pytest
 
 import rewardsmith
 from rewardsmith.api.inputs import resolve
-from rewardsmith.envs.make import make_task_env, settle
+from rewardsmith.envs.make import complete_task, make_task_env
 from rewardsmith.envs.task_env import play
 
 REPORTS = """
@@ -28,7 +28,7 @@ def rows(line, write, given, fields=FIELDS, sim="auto"):
     """Of the last of three episodes in two envs, which starts while the other env is under way."""
     write({"mine.py": REPORTS.format(given)})
     with resolve(line, {"env": "mine.py:Mine", "fields": fields, "sim": sim}) as resolved:
-        task_env = make_task_env(settle(resolved.task), 2)
+        task_env = make_task_env(complete_task(resolved.task), 2)
     episodes = play(task_env, [0, 1, 2], lambda *_: np.array([[1.0], [0.1]], np.float32), "", lambda: None)
     task_env.sim.close()
     return episodes[2].rows

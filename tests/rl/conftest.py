@@ -11,7 +11,7 @@ import torch
 from rewardsmith.api.inputs import resolve
 from rewardsmith.data.description import Description, FieldRange
 from rewardsmith.data.metrics import Result, TrainingLog
-from rewardsmith.envs.make import make_task_env, settle
+from rewardsmith.envs.make import complete_task, make_task_env
 from rewardsmith.reward.spec import RewardSpec
 from rewardsmith.rl import jobs
 from rewardsmith.rl.config import resolve_config
@@ -42,7 +42,7 @@ def describe(toys, device):
             env = str(toys / env) if ".py:" in env else env
             task = {"goal": "Learn.", "env": env, "horizon": 20, "measure": {"score": "s.step", "score_by": "last"}}
         with resolve(task, {"device": device, **settings}) as resolved:
-            task = settle(resolved.task)
+            task = complete_task(resolved.task)
         with closing((task_env := make_task_env(task, 2)).sim):
             task_env.reset([0, 1])
             fields = [FieldRange(field, [], []) for field in task_env.fields]

@@ -8,7 +8,8 @@ import pytest
 import torch
 
 from rewardsmith.envs import make
-from rewardsmith.envs.device import Hosted, Moved, Shown
+from rewardsmith.envs.device import NumpyAdapter, _to_numpy
+from rewardsmith.envs.sim import Reading, Stepped
 from rewardsmith.errors import RewardFault
 from rewardsmith.rl.runner import save_checkpoint
 from rewardsmith.task.settings import Field
@@ -38,10 +39,10 @@ class DeviceLine:
     def step(self, actions, live):
         assert actions.device == self.x.device and ((actions >= 0) & (actions <= 4)).all()
         self.x += 0.06 * (actions[:, 0] - 2)
-        return Moved(self.show(self.x), actions[:, 0], self.x >= 1, torch.zeros_like(self.x, dtype=bool))
+        return Stepped(self.show(self.x), actions[:, 0], self.x >= 1, torch.zeros_like(self.x, dtype=bool))
 
     def show(self, x):
-        return Shown(x[:, None], dict.fromkeys(self.selected, x))
+        return Reading({"obs": x[:, None]}, dict.fromkeys(self.selected, x))
 
     def close(self):
         pass
@@ -49,7 +50,7 @@ class DeviceLine:
 
 @pytest.fixture
 def device_line(describe, device, monkeypatch):
-    monkeypatch.setattr(make, "open_sim", lambda task, loader, num_envs: Hosted(DeviceLine(num_envs, device)))
+    monkeypatch.setattr(make, "open_sim", lambda task, loader, num_envs: NumpyAdapter(DeviceLine(num_envs, device)))
     env = describe(eval_episodes=2)
     return replace(env, task=replace(env.task, train=replace(env.task.train, sim="warp")))
 
@@ -150,8 +151,10 @@ def test_sb3_trains_on_a_device_too(device_line, train):
 
 
 def test_a_step_brings_only_the_fields_that_are_read_to_the_host_in_one_copy(device_line, start, monkeypatch):
-    copies, fetch = [], Hosted._fetch
-    monkeypatch.setattr(Hosted, "_fetch", lambda sim, *args: copies.append(set(args[0])) or fetch(sim, *args))
+    copies = []
+    monkeypatch.setattr(
+        "rewardsmith.envs.device._to_numpy", lambda *args: copies.append(set(args[0])) or _to_numpy(*args)
+    )
     _, learner = start(device_line, RIGHT, LEFT)
     learner.learn(1)
     steps = [names for names in copies if " reward" in names]

@@ -9,7 +9,7 @@ import pytest
 
 from rewardsmith.api.video import clips
 from rewardsmith.data import episodes
-from rewardsmith.envs.make import make_task_env, settle
+from rewardsmith.envs.make import complete_task, make_task_env
 from rewardsmith.envs.task_env import play
 from rewardsmith.errors import InputError
 from rewardsmith.runs.candidate import Candidate
@@ -22,8 +22,8 @@ from rewardsmith.search.human_feedback import film
 from rewardsmith.search.progress import Silent
 from rewardsmith.task.settings import Task
 from rewardsmith.video.clips import make_clips
-from rewardsmith.video.record import LONGEST, MOST_FRAMES, MOST_SAMPLES, Reel, series_of
-from rewardsmith.video.render import Camera, find_backend
+from rewardsmith.video.record import MOST_SAMPLES, time_series
+from rewardsmith.video.render import LONGEST, MOST_FRAMES, Camera, FrameRecorder, find_backend
 
 
 class Heard(list):
@@ -141,12 +141,12 @@ class Counter(gym.Env):
 
 
 def test_an_episode_far_longer_than_expected_is_still_spanned_evenly(tmp_path):
-    reel = Reel(Camera(lambda **_: Counter()))
-    reel.expected = 10
-    reel.reset()
+    recorder = FrameRecorder(Camera(lambda **_: Counter()))
+    recorder.expected_length = 10
+    recorder.reset()
     for _ in range(1000):
-        reel.step(0)
-    assert reel.save(tmp_path / "a.mp4", tmp_path / "a.jpg") == LONGEST
+        recorder.step(0)
+    assert recorder.save(tmp_path / "a.mp4", tmp_path / "a.jpg") == LONGEST
     shades = [frame.mean() for frame in watch(tmp_path / "a.mp4")[1]]
     assert MOST_FRAMES // 2 <= len(shades) <= MOST_FRAMES
     assert shades == pytest.approx(np.linspace(0, 255, len(shades)), abs=6)
@@ -156,7 +156,7 @@ def test_an_episode_far_longer_than_expected_is_still_spanned_evenly(tmp_path):
 def runaway(tmp_path):
     """A task and a candidate whose stored episode is of a red ball on a rail, in a MuJoCo env that cannot render."""
     (tmp_path / "ball.py").write_text(BALL)
-    task = settle(Task("Roll.", "ball.py:Ball", 400, folder=str(tmp_path)))
+    task = complete_task(Task("Roll.", "ball.py:Ball", 400, folder=str(tmp_path)))
     with closing((task_env := make_task_env(task, 1)).sim):
         [episode] = play(task_env, [0], lambda *_: np.ones((1, 1), np.float32), "policy", lambda: None)
     (tmp_path / "stage").mkdir()
@@ -193,7 +193,7 @@ class Ball(gym.Env):
 
 def test_a_bonus_between_two_samples_is_not_lost(runaway):
     source = "def reward(s):\n    return {str(k): s.step == k for k in range(100, 108)}"
-    series = series_of(runaway[2], source, [], lambda: None)
+    series = time_series(runaway[2], source, [], lambda: None)
     assert len(series["steps"]) == MOST_SAMPLES and len(series["terms"]) == 8
     assert all(np.diff([0, *series["steps"]]) @ values == pytest.approx(1) for values in series["terms"].values())
 

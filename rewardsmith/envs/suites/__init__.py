@@ -1,37 +1,86 @@
 """Simulators that make whole batches of their own envs, named as `SUITE:ID`. There is no Gymnasium env for these.
 
-A suite is a name in `core.references.SUITES` and a module here of that name, with two functions:
+A suite is a name in `task.settings.SUITES` and a module here of that name, with two functions:
 
-- `open_sim(task, id, num_envs) -> Sim` builds the suite's env. Most end in `Hosted(attach(task, env))`.
-  `making` has the steps that they share: importing the package, finding the id and applying `env_kwargs`.
+- `open_sim(task, id, num_envs, device) -> DeviceSim` builds the suite's env, with the helpers below.
 - `attach(task, env) -> HookedSim` takes over an env that exists. An export's `install(env)` calls it on the env of
   the suite's own training script.
 
-`hooked.HookedSim` says what a subclass supplies, and `scene` names the fields of a rigid body or a robot. An export
-carries this folder, so its modules import only one another and what `exporter.package` lists, and import their
-simulator inside functions. Callers keep one simulator open at a time, and expect no episode to replay from its seed.
+An export carries its suite's module, which may therefore import only what `exporter.package` lists, and must import
+its simulator inside functions. Callers keep one simulator open at a time, and no episode replays from its seed.
 """
 
-import importlib
+import importlib.util
+import sys
+from collections.abc import Collection, Mapping
+from pathlib import Path
 from types import ModuleType
+from typing import Any
 
-from ...errors import EnvLoadError, InputError
+from ...errors import EnvLoadError, InputError, suggest
 from ...task.settings import Task, suite_of
-from ..loading import blame
-from ..sim import Sim
-from ..status import at_work
+from ..device import NumpyAdapter, require_device
+from ..loading import Loader, blame
+from ..seeding import global_generators, rewound
+from ..status import heartbeat_while_busy
+
+# A registry refuses an id that it has already, so each file runs once in a process.
+_REGISTERED: set[Path] = set()
 
 
 def suite_module(task: Task) -> ModuleType:
     return importlib.import_module(f".{suite_of(task)}", __name__)
 
 
-def open_suite(task: Task, num_envs: int) -> Sim:
+def open_suite(task: Task, num_envs: int) -> NumpyAdapter:
     suite, _, id = task.env.strip().partition(":")
     if task.train.sim not in ("auto", suite):
         raise InputError("bad-task", f"`{task.env}` runs only on {suite}, not on `{task.train.sim}`. Leave `sim` out.")
-    with at_work():
+    with heartbeat_while_busy():
+        device = require_device(task.train.device)
         try:
-            return suite_module(task).open_sim(task, id.strip(), num_envs)
+            # An env seeds the global generators as it is built, and the caller may be drawing from them.
+            with rewound(global_generators()):
+                return NumpyAdapter(suite_module(task).open_sim(task, id.strip(), num_envs, device))
         except Exception as error:
             raise blame("env-error", f"Making the env `{task.env}`", error, kind=EnvLoadError) from None
+
+
+def require_package(package: str, task: Task) -> None:
+    if importlib.util.find_spec(package) is None:
+        raise InputError(
+            "missing-package",
+            f"`{task.env}` needs the package {package}, which {sys.executable} lacks. Install it in an environment "
+            'of its own, and name that one\'s interpreter: `python = "PATH"` under [sandbox], or `init --python`.',
+        )
+
+
+def register(task: Task, id: str) -> str:
+    """The bare id of `ID`, `file.py:ID` or `package:ID`, once that file or package has registered it."""
+    where, _, id = id.rpartition(":")
+    if where.endswith(".py"):
+        loader = Loader(task)
+        if (path := loader.path(where).resolve()) not in _REGISTERED:
+            loader.module(path)
+            _REGISTERED.add(path)
+    elif where:
+        importlib.import_module(where)
+    return id
+
+
+def require_known(id: str, known: Collection[str], suite: str) -> None:
+    if id not in known:
+        own = f"For a task of your own, name the file that registers it: `{suite}:file.py:{id}`."
+        raise InputError("bad-task", f"{suite} has no task `{id}`. {suggest(id, known)} {own}")
+
+
+def configure(config: Any, settings: Mapping[str, Any], path: str = "env_kwargs") -> None:
+    """Write nested `settings` into a tree of config objects and dicts."""
+    entries = config if isinstance(config, dict) else getattr(config, "__dict__", {})
+    for key, value in settings.items():
+        if key not in entries:
+            raise InputError("bad-task", f"`{path}.{key}` is not in the env's config. {suggest(key, entries)}")
+        if isinstance(value, Mapping):
+            configure(entries[key], value, f"{path}.{key}")
+        else:
+            entries[key] = tuple(value) if isinstance(entries[key], tuple) and isinstance(value, list) else value

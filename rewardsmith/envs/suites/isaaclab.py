@@ -1,32 +1,38 @@
 """Isaac Lab 3, direct and manager-based: `env = "isaaclab:ID"`.
 
 `env_kwargs.presets` selects presets, such as the physics engine. The other keys are written into the env config.
+mjlab follows Isaac Lab's design, down to the names, and shares `LabSim` with it.
 """
 
 import copy
 import importlib
+import math
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 import torch
 
 from ...errors import InputError
 from ...task.settings import Task
-from ..device import Hosted, require_device
 from ..loading import env_arguments
-from ..sim import Sim
-from .hooked import configure, generators_kept, register, require_known, require_package
-from .managed import TIMES, LabSim
-from .scene import XYZ, Gauge, Read, gauge, rows
+from . import configure, register, require_known, require_package
+from .base import XYZ, HookedSim, Read, TensorField, axis_names, joints, motion, pose
 
 # Never closed: closing Isaac Sim ends the process, and a later launch joins the one that is running.
 _RUNTIME = ExitStack()
+# An episode that is set to last longer than this has no real limit.
+_ENDLESS = 10**8
+CONTACT_TIMES = {
+    "air_time": "the time since the last contact, 0 while touching",
+    "contact_time": "the time since the contact began, 0 while apart",
+}
 
 
-def open_sim(task: Task, id: str, num_envs: int) -> Sim:
-    device = require_device(task.train.device)
+def open_sim(task: Task, id: str, num_envs: int, device: torch.device) -> "IsaacLabSim":
     require_package("isaaclab", task)
     parse = importlib.import_module("isaaclab_tasks.utils").parse_env_cfg
     id, settings = register(task, id), env_arguments(task)
@@ -40,15 +46,15 @@ def open_sim(task: Task, id: str, num_envs: int) -> Sim:
     config.scene.num_envs, config.sim.device = num_envs, str(device)
     launch = importlib.import_module("isaaclab.app").launch_simulation
     _RUNTIME.enter_context(launch(config, {"device": str(device), "visualizer": "none", "livestream": 0}))
-    with generators_kept(device), ExitStack() as on_failure:
+    with ExitStack() as on_failure:
         env = gym.make(id, cfg=config, disable_env_checker=True).unwrapped
         on_failure.callback(env.close)
-        sim = Hosted(attach(task, env))
+        sim = attach(task, env)
         on_failure.pop_all()
     return sim
 
 
-def attach(task: Task, env: Any) -> "IsaacSim":
+def attach(task: Task, env: Any) -> "IsaacLabSim":
     kinds = importlib.import_module("isaaclab.envs")
     if isinstance(env, kinds.ManagerBasedRLEnv):
         return ManagerSim(task, env)
@@ -58,7 +64,87 @@ def attach(task: Task, env: Any) -> "IsaacSim":
     raise InputError("unsupported-env", f"`{task.env}` is a {type(env).__name__}, but should be {wanted}.")
 
 
-class IsaacSim(LabSim):
+class LabSim(HookedSim):
+    """An env of Isaac Lab or mjlab. `group` is the group of observations that the policy sees."""
+
+    group: str
+
+    def __init__(self, task: Task, env: Any) -> None:
+        own = env.single_action_space
+        if not hasattr(own, "low") or len(own.shape) != 1:
+            raise InputError("unsupported-env", f"`{task.env}` has the actions {own}. Only a flat Box is supported.")
+        actions = gym.spaces.Box(np.full(own.shape, own.low, np.float32), np.full(own.shape, own.high, np.float32))
+        limit = int(env.max_episode_length)
+        super().__init__(task, env, actions, env.step_dt, limit if 0 < limit < _ENDLESS else None)
+
+    def reward_method(self) -> tuple[Any, str]:
+        return self.env.reward_manager, "compute"
+
+    def reset_method(self) -> tuple[Any, str]:
+        return self.env, "_reset_idx"
+
+    def policy_input(self, obs: Mapping[str, Any]) -> torch.Tensor:
+        if self.group not in obs:
+            message = f"The env's observations have no group `{self.group}`, only {', '.join(obs)}."
+            raise InputError("unsupported-env", message)
+        seen = obs[self.group]
+        parts = list(seen.values()) if isinstance(seen, Mapping) else [seen]
+        if any(part.ndim > 3 for part in parts):
+            message = f"The env's `{self.group}` observations hold images. Choose a task that observes its state."
+            raise InputError("unsupported-env", message)
+        return torch.cat([part.reshape(self.num_envs, -1).float() for part in parts], dim=1)
+
+    @abstractmethod
+    def reader(self, owner: Any, attribute: str) -> Read:
+        """Reads an array of `owner.data` as a tensor, with w first if it holds quaternions."""
+
+    def local_position(self, owner: Any, attribute: str) -> Read:
+        """Reads world positions from each env's own origin, so that all envs look alike."""
+        read = self.reader(owner, attribute)
+
+        def local() -> torch.Tensor:
+            value = read()
+            return value - self.env.scene.env_origins.reshape(self.num_envs, *[1] * (value.ndim - 2), 3)
+
+        return local
+
+    def poses(self, name: str, what: str, owner: Any, prefix: str) -> list[TensorField]:
+        return pose(name, what, self.local_position(owner, f"{prefix}_pos_w"), self.reader(owner, f"{prefix}_quat_w"))
+
+    def bodies(self, name: str, what: str, owner: Any, prefix: str) -> list[TensorField]:
+        speeds = (self.reader(owner, f"{prefix}_{kind}_vel_w") for kind in ("lin", "ang"))
+        return [*self.poses(name, what, owner, prefix), *motion(name, what, *speeds)]
+
+    def root(self, name: str, owner: Any) -> Iterator[TensorField]:
+        yield from self.bodies(name, f"the root of {name}", owner, "root_link")
+        for suffix, attribute, what, unit in (
+            ("local_linvel", "root_link_lin_vel_b", "linear velocity", "m/s"),
+            ("local_angvel", "root_link_ang_vel_b", "angular velocity", "rad/s"),
+            ("gravity", "projected_gravity_b", "the unit vector that points down (z is -1 when level)", ""),
+        ):
+            about = f"{what}, in the axes of the root of {name}"
+            yield TensorField(f"{name}_{suffix}", about, self.reader(owner, attribute), unit, XYZ)
+
+    def articulation(self, name: str, owner: Any, torque: str) -> Iterator[TensorField]:
+        names = owner.joint_names
+        # A ball joint has more entries than names.
+        names = names if self.reader(owner, "joint_pos")().shape[1] == len(names) else ()
+        yield from joints(name, names, self.reader(owner, "joint_pos"), self.reader(owner, "joint_vel"))
+        about = f"what the actuators apply to each joint of {name}"
+        yield TensorField(f"{name}_joint_torque", about, self.reader(owner, torque), "N m, or N if it slides", names)
+        each = f"each body of {name} ({axis_names(owner.body_names)})"
+        yield from self.bodies(f"{name}_body", each, owner, "body_link")
+
+    def commands(self) -> Iterator[TensorField]:
+        manager = self.env.command_manager
+        for name in manager.active_terms:
+            term = manager.get_term(name)
+            if math.prod(term.command.shape):
+                about = f"the goal that the env sets, as its {type(term).__name__} gives it"
+                yield TensorField(f"{name}_command", about, lambda term=term: term.command)  # type: ignore[misc]
+
+
+class IsaacLabSim(LabSim):
     name, group = "isaaclab", "policy"
 
     def restart(self, ids: torch.Tensor) -> Any:
@@ -77,7 +163,7 @@ class IsaacSim(LabSim):
         """A second observation within one step, for the envs that have just been reset."""
         return self.env._compute_observations()
 
-    def reset_by(self, *args: Any, **kwargs: Any) -> Any:
+    def envs_reset_by(self, *args: Any, **kwargs: Any) -> Any:
         return None
 
     def reader(self, owner: Any, attribute: str) -> Read:
@@ -87,37 +173,38 @@ class IsaacSim(LabSim):
             return lambda: owner.actuators.applied_effort.torch
         return lambda: getattr(owner.data, attribute).torch
 
-    def scene(self) -> Iterator[Gauge]:
+    def scene(self) -> Iterator[TensorField]:
         scene = self.env.scene
         for name, robot in scene.articulations.items():
             yield from () if robot.is_fixed_base else self.root(name, robot)
-            yield from self.limbs(name, robot, "applied_effort")
+            yield from self.articulation(name, robot, "applied_effort")
         for name, body in scene.rigid_objects.items():
             yield from self.root(name, body)
         for name, group in scene.rigid_object_collections.items():
-            yield from self.bodies(name, f"each object of {name} ({rows(group.body_names)})", group, "body_link")
+            yield from self.bodies(name, f"each object of {name} ({axis_names(group.body_names)})", group, "body_link")
         for name, sensor in scene.sensors.items():
             yield from self._sensor(name, sensor)
 
-    def _sensor(self, name: str, sensor: Any) -> Iterator[Gauge]:
+    def _sensor(self, name: str, sensor: Any) -> Iterator[TensorField]:
         if hasattr(sensor.cfg, "target_frames"):
-            frames = f"each frame of {name} ({rows(sensor.data.target_frame_names)})"
+            frames = f"each frame of {name} ({axis_names(sensor.data.target_frame_names)})"
             yield from self.poses(name, frames, sensor, "target")
         elif hasattr(sensor.cfg, "track_air_time"):
             names = sensor.body_names
-            about = f"the net normal contact force, in world axes, on each body of the sensor {name} ({rows(names)})"
-            yield gauge(f"{name}_force", about, self.reader(sensor, "net_normal_forces_w"), "N", XYZ)
-            for kind, what in TIMES.items() if sensor.cfg.track_air_time else ():
+            bodies = f"each body of the sensor {name} ({axis_names(names)})"
+            about = f"the net normal contact force, in world axes, on {bodies}"
+            yield TensorField(f"{name}_force", about, self.reader(sensor, "net_normal_forces_w"), "N", XYZ)
+            for kind, what in CONTACT_TIMES.items() if sensor.cfg.track_air_time else ():
                 read = self.reader(sensor, f"current_{kind}")
-                yield gauge(f"{name}_{kind}", f"{what}, from the sensor {name}", read, "s", names)
+                yield TensorField(f"{name}_{kind}", f"{what}, from the sensor {name}", read, "s", names)
 
 
-class DirectSim(IsaacSim):
+class DirectSim(IsaacLabSim):
     def reward_method(self) -> tuple[Any, str]:
         return self.env, "_get_rewards"
 
 
-class ManagerSim(IsaacSim):
+class ManagerSim(IsaacLabSim):
     def observe_again(self) -> Any:
         """Histories advance for all envs at once, so this works on copies of them."""
         manager = self.env.observation_manager
@@ -128,10 +215,10 @@ class ManagerSim(IsaacSim):
         finally:
             vars(manager).update(kept)
 
-    def reset_by(self, env_ids: Any = None, **kwargs: Any) -> Any:
+    def envs_reset_by(self, env_ids: Any = None, **kwargs: Any) -> Any:
         return env_ids
 
-    def scene(self) -> Iterator[Gauge]:
+    def scene(self) -> Iterator[TensorField]:
         yield from super().scene()
         yield from self.commands()
 

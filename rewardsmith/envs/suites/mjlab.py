@@ -7,22 +7,19 @@ from typing import Any
 import torch
 
 from ...task.settings import Task
-from ..device import Hosted, require_device
 from ..loading import env_arguments
-from ..sim import Sim
-from .hooked import configure, generators_kept, register, require_known, require_package
-from .managed import TIMES, LabSim
-from .scene import XYZ, Gauge, Read, gauge, rows
+from . import configure, register, require_known, require_package
+from .base import XYZ, Read, TensorField, axis_names
+from .isaaclab import CONTACT_TIMES, LabSim
 
 _CONTACTS = {
     "found": ("the number of contacts", ""),
     "force": ("the contact force", "N"),
-    **{f"current_{kind}": (what, "s") for kind, what in TIMES.items()},
+    **{f"current_{kind}": (what, "s") for kind, what in CONTACT_TIMES.items()},
 }
 
 
-def open_sim(task: Task, id: str, num_envs: int) -> Sim:
-    device = require_device(task.train.device)
+def open_sim(task: Task, id: str, num_envs: int, device: torch.device) -> "MjlabSim":
     require_package("mjlab", task)
     registry = importlib.import_module("mjlab.tasks.registry")
     id = register(task, id)
@@ -32,9 +29,7 @@ def open_sim(task: Task, id: str, num_envs: int) -> Sim:
     config.seed = 0
     configure(config, env_arguments(task))
     config.scene.num_envs, config.auto_reset = num_envs, True
-    with generators_kept(device):
-        env = importlib.import_module("mjlab.envs").ManagerBasedRlEnv(cfg=config, device=str(device))
-        return Hosted(attach(task, env))
+    return attach(task, importlib.import_module("mjlab.envs").ManagerBasedRlEnv(cfg=config, device=str(device)))
 
 
 def attach(task: Task, env: Any) -> "MjlabSim":
@@ -50,13 +45,13 @@ class MjlabSim(LabSim):
     def reader(self, owner: Any, attribute: str) -> Read:
         return lambda: getattr(owner.data, attribute)
 
-    def placed(self, owner: Any, attribute: str) -> Read:
+    def local_position(self, owner: Any, attribute: str) -> Read:
         """Each env is a world of its own here, and an entity that no event moves to its origin stays at the centre."""
         roots = owner.data.root_link_pos_w
         unmoved = len(roots) > 1 and bool((roots == roots[0]).all())
-        return self.reader(owner, attribute) if unmoved else super().placed(owner, attribute)
+        return self.reader(owner, attribute) if unmoved else super().local_position(owner, attribute)
 
-    def scene(self) -> Iterator[Gauge]:
+    def scene(self) -> Iterator[TensorField]:
         scene = self.env.scene
         for name, entity in scene.entities.items():
             if entity is not scene.terrain:
@@ -65,15 +60,16 @@ class MjlabSim(LabSim):
             yield from self._sensor(name, sensor)
         yield from self.commands()
 
-    def _entity(self, name: str, entity: Any) -> Iterator[Gauge]:
+    def _entity(self, name: str, entity: Any) -> Iterator[TensorField]:
         if not (entity.is_fixed_base and entity.is_articulated):
             yield from self.root(name, entity)
         if entity.is_articulated:
-            yield from self.limbs(name, entity, "qfrc_actuator")
+            yield from self.articulation(name, entity, "qfrc_actuator")
         if entity.site_names:
-            yield from self.poses(f"{name}_site", f"each site of {name} ({rows(entity.site_names)})", entity, "site")
+            sites = f"each site of {name} ({axis_names(entity.site_names)})"
+            yield from self.poses(f"{name}_site", sites, entity, "site")
 
-    def _sensor(self, name: str, sensor: Any) -> Iterator[Gauge]:
+    def _sensor(self, name: str, sensor: Any) -> Iterator[TensorField]:
         """Contact sensors. One with several slots has that many entries for each of its elements."""
         names = getattr(sensor, "primary_names", ())
         for attribute, (what, unit) in _CONTACTS.items() if names else ():
@@ -81,8 +77,9 @@ class MjlabSim(LabSim):
                 each = [element for element in names for _ in range(value.shape[1] // len(names))]
                 field, read = f"{name}_{attribute.removeprefix('current_')}", self.reader(sensor, attribute)
                 if value.ndim == 2:
-                    yield gauge(field, f"{what}, from the sensor {name}", read, unit, each)
+                    yield TensorField(field, f"{what}, from the sensor {name}", read, unit, each)
                 else:
-                    task_env = sensor.cfg.reduce == "netforce" or sensor.cfg.global_frame
-                    axes = "world axes" if task_env else "the contact's axes, with its normal first"
-                    yield gauge(field, f"{what}, in {axes}, from the sensor {name} ({rows(each)})", read, unit, XYZ)
+                    in_world = sensor.cfg.reduce == "netforce" or sensor.cfg.global_frame
+                    axes = "world axes" if in_world else "the contact's axes, with its normal first"
+                    about = f"{what}, in {axes}, from the sensor {name} ({axis_names(each)})"
+                    yield TensorField(field, about, read, unit, XYZ)

@@ -1,4 +1,4 @@
-"""The bridge against a stand-in for Isaac Gym: under this Python, and with `-m opt_in` under a real Python 3.8."""
+"""The bridge against a mock of Isaac Gym: under this Python, and with `-m opt_in` under a real Python 3.8."""
 
 import json
 import os
@@ -24,7 +24,7 @@ from rewardsmith.errors import InputError
 from rewardsmith.task.taskfile import parse_task
 from rewardsmith.workers.sandbox import barriers
 
-STAND_INS = Path(__file__).parent / "standins"
+MOCKS = Path(__file__).parent / "mocks"
 ALL, TRIGGER = np.arange(3), np.full((3, 2), 0.125)
 READS = ["dof_pos", "states_to_goal", "rigid_body_states", "last_pos", "successes", "x"]
 
@@ -38,7 +38,7 @@ def python38(real_python):
 def python(request):
     """Python 3.8 has the real Hydra."""
     old = request.param == "python 3.8"
-    folders = [STAND_INS / "isaac_gym", *([] if old else [STAND_INS / "hydra"])]
+    folders = [MOCKS / "isaac_gym", *([] if old else [MOCKS / "hydra"])]
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYTHONPATH", os.pathsep.join(map(str, folders)), prepend=os.pathsep)
         yield str(request.getfixturevalue("python38") if old else sys.executable)
@@ -248,7 +248,7 @@ def test_a_search_runs_and_its_export_pays_in_the_tasks_own_script(python, tmp_p
 
 @pytest.mark.opt_in
 def test_under_python_38_a_whole_search_learns_the_task(python38, tmp_path, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(STAND_INS / "isaac_gym"), prepend=os.pathsep)
+    monkeypatch.setenv("PYTHONPATH", str(MOCKS / "isaac_gym"), prepend=os.pathsep)
     task = puck(python38, resets="before", train={"steps": 80_000})
     search = {"rounds": 1, "candidates": 2, "confirm_seeds": 1, "workers": 1}
     rewardsmith.run(task, out=tmp_path / "run", model="builtin", **search)

@@ -1,4 +1,4 @@
-"""ManiSkill's adapter against a stand-in. test_maniskill_real.py has the real package."""
+"""ManiSkill's adapter against a mock. test_maniskill_real.py has the real package."""
 
 import importlib
 import runpy
@@ -11,8 +11,8 @@ import pytest
 import torch
 
 import rewardsmith
-from rewardsmith.envs.device import Hosted
-from rewardsmith.envs.make import make_task_env, settle
+from rewardsmith.envs.device import NumpyAdapter
+from rewardsmith.envs.make import complete_task, make_task_env
 from rewardsmith.envs.suites import maniskill, open_suite
 from rewardsmith.envs.task_env import play
 from rewardsmith.errors import InputError
@@ -22,8 +22,8 @@ ALL, PUSHES = np.arange(3), np.array([[1.0, 0], [0, 1], [0, 0]])
 
 
 @pytest.fixture(autouse=True)
-def _stand_in(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parent / "standins/maniskill")
+def _mock(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parent / "mocks/maniskill")
     yield
     for name in [name for name in sys.modules if name.partition(".")[0] in ("mani_skill", "sapien", "_runtime")]:
         del sys.modules[name]
@@ -47,7 +47,7 @@ def bare_env(num_envs, backend):
 def sim(request):
     """One batch is what a GPU gives."""
     task = task_of(env_kwargs={"reconfiguration_freq": int("rebuilt" in request.param)})
-    sim = Hosted(maniskill.attach(task, bare_env(3, "cuda"))) if "batch" in request.param else open_suite(task, 3)
+    sim = NumpyAdapter(maniskill.attach(task, bare_env(3, "cuda"))) if "batch" in request.param else open_suite(task, 3)
     with closing(sim):
         sim.select(sim.fields)
         yield sim
@@ -99,7 +99,9 @@ def test_the_task_is_evaluated_and_rewarded_once_in_a_step():
 
 @pytest.mark.parametrize(("rules", "horizon"), [({}, 25), ({"end_on": ["success"]}, None)])
 def test_a_task_may_outlast_the_registered_limit_or_end_on_success(rules, horizon):
-    task = settle(task_of(measure={"success": "s.task_success"}, episode=rules, **({"horizon": 25} if horizon else {})))
+    task = complete_task(
+        task_of(measure={"success": "s.task_success"}, episode=rules, **({"horizon": 25} if horizon else {}))
+    )
     with closing((task_env := make_task_env(task, 3)).sim):
         episodes = play(task_env, [5, 6], lambda *_: np.tile([0.25, 0], (3, 1)), "push", lambda: None)
     assert all(e.outcome.success and (len(e) == 25 if horizon else len(e) < 16) for e in episodes)

@@ -6,25 +6,25 @@ from pathlib import Path
 
 import pytest
 
-STANDINS = Path(__file__).parent / "standins"
+MOCKS = Path(__file__).parent / "mocks"
 # Ours that a simulator's environment need not have.
 _ABSENT = ("anthropic", "openai", "pydantic", "typer", "tomlkit", "platformdirs", "mujoco", "imageio_ffmpeg")
 
 
 @pytest.fixture
-def standins(monkeypatch):
-    """Stand-ins for mjlab and Isaac Lab, importable in this process."""
-    monkeypatch.syspath_prepend(STANDINS)
+def mocks(monkeypatch):
+    """Mocks for mjlab and Isaac Lab, importable in this process."""
+    monkeypatch.syspath_prepend(MOCKS)
 
 
 @pytest.fixture(scope="session")
-def standin_python(tmp_path_factory):
-    """An interpreter that has the stand-ins, which ours lacks, and lacks the model SDKs, which ours has."""
+def mock_python(tmp_path_factory):
+    """An interpreter that has the mocks, which ours lacks, and lacks the model SDKs, which ours has."""
     home = tmp_path_factory.mktemp("an env")
     venv.create(home, symlinks=sys.platform != "win32")
     paths = sysconfig.get_paths("venv", vars={"base": str(home), "platbase": str(home)})
     hide = f"import sys; sys.modules.update(dict.fromkeys({_ABSENT}))"
-    Path(paths["purelib"], "toy.pth").write_text(f"{STANDINS}\n{sysconfig.get_path('purelib')}\n{hide}\n")
+    Path(paths["purelib"], "toy.pth").write_text(f"{MOCKS}\n{sysconfig.get_path('purelib')}\n{hide}\n")
     return Path(paths["scripts"], "python")
 
 

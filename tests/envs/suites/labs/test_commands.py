@@ -1,4 +1,4 @@
-"""Every command on a suite's task, with workers in another interpreter, against the stand-ins."""
+"""Every command on a suite's task, with workers in another interpreter, against the mocks."""
 
 import json
 import shutil
@@ -22,7 +22,7 @@ gym.register("My-Toy", "isaaclab.envs:ManagerBasedRLEnv", kwargs={"env_cfg_entry
 
 
 @pytest.fixture(scope="module")
-def task(standin_python, tmp_path_factory):
+def task(mock_python, tmp_path_factory):
     folder = tmp_path_factory.mktemp("lab project")
     (folder / "own.py").write_text(OWN)
     (folder / "reward.py").write_text(REWARD)
@@ -35,7 +35,7 @@ measure = {{ success = "s.gap < 0.05", score = "-s.gap", score_by = "last" }}
 episode = {{ end_on = ["success"] }}
 train = {{ steps = 6000, eval_episodes = 8, envs = 16, rollout = 32 }}
 search = {{ rounds = 2, candidates = 2, confirm_seeds = 1, workers = 1, clips = 0 }}
-sandbox = {{ python = '{standin_python}' }}
+sandbox = {{ python = '{mock_python}' }}
 """)
     return folder / "task.toml"
 
@@ -48,11 +48,11 @@ def run(task, reply, replay):
     return task.parent / "run"
 
 
-def test_init_writes_a_task_that_names_the_scene_and_the_interpreter(standin_python, tmp_path, cli):
-    done = cli("init", "mjlab:Toy", "--python", standin_python, "--out", tmp_path / "task.toml")
+def test_init_writes_a_task_that_names_the_scene_and_the_interpreter(mock_python, tmp_path, cli):
+    done = cli("init", "mjlab:Toy", "--python", mock_python, "--out", tmp_path / "task.toml")
     assert done.returncode == 0, done.stderr
     text = (tmp_path / "task.toml").read_text()
-    assert tomllib.loads(text)["sandbox"] == {"python": str(standin_python)} and "horizon = 20" in text
+    assert tomllib.loads(text)["sandbox"] == {"python": str(mock_python)} and "horizon = 20" in text
     assert "puck_quat (N, 4)" in text and '# goal = { from = "env.goal"' in text and "reset_buf" not in text
 
 
@@ -107,10 +107,10 @@ print(json.dumps([steps, [outcome["success"] for outcome in outcomes]]))
 """
 
 
-def test_an_export_pays_its_reward_in_the_simulators_own_env(run, standin_python, script, tmp_path):
+def test_an_export_pays_its_reward_in_the_simulators_own_env(run, mock_python, script, tmp_path):
     copy = shutil.copytree(run, tmp_path / "moved")
     out = rewardsmith.export(copy, "r1c1", out=tmp_path / "export")
-    steps, successes = json.loads(script(standin_python, INSTALLED, out))
+    steps, successes = json.loads(script(mock_python, INSTALLED, out))
     assert sum(successes) > len(successes) / 2
     for env, push in enumerate((0.07, -0.1, 0.0)):
         age = 0

@@ -1,4 +1,4 @@
-"""Isaac Lab and mjlab as simulators, against their stand-ins."""
+"""Isaac Lab and mjlab as simulators, against their mocks."""
 
 import sys
 import time
@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from rewardsmith.envs import status
-from rewardsmith.envs.make import make_task_env, settle
-from rewardsmith.envs.status import at_work
+from rewardsmith.envs.make import complete_task, make_task_env
+from rewardsmith.envs.status import heartbeat_while_busy
 from rewardsmith.errors import InputError
 from rewardsmith.task.taskfile import parse_task
 
@@ -20,13 +20,15 @@ PUSH = np.array([[1.0], [0.0], [0.0]])
 
 
 @pytest.fixture
-def opened(standins, tmp_path):
+def opened(mocks, tmp_path):
     task_envs = []
 
     def open_one(env, **data):
         while task_envs:
             task_envs.pop().sim.close()
-        task_envs.append(make_task_env(settle(parse_task({"goal": "g", "env": env, **data}, tmp_path, "task")), 3))
+        task_envs.append(
+            make_task_env(complete_task(parse_task({"goal": "g", "env": env, **data}, tmp_path, "task")), 3)
+        )
         task_envs[0].reset([1, 2, 3])
         return task_envs[0]
 
@@ -38,22 +40,22 @@ def opened(standins, tmp_path):
 @each_env
 def test_a_last_step_shows_its_own_episode_and_only_that_env_restarts(opened, env):
     task_env = opened(env)
-    while not (moved := task_env.step(PUSH)).done.any():
+    while not (transition := task_env.step(PUSH)).done.any():
         pass
-    assert moved.s.terminated.tolist() == [True, False, False]
-    assert moved.s.puck_pos[0, 0] > 1 and task_env.obs[0, 0] > 1
-    assert moved.s.puck_pos[0, 0] - moved.prev.puck_pos[0, 0] == pytest.approx(0.1, abs=1e-5)
+    assert transition.s.terminated.tolist() == [True, False, False]
+    assert transition.s.puck_pos[0, 0] > 1 and task_env.obs[0, 0] > 1
+    assert transition.s.puck_pos[0, 0] - transition.prev.puck_pos[0, 0] == pytest.approx(0.1, abs=1e-5)
     task_env.restart(np.array([0]))
     assert task_env.state.puck_pos[0, 0] == pytest.approx(task_env.obs[0, 0]) and task_env.obs[0, 0] < 0.1
-    assert np.array_equal(task_env.step(0 * PUSH).s.puck_pos[1:], moved.s.puck_pos[1:])
+    assert np.array_equal(task_env.step(0 * PUSH).s.puck_pos[1:], transition.s.puck_pos[1:])
 
 
 @each_env
 def test_fields_are_what_the_envs_own_reward_saw_and_it_runs_once_a_step(opened, env):
     task_env = opened(env, fields={"goal": {"from": "env.goal"}})
     before = task_env.sim.inner.env.rewards_run
-    moved = task_env.step(PUSH)
-    assert moved.native_reward == pytest.approx(-np.abs(moved.s.puck_pos[:, 0] - moved.s.goal), abs=1e-5)
+    transition = task_env.step(PUSH)
+    assert transition.native_reward == pytest.approx(-np.abs(transition.s.puck_pos[:, 0] - transition.s.goal), abs=1e-5)
     assert task_env.sim.inner.env.rewards_run == before + 1
 
 
@@ -105,14 +107,14 @@ def test_equal_seeds_repeat_a_batch_and_the_callers_random_stream_is_untouched(o
 def test_fields_come_from_functions_and_formulas(opened, tmp_path):
     (tmp_path / "mine.py").write_text("def beyond(env):\n    return env.x > 0.1\n")
     fields = {"beyond": {"from": "mine.py:beyond"}, "gap": "s.target_command[:, 0] - s.puck_pos[:, 0]"}
-    moved = opened("mjlab:Toy", fields=fields).step(PUSH)
-    assert moved.s.beyond.tolist() == [True, False, False]
-    assert moved.s.gap == pytest.approx(-moved.native_reward, abs=1e-5)
+    transition = opened("mjlab:Toy", fields=fields).step(PUSH)
+    assert transition.s.beyond.tolist() == [True, False, False]
+    assert transition.s.gap == pytest.approx(-transition.native_reward, abs=1e-5)
 
 
 def test_presets_are_passed_on(opened):
-    moved = opened("isaaclab:Toy-Direct", env_kwargs={"presets": "strong"}).step(PUSH)
-    assert moved.s.puck_pos[0, 0] - moved.prev.puck_pos[0, 0] == pytest.approx(0.2, abs=1e-5)
+    transition = opened("isaaclab:Toy-Direct", env_kwargs={"presets": "strong"}).step(PUSH)
+    assert transition.s.puck_pos[0, 0] - transition.prev.puck_pos[0, 0] == pytest.approx(0.2, abs=1e-5)
 
 
 @pytest.mark.parametrize("env", ENVS[:2])
@@ -145,7 +147,7 @@ def test_an_unknown_id_gets_the_nearest(opened, env):
 def test_a_missing_simulator_says_how_to_name_its_interpreter(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "mjlab", None)
     with pytest.raises(InputError, match=r"needs the package mjlab.*\[sandbox\]"):
-        settle(parse_task({"goal": "g", "env": "mjlab:Toy"}, tmp_path, "task"))
+        complete_task(parse_task({"goal": "g", "env": "mjlab:Toy"}, tmp_path, "task"))
 
 
 def test_an_error_in_the_envs_step_is_blamed_on_the_env(opened):
@@ -159,11 +161,11 @@ def test_a_start_gives_signs_of_life_only_while_it_computes(monkeypatch):
     signs = []
     monkeypatch.setattr(status, "listeners", [lambda: signs.append(1)])
     monkeypatch.setattr(time, "process_time", lambda: 0.0)
-    with at_work():
+    with heartbeat_while_busy():
         time.sleep(0.5)
     assert not signs
     monkeypatch.setattr(time, "process_time", time.monotonic)
-    with at_work():
+    with heartbeat_while_busy():
         deadline = time.monotonic() + 60
         while not signs and time.monotonic() < deadline:
             time.sleep(0.05)

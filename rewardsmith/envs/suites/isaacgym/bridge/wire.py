@@ -16,10 +16,10 @@ import numpy as np
 Message = Tuple[Dict[str, Any], Dict[str, np.ndarray]]
 
 _TAIL_BYTES = 2000
-_PARTING_SECONDS = 5
+_EXIT_SECONDS = 5
 
 
-class Refusal(Exception):
+class BridgeError(Exception):
     """A fault with a known cause, on either side. Its `args` are a code and a message."""
 
 
@@ -45,8 +45,8 @@ def serve(handle: int, answer: Callable[[dict[str, Any], dict[str, np.ndarray]],
             request = receive(link)
             try:
                 reply = answer(*request)
-            except Refusal as refusal:
-                reply = {"refusal": refusal.args}, {}
+            except BridgeError as error:
+                reply = {"error": error.args}, {}
             send(link, *reply)
 
 
@@ -69,7 +69,7 @@ class Server:
                 )
             except OSError as error:
                 self._output.close()
-                raise Refusal("no-python", f"Cannot start {name} with `{command[0]}`: {error.strerror}.") from None
+                raise BridgeError("no-python", f"Cannot start {name} with `{command[0]}`: {error.strerror}.") from None
             self._link = Connection(ours.detach())
 
     def ask(self, head: Mapping[str, Any], **arrays: np.ndarray) -> Message:
@@ -77,9 +77,9 @@ class Server:
             send(self._link, head, arrays)
             reply = receive(self._link)
         except (EOFError, ConnectionError):
-            raise Refusal("env-error", self._death()) from None
-        if "refusal" in reply[0]:
-            raise Refusal(*reply[0]["refusal"])
+            raise BridgeError("env-error", self._exit_message()) from None
+        if "error" in reply[0]:
+            raise BridgeError(*reply[0]["error"])
         return reply
 
     def close(self) -> None:
@@ -88,9 +88,9 @@ class Server:
         self.process.kill()
         self.process.wait()
 
-    def _death(self) -> str:
+    def _exit_message(self) -> str:
         with suppress(subprocess.TimeoutExpired):
-            self.process.wait(_PARTING_SECONDS)
+            self.process.wait(_EXIT_SECONDS)
         self.process.kill()
         status = self.process.wait()
         ending = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"

@@ -6,24 +6,24 @@ from rewardsmith.envs.make import make_task_env
 COUNT = {"count": "s.obs[:, 0]"}
 
 
-def test_a_step_holds_the_state_before_and_after_though_the_env_reuses_its_array(settled):
-    task_env = make_task_env(settled(), 2)
+def test_a_step_holds_the_state_before_and_after_though_the_env_reuses_its_array(completed):
+    task_env = make_task_env(completed(), 2)
     task_env.reset([4, 5])
-    moved = task_env.step(task_env.actions.decode(np.array([[0.5], [3.0]])))
-    assert moved.prev.obs.tolist() == [[0, 4], [0, 5]] and moved.s.obs.tolist() == [[1, 4], [1, 5]]
-    assert moved.prev.action.tolist() == [[0], [0]] and moved.s.action.tolist() == [[1], [2]]
+    transition = task_env.step(task_env.actions.decode(np.array([[0.5], [3.0]])))
+    assert transition.prev.obs.tolist() == [[0, 4], [0, 5]] and transition.s.obs.tolist() == [[1, 4], [1, 5]]
+    assert transition.prev.action.tolist() == [[0], [0]] and transition.s.action.tolist() == [[1], [2]]
     assert {field.name: field.dtype for field in task_env.fields} == {
         **dict.fromkeys(("obs", "action", "dt"), "float64"),
         **dict.fromkeys(("step", "horizon"), "int64"),
         **dict.fromkeys(("terminated", "truncated"), "bool"),
     }
-    assert (moved.s.horizon[0], moved.s.dt[0], moved.s.step[0]) == (5, 1, 1)
-    assert not any(array.flags.writeable for array in vars(moved.s).values())
+    assert (transition.s.horizon[0], transition.s.dt[0], transition.s.step[0]) == (5, 1, 1)
+    assert not any(array.flags.writeable for array in vars(transition.s).values())
 
 
-def test_restarting_one_env_leaves_the_others_and_the_final_state_alone(settled):
+def test_restarting_one_env_leaves_the_others_and_the_final_state_alone(completed):
     task_env = make_task_env(
-        settled(env_kwargs={"ends_at": "seed"}, fields={"gain": "s.obs[:, 0] - prev.obs[:, 0]"}), 2
+        completed(env_kwargs={"ends_at": "seed"}, fields={"gain": "s.obs[:, 0] - prev.obs[:, 0]"}), 2
     )
     task_env.reset([1, 3])
     last = task_env.step(np.zeros((2, 1)))
@@ -118,14 +118,14 @@ def test_episodes_end_by_the_tasks_rules(played, episode, length, terminated):
     assert result.rows["terminated"].tolist() == [False] * length + [terminated]
 
 
-def test_a_hidden_field_reaches_the_measures_only(settled):
+def test_a_hidden_field_reaches_the_measures_only(completed):
     fields = {"secret": {"from": "env.t", "hidden": True}, "more": {"expr": "s.secret + 1", "hidden": True}}
-    task_env = make_task_env(settled(fields=fields, measure={"score": "s.more"}), 1, ["secret"])
+    task_env = make_task_env(completed(fields=fields, measure={"score": "s.more"}), 1, ["secret"])
     task_env.reset([0])
-    moved = task_env.step(np.zeros((1, 1)))
-    assert moved.score.tolist() == [2]
+    transition = task_env.step(np.zeros((1, 1)))
+    assert transition.score.tolist() == [2]
     assert (
-        not {*vars(moved.s), *vars(moved.prev), *vars(task_env.state), *(f.name for f in task_env.fields)}
+        not {*vars(transition.s), *vars(transition.prev), *vars(task_env.state), *(f.name for f in task_env.fields)}
         & fields.keys()
     )
 
@@ -152,9 +152,9 @@ def test_expressions_mean_the_same_for_any_number_of_envs(played, num_envs, name
     assert episode.rows[name][-1].tolist() == last
 
 
-def test_observed_fields_replace_the_policys_input(settled):
+def test_observed_fields_replace_the_policys_input(completed):
     fields = {"left": "s.horizon - s.step"}
-    task_env = make_task_env(settled(fields=fields, train={"observe": ["left", "obs"]}), 2, [])
+    task_env = make_task_env(completed(fields=fields, train={"observe": ["left", "obs"]}), 2, [])
     task_env.reset([1, 2])
     task_env.step(np.zeros((2, 1)))
     task_env.restart(np.array([1]), [7])

@@ -38,7 +38,7 @@ def test_items_beyond_the_limit_are_left_out_if_the_task_asks(played):
 
 @pytest.fixture
 def short_probe(monkeypatch):
-    monkeypatch.setattr("rewardsmith.envs.make._MOST_SETTLE_STEPS", 50)
+    monkeypatch.setattr("rewardsmith.envs.make._MOST_STEPS", 50)
 
 
 @pytest.mark.usefixtures("short_probe")

@@ -1,4 +1,4 @@
-"""A stand-in for mjlab 1.6's env, with its order of step, reward, events and reset."""
+"""A mock of mjlab 1.6's env, with its order of step, reward, events and reset."""
 
 import torch
 from toy_lab import Toy

@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 from gymnasium.envs.mujoco.hopper_v5 import HopperEnv
 
-from rewardsmith.envs.mujoco_batch import BatchSim, why_not_env
+from rewardsmith.envs.mujoco_batch import LocomotionSim, why_not
 from rewardsmith.envs.mujoco_fields import MujocoReader
 from rewardsmith.errors import InputError
+from rewardsmith.task.settings import Task
 
 mujoco_batch = pytest.importorskip("mujoco.batch")
 
@@ -35,6 +36,7 @@ CASES = [
     ("Ant-v5", {"include_cfrc_ext_in_observation": False, "contact_cost_weight": 0}),
 ]
 hopper = partial(gym.make, "Hopper-v5")
+why_not_env = partial(why_not, Task("Go.", "any"))
 
 
 def assert_same(reading, rows, observations, values):
@@ -47,7 +49,7 @@ def assert_same(reading, rows, observations, values):
 
 def play_both(make_env, wanted, steps):
     """Compare every number through ends of episodes, with envs pausing at random. Returns what was seen."""
-    sim, envs = BatchSim(make_env, 3), [make_env() for _ in ALL]
+    sim, envs = LocomotionSim(make_env(), 3), [make_env() for _ in ALL]
     reader = MujocoReader([(env.unwrapped.model, env.unwrapped.data) for env in envs])
     assert sim.fields == reader.fields
     for side in (sim, reader):
@@ -99,14 +101,14 @@ def test_an_edit_made_to_every_instances_model_is_followed():
 
 
 def test_it_describes_the_env():
-    sim, env = BatchSim(partial(hopper, max_episode_steps=77), 2), hopper()
+    sim, env = LocomotionSim(hopper(max_episode_steps=77), 2), hopper()
     assert (sim.name, sim.num_envs, sim.dt, sim.time_limit) == ("batch", 2, 0.008, 77)
     assert (sim.observation_space, sim.action_space) == (env.observation_space, env.action_space)
-    assert BatchSim(HopperEnv, 1).time_limit is None
+    assert LocomotionSim(HopperEnv(), 1).time_limit is None
 
 
 def test_readings_are_not_touched_again():
-    sim = BatchSim(partial(gym.make, "Ant-v5"), 3)
+    sim = LocomotionSim(gym.make("Ant-v5"), 3)
     sim.select(sim.fields)
     readings = [sim.reset(ALL, [0, 1, 2]), sim.step(np.ones((3, 8))).reading]
     arrays = [array for reading in readings for part in reading for array in part.values()]
@@ -118,7 +120,7 @@ def test_readings_are_not_touched_again():
 
 @pytest.mark.parametrize("env_id", ["Hopper-v5", "Ant-v5"])
 def test_rows_are_finite_with_no_env_live(env_id):
-    sim = BatchSim(partial(gym.make, env_id), 3)
+    sim = LocomotionSim(gym.make(env_id), 3)
     sim.select(sim.fields)
     assert len(sim.reset(ALL[:0], None).obs["obs"]) == 0
     stepped = sim.step(np.ones((3, *sim.action_space.shape)), np.zeros(3, dtype=bool))
@@ -130,7 +132,7 @@ def test_rows_are_finite_with_no_env_live(env_id):
 def test_divergence_is_an_error_that_a_reset_clears(env_id, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     env = gym.make(env_id)
-    sim, actions = BatchSim(lambda: env, 3), np.zeros((3, *env.action_space.shape))
+    sim, actions = LocomotionSim(env, 3), np.zeros((3, *env.action_space.shape))
     env.unwrapped.init_qvel[0] = 1e12
     sim.reset(ALL, [0, 1, 2])
     with pytest.raises(InputError) as caught:
@@ -145,7 +147,7 @@ def test_an_error_inside_mujoco_is_reported_as_divergence(monkeypatch):
     def fail(*args):
         raise mujoco_batch.SimulationError(ALL, "out of stack")
 
-    sim = BatchSim(hopper, 3)
+    sim = LocomotionSim(hopper(), 3)
     monkeypatch.setattr(mujoco_batch.Batch, "step", fail)
     with pytest.raises(InputError, match=r"diverged.*out of stack"):
         sim.step(np.zeros((3, 3)))
@@ -153,7 +155,7 @@ def test_an_error_inside_mujoco_is_reported_as_divergence(monkeypatch):
 
 def test_actions_are_never_broadcast():
     with pytest.raises(ValueError, match="shape"):
-        BatchSim(hopper, 3).step(np.zeros(3))
+        LocomotionSim(hopper(), 3).step(np.zeros(3))
 
 
 class Taller(HopperEnv):

@@ -1,4 +1,4 @@
-"""The scene and managers under both stand-ins: a puck that is pushed along x towards a goal, and a one-joint arm.
+"""The scene and managers under both mocks: a puck that is pushed along x towards a goal, and a one-joint arm.
 
 Like the real simulators, it reuses its buffers, spreads its envs over a grid and draws from torch's global generator.
 """

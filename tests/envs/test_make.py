@@ -14,19 +14,19 @@ from rewardsmith.envs.loading import Loader
         ("gymnasium.envs.classic_control:CartPoleEnv", {}, 5),
     ],
 )
-def test_the_horizon_is_settled_with_the_env(settled, env, keys, horizon):
-    task = settled(env, **keys)
+def test_the_horizon_is_taken_from_the_env(completed, env, keys, horizon):
+    task = completed(env, **keys)
     assert (task.horizon, task.train.sim) == (horizon, "generic")
 
 
 @pytest.mark.parametrize("env_kwargs", [{}, {"ends_at": 3}, {"cuts_at": "random"}])
 def test_an_env_without_a_fixed_time_limit_needs_a_horizon(refusal, monkeypatch, env_kwargs):
-    monkeypatch.setattr("rewardsmith.envs.make._MOST_SETTLE_STEPS", 200)
+    monkeypatch.setattr("rewardsmith.envs.make._MOST_STEPS", 200)
     assert "Set `horizon`" in refusal(horizon=None, env_kwargs=env_kwargs)
 
 
-def test_a_factory_that_returns_one_env_each_time_gets_a_process_for_each_copy(settled):
-    assert settled("shared").train.sim == "processes"
+def test_a_factory_that_returns_one_env_each_time_gets_a_process_for_each_copy(completed):
+    assert completed("shared").train.sim == "processes"
 
 
 def test_the_batch_adapter_says_why_it_cannot_run(refusal):
@@ -80,6 +80,6 @@ def test_envs_do_not_share_their_arguments(played):
     assert rows["logged"].tolist() == [0, 1, 2, 3, 4, 5]
 
 
-def test_a_callers_keyword_beats_the_tasks(settled):
-    make = Loader(settled(env_kwargs={"ends_at": 2})).env_factory()
+def test_a_callers_keyword_beats_the_tasks(completed):
+    make = Loader(completed(env_kwargs={"ends_at": 2})).env_factory()
     assert make(ends_at=3).ends_at == 3

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 import torch
 
-from rewardsmith.envs.device import Hosted, require_device
+from rewardsmith.envs.device import NumpyAdapter, require_device
 from rewardsmith.envs.make import make_task_env
-from rewardsmith.envs.mujoco_batch import BatchSim
+from rewardsmith.envs.mujoco_batch import LocomotionSim
 from rewardsmith.envs.status import listeners
 from rewardsmith.errors import InputError
 from rewardsmith.files import kernel_folder
@@ -48,7 +48,7 @@ def _kernels_shared_with_workers(monkeypatch):
 def on_warp(make_env, num_envs=8):
     from rewardsmith.envs.warp_sim import WarpSim
 
-    return Hosted(WarpSim(make_env, num_envs, require_device(DEVICE)))
+    return NumpyAdapter(WarpSim(make_env(), num_envs, require_device(DEVICE)))
 
 
 def flat(reading):
@@ -65,7 +65,7 @@ def errors(ours, theirs):
 
 def compare_steps(make_env, wanted, steps):
     """Step both from Warp's state, through partial resets. Returns the names of what was ever not zero."""
-    warp, batch = on_warp(make_env), BatchSim(make_env, len(ALL))
+    warp, batch = on_warp(make_env), LocomotionSim(make_env(), len(ALL))
     for name in ("fields", "observation_space", "action_space", "dt", "time_limit"):
         assert getattr(warp, name) == getattr(batch, name)
     for sim in (warp, batch):
@@ -152,9 +152,9 @@ def test_only_the_selected_fields_are_given_and_all_stays_on_the_device():
     sim = on_warp(hopper).inner
     sim.select(["foot_geom_on_floor", "torso_linvel"])
     first = sim.reset(ALL, ALL)
-    shown, *ends = sim.step(torch.zeros(len(ALL), 3, device=sim.device), None)
-    assert first.values.keys() == shown.values.keys() == {"foot_geom_on_floor", "torso_linvel"}
-    tensors = [first.obs, *first.values.values(), shown.obs, *shown.values.values(), *ends]
+    reading, *ends = sim.step(torch.zeros(len(ALL), 3, device=sim.device), None)
+    assert first.values.keys() == reading.values.keys() == {"foot_geom_on_floor", "torso_linvel"}
+    tensors = [first.obs["obs"], *first.values.values(), reading.obs["obs"], *reading.values.values(), *ends]
     assert {tensor.device.type for tensor in tensors} == {torch.device(DEVICE).type}
 
 
@@ -193,7 +193,7 @@ def test_there_is_room_for_every_contact_at_once(env_id):
 
 @pytest.mark.parametrize(("room", "named"), [((4, 59), "PHASE"), slow((14, 16), "NEFC")])
 def test_running_out_of_room_is_an_error(monkeypatch, capfd, room, named):
-    monkeypatch.setattr("rewardsmith.envs.warp_sim.room_for", lambda *_: room)
+    monkeypatch.setattr("rewardsmith.envs.warp_sim.buffer_sizes", lambda *_: room)
     sim = on_warp(partial(buried, "Hopper-v5"))
     sim.reset(ALL, ALL)
     with pytest.raises(InputError, match=f"ran out of room.*{named}"):
@@ -204,19 +204,19 @@ def test_running_out_of_room_is_an_error(monkeypatch, capfd, room, named):
 def test_each_module_that_warp_loads_is_a_sign_of_life(capfd):
     import warp as wp
 
-    sim, pulses = on_warp(hopper), []
+    sim, beats = on_warp(hopper), []
 
     @wp.kernel(module="unique")
     def fill(out: wp.array[int]):
         out[0] = 1
 
-    listeners.append(partial(pulses.append, True))
+    listeners.append(partial(beats.append, True))
     try:
         device = str(sim.inner.device)
         wp.launch(fill, 1, [wp.zeros(1, dtype=int, device=device)], device=device)
     finally:
         listeners.clear()
-    assert pulses and capfd.readouterr().out == ""
+    assert beats and capfd.readouterr().out == ""
 
 
 def test_actions_are_never_broadcast():
@@ -224,9 +224,9 @@ def test_actions_are_never_broadcast():
         on_warp(hopper).step(np.zeros(3))
 
 
-def test_it_runs_only_when_asked_for(settled):
-    assert settled("Hopper-v5", train={"device": DEVICE}).train.sim == "batch"
-    assert make_task_env(settled("Hopper-v5", train={"sim": "warp", "device": DEVICE}), 2).sim.name == "warp"
+def test_it_runs_only_when_asked_for(completed):
+    assert completed("Hopper-v5", train={"device": DEVICE}).train.sim == "batch"
+    assert make_task_env(completed("Hopper-v5", train={"sim": "warp", "device": DEVICE}), 2).sim.name == "warp"
 
 
 @pytest.mark.parametrize(
@@ -259,7 +259,7 @@ def test_a_device_that_only_torch_has_is_refused():
     from rewardsmith.envs.warp_sim import WarpSim
 
     with pytest.raises(InputError, match="Warp cannot use the device `cuda:99`"):
-        WarpSim(hopper, 1, torch.device("cuda:99"))
+        WarpSim(hopper(), 1, torch.device("cuda:99"))
 
 
 def test_a_missing_package_is_named(refusal, monkeypatch):

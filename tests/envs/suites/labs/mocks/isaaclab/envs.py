@@ -1,4 +1,4 @@
-"""A stand-in for Isaac Lab 3.0's envs, with their order of step, reward and reset."""
+"""A mock of Isaac Lab 3.0's envs, with their order of step, reward and reset."""
 
 from types import SimpleNamespace as Names
 
