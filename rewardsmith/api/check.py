@@ -108,9 +108,8 @@ def _compare(jobs: JobClient, source: str, other: str, name: StrPath) -> Compari
 
 def _review(env: Description, model: str, source: str, findings: list[Finding]) -> list[Finding]:
     """The call is kept under runs/, where `manual` finds its reply and no review is bought twice."""
-    task = replace(env.task, search=replace(env.task.search, model=model))
-    key = hashlib.sha256(repr([model, source, task.goal, findings]).encode()).hexdigest()[:12]
-    with open_models(task, Path("runs", "reviews").resolve()) as models:
+    key = hashlib.sha256(repr([model, source, env.task.goal, findings]).encode()).hexdigest()[:12]
+    with open_models(env.task, Path("runs", "reviews").resolve(), model=model) as models:
         objection = review_code(models.calls, models.templates, template_values(env), key, source, findings)
     return [objection] if objection else []
 

@@ -4,7 +4,7 @@ import hashlib
 import os
 import tomllib
 from collections.abc import Mapping
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from ..errors import InputError
 from ..files import read_text, write_text
 from ..llm.calls import check_model
 from ..search.context import open_models
-from ..search.jobs import JobClient, temporary_jobs
+from ..search.jobs import temporary_jobs
 from ..task.settings import is_reference, split_reference, with_file
 from ..task.taskfile import overlay, parse_task
 from ..workers.job import Job
@@ -65,27 +65,24 @@ def _draft(path: Path, model: str) -> Path:
         model = check_model(model, task.llm, task.search.max_usd)
         if task.goal == NO_GOAL or model == "builtin":
             raise InputError("bad-task", f"Drafting needs a language model, and a `goal` in {path}.")
-        env, problem = jobs.probe(task), ""
+        env = jobs.probe(task)
         blank = [name for name, spec in task.fields.items() if not spec.about and not spec.hidden]
         calls = Path("runs", "drafts", hashlib.sha256(repr([model, text]).encode()).hexdigest()[:12]).resolve()
-        with open_models(replace(task, search=replace(task.search, model=model)), calls) as models:
-            for attempt in range(task.search.repairs + 1):
-                reply = ask_for_measures(models.calls, env, models.templates, attempt, problem, blank)
-                try:
-                    measure = None if task.measure.defined else read_measures(reply, env.names)
-                    drafted = with_drafts(text, measure, read_abouts(reply))
-                    _try(drafted, path, jobs, f"draft-{attempt}")
-                    break
-                except InputError as error:
-                    problem = error.message
-            else:
-                raise InputError("no-measure", f"The model could not draft a measure: {problem}")
+
+        def filled_in(reply: str) -> str:
+            """The task file with the model's drafts, once the env has been probed under them."""
+            measure = None if task.measure.defined else read_measures(reply, env.names)
+            drafted = with_drafts(text, measure, read_abouts(reply))
+            data = overlay(tomllib.loads(drafted), {"critic.explore_steps": 0})
+            jobs.probe(parse_task(data, path.parent, "The draft"), "draft")
+            return drafted
+
+        with open_models(task, calls, model=model) as models:
+            ask = partial(ask_for_measures, models.calls, env, models.templates, blank=blank)
+            drafted = filled_in(
+                models.draft(ask, filled_in, InputError("no-measure", "The model could not draft a measure."))
+            )
     if target.exists() and read_text(target, "draft") != drafted:
         raise InputError("exists", f"{target} exists already. Move it away, and run this again.")
     write_text(target, drafted)
     return target
-
-
-def _try(text: str, beside: Path, jobs: JobClient, name: str) -> None:
-    data = overlay(tomllib.loads(text), {"critic.explore_steps": 0})
-    jobs.probe(parse_task(data, beside.parent, "The draft"), name)

@@ -25,7 +25,7 @@ from ..workers.cluster import Cluster, ClusterPool, cluster_at
 from ..workers.job import Profile
 from ..workers.pool import Pool, Workers
 from .inputs import StrPath, require_optuna, resolve, with_model
-from .resume import origin_of
+from .run import origin_of
 
 
 @dataclass(frozen=True)

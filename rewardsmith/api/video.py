@@ -10,9 +10,8 @@ from ..analyzer.vision_judge import MOST_JUDGED, ask_for_ranking, pose
 from ..errors import InputError, Paused, suggest
 from ..files import write_json
 from ..llm.calls import Calls, check_model
-from ..runs.candidate import Candidate
 from ..runs.clips import Clips, read_clips
-from ..runs.folder import RunFolder
+from ..runs.folder import Candidate, RunFolder
 from ..runs.layout import EPISODES
 from ..runs.project_files import copied_task, current_task
 from ..runs.steering import read_steering, record_preference

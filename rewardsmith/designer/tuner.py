@@ -8,6 +8,7 @@ from ..data.metrics import Result, number
 from ..envs.seeding import derive_seeds
 from ..reward.source import constants, with_constants
 from ..reward.syntax import parse
+from ..stats.ranking import rank
 from .protocol import Brief, Designer, Draft
 
 # How many times larger or smaller a constant may become. A threshold has a meaning of its own, so it moves less.
@@ -70,24 +71,20 @@ def suggest_constants(source: str, tried: Sequence[Trial], count: int, seed: int
         n_startup_trials=RANDOM_TRIALS, constant_liar=True, seed=derive_seeds(1, seed, "tune", len(tried))[0]
     )
     study = optuna.create_study(direction="maximize", sampler=sampler)
-    for code, result in tried:
+    # TPE only asks which trials are the better ones, so a place in the ranking serves as the objective.
+    places = {code: place for place, code in enumerate(rank({code: result for code, result in tried if result}))}
+    for code, _ in tried:
         if (values := constants(code)).keys() == original.keys():
             sizes = {name: min(max(abs(values[name]), low), high) for name, (low, high) in spans.items()}
-            study.add_trial(optuna.create_trial(params=sizes, distributions=space, value=_objective(result)))
+            study.add_trial(
+                optuna.create_trial(params=sizes, distributions=space, value=-places.get(code, len(places)))
+            )
     variants = []
     for _ in range(count):
         sizes = study.ask(space).params
         values = {name: math.copysign(float(f"{size:.3g}"), original[name]) for name, size in sizes.items()}
         variants.append(with_constants(source, values))
     return variants
-
-
-def _objective(result: Result | None) -> float:
-    """One number that orders results by their rate, and by score where that is within a few points."""
-    if result is None:
-        return -1.0
-    score = result.score or 0.0
-    return result.rate + 0.02 * math.atan(math.copysign(math.log1p(abs(score)), score))
 
 
 def describe_tuning(source: str, variant: str) -> str:

@@ -10,8 +10,7 @@ from typing import Any
 from ..data.metrics import Result, measures
 from ..errors import InputError
 from ..files import keep_executable, read_json, write_bytes, write_json, write_text
-from ..runs.candidate import Candidate
-from ..runs.folder import RunFolder
+from ..runs.folder import Candidate, RunFolder
 from ..runs.project import remove_copies
 from ..task.secrets import REMOVED, variables_in
 from .verify import Playthrough, TrainedPolicy

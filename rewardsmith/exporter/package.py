@@ -13,8 +13,7 @@ from ..errors import InputError
 from ..files import write_json, write_text
 from ..reward.source import names_read, standalone
 from ..reward.spec import RewardSpec
-from ..runs.candidate import Candidate
-from ..runs.folder import RunFolder
+from ..runs.folder import Candidate, RunFolder
 from ..runs.integrity import require_whole
 from ..runs.layout import POLICY
 from ..runs.project import Project, located

@@ -22,8 +22,7 @@ from ..envs.seeding import derive_seeds, seed_globals
 from ..envs.status import LostEpisodes
 from ..envs.task_env import play
 from ..errors import InputError, RewardError, suggest
-from ..runs.candidate import Candidate
-from ..runs.folder import RunFolder
+from ..runs.folder import Candidate, RunFolder
 from ..runs.layout import POLICY, Purpose, number_of, stages
 from ..runs.leaderboard import Leaderboard
 from ..runs.trials import read_log

@@ -1,7 +1,6 @@
 """Every path in a run folder. `docs/reference/formats.md` says what each holds."""
 
 import hashlib
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -34,48 +33,21 @@ WORK_FOLDERS = (
 Purpose = Literal["candidates", "confirm", "confirm-warm", "retrials", "ablate"]
 
 
-@dataclass(frozen=True)
 class Layout:
     """The paths under `root`. A command that keeps no run uses the same ones in a temporary folder."""
 
-    root: Path
-
-    @property
-    def header(self) -> Path:
-        return self.root / HEADER
-
-    @property
-    def state(self) -> Path:
-        return self.root / "state.json"
-
-    @property
-    def scratch(self) -> Path:
-        return self.root / ".scratch"
-
-    @property
-    def project(self) -> Path:
-        """The run's copy of the user's files."""
-        return self.root / "task"
-
-    @property
-    def drafted_measures(self) -> Path:
-        return self.root / "measures.toml"
-
-    @property
-    def calls(self) -> Path:
-        return self.root / "calls"
-
-    @property
-    def steering(self) -> Path:
-        return self.root / "steering"
-
-    @property
-    def ablation(self) -> Path:
-        return self.root / "ablation.json"
-
-    @property
-    def tensorboard(self) -> Path:
-        return self.root / "tensorboard"
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.header = root / HEADER
+        self.state = root / "state.json"
+        self.scratch = root / ".scratch"
+        # The run's copy of the user's files.
+        self.project = root / "task"
+        self.drafted_measures = root / "measures.toml"
+        self.calls = root / "calls"
+        self.steering = root / "steering"
+        self.ablation = root / "ablation.json"
+        self.tensorboard = root / "tensorboard"
 
     def job(self, name: str) -> Path:
         """The folder of a job that a run does once, such as `probe`."""

@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 from ..data.metrics import Result
 from ..files import read_json
 from ..stats.ranking import Rule, favoured_and_rejected, rank_by_rules, shows_signal
-from .candidate import Candidate
-from .folder import RunFolder
+from .folder import Candidate, RunFolder
 from .layout import RESULT
 from .steering import read_steering
 

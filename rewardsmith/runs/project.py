@@ -61,7 +61,6 @@ class Dependencies:
         self._names: set[str] = set()
         self._bases, self._above = {folder}, set[Path]()
         self.found: set[Path] = set()
-        self.used_roots: set[Path] = set()
 
     def add(self, files: Iterable[Path], texts: Iterable[str] = ()) -> None:
         """These files, and all that they or the `texts` lead to."""
@@ -84,7 +83,6 @@ class Dependencies:
         for root in roots or self._roots:
             steps = [root.joinpath(*parts[: count + 1]) for count in range(len(parts))]
             if files := [f for step in steps for f in (step / "__init__.py", Path(f"{step}.py")) if isfile(f)]:
-                self.used_roots |= set() if roots else {root}
                 return files
         return []
 

@@ -79,9 +79,13 @@ def note_files(
             raise InputError("changed-task", f"{located(home, name)} has gone. Resume to go on with the run's copy.")
 
 
+def changed_since_start(what: str, remedy: str = "Start a new run, or undo the change.") -> InputError:
+    why = "has changed since this run began, so new results would not compare with its old ones"
+    return InputError("changed-task", f"{what} {why}. {remedy}")
+
+
 def _require_unchanged(run: RunFolder, home: Path) -> None:
     for name in run.project.changed(home):
-        why = "has changed since this run began, so new results would not compare with its old ones"
         undo = "Remove it" if name in run.project.absent else f"Restore it (the run's copy is {run.copy_of(name)})"
         remedy = f"{undo}, or start a new run. {run.reuse_advice}"
-        raise InputError("changed-task", f"{located(home, name)} {why}. {remedy.strip()}")
+        raise changed_since_start(str(located(home, name)), remedy.strip())

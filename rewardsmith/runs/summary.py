@@ -8,8 +8,7 @@ from ..errors import Finding
 from ..files import read_json
 from ..llm.cost import spent as llm_spent
 from ..serialize import from_json
-from .candidate import Candidate, Status
-from .folder import RunFolder, RunStatus
+from .folder import Candidate, RunFolder, RunStatus, Status
 from .leaderboard import Leaderboard
 from .steering import Preference, Remark
 

@@ -8,7 +8,7 @@ from ..designer.tuner import describe_tuning, ranges, suggest_constants
 from ..envs.seeding import derive_seeds
 from ..errors import Finding
 from ..files import write_json
-from ..runs.candidate import Candidate, in_order
+from ..runs.folder import Candidate, in_order
 from ..runs.layout import ANALYSIS, RESULT
 from ..runs.leaderboard import Leaderboard
 from ..stats.ranking import Rule, rank, rank_by_rules

@@ -9,10 +9,8 @@ from statistics import fmean
 from ..data.description import too_easy
 from ..data.metrics import Result, TrainingLog, counted, measures, pool
 from ..rl.jobs import play_untrained
-from ..runs.candidate import Candidate
-from ..runs.layout import (
-    Purpose,
-)
+from ..runs.folder import Candidate
+from ..runs.layout import Purpose
 from ..runs.leaderboard import Leaderboard
 from ..runs.steering import read_steering
 from ..runs.summary import Confirmed, Peak, SeedResult

@@ -8,13 +8,12 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from ..data.metrics import measures
-from ..errors import Paused, RewardsmithError, working_in
+from ..errors import InputError, Paused, RewardsmithError, working_in
 from ..llm.calls import Calls
 from ..llm.cost import Commons
 from ..prompts import Templates
 from ..rl.config import TrainConfig, resolve_config
-from ..runs.candidate import Candidate
-from ..runs.folder import FORMAT, RunFolder, RunStatus
+from ..runs.folder import FORMAT, Candidate, RunFolder, RunStatus
 from ..runs.integrity import clear_damage
 from ..runs.layout import START_POLICY
 from ..runs.migrate import clear_unfinished_trials
@@ -103,6 +102,19 @@ class SearchContext:
 class Models:
     calls: Calls
     templates: Templates
+    repairs: int
+
+    def draft(self, ask: Callable[[int, str], str], check: Callable[[str], object], failure: InputError) -> str:
+        """The first reply to `ask(attempt, last problem)` that `check` does not refuse with an `InputError`."""
+        problem = ""
+        for attempt in range(self.repairs + 1):
+            text = ask(attempt, problem)
+            try:
+                check(text)
+                return text
+            except InputError as error:
+                problem = error.message
+        raise InputError(failure.code, f"{failure.message} The last problem: {problem}")
 
     @contextmanager
     def threads(self, count: int) -> Iterator[Executor]:
@@ -122,10 +134,10 @@ class Models:
 
 
 @contextmanager
-def open_models(task: Task, folder: Path, commons: Commons | None = None) -> Iterator[Models]:
-    """Calls are stored in `folder`."""
-    with Calls(task.search.model or "builtin", folder, task.llm, task.search.max_usd, commons) as calls:
-        yield Models(calls, templates_of(task))
+def open_models(task: Task, folder: Path, commons: Commons | None = None, model: str | None = None) -> Iterator[Models]:
+    """Calls are stored in `folder`. `model` replaces the task's."""
+    with Calls(model or task.search.model or "builtin", folder, task.llm, task.search.max_usd, commons) as calls:
+        yield Models(calls, templates_of(task), task.search.repairs)
 
 
 def templates_of(task: Task) -> Templates:

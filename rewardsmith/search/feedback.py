@@ -8,7 +8,7 @@ from ..analyzer.jobs import Analysis
 from ..data.metrics import measures
 from ..designer.context import template_values
 from ..files import read_json
-from ..runs.candidate import Candidate
+from ..runs.folder import Candidate
 from ..runs.layout import ANALYSIS, RESULT
 from ..task.settings import Parts
 from ..workers.job import read_result

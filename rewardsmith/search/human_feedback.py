@@ -3,19 +3,15 @@
 import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from ..data.metrics import measures
 from ..designer.context import template_values
 from ..designer.drafting import ask_for_measures, ask_for_rule, read_measures, read_rule
 from ..errors import InputError, Paused
 from ..files import read_json, read_text, write_text
-from ..runs.candidate import Candidate
-from ..runs.folder import RunFolder
-from ..runs.layout import (
-    ANALYSIS,
-    RESULT,
-    START_REWARD,
-)
+from ..runs.folder import Candidate, RunFolder
+from ..runs.layout import ANALYSIS, RESULT, START_REWARD
 from ..runs.leaderboard import Leaderboard
 from ..runs.project import digest
 from ..runs.steering import Remark, draft_path, read_steering
@@ -95,23 +91,18 @@ def draft_rule(run: RunFolder, jobs: JobClient, remark: Remark, model: str) -> R
 
 
 def _ask_for_rule(run: RunFolder, jobs: JobClient, remark: Remark, model: str, order: Sequence[Candidate]) -> str:
-    task, problem = replace(jobs.env.task, search=replace(jobs.env.task.search, model=model)), ""
     analysis = run.paths.candidate(order[0].id) / ANALYSIS / RESULT if order else None
     habits = read_json(analysis)["habits"] if analysis and analysis.is_file() else {}
     values = {**template_values(jobs.env), "remark": remark.text, "habits": {k: v[0] for k, v in habits.items()}}
-    with open_models(task, run.paths.calls) as models:
-        for attempt in range(task.search.repairs + 1):
+    remedy = f"The remark stands; you can write {draft_path(run.path, remark.id)}."
+    with open_models(jobs.env.task, run.paths.calls, model=model) as models:
+
+        def ask(attempt: int, problem: str) -> str:
             key = f"remark{remark.id}-a{attempt}"
-            text = ask_for_rule(models.calls, models.templates, key, {**values, "problem": problem})
-            try:
-                _try_rule(run, jobs, text, order)
-                return text
-            except InputError as error:
-                problem = error.message
-    where = draft_path(run.path, remark.id)
-    raise InputError(
-        "bad-rule", f"The model could not draft a rule: {problem} The remark stands; you can write {where}."
-    )
+            return ask_for_rule(models.calls, models.templates, key, {**values, "problem": problem})
+
+        failure = InputError("bad-rule", f"The model could not draft a rule. {remedy}")
+        return models.draft(ask, lambda text: _try_rule(run, jobs, text, order), failure)
 
 
 def _try_rule(run: RunFolder, jobs: JobClient, text: str, candidates: Sequence[Candidate]) -> Rule:
@@ -135,7 +126,9 @@ def _approve_measures(context: SearchContext, task: Task, models: Models, approv
     path = context.run.paths.drafted_measures
     if not path.exists():
         context.probe(task, "probe-unmeasured")
-        write_text(path, _draft_measures(context, task, models))
+        ask = partial(ask_for_measures, models.calls, context.jobs.env, models.templates)
+        failure = InputError("no-measure", "The model could not draft a measure. Write a [measure] in a task file.")
+        write_text(path, models.draft(ask, partial(_try_measures, context, task), failure))
     text = read_text(path, "draft of the measures")
     _try_measures(context, task, text)
     if not approved:
@@ -148,18 +141,6 @@ def _approve_measures(context: SearchContext, task: Task, models: Models, approv
         )
     context.run.header["approved_draft"] = digest(path)
     context.run.save_settings(measure=context.task.measure)
-
-
-def _draft_measures(context: SearchContext, task: Task, models: Models) -> str:
-    env, problem = context.jobs.env, ""
-    for attempt in range(task.search.repairs + 1):
-        text = ask_for_measures(models.calls, env, models.templates, attempt, problem)
-        try:
-            _try_measures(context, task, text)
-            return text
-        except InputError as error:
-            problem = error.message
-    raise InputError("no-measure", f"The model could not draft a measure: {problem} Write a [measure] in a task file.")
 
 
 def _try_measures(context: SearchContext, task: Task, text: str) -> None:

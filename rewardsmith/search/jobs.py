@@ -25,13 +25,7 @@ from ..rl.config import trains_together
 from ..rl.jobs import check_device, train
 from ..runs import layout
 from ..runs.folder import RunFolder
-from ..runs.layout import (
-    EPISODES,
-    EXPLORATION,
-    LATEST_EPISODES,
-    RESULT,
-    Layout,
-)
+from ..runs.layout import EPISODES, EXPLORATION, LATEST_EPISODES, RESULT, Layout
 from ..runs.migrate import read_description
 from ..runs.project import digests
 from ..runs.project_files import current_task

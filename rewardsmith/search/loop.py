@@ -7,7 +7,7 @@ from functools import partial
 from ..designer.protocol import Brief
 from ..errors import InputError
 from ..files import read_json, write_json
-from ..runs.candidate import Candidate
+from ..runs.folder import Candidate
 from ..runs.leaderboard import Leaderboard
 from ..runs.tensorboard import write_curves
 from ..serialize import from_json

@@ -8,7 +8,7 @@ from statistics import fmean
 
 from ..data.metrics import measures, number
 from ..designer.protocol import Brief, Parent, Past
-from ..runs.candidate import Candidate
+from ..runs.folder import Candidate
 from ..runs.leaderboard import Leaderboard
 from ..task.settings import Parts, Task
 

@@ -16,7 +16,7 @@ from ..designer.tuner import TunerDesigner, ranges
 from ..errors import Finding, InputError
 from ..files import read_text
 from ..reward.source import fingerprint
-from ..runs.candidate import Candidate
+from ..runs.folder import Candidate
 from ..runs.layout import START_REWARD
 from ..workers.job import Job
 from .context import Models, SearchContext

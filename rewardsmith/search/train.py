@@ -11,8 +11,7 @@ from ..data.metrics import Result
 from ..errors import InputError
 from ..files import read_json, write_json
 from ..reward.spec import RewardSpec
-from ..runs.candidate import Candidate
-from ..runs.folder import RunFolder
+from ..runs.folder import Candidate, RunFolder
 from ..runs.layout import Layout
 from ..serialize import from_json
 from ..stats.intervals import t_interval, wilson_interval

@@ -13,9 +13,8 @@ from ..data.metrics import Result
 from ..errors import InputError, RewardsmithError
 from ..files import read_json
 from ..llm.cost import spent
-from ..runs.candidate import Candidate
 from ..runs.figures import TITLES
-from ..runs.folder import RunFolder
+from ..runs.folder import Candidate, RunFolder
 from ..runs.layout import RESULT, Layout, stages
 from ..runs.leaderboard import Leaderboard
 from ..runs.summary import Confirmed, Peak, RunSummary, Spent, summarise_run

@@ -8,14 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, RewardsmithError
-from ..runs.candidate import Candidate
 from ..runs.clips import read_clips
-from ..runs.layout import (
-    EPISODES,
-    POLICY,
-    RESULT,
-    Layout,
-)
+from ..runs.folder import Candidate
+from ..runs.layout import EPISODES, POLICY, RESULT, Layout
 from ..task.settings import Task
 from ..workers.job import Job, JobFailed, Profile
 from ..workers.pool import Pool

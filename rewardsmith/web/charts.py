@@ -11,9 +11,9 @@ from itertools import groupby
 from pathlib import Path
 
 from ..data.metrics import Result, TrainingLog, number
-from ..runs.candidate import Candidate
 from ..runs.clips import Clip, Clips, Series
 from ..runs.figures import TITLES
+from ..runs.folder import Candidate
 from ..stats.ranking import rank
 
 Points = Sequence[tuple[float, float | None]]

@@ -15,8 +15,7 @@ from ..data.metrics import TrainingLog
 from ..errors import InputError
 from ..files import read_json
 from ..llm.store import Store
-from ..runs.candidate import Candidate
-from ..runs.folder import RunFolder
+from ..runs.folder import Candidate, RunFolder
 from ..runs.layout import ANALYSIS, RESULT, Layout, Purpose, stages
 from ..runs.summary import Best
 from ..serialize import from_json

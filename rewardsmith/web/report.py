@@ -10,10 +10,9 @@ from pathlib import Path
 from typing import Literal
 
 from ..errors import InputError, writing_to
-from ..runs.candidate import Candidate
 from ..runs.clips import Clips, read_clips
 from ..runs.figures import is_measured, over_seeds
-from ..runs.folder import RunFolder
+from ..runs.folder import Candidate, RunFolder
 from ..runs.summary import Confirmed, RunSummary, summarise_run
 from . import charts, records
 from .render import Assets, diff_lines, render

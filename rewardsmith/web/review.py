@@ -14,10 +14,9 @@ from typing import IO, Any
 
 from ..data.metrics import measures
 from ..errors import InputError, RewardsmithError, suggest
-from ..runs.candidate import Candidate
 from ..runs.clips import read_clips
 from ..runs.figures import is_measured
-from ..runs.folder import RunFolder
+from ..runs.folder import Candidate, RunFolder
 from ..runs.leaderboard import Leaderboard
 from ..runs.summary import RunSummary, summarise_run
 from .charts import episode_views

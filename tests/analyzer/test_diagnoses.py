@@ -9,7 +9,6 @@ from rewardsmith.analyzer.diagnoses import DIAGNOSES, Evidence, diagnose
 from rewardsmith.analyzer.feedback import Trained, describe_changes, describe_curves, describe_episode
 from rewardsmith.api.inputs import resolve
 from rewardsmith.critic.probe import probe
-from rewardsmith.data.description import Description
 from rewardsmith.data.episodes import rescore, summarise
 from rewardsmith.data.metrics import Evaluation, Result, TrainingLog
 from rewardsmith.envs.make import make_task_env
@@ -19,6 +18,7 @@ from rewardsmith.reward.spec import RewardSpec
 from rewardsmith.rl.config import resolve_config
 from rewardsmith.rl.reward_manager import RewardManager
 from rewardsmith.rl.vec_env import VecEnv
+from rewardsmith.runs.migrate import read_description
 from rewardsmith.workers.job import Context
 
 PROGRESS = '{"progress": s.x - prev.x, "done": 0.2 * s.success}'
@@ -41,7 +41,7 @@ def trained(toys, tmp_path):
     def evidence(terms, policy, **settings):
         with resolve(toys / "line.toml", {"critic": {"explore_steps": 500}, **settings}) as resolved:
             found = probe.run(Context({}, tmp_path), probe(resolved.task).args)
-        env, rng = Description.from_dict(found["description"]), np.random.default_rng(0)
+        env, rng = read_description(found["description"]), np.random.default_rng(0)
         task_env = make_task_env(env.task, 16)
         config = replace(resolve_config(env), envs=16, rollout=env.task.horizon)
         reward = RewardManager(RewardSpec(f"def reward(s, prev):\n    return {terms}"), env.names, config)

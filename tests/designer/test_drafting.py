@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from rewardsmith.data.description import Description
 from rewardsmith.designer.builtin import find_signals
 from rewardsmith.designer.drafting import last_block, read_measures, read_rule
 from rewardsmith.errors import InputError
 from rewardsmith.llm.model import Reply
+from rewardsmith.runs.migrate import read_description
 from rewardsmith.workers.job import Context
 
 PROBE = Path(__file__).parents[1] / "stored/run-format-1/probe"
@@ -58,7 +58,7 @@ def test_a_draft_is_found_as_a_reward_would_be(reply):
 
 
 def test_rating_a_measure_for_the_builtin_designer_stays_behind_the_guards(tmp_path):
-    env = Description.from_dict(json.loads((PROBE / "result.json").read_bytes())["description"])
+    env = read_description(json.loads((PROBE / "result.json").read_bytes())["description"])
     target = tmp_path / "escaped.txt"
 
     def kinds(score):

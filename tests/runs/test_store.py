@@ -14,8 +14,7 @@ from rewardsmith.errors import Finding
 from rewardsmith.llm.model import Reply
 from rewardsmith.llm.store import Store
 from rewardsmith.runs import steering
-from rewardsmith.runs.candidate import Candidate
-from rewardsmith.runs.folder import RunFolder
+from rewardsmith.runs.folder import Candidate, RunFolder
 from rewardsmith.runs.summary import summarise_run
 from rewardsmith.task.settings import Task
 from rewardsmith.workers.store import store, stored

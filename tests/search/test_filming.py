@@ -12,9 +12,8 @@ from rewardsmith.data import episodes
 from rewardsmith.envs.make import complete_task, make_task_env
 from rewardsmith.envs.task_env import play
 from rewardsmith.errors import InputError
-from rewardsmith.runs.candidate import Candidate
 from rewardsmith.runs.clips import read_clips
-from rewardsmith.runs.folder import RunFolder
+from rewardsmith.runs.folder import Candidate, RunFolder
 from rewardsmith.runs.layout import Layout
 from rewardsmith.runs.project_files import current_task
 from rewardsmith.search.context import work_on

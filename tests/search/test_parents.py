@@ -1,7 +1,7 @@
 import random
 from collections import Counter
 
-from rewardsmith.runs.candidate import Candidate
+from rewardsmith.runs.folder import Candidate
 from rewardsmith.search.parents import CHOOSERS, ParentPool, populate
 from rewardsmith.task.settings import Parts
 

@@ -4,8 +4,7 @@ import pytest
 
 from rewardsmith.data.metrics import Result
 from rewardsmith.files import write_json
-from rewardsmith.runs.candidate import Candidate
-from rewardsmith.runs.folder import FORMAT, RunState
+from rewardsmith.runs.folder import FORMAT, Candidate, RunState
 from rewardsmith.runs.summary import Confirmed, Peak, SeedResult
 from rewardsmith.sweeps.folder import Cell, cell_folder, write_cells
 from rewardsmith.task.settings import Measure, SearchSettings, Task, TrainSettings

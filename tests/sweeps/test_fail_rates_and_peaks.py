@@ -9,7 +9,7 @@ import pytest
 import rewardsmith
 from rewardsmith.data.metrics import Result
 from rewardsmith.files import write_json
-from rewardsmith.runs.candidate import Candidate
+from rewardsmith.runs.folder import Candidate
 
 
 def caveats(sweep):
