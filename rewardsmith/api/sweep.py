@@ -11,7 +11,7 @@ from typing import Any
 
 from ..errors import InputError, working_in
 from ..llm.calls import check_model
-from ..llm.cost import Commons
+from ..llm.cost import SharedLimits
 from ..runs.layout import Layout
 from ..search.context import Shared, templates_of
 from ..search.progress import Listener, Silent
@@ -78,7 +78,7 @@ def sweep(
         if todo:
             budget = None if grid.max_usd is None else part.budget(grid.max_usd, plan.cells, dir)
             with closing(_open_workers(grid, cluster, todo, dir)) as pool:
-                Runner(todo, plan.stale, dir, Shared(pool, Commons(budget, _parallel(todo))), listener).run()
+                Runner(todo, plan.stale, dir, Shared(pool, SharedLimits(budget, _parallel(todo))), listener).run()
     cells = _statuses(in_shard, plan, dir)
     costs = [cell.usd for cell in cells]
     return SweepResult(

@@ -9,7 +9,7 @@ import anthropic
 
 from ..task.settings import LlmSettings
 from . import provider
-from .cost import Gate
+from .cost import RateLimiter
 from .model import Message, Picture
 from .provider import Completion, Endpoint, Provider, Usage, count
 
@@ -25,8 +25,8 @@ INPUT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input
 
 
 @dataclass
-class _Heard:
-    """What a stream has said so far."""
+class _Streamed:
+    """What a stream has brought so far."""
 
     began: bool = False
     pieces: list[str] = field(default_factory=list)
@@ -65,27 +65,25 @@ class _Heard:
 class AnthropicMessages(Provider):
     """Keeps the text of a reply and leaves out its thinking."""
 
-    def __init__(self, endpoint: Endpoint, settings: LlmSettings, gate: Gate | None = None) -> None:
+    def __init__(self, endpoint: Endpoint, settings: LlmSettings, limiter: RateLimiter | None) -> None:
         super().__init__(endpoint, settings)
         self._client = anthropic.Anthropic(
             api_key=endpoint.key,
             # Always ours: the SDK's own prints a traceback if it cannot be made.
-            http_client=anthropic.DefaultHttpxClient(event_hooks=gate.hooks if gate else None),
+            http_client=anthropic.DefaultHttpxClient(event_hooks=limiter.hooks if limiter else None),
             **self._client_options(anthropic.Timeout),
         )
         self._messages = self._client.messages
 
     def complete(self, messages: Sequence[Message], max_tokens: int) -> Completion:
-        heard = self._listen(self._open(messages, max_tokens))
-        # An overload can arrive as an event after the 200, where the SDK no longer retries.
-        for attempt in range(self._settings.retries):
-            if heard.began:
-                break
-            time.sleep(min(0.5 * 2**attempt, 8.0))
-            heard = self._listen(self._open(messages, max_tokens))
-        if not heard.began:
-            raise provider.outage(self._endpoint, heard.fault)
-        return heard.completion(self._warnings())
+        # An overload can arrive as an event after the 200, which the SDK does not retry.
+        for attempt in range(self._settings.retries + 1):
+            if attempt:
+                time.sleep(min(0.25 * 2**attempt, 8.0))
+            streamed = self._read(self._open(messages, max_tokens))
+            if streamed.began:
+                return streamed.completion(self._warnings())
+        raise provider.outage(self._endpoint, streamed.fault)
 
     def _image(self, picture: Picture) -> dict[str, Any]:
         return {"type": "image", "source": {"type": "base64", "media_type": "image/jpeg", "data": picture.base64}}
@@ -106,33 +104,33 @@ class AnthropicMessages(Provider):
                 system=system or anthropic.omit,
                 messages=turns,
                 stream=True,
-                # The SDK no longer has this argument, though some models still take it.
+                # The SDK lacks this argument, though some models take it.
                 extra_body=None if temperature is None else {"temperature": temperature},
             )
         except anthropic.APIStatusError as error:
-            if self._gives_up_temperature(temperature, error.status_code, error.message):
+            if self._drop_rejected_temperature(temperature, error.status_code, error.message):
                 return self._open(messages, max_tokens)
-            raise provider.status_fault(self._endpoint, error.status_code, _said(error)) from None
+            raise provider.status_fault(self._endpoint, error.status_code, _error_message(error)) from None
         except anthropic.APIError as error:
             raise provider.connection_fault(self._endpoint, error) from None
 
-    def _listen(self, stream: anthropic.Stream[Any]) -> _Heard:
-        heard = _Heard()
+    def _read(self, stream: anthropic.Stream[Any]) -> _Streamed:
+        streamed = _Streamed()
         with stream:
             kind = stream.response.headers.get("content-type", "text/event-stream")
             if "event-stream" not in kind:
                 raise provider.not_an_api(self._endpoint, f"its type is {kind}")
             try:
                 for event in stream:
-                    heard.add(event)
+                    streamed.add(event)
             except anthropic.APIError as error:
-                heard.fault = _said(error)
+                streamed.fault = _error_message(error)
             except (ValueError, AttributeError):
-                heard.fault = "the stream held a damaged event"
-        return heard
+                streamed.fault = "the stream held a damaged event"
+        return streamed
 
 
-def _said(error: anthropic.APIError) -> str:
+def _error_message(error: anthropic.APIError) -> str:
     match error.body:
         case {"error": {"message": str(message)}}:
             return message

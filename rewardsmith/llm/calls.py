@@ -1,26 +1,19 @@
-"""The one way to call a model: choose it, then ask side by side, within a budget, and never twice for one key.
-
-`ThreadPoolExecutor` joins its threads when the interpreter exits, so Ctrl-C would wait for the slowest
-reply. These are daemons.
-"""
+"""The one way to call a model: choose it, then ask side by side, within a budget, and never twice for one key."""
 
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, InvalidStateError
+from concurrent.futures import Future, InvalidStateError, wait
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
-from types import TracebackType
-from typing import Generic, Self, TypeVar
+from typing import Self
 
 from ..errors import InputError, Paused, suggest
 from ..task.settings import LlmSettings
-from .client import Served, not_sent
-from .cost import Commons, Prices
+from .backends import Api, Manual, Replay, not_sent, reply_folder
+from .cost import Prices, SharedLimits
 from .model import Reply, Request
-from .offline import Manual, Replay, reply_folder
 from .provider import KEY_VARIABLES, find_endpoint, setting
 from .store import Store
 
@@ -29,7 +22,6 @@ PROVIDERS = {"openai": "NAME", "anthropic": "NAME", "ollama": "NAME", "replay": 
 # The newest mid-priced models that the price table knows, so that --max-usd works with no set-up.
 DEFAULTS = {"openai": "gpt-6.2-sol", "anthropic": "claude-sonnet-5-5"}
 FAMILIES = {"gpt": "openai", "claude": "anthropic"}
-T = TypeVar("T")
 # After Ctrl-C: time for a reply that has just arrived to reach the disk.
 GRACE_SECONDS = 1.0
 
@@ -91,104 +83,47 @@ def _advice(provider: str, name: str) -> str:
     return f"{nearest} {forms}" if nearest.endswith("?") else forms
 
 
-def fulfil(future: Future[T], work: Callable[[], T]) -> None:
-    """Do `work` now and put its outcome in `future`, unless that was cancelled."""
-    if not future.set_running_or_notify_cancel():
-        return
-    with suppress(InvalidStateError):  # Whoever waited has given up.
-        try:
-            future.set_result(work())
-        except Exception as error:
-            future.set_exception(error)
-
-
-class Pool(Generic[T]):
-    """Runs work in the order given, at most `size` pieces at a time."""
-
-    def __init__(self, size: int) -> None:
-        self._size = max(1, size)
-        self._queue: deque[tuple[Future[T], Callable[[], T]]] = deque()
-        self._workers = 0
-        self._changed = threading.Condition()
-
-    def submit(self, work: Callable[[], T]) -> Future[T]:
-        future: Future[T] = Future()
-        with self._changed:
-            self._queue.append((future, work))
-            if self._workers < self._size:
-                threading.Thread(target=self._work, name="rewardsmith-llm", daemon=True).start()
-                self._workers += 1
-        return future
-
-    def fail_queued(self, error: Exception) -> None:
-        """End all work that has not started with `error`."""
-        with self._changed:
-            queued, self._queue = self._queue, deque()
-        for future, _ in queued:
-            if future.set_running_or_notify_cancel():
-                future.set_exception(error)
-
-    def wait(self, seconds: float = float("inf")) -> bool:
-        """Whether all work ended in time."""
-        deadline = time.monotonic() + seconds
-        with self._changed:
-            while self._workers and time.monotonic() < deadline:
-                self._changed.wait(0.1)  # On Windows, Ctrl-C cannot break into a wait.
-            return not self._workers
-
-    def _work(self) -> None:
-        while True:
-            with self._changed:
-                if not self._queue:
-                    self._workers -= 1
-                    self._changed.notify_all()
-                    return
-                future, work = self._queue.popleft()
-            fulfil(future, work)
-
-
 class Calls:
     """The calls of one run, stored in `folder`. `model` is a name that `check_model` returned.
 
-    With `commons`, the calls also keep to the budget and the gates that they share with other runs.
+    Each call has a daemon thread. `ThreadPoolExecutor` joins its threads when the interpreter exits, so Ctrl-C would
+    wait for the slowest reply.
     """
 
     def __init__(
-        self, model: str, folder: Path, settings: LlmSettings, max_usd: float | None, commons: Commons | None = None
+        self, model: str, folder: Path, settings: LlmSettings, max_usd: float | None, shared: SharedLimits | None = None
     ) -> None:
-        self._model = model
-        self._commons = commons
+        self._model, self._settings, self._max_usd, self._shared = model, settings, max_usd, shared
         self._store = Store(folder.absolute())
-        self._settings = settings
-        self._max_usd = max_usd
-        self._source: Manual | Replay | Served | None = None
-        self._pool: Pool[Reply | None] = Pool(settings.parallel)
-        self._in_flight: dict[str, Future[Reply | None]] = {}
+        self._slots = threading.Semaphore(settings.parallel)
+        # This guards everything below.
         self._lock = threading.RLock()
-        self._closed = self._abandoned = False
+        self._backend: Api | Manual | Replay | None = None
+        self._queue: deque[tuple[Request, Future[Reply | None]]] = deque()
+        self._futures: dict[str, Future[Reply | None]] = {}
+        self._threads: list[threading.Thread] = []
+        self._closed = False
 
     def __enter__(self) -> Self:
-        if self._commons:
-            self._commons.join(self._abandon)
+        if self._shared:
+            self._shared.stopped.add_done_callback(lambda _: self._abandon())
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         """Finish what was asked; after an error, only what is in flight; after Ctrl-C, hardly anything."""
         try:
-            if error is None:
-                self._wait()
+            if error is not None:
+                self._stop()
+            if error is None or isinstance(error, Exception):
+                while wait(list(self._futures.values()), 0.1).not_done:  # On Windows, Ctrl-C cannot break a wait.
+                    pass
         finally:
-            self._stop()
-        if isinstance(error, Exception):
-            self._wait()
-        idle = self._pool.wait(GRACE_SECONDS)
-        self._abandon()  # A thread that still waits for a reply would keep the interpreter from exiting.
-        if self._commons:
-            self._commons.leave(self._abandon)
-        if idle and isinstance(self._source, Served):
-            self._source.close()
+            self._abandon()
+            deadline = time.monotonic() + GRACE_SECONDS
+            for thread in self._threads:
+                thread.join(max(0.0, deadline - time.monotonic()))
+        if isinstance(self._backend, Api) and not any(thread.is_alive() for thread in self._threads):
+            self._backend.close()
 
     @property
     def offline(self) -> bool:
@@ -201,28 +136,30 @@ class Calls:
             return [self._start(request) for request in requests]
 
     def _start(self, request: Request) -> Future[Reply | None]:
-        if (running := self._in_flight.get(request.key)) and not running.done():
+        if (running := self._futures.get(request.key)) and not running.done():
             return running
         future: Future[Reply | None] = Future()
-        if self._store.has(request.key):
-            fulfil(future, partial(self._load, request.key))
-        elif self._closed:
-            future.set_exception(not_sent())
-        elif self.offline:
-            # Files are served here and now, so that their order is the order of the requests.
-            fulfil(future, partial(self._answer, request))
+        if self.offline or self._closed or self._store.has(request.key):
+            # Files are read here and now, so that their order is the order of the requests.
+            _complete(future, self._answer, request)
         else:
-            future = self._in_flight[request.key] = self._pool.submit(partial(self._answer_or_halt, request))
+            self._futures[request.key] = future
+            self._queue.append((request, future))
+            thread = threading.Thread(target=self._send_next, name="rewardsmith-llm", daemon=True)
+            thread.start()
+            self._threads.append(thread)
         return future
 
-    def _answer(self, request: Request) -> Reply | None:
-        self._open().answer(request)
-        # Read back, so that a first run and a resumed one see the very same text.
-        return self._load(request.key)
-
-    def _load(self, key: str) -> Reply | None:
-        self._store.settle(key)
-        return self._store.load(key)
+    def _send_next(self) -> None:
+        """The oldest call that waits, so that calls leave in the order of asking whichever thread gets a slot."""
+        with self._slots:
+            with self._lock:
+                if not self._queue:
+                    return
+                request, future = self._queue.popleft()
+                if not future.set_running_or_notify_cancel():
+                    return
+            _complete(future, self._answer_or_halt, request)
 
     def _answer_or_halt(self, request: Request) -> Reply | None:
         try:
@@ -230,19 +167,25 @@ class Calls:
         except Exception as error:
             # A bad key or an outage would meet every queued call too. A shorter prompt may still fit the budget.
             if not (isinstance(error, Paused) and error.status == "over-budget"):
-                self._pool.fail_queued(error)
+                self._fail_queued(error)
             raise
 
-    def _open(self) -> Manual | Replay | Served:
+    def _answer(self, request: Request) -> Reply | None:
+        if not self._store.has(request.key):
+            self._open_backend().answer(request)
+        # Read back, so that a first run and a resumed one see the very same text.
+        self._store.finalize(request.key)
+        return self._store.load(request.key)
+
+    def _open_backend(self) -> Api | Manual | Replay:
         """Made on first use, so that a run whose calls are all stored needs no key and no replay folder."""
         with self._lock:
             if self._closed:
                 raise not_sent()
-            if self._source is None:
-                self._source = self._make_source()
-            return self._source
+            self._backend = self._backend or self._make_backend()
+            return self._backend
 
-    def _make_source(self) -> Manual | Replay | Served:
+    def _make_backend(self) -> Api | Manual | Replay:
         provider, _ = split_model(self._model)
         if provider == "builtin":
             raise InputError("no-model", "This step needs a language model, and `builtin` is none. Choose a --model.")
@@ -250,23 +193,34 @@ class Calls:
             return Manual(self._store)
         if provider == "replay":
             return Replay(self._model, self._store)
-        return Served(self._model, self._store, self._settings, self._max_usd, self._commons)
+        return Api(self._model, self._store, self._settings, self._max_usd, self._shared)
 
-    def _wait(self) -> None:
-        while not (self._abandoned or self._pool.wait(0.1)):
-            pass
+    def _fail_queued(self, error: Exception) -> None:
+        with self._lock:
+            while self._queue:
+                _, future = self._queue.popleft()
+                if future.set_running_or_notify_cancel():
+                    future.set_exception(error)
+
+    def _stop(self) -> None:
+        """Send nothing more."""
+        with self._lock:
+            self._closed = True
+            if isinstance(self._backend, Api):
+                self._backend.stop()
+        self._fail_queued(not_sent())
 
     def _abandon(self) -> None:
-        """Wake whoever waits for a reply. One that still arrives is stored."""
-        self._abandoned = True
+        """Also wake whoever waits for a reply. One that still arrives is stored."""
         self._stop()
-        for future in list(self._in_flight.values()):
+        for future in self._futures.values():
             with suppress(InvalidStateError):
                 future.set_exception(not_sent())
 
-    def _stop(self) -> None:
-        with self._lock:
-            self._closed = True
-            if isinstance(self._source, Served):
-                self._source.stop()
-        self._pool.fail_queued(not_sent())
+
+def _complete(future: Future[Reply | None], answer: Callable[[Request], Reply | None], request: Request) -> None:
+    with suppress(InvalidStateError):  # The future was abandoned.
+        try:
+            future.set_result(answer(request))
+        except Exception as error:
+            future.set_exception(error)

@@ -4,6 +4,7 @@ import threading
 import time
 from bisect import bisect_right
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -106,34 +107,35 @@ class Reservation:
 
 
 class Budget:
-    """Each call sets aside its worst case before it is sent, and settles up afterwards."""
+    """Each call sets aside its worst case before it is sent, and is charged its real cost afterwards."""
 
     def __init__(self, limit: float, spent: float) -> None:
         self._limit = limit
         self._spent = spent
-        self._open: list[Reservation] = []
-        self._settled = threading.Condition()
+        self._reserved: list[Reservation] = []
+        self._released = threading.Condition()
 
     def reserve(self, worst_case: Callable[[int], float], max_tokens: int) -> Reservation:
         """`worst_case` gives a call's highest cost for an output limit."""
         full = worst_case(max_tokens)
-        with self._settled:
+        with self._released:
             # Calls in flight mostly cost far less than they set aside, so wait for them before giving anything up.
-            self._settled.wait_for(lambda: not self._open or full <= self._free())
+            self._released.wait_for(lambda: not self._reserved or full <= self._free())
             if full > self._free():
                 max_tokens = self._affordable(worst_case, max_tokens)
             reservation = Reservation(worst_case(max_tokens), max_tokens)
-            self._open.append(reservation)
+            self._reserved.append(reservation)
             return reservation
 
-    def settle(self, reservation: Reservation, usd: float) -> None:
-        with self._settled:
-            self._open.remove(reservation)
+    def release(self, reservation: Reservation, usd: float) -> None:
+        """Free the reservation of a call that cost `usd`."""
+        with self._released:
+            self._reserved.remove(reservation)
             self._spent += usd
-            self._settled.notify_all()
+            self._released.notify_all()
 
     def _free(self) -> float:
-        return max(0.0, self._limit - self._spent - sum(reservation.usd for reservation in self._open))
+        return max(0.0, self._limit - self._spent - sum(reservation.usd for reservation in self._reserved))
 
     def _affordable(self, worst_case: Callable[[int], float], max_tokens: int) -> int:
         tokens = bisect_right(range(1, max_tokens + 1), self._free(), key=worst_case)
@@ -148,13 +150,13 @@ class Budget:
         return tokens
 
 
-class Gate:
+class RateLimiter:
     """Lets `parallel` calls be in flight. When the server turns one away for its rate, all of them wait."""
 
     def __init__(self, parallel: int) -> None:
-        self.places = threading.Semaphore(parallel)
+        self.slots = threading.Semaphore(parallel)
         self._lock = threading.Lock()
-        self._opens = 0.0
+        self._paused_until = 0.0
         self._refusals = 0
 
     @property
@@ -163,7 +165,7 @@ class Gate:
         return {"request": [self._wait], "response": [self._note]}
 
     def _wait(self, _request: object) -> None:
-        while (left := self._opens - time.monotonic()) > 0:
+        while (left := self._paused_until - time.monotonic()) > 0:
             time.sleep(left)
 
     def _note(self, response: Any) -> None:
@@ -171,46 +173,31 @@ class Gate:
             if response.status_code not in RATE_LIMITED:
                 self._refusals = 0
                 return
-            now, asked = time.monotonic(), _asked_pause(response.headers)
+            now, asked = time.monotonic(), _retry_after(response.headers)
             # Calls that were sent together are refused together, which is one refusal.
-            self._refusals += now >= self._opens
+            self._refusals += now >= self._paused_until
             pause = 0.5 * 2 ** min(self._refusals, 8) if asked is None else asked
-            self._opens = max(self._opens, now + min(pause, LONGEST_PAUSE))
+            self._paused_until = max(self._paused_until, now + min(pause, LONGEST_PAUSE))
 
 
-class Commons:
-    """`parallel` is the most calls in flight, by provider."""
-
-    def __init__(self, budget: Budget | None, parallel: Mapping[str, int]) -> None:
-        self.budget = budget
-        self.gates = {provider: Gate(count) for provider, count in parallel.items()}
-        self._lock = threading.Lock()
-        self._members: list[Callable[[], None]] = []
-        self._stopped = False
-
-    def join(self, on_stop: Callable[[], None]) -> None:
-        with self._lock:
-            self._members.append(on_stop)
-        if self._stopped:
-            on_stop()
-
-    def leave(self, on_stop: Callable[[], None]) -> None:
-        with self._lock:
-            self._members.remove(on_stop)
-
-    def stop(self) -> None:
-        """Ctrl-C reaches only the main thread, so the runs in other threads are told."""
-        with self._lock:
-            self._stopped = True
-            members = list(self._members)
-        for on_stop in members:
-            on_stop()
-
-
-def _asked_pause(headers: Mapping[str, str]) -> float | None:
+def _retry_after(headers: Mapping[str, str]) -> float | None:
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
         try:
             return max(0.0, float(headers[name]) * unit)
         except (KeyError, ValueError):
             continue
     return None
+
+
+class SharedLimits:
+    """The budget and rate limits of all the runs of a sweep. `parallel` is the most calls in flight, by provider."""
+
+    def __init__(self, budget: Budget | None, parallel: Mapping[str, int]) -> None:
+        self.budget = budget
+        self.rate_limiters = {provider: RateLimiter(count) for provider, count in parallel.items()}
+        self.stopped: Future[None] = Future()
+
+    def stop(self) -> None:
+        """Ctrl-C reaches only the main thread, so the runs in other threads are told."""
+        with suppress(InvalidStateError):
+            self.stopped.set_result(None)

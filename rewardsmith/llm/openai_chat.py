@@ -10,7 +10,7 @@ import openai
 
 from ..task.settings import LlmSettings
 from . import provider
-from .cost import Gate
+from .cost import RateLimiter
 from .model import Message, Picture
 from .provider import Completion, Endpoint, Provider, Usage, count, setting
 
@@ -31,7 +31,7 @@ LIMIT_TOO_HIGH = re.compile(r"too (large|high|long)|at most|maximum|less than|ex
 class OpenAIChat(Provider):
     """Asks for one choice at a time, and remembers which parameters this server turns down."""
 
-    def __init__(self, endpoint: Endpoint, settings: LlmSettings, gate: Gate | None = None) -> None:
+    def __init__(self, endpoint: Endpoint, settings: LlmSettings, limiter: RateLimiter | None) -> None:
         super().__init__(endpoint, settings)
         # Ollama ignores the newer name without a word.
         self._limit_name = OLD_LIMIT if endpoint.provider == "ollama" else NEW_LIMIT
@@ -39,7 +39,7 @@ class OpenAIChat(Provider):
         self._client = openai.OpenAI(
             api_key=endpoint.key or "none",  # Left empty, the SDK would fail or take OPENAI_API_KEY.
             default_headers=_without_openai_account() if endpoint.provider == "ollama" else None,
-            http_client=openai.DefaultHttpxClient(event_hooks=gate.hooks) if gate else None,
+            http_client=openai.DefaultHttpxClient(event_hooks=limiter.hooks) if limiter else None,
             **self._client_options(openai.Timeout),
         )
         # Raw, because the SDK does not validate a body and compatible servers bend the format.
@@ -65,15 +65,15 @@ class OpenAIChat(Provider):
             try:
                 return self._create(model=self._endpoint.name, messages=turns, **options).http_response.text
             except openai.APIStatusError as error:
-                if not self._give_way(options, error.status_code, error.message):
+                if not self._drop_rejected_parameter(options, error.status_code, error.message):
                     said = _mapping(error.body).get("message") or error.body or error.message
                     raise provider.status_fault(self._endpoint, error.status_code, str(said)) from None
             except openai.APIError as error:
                 raise provider.connection_fault(self._endpoint, error) from None
 
-    def _give_way(self, sent: dict[str, Any], status: int, complaint: str) -> bool:
+    def _drop_rejected_parameter(self, sent: dict[str, Any], status: int, complaint: str) -> bool:
         """Stop sending the parameter that was turned down. Each can go only once, which ends the loop."""
-        if self._gives_up_temperature(sent.get("temperature"), status, complaint):
+        if self._drop_rejected_temperature(sent.get("temperature"), status, complaint):
             return True
         names_limit = status in provider.REJECTED and re.search("max_(completion_)?tokens", complaint)
         if not names_limit or LIMIT_TOO_HIGH.search(complaint):

@@ -160,10 +160,10 @@ class Provider(ABC):
     def _client_options(self, timeout: Callable[..., Any]) -> dict[str, Any]:
         """What both SDKs' clients take. `timeout` is the SDK's own class."""
         seconds = self._settings.timeout
-        patience = timeout(seconds, connect=min(seconds, CONNECT_SECONDS))
-        return {"base_url": self._endpoint.url, "timeout": patience, "max_retries": self._settings.retries}
+        timeouts = timeout(seconds, connect=min(seconds, CONNECT_SECONDS))
+        return {"base_url": self._endpoint.url, "timeout": timeouts, "max_retries": self._settings.retries}
 
-    def _gives_up_temperature(self, sent: float | None, status: int, complaint: str) -> bool:
+    def _drop_rejected_temperature(self, sent: float | None, status: int, complaint: str) -> bool:
         """Stop sending `temperature` if that is what the server turned down."""
         if turned_down := status in REJECTED and sent is not None and "temperature" in complaint.lower():
             self._temperature = None
@@ -215,15 +215,6 @@ def outage(endpoint: Endpoint, said: str) -> Paused:
 def connection_fault(endpoint: Endpoint, error: Exception) -> Paused:
     """The SDKs say only "Connection error."; the cause tells a refusal from a bad certificate."""
     return outage(endpoint, f"{error} {error.__cause__ or ''}")
-
-
-def bad_network_settings(endpoint: Endpoint, error: Exception) -> InputError:
-    """The SDKs' HTTP client reads these variables when it is made. Their values may hold a password."""
-    return InputError(
-        "bad-network",
-        f"Cannot set up a connection to {endpoint.address} ({type(error).__name__}). Check HTTPS_PROXY, HTTP_PROXY, "
-        "ALL_PROXY, NO_PROXY and SSL_CERT_FILE. A SOCKS proxy needs: pip install socksio",
-    )
 
 
 def not_an_api(endpoint: Endpoint, body: str) -> InputError:

@@ -58,7 +58,7 @@ class Store:
             warnings=tuple(record.get("warnings", ())),
         )
 
-    def settle(self, key: str) -> None:
+    def finalize(self, key: str) -> None:
         """Give a reply that is still inside its record its own file, and refuse one that has changed since."""
         path = self.record_path(key)
         record = _read_record(path)
@@ -90,7 +90,7 @@ class Store:
             self._room_path(key).unlink(missing_ok=True)
 
     def save_reply(self, key: str, model: str, reply: Reply, **notes: Any) -> None:
-        """Text and record in one write, over the space that was held. `settle` parts them, and waits for the disk."""
+        """Text and record in one write, over the space that was held. `finalize` splits them, and syncs them."""
         room = self._room_path(key)
         room.touch()
         with room.open("r+b") as file:

@@ -10,7 +10,7 @@ from pathlib import Path
 from ..data.metrics import measures
 from ..errors import InputError, Paused, RewardsmithError, working_in
 from ..llm.calls import Calls
-from ..llm.cost import Commons
+from ..llm.cost import SharedLimits
 from ..prompts import Templates
 from ..rl.config import TrainConfig, resolve_config
 from ..runs.folder import FORMAT, Candidate, RunFolder, RunStatus
@@ -39,7 +39,7 @@ class Shared:
     """What runs that go on side by side, each in a thread, have in common."""
 
     workers: Workers
-    commons: Commons
+    limits: SharedLimits
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class SearchContext:
 
     run: RunFolder
     jobs: JobClient
-    commons: Commons | None = None
+    limits: SharedLimits | None = None
 
     @property
     def task(self) -> Task:
@@ -134,9 +134,11 @@ class Models:
 
 
 @contextmanager
-def open_models(task: Task, folder: Path, commons: Commons | None = None, model: str | None = None) -> Iterator[Models]:
+def open_models(
+    task: Task, folder: Path, limits: SharedLimits | None = None, model: str | None = None
+) -> Iterator[Models]:
     """Calls are stored in `folder`. `model` replaces the task's."""
-    with Calls(model or task.search.model or "builtin", folder, task.llm, task.search.max_usd, commons) as calls:
+    with Calls(model or task.search.model or "builtin", folder, task.llm, task.search.max_usd, limits) as calls:
         yield Models(calls, templates_of(task), task.search.repairs)
 
 
@@ -163,7 +165,7 @@ def work_on(
             run.save_state(status="running", message="", job_totals=None)
             jobs.on_used = lambda used: note_files(run, task, **vars(used))
             jobs.shipment = (lambda: _shipment(run, Path(task.folder))) if ray or shared else Shipment
-            context = SearchContext(run, jobs, shared.commons if shared else None)
+            context = SearchContext(run, jobs, shared.limits if shared else None)
             _migrate(context)
             context.warn(*clear_damage(run.path))
             ending = work(context, task)

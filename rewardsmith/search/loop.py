@@ -35,7 +35,7 @@ class RoundPlan:
 
 def search(context: SearchContext, task: Task, approved: bool, person: Person | None) -> Ending:
     run, fault = context.run, None
-    with open_models(task, run.paths.calls, context.commons) as models:
+    with open_models(task, run.paths.calls, context.limits) as models:
         probe_with_measures(context, task, models, approved)
         restore_lost(context)
         designer = make_designer(context, models)

@@ -112,7 +112,7 @@ class Runner:
             except BaseException:
                 # Ctrl-C reaches only this thread. These wake the cells that wait for a reply or for a worker.
                 self._stopped = True
-                self._shared.commons.stop()
+                self._shared.limits.stop()
                 self._shared.workers.close()
                 raise
         for cell in cells:

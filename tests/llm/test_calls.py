@@ -129,7 +129,7 @@ with Calls({MODEL!r}, pathlib.Path({str(folder)!r}), LlmSettings(), None) as cal
             process.kill()
 
 
-def test_the_ledger_adds_up_and_keeps_unknowns_unknown(ask, folder):
+def test_spending_adds_up_and_keeps_unknowns_unknown(ask, folder):
     assert spent(folder) == {"llm_calls": 0, "input_tokens": 0, "output_tokens": 0, "usd": 0}
     ask(MODEL, "a", "b", input_price=2, output_price=10)
     assert spent(folder) == {"llm_calls": 2, "input_tokens": 40, "output_tokens": 10, "usd": 0.00018}

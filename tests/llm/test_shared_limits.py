@@ -1,4 +1,4 @@
-"""Calls of several runs under one budget and one gate."""
+"""Calls of several runs under one budget and one rate limit."""
 
 import threading
 import time
@@ -9,7 +9,7 @@ import pytest
 from rewardsmith.api.sweep import sweep
 from rewardsmith.errors import Paused
 from rewardsmith.llm.calls import Calls
-from rewardsmith.llm.cost import Budget, Commons
+from rewardsmith.llm.cost import Budget, SharedLimits
 from rewardsmith.task.settings import LlmSettings
 
 
@@ -18,9 +18,9 @@ def runs(tmp_path):
     with ExitStack() as stack:
 
         def open_two(model, parallel=8, budget=None, **settings):
-            commons = Commons(budget, {model.partition("/")[0]: parallel})
-            each = (Calls(model, tmp_path / name, LlmSettings(**settings), None, commons) for name in "ab")
-            return commons, *map(stack.enter_context, each)
+            limits = SharedLimits(budget, {model.partition("/")[0]: parallel})
+            each = (Calls(model, tmp_path / name, LlmSettings(**settings), None, limits) for name in "ab")
+            return limits, *map(stack.enter_context, each)
 
         yield open_two
 
@@ -65,10 +65,10 @@ def test_runs_share_one_budget_that_counts_earlier_spending(server, runs, reques
 
 def test_stopping_wakes_a_run_that_waits_for_a_reply(server, runs, requests):
     server.respond = server.hold
-    commons, calls, _ = runs("openai/stand-in")
+    limits, calls, _ = runs("openai/stand-in")
     [future] = calls.ask(requests("a"))
     assert server.arrived.acquire(timeout=60)
-    commons.stop()
+    limits.stop()
     assert future.exception(0).status == "interrupted"
     server.released.set()
 
