@@ -10,11 +10,14 @@ import rewardsmith
 from rewardsmith.designer.tuner import ranges
 from rewardsmith.reward.source import constants
 
-RIGHT = "def reward(s, prev):\n    return s.x - prev.x\n"
+# Without the bonus, it pays to linger short of the goal, where the episode ends.
+RIGHT = "def reward(s, prev):\n    return s.x - prev.x + s.success\n"
 # As written, going left pays more.
-BADLY_WEIGHTED = (
-    "GAIN = 1.0\nDRAG = 2.0\ndef reward(s, prev):\n    return GAIN * s.action[:, 0] - DRAG * s.action[:, 0]\n"
-)
+BADLY_WEIGHTED = """GAIN = 1.0
+DRAG = 2.0
+def reward(s, prev):
+    return GAIN * s.action[:, 0] - DRAG * s.action[:, 0] + GAIN * 10 * s.success
+"""
 
 
 def written(name, source):
