@@ -11,10 +11,11 @@ if TYPE_CHECKING:
     from .api.doctor import doctor
     from .api.feedback import add, feedback, prefer, require, withdraw
     from .api.init import init
-    from .api.results import export, format_table, methods, report, show, table, tasks
+    from .api.results import export, methods, report, show, tasks
     from .api.review import review
     from .api.run import resume, run, train
     from .api.sweep import estimate_sweep, sweep
+    from .api.table import format_table, table
     from .api.video import clips, judge
     from .errors import InputError, RewardError, RewardsmithError
 
@@ -54,11 +55,12 @@ _HOMES = {
     "api.video": ("clips", "judge"),
     "api.init": ("init",),
     "api.check": ("check", "estimate", "prompt"),
-    "api.results": ("export", "format_table", "methods", "report", "show", "table", "tasks"),
+    "api.results": ("export", "methods", "report", "show", "tasks"),
     "api.review": ("review",),
     "api.run": ("resume", "run", "train"),
     "api.feedback": ("add", "feedback", "prefer", "require", "withdraw"),
     "api.sweep": ("estimate_sweep", "sweep"),
+    "api.table": ("format_table", "table"),
     "errors": ("InputError", "RewardError", "RewardsmithError"),
 }
 

@@ -1,4 +1,4 @@
-"""`show`, `export`, `table` and `report`, and the lists of tasks and methods. Only `export` runs stored code."""
+"""`show`, `export` and `report`, and the lists of tasks and methods. Only `export` runs stored code."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +10,6 @@ from ..recipes import bundled_recipes, load_recipe
 from ..runs.folder import RunFolder
 from ..runs.summary import RunSummary, summarise_run
 from ..sweeps.folder import INDEX
-from ..sweeps.table import Table, tabulate
 from ..task.taskfile import read_toml
 from .inputs import StrPath
 
@@ -51,18 +50,6 @@ def methods() -> list[Method]:
     """The bundled recipes, ours first."""
     recipes = {path: load_recipe(name, Path()) for name, path in bundled_recipes().items()}
     return [Method(each.name, each.about, each.paper, each.departs, str(path)) for path, each in recipes.items()]
-
-
-def table(sweep: StrPath) -> Table:
-    """The figures of a sweep, finished or not. The same folder always gives the same figures."""
-    return tabulate(Path(sweep))
-
-
-def format_table(table: Table, format: str = "text") -> str:
-    """A table as `text`, `markdown`, `csv`, `latex` or `json`."""
-    from ..sweeps.formats import writer
-
-    return writer(format)(table)
 
 
 def report(run: StrPath, *, out: StrPath) -> Path:

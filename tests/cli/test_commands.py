@@ -77,12 +77,22 @@ def test_tasks_lists_the_bundled_goals(cli):
     assert "backflip" in {t["name"]: t["goal"] for t in cli("tasks", "--json").json["tasks"]}["hopper-backflip"]
 
 
-@pytest.mark.parametrize("arguments", [["--help"], ["show", Path(__file__).parents[1] / "stored/run-format-3"]])
-def test_help_and_show_import_nothing_heavy(arguments):
-    command = [sys.executable, "-X", "importtime", "-m", "rewardsmith", *arguments]
-    timings = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    loaded = {line.rpartition("|")[2].strip() for line in timings.splitlines()}
-    assert "typer" in loaded and not {"numpy", "torch", "pydantic", "gymnasium", "jinja2", "openai"} & loaded
+HEAVY = {"numpy", "torch", "gymnasium", "jinja2", "openai"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "unwanted"),
+    [
+        (["-m", "rewardsmith", "--help"], {*HEAVY, "pydantic"}),
+        (["-c", "import rewardsmith.cli.main; rewardsmith.show"], {*HEAVY, "pydantic"}),
+        # Typer reads a command's arguments with pydantic.
+        (["-m", "rewardsmith", "show", Path(__file__).parents[1] / "stored/run-format-3"], HEAVY),
+    ],
+)
+def test_help_and_show_import_nothing_heavy(arguments, unwanted):
+    done = subprocess.run([sys.executable, "-X", "importtime", *arguments], capture_output=True, text=True, check=True)
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "typer" in loaded and not unwanted & loaded
 
 
 def test_each_flag_that_names_a_setting_reaches_the_api_and_set_beats_it(monkeypatch):
