@@ -85,8 +85,8 @@ HEAVY = {"numpy", "torch", "gymnasium", "jinja2", "openai"}
     [
         (["-m", "rewardsmith", "--help"], {*HEAVY, "pydantic"}),
         (["-c", "import rewardsmith.cli.main; rewardsmith.show"], {*HEAVY, "pydantic"}),
-        # Typer reads a command's arguments with pydantic.
-        (["-m", "rewardsmith", "show", Path(__file__).parents[1] / "stored/run-format-3"], HEAVY),
+        # Typer reads a command's arguments with pydantic, and the interval of this run's fail rate needs NumPy.
+        (["-m", "rewardsmith", "show", Path(__file__).parents[1] / "stored/run-format-3"], HEAVY - {"numpy"}),
     ],
 )
 def test_help_and_show_import_nothing_heavy(arguments, unwanted):
