@@ -1,10 +1,9 @@
 """What it costs to send a job to a Ray cluster on loopback, and so how many nodes one driver can feed.
 
-The jobs of a real cheetah-run candidate are recorded. Each is then sent again with its arguments and input files, to a
+The jobs of a short cheetah-run search are recorded. Each is then sent again with its arguments and files, to a
 function that does no work but returns as much as the real one did.
 """
 
-import json
 import runpy
 import shutil
 import tempfile
@@ -12,61 +11,58 @@ import time
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
+from unittest.mock import patch
 
 from measuring import QUICK, ROOT, table
 
-from rewardsmith.workers.job import Job, Profile
+import rewardsmith
+from rewardsmith.task.settings import SandboxSettings
+from rewardsmith.workers.cluster import Cluster, ClusterPool
+from rewardsmith.workers.job import Call, Job, Profile, Shipment, job
+from rewardsmith.workers.pool import Pool
+from rewardsmith.workers.process import Worker
 
-HERE = [str(Path(__file__).parent)]
+HERE = Path(__file__).resolve().parent
+CODE = Shipment((str(HERE / "cluster.py"), str(HERE / "measuring.py")))
 REPEATS = 5 if QUICK else 40
 BEATING_SECONDS = 2 if QUICK else 6
 JOB_SECONDS = (10, 60, 600)
-KINDS = {"advance": "training stage", "criticise": "critic", "analyse": "analysis"}
+KINDS = {"train": "training stage", "criticise": "critic", "analyse": "analysis"}
 
 
-def relay(args, context):
-    for name in args["returns"]:
-        shutil.copyfile(context.inputs[name], context.out / name)
+@job("node")
+def relay(context, result, returns_inputs, seconds=0, **recorded):
+    if returns_inputs:
+        shutil.copytree(context.inputs["files"], context.out / "files")
     began = time.monotonic()
-    while time.monotonic() - began < args.get("seconds", 0):
+    while time.monotonic() - began < seconds:
         context.beat(1)
         time.sleep(0.05)
-    return args["result"]
+    return result
 
 
 def record(folder):
-    """The last job of each kind, with its result."""
-    from rewardsmith.search.lab import open_lab
-    from rewardsmith.search.trainings import Training, advance, analyse
+    """The last job of each kind, as a job for `relay`."""
+    run, jobs = Worker.run, {}
 
-    from rewardsmith.api.inputs import resolve
-    from rewardsmith.search.progress import Meter, Silent
+    def recording(worker, real):
+        result, out = run(worker, real)
+        if (kind := real.call.name.partition(":")[2]) in KINDS:
+            files = Path(tempfile.mkdtemp(dir=folder))
+            # A stage's outputs are the next one's inputs.
+            for number, path in enumerate([out] if kind == "train" else real.inputs.values()):
+                (shutil.copytree if path.is_dir() else shutil.copyfile)(path, files / str(number))
+            args = {**real.call.args, "result": result, "returns_inputs": kind == "train"}
+            jobs[kind] = Job(Call("cluster:relay", args, "node"), real.into, {"files": files}, shipment=CODE)
+        return result, out
 
-    reply = (ROOT / "benchmarks/replies/cheetah-run/r1c1-a0.reply.md").read_text()
-    source, jobs = reply.split("```python")[1].split("```")[0], {}
-    with (
-        resolve("cheetah-run", {"steps": 16_384, "workers": 1}) as resolved,
-        open_lab(resolved.task, folder, Meter(Silent())) as lab,
-    ):
-        submit = lab.submit
-        lab.submit = lambda job: jobs.update({job.call.partition(":")[2]: job}) or submit(job)
-        lab.probe(resolved.task)
-        training = advance(lab, [Training(source, 0, folder / "candidate")])[0].result()
-        training = advance(lab, [training])[0].result()
-        lab.freeze_bank(2, {"r1c1": training.latest})
-        for warmed in (source + "\n", source):  # The first of each pays for imports.
-            lab.criticise(warmed, folder).result()
-        for name in ("first", "second"):
-            shutil.copytree(training.folder, folder / name)
-            analyse(lab, replace(training, folder=folder / name)).result()
-    # The stage's own inputs are gone by now, and its outputs are their like.
-    jobs["advance"] = replace(jobs["advance"], inputs={name: training.latest / name for name in jobs["advance"].inputs})
-    return {kind: (jobs[kind], json.loads((jobs[kind].into / "result.json").read_text())) for kind in KINDS}
-
-
-def relayed(kind, job, result, **more):
-    args = {**job.args, "result": result, "returns": list(job.inputs) if kind == "advance" else [], **more}
-    return Job("cluster:relay", args, job.into, job.inputs)
+    (replies := folder / "replies").mkdir()
+    for number, reply in enumerate(sorted((HERE / "replies/cheetah-run").glob("*.reply.md"))):
+        shutil.copyfile(reply, replies / f"{number}.md")
+    small = {"steps": 16_384, "rounds": 2, "candidates": 2, "confirm_seeds": 1, "workers": 1}
+    with patch.object(Worker, "run", recording):
+        rewardsmith.run("cheetah-run", model=f"replay/{replies}", out=folder / "run", **small)
+    return jobs
 
 
 def megabytes(job):
@@ -78,7 +74,8 @@ def driver_cpu(pool):
     """Of this process and the bridge."""
     import psutil
 
-    return time.process_time() + (sum(psutil.Process(pool.link.pid).cpu_times()[:2]) if hasattr(pool, "link") else 0)
+    bridge = sum(psutil.Process(pool.bridge.pid).cpu_times()[:2]) if isinstance(pool, ClusterPool) else 0
+    return time.process_time() + bridge
 
 
 def send(pool, job, folder, count):
@@ -92,36 +89,32 @@ def send(pool, job, folder, count):
 
 
 def main(folder):
-    from rewardsmith.task.settings import SandboxSettings
-    from rewardsmith.workers.cluster import Cluster, ClusterPool
-    from rewardsmith.workers.pool import Pool
-
-    real = record(folder / "run")
-    jobs = {kind: relayed(kind, *real[kind]) for kind in KINDS}
-    arguments = 1, Profile(SandboxSettings(), tuple(HERE)), folder / "scratch"
+    jobs = record(folder)
+    own_cpu = {kind: job.call.args["result"]["cpu_seconds"] for kind, job in jobs.items()}
+    arguments = 1, Profile(SandboxSettings(), (str(HERE),)), folder / "scratch"
 
     def costs(pool):
-        send(pool, jobs["advance"], folder, 1)
+        send(pool, jobs["train"], folder, 1)
         return {kind: send(pool, job, folder, REPEATS) for kind, job in jobs.items()}
 
     with Pool(*arguments) as pool:
         local = costs(pool)
     with runpy.run_path(str(ROOT / "tests/workers/ray_cluster.py"))["LoopbackCluster"](cpus=0, nodes=1) as cluster:
         cluster.add_node(cpus=1)
-        with ClusterPool(Cluster(cluster.address, beat_seconds=0.02), *arguments, sends=lambda _: True) as pool:
+        with ClusterPool(Cluster(cluster.address, beat_seconds=0.02), *arguments) as pool:
             remote, beats = costs(pool), []
-            beating = relayed("advance", *real["advance"], seconds=BEATING_SECONDS)
-            _, cpu = send(pool, replace(beating, on_progress=beats.append), folder, 1)
-    beat = (cpu - remote["advance"][1]) / len(beats)
+            call = replace(jobs["train"].call, args={**jobs["train"].call.args, "seconds": BEATING_SECONDS})
+            _, cpu = send(pool, replace(jobs["train"], call=call, on_progress=beats.append), folder, 1)
+    beat = (cpu - remote["train"][1]) / len(beats)
     head = ["job", "input, MB", "its own CPU, ms", "local overhead, ms", "Ray overhead, ms", "driver CPU with Ray, ms"]
     rows = []
     for kind, name in KINDS.items():
-        seconds = real[kind][1]["cpu_seconds"], local[kind][0], *remote[kind]
+        seconds = own_cpu[kind], local[kind][0], *remote[kind]
         rows.append([name, f"{megabytes(jobs[kind]):.2f}", *(f"{1000 * each:,.0f}" for each in seconds)])
     table(head, rows)
     print(f"One progress beat costs the driver {1000 * beat:.2f} ms of CPU.\n")
-    small = sum(real[kind][1]["cpu_seconds"] for kind in ("criticise", "analyse"))
-    report_sizes(remote["advance"][1], beat / Cluster("auto").beat_seconds, small)
+    small = sum(own_cpu[kind] for kind in ("criticise", "analyse"))
+    report_sizes(remote["train"][1], beat / Cluster("auto").beat_seconds, small)
 
 
 def report_sizes(per_job, per_second, small):
