@@ -14,7 +14,7 @@ def as_a_background_job():
 
 def test_each_way_of_stopping_gives_one_message_and_keeps_what_was_done(new_search, undisturbed):
     search = new_search()
-    for what, at in (("ctrl-c", "r1c1-a0.json"), ("ctrl-c twice", "r1c2-a1.json"), ("sigterm", "r2c1/stage-1")):
+    for what, at in (("ctrl-c", "r1c1-a0.json"), ("ctrl-c twice", "-a1.json"), ("sigterm", "r2c1/stage-1")):
         done = search.go({"what": what, "at": at}, preexec_fn=as_a_background_job)
         assert (done.returncode, done.json["error"]["code"]) == (130, "interrupted")
         assert done.stderr.count("Interrupted.") == 1 and rewardsmith.show(search.run).status == "interrupted"
