@@ -6,6 +6,7 @@ A block lies between `<!-- generated: NAME [ARGUMENT] -->` and `<!-- end -->`. T
 import dataclasses
 import inspect
 import json
+import math
 import re
 import tomllib
 import types
@@ -30,6 +31,7 @@ SETTINGS = {"task": Task, "fields": FieldSpec, **SECTIONS}
 # Attributes of a task that no file sets.
 NOT_KEYS = {"folder", "probed", "secrets"}
 TYPE_NAMES = {str: "string", int: "integer", float: "number", bool: "boolean", dict: "table", Any: "any"}
+BOUND_SIGNS = {"gt": ">", "ge": "≥", "le": "≤"}
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -94,7 +96,7 @@ def _keys(name: str) -> dict[str, list[str]]:
         return {key: [] for key in RECIPE_KEYS}
     if name == "sweep":
         return {key: [] for key in SWEEP_KEYS if key not in SETTINGS and key not in _keys("task")}
-    hints = typing.get_type_hints(SETTINGS[name])
+    hints = typing.get_type_hints(SETTINGS[name], include_extras=True)
     return {
         {"source": "from"}.get(field.name, field.name): [_type(hints[field.name]), _default(field)]
         for field in dataclasses.fields(SETTINGS[name])
@@ -104,6 +106,10 @@ def _keys(name: str) -> dict[str, list[str]]:
 
 def _type(hint: Any) -> str:
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin is typing.Annotated:
+        bounds = arguments[1].bounds
+        shown = [f"{sign} {bounds[key]}" for key, sign in BOUND_SIGNS.items() if abs(bounds.get(key, math.inf)) < 2**63]
+        return f"{_type(arguments[0])} {' and '.join(shown)}".strip()
     if origin is typing.Literal:
         return ", ".join(f"`{choice}`" for choice in arguments)
     if origin in (types.UnionType, typing.Union):
