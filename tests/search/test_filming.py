@@ -81,7 +81,7 @@ def test_a_crash_while_rendering_leaves_the_series_and_is_tried_again(drawn_run,
     run = RunFolder(drawn_run)
 
     def work(context, task):
-        context.describe(task)
+        context.probe(task)
         film(context, run.candidates())
         return "finished", ""
 
