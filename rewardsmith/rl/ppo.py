@@ -69,11 +69,13 @@ class PPO:
                 self.env.dismiss(k, RewardFault(finding))
 
     def collect_rollout(self, rngs: list[np.random.Generator]) -> Batch:
+        """Act for one rollout, and estimate its advantages."""
         env, net, steps = self.env, self.net, self.config.rollout
         size = steps, self.config.envs, net.outputs
         noise = [rng.gumbel(size=size) if net.choices else rng.standard_normal(size, np.float32) for rng in rngs]
         obs, actions, pending_obs, pending_returns = [], [], [], []
         rewards, terminated, done = np.zeros((3, len(rngs), steps, self.config.envs))
+        # The value of what a step led to, where that is not the next step's observation.
         final_values = net.asarray(np.zeros(rewards.shape, np.float32))
         for step, step_noise in enumerate(net.asarray(np.stack(noise, axis=1, dtype=np.float32))):
             pending_obs.append(env.obs)
@@ -107,6 +109,7 @@ class PPO:
         return self.net.asarray(self.env.xp.asarray(scaled, dtype=self.env.xp.float32))
 
     def update(self, rollout: Batch, rngs: list[np.random.Generator]) -> None:
+        """Epochs of shuffled minibatches, in each of which the advantages are normalised."""
         size, minibatch = self.config.size, self.config.minibatch
         for _ in range(self.config.epochs):
             order = self.net.asarray(np.stack([k * size + rng.permutation(size) for k, rng in enumerate(rngs)]))

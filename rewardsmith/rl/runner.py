@@ -53,15 +53,15 @@ class SliceResult:
 def open_vec_env(
     task: Task, rewards: Sequence[RewardManager], seeds: Sequence[int], beat: Callable[[], None], iteration: int = 0
 ) -> Iterator[VecEnv]:
-    """It is closed afterwards, since some simulators allow only one at a time."""
+    """The envs of a slice that starts at `iteration`. They are closed, as some simulators allow one at a time."""
     kind: type[VecEnv] = VecEnv
     # The fields in `observe` are worked out on the host.
     if task.train.sim in GPU_SIMULATORS and not task.train.observe:
         from .torch_backend import TorchVecEnv
 
         kind = TorchVecEnv
-    reads, (global_seed,) = {name for reward in rewards for name in reward.reads}, derive_seeds(1, *seeds, iteration)
-    seed_globals(global_seed)
+    reads = {name for reward in rewards for name in reward.reads}
+    seed_globals(global_seed := derive_seeds(1, *seeds, iteration)[0])
     with closing((task_env := make_task_env(task, sum(reward.num_envs for reward in rewards), reads)).sim):
         # Again, as the env may have imported torch.
         seed_globals(global_seed + 1)
@@ -182,10 +182,9 @@ class _TrialSlice:
             self.reward.load_state_dict(self.state["reward"])
             self._other_steps += int(self.state["env"]["lengths"].sum())
             points, evaluations, eval_steps = self.state["record"].tolist()
-            record = self.record
-            self.record = TrainingLog(
-                record.env_steps, eval_steps, record.curve[:points], record.evaluations[:evaluations]
-            )
+            # Without what only the pause added.
+            log = self.record
+            self.record = TrainingLog(log.env_steps, eval_steps, log.curve[:points], log.evaluations[:evaluations])
         elif self._start:
             start, layout = NumpyPolicy.load(self._start), learner.policy(k).layout
             if start.layout != layout:
@@ -214,26 +213,21 @@ class _TrialSlice:
         self.record = replace(self.record, evaluations=[*self.record.evaluations, evaluation])
         self.reached[stop][1].save(self.out / POLICY)
         store.save(representative(played), self.out / LATEST_EPISODES)
-        self.files[str(evaluation.step)] = {
-            name: np.fromfile(self.out / name, "B") for name in (POLICY, LATEST_EPISODES)
-        }
+        saved = {name: np.fromfile(self.out / name, np.uint8) for name in (POLICY, LATEST_EPISODES)}
+        self.files[str(evaluation.step)] = saved
 
     def summarise(self, played: list[store.Episode]) -> Result:
         """The result of an evaluation, whose steps are counted."""
         steps = sum(map(len, played))
-        self.record, self._other_steps = (
-            replace(self.record, eval_steps=self.record.eval_steps + steps),
-            self._other_steps + steps,
-        )
+        self.record = replace(self.record, eval_steps=self.record.eval_steps + steps)
+        self._other_steps += steps
         return store.summarise([episode.outcome for episode in played])
 
     def save_checkpoint(self, iteration: int) -> None:
         """Of the `files`, it holds those that a later slice may still choose."""
         record, kept = self.record, []
         if record.evaluations and iteration < self._config.iterations:
-            late = [
-                evaluation for evaluation in record.evaluations if evaluation.step > LAST_QUARTER * record.env_steps
-            ]
+            late = [each for each in record.evaluations if each.step > LAST_QUARTER * record.env_steps]
             kept = [str(each.step) for each in (*late, *choose_checkpoints(record, self._task.parts.checkpoint))]
         self.state.update(reward=self.reward.state_dict(), files={step: self.files[step] for step in kept})
         self.state.update(record=np.array([len(record.curve), len(record.evaluations), record.eval_steps]))

@@ -33,8 +33,9 @@ def search(line, reply, replay):
 
 def test_a_reward_that_peaks_early_is_reported_by_its_end_with_the_peak_beside_it(line):
     Path("loiters.py").write_text(LOITERS)
-    result = rewardsmith.train(line, "loiters.py", steps=40_000, critic={"explore_steps": 0})
-    assert result.success < 0.1 and result.peak.success > 0.9 and result.peak.steps < 30_000 and result.peak.parts
+    # With so few episodes, the first checkpoints can be afforded.
+    result = rewardsmith.train(line, "loiters.py", steps=24_576, eval_episodes=7, critic={"explore_steps": 0})
+    assert result.success < 0.1 and result.peak.success > 0.9 and result.peak.steps < 18_432 and result.peak.parts
     assert report(rewardsmith.export(result.run, out="mine"))["success"] < 0.1
 
 

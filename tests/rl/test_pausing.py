@@ -49,7 +49,7 @@ def test_a_training_in_slices_is_the_training_in_one_piece(describe, train, case
 
 def test_a_pause_reports_its_own_checkpoint_and_keeps_the_best_of_the_last_quarter_so_far(describe, train):
     env = describe("known.py:Walk", **WALK, measure=MEASURE)
-    # The reward works against the measures, so earlier checkpoints are the better.
+    # The reward works against the measures, so the peak is early.
     (slices,) = train(env, "-0.1 * s.obs[:, 0] + np.sin(s.step)", pauses=[3, 21, 36])
     assert [each.record.env_steps for each in slices] == [3 * 64, 21 * 64, 36 * 64, 40 * 64]
     for each in slices:
