@@ -59,3 +59,10 @@ def test_pages_that_the_code_names_exist():
     sources = [*ROOT.glob("rewardsmith/**/*.py"), *ROOT.glob("tests/*/test_*.py"), ROOT / "CHANGELOG.md"]
     named = {name for path in sources for name in re.findall(r"docs/[\w/-]+\.md", path.read_text(encoding="utf-8"))}
     assert named and not [name for name in named if not (ROOT / name).exists()]
+
+
+def test_the_architecture_page_names_only_files_that_exist():
+    root = Path(__file__).parents[1]
+    named = re.findall(r"`(\w+/[\w/.]+\.\w+)`", (root / "docs/architecture.md").read_text(encoding="utf-8"))
+    assert len(named) > 20
+    assert [name for name in named if not any((top / name).exists() for top in (root, root / "rewardsmith"))] == []

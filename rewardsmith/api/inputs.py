@@ -16,6 +16,7 @@ from ..errors import InputError, RewardError, suggest
 from ..files import read_text
 from ..llm.calls import check_model, default_model
 from ..recipes import bundled_recipes, check_recipe, load_recipe
+from ..rl.config import ALGORITHMS
 from ..runs.folder import RunFolder
 from ..runs.layout import POLICY, START_POLICY, START_REWARD
 from ..runs.leaderboard import Leaderboard
@@ -31,7 +32,6 @@ TaskLike = StrPath | Mapping[str, Any]
 _TABLE_OF = {field.name: table for table in ("train", "search") for field in dataclasses.fields(SECTIONS[table])}
 # CUDA's libraries and compiler count towards the cap on the host's memory.
 _GPU_WORKER_GB = 16.0
-_ONLY_FOR_PPO = ("epochs", "log_std", "sample_actions")
 
 
 @dataclass(frozen=True)
@@ -114,10 +114,15 @@ def _from_here(value: Any, keys: tuple[str, ...]) -> Any:
 
 def _require_used(own: Mapping[str, Any], whole: Mapping[str, Any]) -> None:
     """`own` is what the user wrote of the `whole` task."""
-    train, algo = own.get("train"), whole.get("train")
-    if isinstance(train, Mapping) and isinstance(algo, Mapping) and algo.get("algo") == "sac":
-        for key in (key for key in _ONLY_FOR_PPO if train.get(key, False) is not False):
-            raise InputError("bad-task", f"`train.{key}` is a setting of PPO, and SAC would ignore it. Leave it out.")
+    train, resolved = own.get("train"), whole.get("train")
+    if (
+        isinstance(train, Mapping)
+        and isinstance(resolved, Mapping)
+        and (algo := str(resolved.get("algo"))) in ALGORITHMS
+    ):
+        for key in (key for key in ALGORITHMS[algo].ignores if train.get(key, False) is not False):
+            problem = f"`train.{key}` is a setting of PPO, and {algo.upper()} would ignore it."
+            raise InputError("bad-task", f"{problem} Leave it out.")
 
 
 def _with_recipe(data: dict[str, Any], folder: Path) -> tuple[dict[str, Any], Path | None]:

@@ -6,6 +6,7 @@ from typing import Any
 from ..data.description import Description, FieldRange
 from ..data.metrics import number
 from ..errors import InputError
+from ..reward.combiners import COMBINERS
 from ..reward.source import may_read
 from ..task.settings import Task
 
@@ -24,6 +25,7 @@ def template_values(env: Description) -> dict[str, Any]:
         "task": task,
         "env": env,
         "parts": task.parts,
+        "combiner": COMBINERS[task.parts.combiner].description,
         "fields": lines,
         "attributes": [_attribute(line) for line in lines],
         "measure_code": list(env.measures.values()),

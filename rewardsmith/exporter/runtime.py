@@ -35,7 +35,7 @@ class ExportedReward:
 
     def __call__(self, transition: Transition, rows: np.ndarray | slice = slice(None)) -> tuple[np.ndarray, Terms]:
         """The reward of the envs `rows`, and the terms of all."""
-        terms = self._combiner.shape(self._reward.terms(transition.s, transition.prev, self._memory))
+        terms = self._combiner.transform(self._reward.terms(transition.s, transition.prev, self._memory))
         return self._combiner.pay({name: term[rows] for name, term in terms.items()}, transition.sparse[rows]), terms
 
     def restart(self, ids: np.ndarray) -> None:

@@ -1,8 +1,7 @@
 """Combiners, which turn a reward's terms into the one number that training maximises.
 
 To add one, subclass `Combiner`, and name it in `COMBINERS` and among the values of `Parts.combiner` in
-task/settings.py. tests/reward/test_combiners.py then says what else must know of it. Exports carry a copy of this file,
-so it may need only NumPy.
+task/settings.py. Exports carry a copy of this file, so it may need only NumPy.
 """
 
 from pathlib import Path
@@ -16,22 +15,24 @@ from .program import Terms, total
 class Combiner:
     """The sum of the terms. Each term, and each result, has shape (N,).
 
-    One that depends on this step alone overrides `shape`, and the critic can check it. One that learns in training is
+    One that needs only this step overrides `transform`, and the critic can check it. One that learns in training is
     `stateful` and overrides `pay`. It keeps all that it learns in `state`, which is saved beside the policy.
     """
 
+    # How prompts finish the sentence "The reward is ..." after speaking of the terms.
+    description = "their sum"
     stateful = False
 
     def __init__(self) -> None:
         self.state: dict[str, np.ndarray] = {}
 
     @staticmethod
-    def shape(terms: Terms) -> Terms:
-        """The terms as they count. Unless the combiner is stateful, the reward is their sum."""
+    def transform(terms: Terms) -> Terms:
+        """Each term's part of the reward, which is their sum. For a minimum, zero all but the smallest term."""
         return terms
 
     def pay(self, terms: Terms, sparse: np.ndarray) -> np.ndarray:
-        """The reward for shaped `terms`. `sparse` is this step's success, or else its score."""
+        """The reward for transformed `terms`. `sparse` is this step's success, or else its score."""
         return total(terms)
 
     def save(self, path: Path) -> None:
@@ -45,8 +46,10 @@ class Combiner:
 class Clip(Combiner):
     """The sum, held within [-1, 1]."""
 
+    description = "their sum, clipped to [-1, 1]"
+
     @staticmethod
-    def shape(terms: Terms) -> Terms:
+    def transform(terms: Terms) -> Terms:
         excess = np.maximum(np.abs(total(terms)), 1.0)
         return {name: values / excess for name, values in terms.items()}
 
@@ -54,8 +57,10 @@ class Clip(Combiner):
 class Sign(Combiner):
     """sign(sparse) + 0.1 sign(dense), as in Auto MC-Reward."""
 
+    description = "sign(sparse) + 0.1 sign(dense)"
+
     @staticmethod
-    def shape(terms: Terms) -> Terms:
+    def transform(terms: Terms) -> Terms:
         if terms.keys() != {"dense", "sparse"}:
             message = f"It returned the terms {', '.join(list(terms)[:8])}, and this method takes `dense` and `sparse`."
             raise RewardFault(Finding("contract", message, 'Return {"dense": ..., "sparse": ...} and nothing else.'))
@@ -68,6 +73,7 @@ class Counts(Combiner):
     The bins of the subtasks are added up into one cell. Progress is expected in [0, 1]; the range widens if need be.
     """
 
+    description = "a bonus for progress in the subtasks that the policy seldom makes"
     stateful = True
     BONUS = 0.1
     COARSE, FINE = 20, 100
@@ -91,6 +97,7 @@ class Hierarchy(Combiner):
     deviation says which step is the better.
     """
 
+    description = "learned from them, as signals in order of importance"
     stateful = True
     KEPT, REFIT_AFTER, PAIRS = 4096, 256, 2048
 

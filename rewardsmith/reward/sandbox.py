@@ -210,7 +210,7 @@ class _Overran(BaseException):
 class GuardedReward(Reward):
     """A reward loaded behind the allow-list. Every fault is a `RewardFault` with its line.
 
-    Its terms come as `combiner` shapes them.
+    Its terms come as `combiner` transforms them.
     """
 
     def __init__(
@@ -221,7 +221,7 @@ class GuardedReward(Reward):
         extra: Mapping[str, object] = {},
         combiner: str = "sum",
     ) -> None:
-        self.source, self._shape = source, COMBINERS[combiner].shape
+        self.source, self._transform = source, COMBINERS[combiner].transform
         self._fields = fields
         names = names_read(source)
         self.reads = [name for name in fields if names is None or name in names]
@@ -236,7 +236,7 @@ class GuardedReward(Reward):
         values = np.concatenate(list(terms.values()))
         if np.count_nonzero(np.abs(values) < LARGEST) < len(values):
             raise self._non_finite(terms, s, prev)
-        return self._shape(terms)
+        return self._transform(terms)
 
     def line_of(self, term: str | None) -> int | None:
         """The line that names a term; for a bare array, the last `return`."""

@@ -1,9 +1,11 @@
-"""Hyperparameters, which follow from the task's spaces, horizon and budget wherever the task does not set them."""
+"""The RL algorithms, and their hyperparameters, which by default follow from the spaces, horizon and budget."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..data.description import Description
+from ..errors import InputError
 from ..task.settings import SUITES, Task, TrainSettings
 
 CURVE_POINTS = 16
@@ -57,18 +59,34 @@ def trains_together(task: Task) -> bool:
 
 
 def resolve_config(env: Description, long_horizon: bool = True) -> TrainConfig:
-    """`long_horizon=False` gives the settings of runs of format 1, which lack the rule for long horizons."""
-    train, horizon = env.task.train, env.task.horizon or 1
-    if train.algo == "sac":
-        return _sac_config(train)
-    if long_horizon and horizon > LONG_HORIZON and not (env.discrete or env.images):
+    """`long_horizon=False` gives the settings of runs of format 1, in which PPO had no rule for long horizons."""
+    algo = env.task.train.algo
+    return ALGORITHMS[algo].config(env) if long_horizon or algo != "ppo" else _short_horizon_config(env)
+
+
+def require_learner(env: Description) -> None:
+    """Refuse an env that the task's algorithm cannot take, or a trainer that lacks it."""
+    train = env.task.train
+    algorithm, name = ALGORITHMS[train.algo], train.algo.upper()
+    if env.discrete and not algorithm.takes_discrete_actions:
+        raise InputError("bad-task", f"{name} needs continuous actions. Use --algo ppo.")
+    if env.images and not algorithm.takes_images:
+        raise InputError("bad-task", f"{name} takes no image observations. Use --algo ppo.")
+    if train.trainer not in algorithm.learners:
+        others = " or ".join(sorted(algorithm.learners, reverse=True))
+        raise InputError("bad-task", f"The {train.trainer} trainer has no {name}. Use --trainer {others}.")
+
+
+def _ppo_config(env: Description) -> TrainConfig:
+    if (env.task.horizon or 1) > LONG_HORIZON and not (env.discrete or env.images):
         shape = next(entry.field.shape for entry in env.fields if entry.field.name == "action")
-        return _long_horizon_config(train, math.prod(shape))
-    return _ppo_config(train, horizon, env.discrete, env.images)
+        return _long_horizon_config(env.task.train, math.prod(shape))
+    return _short_horizon_config(env)
 
 
-def _ppo_config(train: TrainSettings, horizon: int, discrete: bool, images: bool) -> TrainConfig:
+def _short_horizon_config(env: Description) -> TrainConfig:
     """Some hundreds of updates, from rollouts long enough to show what an action led to."""
+    train, horizon, discrete, images = env.task.train, env.task.horizon or 1, env.discrete, env.images
     size = train.steps / 150 if discrete else max(train.steps / 250, 16 * min(horizon / 3, 64))
     size = min(max(size, 512), 1024 if images else 4096)
     envs, rollout, iterations = _split_budget(train, size, 32 if size == 4096 else 16)
@@ -110,7 +128,8 @@ def _long_horizon_config(train: TrainSettings, actions: int) -> TrainConfig:
     )
 
 
-def _sac_config(train: TrainSettings) -> TrainConfig:
+def _sac_config(env: Description) -> TrainConfig:
+    train = env.task.train
     rate = train.learning_rate or 3e-4
     return TrainConfig(
         *_split_budget(train, 256, 4),
@@ -137,3 +156,29 @@ def _split_budget(train: TrainSettings, size: float, envs: int) -> tuple[int, in
 
 def _given(setting: float | None, usual: float) -> float:
     return usual if setting is None else setting
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    """`learners` names a `Learner` for each `train.trainer`. It is imported on first use, as torch is slow to load."""
+
+    learners: dict[str, str]
+    # The default hyperparameters for an env.
+    config: Callable[[Description], TrainConfig]
+    takes_discrete_actions: bool = True
+    takes_images: bool = True
+    # Keys of `[train]` that it would ignore, and that a task file therefore may not set.
+    ignores: tuple[str, ...] = ()
+
+
+# By `train.algo`.
+ALGORITHMS = {
+    "ppo": Algorithm({"auto": "ppo:PPO", "population": "ppo:PPO", "sb3": "sb3:Sb3Learner"}, _ppo_config),
+    "sac": Algorithm(
+        {"auto": "sb3:Sb3Learner", "sb3": "sb3:Sb3Learner"},
+        _sac_config,
+        takes_discrete_actions=False,
+        takes_images=False,
+        ignores=("epochs", "log_std", "sample_actions"),
+    ),
+}

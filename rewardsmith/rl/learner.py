@@ -1,25 +1,21 @@
-"""What the runner needs of an RL algorithm. To add one, write a class that follows `Learner`, and list it here."""
+"""What the runner needs of an RL algorithm. To add one, write a class that follows `Learner`, and name it in
+`ALGORITHMS` (rl/config.py).
+"""
 
 import pkgutil
 from typing import Any, Protocol
 
 from ..data.policy import NumpyPolicy
 from ..task.settings import TrainSettings
-from .config import TrainConfig
+from .config import ALGORITHMS, TrainConfig
 from .vec_env import VecEnv
-
-# By `train.trainer` and `train.algo`. Each is imported on first use, since torch takes seconds to load.
-LEARNERS = {
-    ("auto", "ppo"): "ppo:PPO",
-    ("population", "ppo"): "ppo:PPO",
-    ("sb3", "ppo"): "sb3:Sb3Learner",
-    ("auto", "sac"): "sb3:Sb3Learner",
-    ("sb3", "sac"): "sb3:Sb3Learner",
-}
 
 
 class Learner(Protocol):
-    """K policies in training. Policy k acts in the envs of trial k, and draws its random numbers from `seeds[k]`."""
+    """K policies in training. Policy k acts in the envs of trial k, and draws its random numbers from `seeds[k]`.
+
+    If the numbers of one policy go wrong, `env.dismiss(k, fault)` ends its trial and spares the others.
+    """
 
     def __init__(self, env: VecEnv, config: TrainConfig, settings: TrainSettings, seeds: list[int]) -> None: ...
 
@@ -40,5 +36,5 @@ class Learner(Protocol):
 
 
 def make_learner(env: VecEnv, config: TrainConfig, settings: TrainSettings, seeds: list[int]) -> Learner:
-    kind: type[Learner] = pkgutil.resolve_name(f"{__package__}.{LEARNERS[settings.trainer, settings.algo]}")
+    kind: type[Learner] = pkgutil.resolve_name(f"{__package__}.{ALGORITHMS[settings.algo].learners[settings.trainer]}")
     return kind(env, config, settings, seeds)

@@ -44,7 +44,7 @@ class RewardManager:
             return terms
         # Shaped last, so that a clipped sum is the sum of what is left.
         kept = {name: np.zeros_like(values) if name == self.spec.without else values for name, values in terms.items()}
-        return self.combiner.shape(kept)
+        return self.combiner.transform(kept)
 
     def compute(self, transition: Transition) -> np.ndarray:
         """The reward of each env at one step of training."""

@@ -21,7 +21,7 @@ from ..errors import Finding, InputError, RewardError
 from ..files import cache_folder, read_json
 from ..reward.spec import RewardSpec
 from ..reward.static_checks import vet
-from ..rl.config import trains_together
+from ..rl.config import require_learner
 from ..rl.jobs import check_device, train
 from ..runs import layout
 from ..runs.folder import RunFolder
@@ -92,10 +92,7 @@ class JobClient:
         """As `probe`, while idle workers get ready to train. It refuses an env that the task's learner cannot take."""
         self.pool.warm(train.function.__module__)
         env = self.probe(task, name)
-        if task.train.algo == "sac" and (env.discrete or env.images):
-            raise InputError("bad-task", "SAC needs continuous actions and no image observations. Use --algo ppo.")
-        if trains_together(env.task) and (task.train.algo == "sac" or env.images):
-            raise InputError("bad-task", "The population trainer is PPO on vector observations. Use --trainer sb3.")
+        require_learner(env)
         if task.train.device != "cpu":
             self.require("Trying the device", Job(check_device(task.train.device), self.paths.scratch / "device"))
         return env

@@ -25,6 +25,9 @@ _MOST_SLICES = 4
 
 
 class Scheduler(Protocol):
+    # Each trial as it last stood, by its folder.
+    trials: dict[Path, Trial]
+
     def ask(self) -> Iterable[tuple[Trial, float]]:
         """Each trial that can go on now, and the share of its budget to train up to. None of them may be running."""
 

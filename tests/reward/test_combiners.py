@@ -4,15 +4,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rewardsmith import prompts
+import rewardsmith
 from rewardsmith.errors import InputError, RewardFault
 from rewardsmith.reward.combiners import COMBINERS, Counts, Hierarchy, Sign
 from rewardsmith.reward.program import total
 from rewardsmith.task.settings import Parts
 from rewardsmith.task.taskfile import parse_task
-
-# The combiners whose terms the review's last sentence describes, or that no model is asked for.
-REVIEWED_BY_DEFAULT = ("counts", "hierarchy")
 
 
 def test_a_task_file_can_name_exactly_the_combiners():
@@ -25,19 +22,23 @@ def test_a_task_file_cannot_screen_with_a_stateful_combiner(name):
         parse_task({"goal": "Go.", "env": "any", "parts": {"combiner": name}}, Path(), "The task")
 
 
-@pytest.mark.parametrize("name", [name for name in COMBINERS if name not in REVIEWED_BY_DEFAULT])
-def test_the_review_prompt_says_how_the_terms_are_combined(name):
-    assert f'"{name}": ' in Path(prompts.__file__).with_name("review.md.j2").read_text()
+def test_each_combiner_describes_itself_to_a_model():
+    assert len({combiner.description for combiner in COMBINERS.values()}) == len(COMBINERS)
+
+
+def test_the_model_that_designs_is_told_how_the_terms_are_combined(line):
+    told = rewardsmith.prompt(line, parts={"combiner": "clip"}, critic={"explore_steps": 0})
+    assert "The reward is their sum, clipped to [-1, 1]." in told
 
 
 def test_the_sign_rule_ignores_sizes():
     terms = {"dense": np.array([1e-9, -50.0, 0.0]), "sparse": np.array([0.0, 3.0, -0.1])}
-    assert total(Sign.shape(terms)) == pytest.approx([0.1, 0.9, -1.0])
+    assert total(Sign.transform(terms)) == pytest.approx([0.1, 0.9, -1.0])
 
 
 def test_clipping_leaves_a_small_sum_alone():
     terms = {"a": np.array([0.25, 3.0, -4.0]), "b": np.array([0.25, -1.0, 0.0])}
-    assert total(COMBINERS["clip"].shape(terms)) == pytest.approx([0.5, 1.0, -1.0])
+    assert total(COMBINERS["clip"].transform(terms)) == pytest.approx([0.5, 1.0, -1.0])
 
 
 def test_counts_pay_one_over_the_root_of_the_visits_with_finer_bins_for_the_last_subtask():

@@ -8,12 +8,12 @@ from stable_baselines3.common.vec_env import VecNormalize
 import rewardsmith
 from rewardsmith.data.policy import NumpyPolicy
 from rewardsmith.errors import InputError
-from rewardsmith.rl.learner import LEARNERS
+from rewardsmith.rl.config import ALGORITHMS
 from rewardsmith.rl.runner import load_checkpoint, save_checkpoint
 from rewardsmith.rl.vec_env import to_numpy
 
 SMALL = {"net": [16, 16], "steps": 256, "envs": 4, "rollout": 8, "minibatch": 16, "eval_episodes": 2}
-CASES = [(None, {"trainer": trainer, "algo": algo}) for trainer, algo in LEARNERS]
+CASES = [(None, {"trainer": trainer, "algo": algo}) for algo in ALGORITHMS for trainer in ALGORITHMS[algo].learners]
 CASES += [("kinds.py:Lamp", {"trainer": trainer}) for trainer in ("auto", "sb3")]
 
 
