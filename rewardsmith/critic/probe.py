@@ -242,13 +242,14 @@ def _text(statement: ast.stmt, source: str) -> str:
 
 @job("driver")
 @np.errstate(all="ignore")
-def extend_bank(context: Context, task: Task, policies: dict[str, str]) -> dict[str, Any]:
+def extend_bank(context: Context, task: Task) -> dict[str, Any]:
     """The trained part of the bank: that of the round before, and the episodes of the policies trained since.
 
-    `policies` gives the candidate's id for each input that holds such episodes.
+    The inputs that hold such episodes are named `ID/FILE`, after their candidates.
     """
     seed_globals(0)
-    fresh = [replace(e, source=f"policy {id}") for key, id in policies.items() for e in store.load(context.inputs[key])]
+    files = {path: name.partition("/")[0] for name, path in context.inputs.items() if "/" in name}
+    fresh = [replace(e, source=f"policy {id}") for path, id in files.items() for e in store.load(path)]
     fresh = list({(e.source, e.seed, e.outcome): e for e in fresh}.values())
     fresh.sort(key=lambda episode: episode.outcome.merit, reverse=True)
     explored = load_bank([context.inputs["explored"]], ())[0]

@@ -14,6 +14,7 @@ import numpy as np
 from ..errors import InputError
 from ..task.settings import Field, FieldSpec, Probed, Task, is_reference
 from .loading import Loader, blame
+from .seeding import own_generators, reseed
 from .sim import Arrays, Reading, Stepped
 from .spaces import Actions, Leaf, Observations, canonical
 from .wrappers import PinnedStatistics, time_limit
@@ -213,6 +214,11 @@ class GenericSim:
         for column, reader in enumerate(self._selected):
             unset.update(reader.unset([self._rows[env][column] for env in ids]))
         return Reading(*self._arrays(ids, "reset()"), unset, lost)
+
+    def reseed(self, ids: np.ndarray, seeds: Sequence[int]) -> None:
+        for env, seed in zip(ids.tolist(), seeds, strict=True):
+            for at, generator in enumerate(own_generators(self._envs[env])):
+                reseed(generator, (seed + at * _OTHER_SEED) % 2**32)
 
     def step(self, actions: np.ndarray, live: np.ndarray | None = None) -> Stepped:
         reward, terminated, truncated = np.zeros(self.num_envs), *np.zeros((2, self.num_envs), bool)

@@ -81,6 +81,9 @@ class ProcessSim:
         unset = {name: np.array([name in reading.unset for reading in readings.values()]) for name in names}
         return _joined(list(readings.values()), readings)._replace(unset=unset)
 
+    def reseed(self, ids: np.ndarray, seeds: Sequence[int]) -> None:
+        self._ask({env: ("reseed", np.arange(1), [seed]) for env, seed in zip(ids.tolist(), seeds, strict=True)})
+
     def step(self, actions: np.ndarray, live: np.ndarray | None = None) -> Stepped:
         envs = range(self.num_envs) if live is None else np.flatnonzero(live).tolist()
         steps = self._ask({env: ("step", actions[env : env + 1]) for env in envs})

@@ -52,9 +52,14 @@ def global_generators() -> list[Any]:
     return [random, np.random, *([torch.default_generator, *torch.cuda.default_generators] if torch else [])]
 
 
+def own_generators(env: gym.Env) -> list[Any]:
+    """Those that the env and its wrappers hold, directly or through an attribute."""
+    return _held_by(list(layers(env)), depth=1)
+
+
 def generators_of(env: gym.Env) -> list[Any]:
     """All those that `env` can be seen to reach."""
-    return [*global_generators(), *module_generators(env), *_held_by(list(layers(env)), depth=1)]
+    return [*global_generators(), *module_generators(env), *own_generators(env)]
 
 
 @contextmanager

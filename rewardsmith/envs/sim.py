@@ -64,6 +64,17 @@ class Sim(Protocol[Array]):
 
 
 @runtime_checkable
+class Reseedable(Protocol):
+    """A `Sim` whose envs may take a seed for a fresh start, as of a curriculum. Training seeds only their first reset.
+
+    Any other `Sim` is given a seed for every episode.
+    """
+
+    def reseed(self, ids: np.ndarray, seeds: Sequence[int]) -> None:
+        """Set the random generators of the envs `ids`, so that their next episodes can be played again."""
+
+
+@runtime_checkable
 class OptionalNativeReward(Protocol):
     """A `Sim` for which the env's own reward is costly. While `wants_native` is false, it may give NaN instead."""
 

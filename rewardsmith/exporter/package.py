@@ -27,9 +27,9 @@ from .verify import Playthrough, TrainedPolicy, best_policy, check_export, choos
 RUNTIME = (
     *("errors", "serialize", "task/settings", "reward/program", "reward/combiners", "exporter/runtime"),
     *("data/episodes", "data/metrics", "data/policy", "envs/loading", "envs/measures", "envs/sim", "envs/spaces"),
-    *("envs/status", "envs/task_env", "envs/userfiles", "envs/wrappers"),
+    *("envs/status", "envs/task_env", "envs/seeding", "envs/userfiles", "envs/wrappers"),
 )
-_SUITE = ("envs/device", "envs/seeding", "envs/suites/__init__", "envs/suites/base")
+_SUITE = ("envs/device", "envs/suites/__init__", "envs/suites/base")
 _BRIDGE = ("__init__", "bridge/__init__", "bridge/vectask", "bridge/wire")
 # For a Gymnasium env and for each suite: how the names of its templates begin, and the modules that it carries too.
 _KINDS = {

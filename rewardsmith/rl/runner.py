@@ -118,7 +118,9 @@ class Runner:
                 if k in env.faults:
                     trial.fault = env.faults[k].finding
                 else:
-                    trial.state.update(learner=learner.state_dict(k), env=env.state_dict(k))
+                    # The episodes under way can be large, and nothing resumes a training that is over.
+                    under_way = env.state_dict(k) if stops[-1] < self._config.iterations else {}
+                    trial.state.update(learner=learner.state_dict(k), env=under_way)
         self._trials = [trial for trial in trials if not trial.fault]
 
     def _evaluate(self, stops: list[int]) -> None:

@@ -94,7 +94,7 @@ class TorchVecEnv(VecEnv):
         stepped = step_to_numpy(stepped, live, with_obs="obs" in self.task_env.needs)
         return self.task_env.follow(stepped.reading.values.pop("action", self._unread), stepped, live)
 
-    def _reset_sim(self, envs: np.ndarray, seeds: list[int]) -> None:
+    def _reset_sim(self, envs: np.ndarray, seeds: list[int] | None) -> None:
         reading = self._sim.inner.reset(envs, seeds)
         rows = self.obs.flatten(0, -2).index_copy(0, self.asarray(envs).long(), reading.obs["obs"].float())
         self.obs = rows.reshape(*self.shape, -1)

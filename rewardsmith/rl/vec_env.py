@@ -12,6 +12,7 @@ import numpy as np
 
 from ..data.policy import NumpyPolicy
 from ..envs.seeding import derive_seeds
+from ..envs.sim import Reseedable
 from ..envs.task_env import TaskEnv, Transition
 from ..errors import RewardFault
 from ..reward.program import State
@@ -48,6 +49,8 @@ class VecEnv:
         self.faults: dict[int, RewardFault] = {}
         self._live: np.ndarray | None = None
         self._seeds = np.concatenate([derive_seeds(self.shape[1], seed, "train") for seed in seeds])
+        self._first_seeds = self._seeds.copy()
+        self._reseedable = task_env.sim if isinstance(task_env.sim, Reseedable) else None
         self._reset(np.arange(task_env.num_envs))
         # For each recent step, a checksum of each env's observation, and the action that followed.
         self._history: deque[tuple[Array, Array]] = deque(maxlen=task_env.horizon)
@@ -140,18 +143,25 @@ class VecEnv:
             self._reset(envs)
 
     def _reset(self, envs: np.ndarray) -> None:
-        if len(envs):
-            self._reset_sim(envs, self._seeds[envs].tolist())
-            trials, own_envs = np.divmod(envs, self.shape[1])
-            for k in set(trials.tolist()):
-                self.rewards[k].reset(own_envs[trials == k])
+        seeded = envs
+        if self._reseedable:
+            first = self._seeds[envs] == self._first_seeds[envs]
+            seeded, later = envs[first], envs[~first]
+            if len(later):
+                self._reseedable.reseed(later, self._seeds[later].tolist())
+                self._reset_sim(later, None)
+        if len(seeded):
+            self._reset_sim(seeded, self._seeds[seeded].tolist())
+        trials, own_envs = np.divmod(envs, self.shape[1])
+        for k in set(trials.tolist()):
+            self.rewards[k].reset(own_envs[trials == k])
 
     def _step_sim(self, actions: Array, live: np.ndarray | None) -> Transition:
         transition = self.task_env.step(self.task_env.actions.decode(actions), live)
         self.obs = self.task_env.obs.reshape(*self.shape, -1)
         return transition
 
-    def _reset_sim(self, envs: np.ndarray, seeds: list[int]) -> None:
+    def _reset_sim(self, envs: np.ndarray, seeds: list[int] | None) -> None:
         self.task_env.restart(envs, seeds)
         self.obs = self.task_env.obs.reshape(*self.shape, -1)
 

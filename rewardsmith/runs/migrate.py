@@ -1,6 +1,6 @@
 """Reading run folders of earlier formats, and bringing one up to date when it is resumed."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, get_args
@@ -32,15 +32,21 @@ def read_description(data: Mapping[str, Any]) -> Description:
     return from_json(Description, {**data, "task": {"probed": _PROBED_BEFORE_FORMAT_3, **data["task"], "train": train}})
 
 
-def clear_unfinished_trials(paths: Layout, unsettled: list[str], say: Callable[[str], None]) -> None:
-    """Checkpoints before format 4 are of another learner. A round races as one, so all of its `unsettled` go."""
+def clear_unfinished_trials(header: dict[str, Any], paths: Layout, unsettled: list[str]) -> bool:
+    """Checkpoints before format 4 are of another learner, so such trials start again. Says whether there were any."""
     seeds = [trial for purpose in get_args(Purpose) for trial in paths.seed_trials(purpose)]
     unfinished = [trial for trial in seeds if stages(trial) and not _is_finished(stages(trial)[-1])]
+    # A round races as one.
     unfinished += filter(stages, map(paths.candidate, unsettled))
+    if header["task"]["search"].get("tune_share") == 1:
+        unfinished += paths.tuning_trials()  # They played no held-out episodes, and kept no policy that could.
+    if header.get("train") and not paths.ablation.exists():
+        # An ablation must compare trainings of one learner.
+        header["ablation_retrains_whole"] = True
+        unfinished += paths.seed_trials("ablate")
     for trial in unfinished:
         clear_trial(trial)
-    if unfinished:
-        say("An earlier release began this run. Its unfinished trainings start again, and all else is kept.")
+    return bool(unfinished)
 
 
 def _is_finished(stage: Path) -> bool:

@@ -30,8 +30,8 @@ from ..task.settings import (
     PICKLED,
     Task,
     files_of,
-    is_reference,
     is_variable,
+    map_references,
     map_values,
     split_reference,
     texts_in,
@@ -279,10 +279,8 @@ class Project:
         def from_folder(place: str) -> str:
             return _name(Path("/", place), Path("/", self.folder))
 
-        def moved(text: Any) -> Any:
-            if text and is_reference(text):
-                return with_file(text, from_folder(self.places[split_reference(text)[0]]))
-            return from_folder(self.places[text]) if text in self.places else text
+        def moved(reference: str) -> str:
+            return with_file(reference, from_folder(self.places[split_reference(reference)[0]]))
 
         def argument(value: Any, keys: tuple[str, ...]) -> Any:
             if is_variable(value) and "default" in value:
@@ -291,16 +289,10 @@ class Project:
                 return f"./{from_folder(place)}"
             return value
 
-        measure = {name: moved(getattr(task.measure, name)) for name in ("success", "fail", "score")}
-        return replace(
-            task,
-            env=moved(task.env),
-            env_kwargs=map_values(task.env_kwargs, argument),
-            fields={name: replace(spec, source=moved(spec.source)) for name, spec in task.fields.items()},
-            measure=replace(task.measure, **measure),
-            episode=replace(task.episode, end_on=[moved(rule) for rule in task.episode.end_on]),
-            folder=os.path.normpath(copy / self.folder),
-        )
+        env = from_folder(self.places[task.env]) if task.env.endswith(PICKLED) else None
+        kwargs, folder = map_values(task.env_kwargs, argument), os.path.normpath(copy / self.folder)
+        copied = map_references(task, moved)
+        return replace(copied, env=env or copied.env, env_kwargs=kwargs, folder=folder)
 
     def _place_of(self, path: Path, task: Task) -> str | None:
         """That of a file, or of a folder with some of the files in it. `task.folder` is where the originals were."""

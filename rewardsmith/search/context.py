@@ -190,7 +190,10 @@ def work_on(
 def _migrate(context: SearchContext) -> None:
     if (run := context.run).header["format"] < FORMAT:
         settled = run.settled_candidates()
-        clear_unfinished_trials(run.paths, [c.id for c in run.candidates() if c not in settled], context.say)
+        if clear_unfinished_trials(run.header, run.paths, [c.id for c in run.candidates() if c not in settled]):
+            context.say(
+                "An earlier release began this run. Its unfinished trainings start again, and all else is kept."
+            )
         run.header["format"] = FORMAT
         run.save_settings()
 

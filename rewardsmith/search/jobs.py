@@ -111,14 +111,17 @@ class JobClient:
             return Critique([finding_for(error)])
 
     def extend_bank(self, round: int, stages: Mapping[str, Path]) -> None:
-        """Fix the bank of a round: the last one, and the episodes in `stages`, by id, trained in the round before."""
+        """Fix the bank of a round: the last one, and the episodes in `stages`, by id, trained in the round before.
+
+        A bank that is stored stays as it is, even if candidates have joined since.
+        """
         older = [bank for bank in self.paths.banks() if layout.number_of(bank) < round]
         if older:
             self.bank["trained"] = older[-1]
         if not stages:
             return
         files = {f"{id}/{name}": stage / name for id, stage in stages.items() for name in (EPISODES, LATEST_EPISODES)}
-        call = extend_bank(self.env.task, {key: key.partition("/")[0] for key in files})
+        call = extend_bank(self.env.task)
         self.require("Replaying trained episodes", Job(call, self.paths.bank(round), {**self.bank, **files}))
         self.bank["trained"] = self.paths.bank(round)
         for superseded in older:

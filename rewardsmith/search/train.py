@@ -114,6 +114,9 @@ def _ablate(context: SearchContext, whole: Sequence[Trial], known: Sequence[str]
     """`whole` are the trainings on the whole reward, which may have met terms besides the `known` ones."""
     met = (term for trial in whole for point in trial.log.curve for term in point.terms)
     terms = list(dict.fromkeys([*known, *met]))
+    if context.run.header.get("ablation_retrains_whole"):
+        context.plan("Training the whole reward again", len(whole))
+        whole = train_seeds(context, whole[0].reward.source, [trial.seed for trial in whole], "ablate", "whole")
     context.plan("Training without each term", len(terms) * len(whole))
     done = train_all(context.jobs, [_without(term, trial, context.run.paths) for term in terms for trial in whole])
     found = []

@@ -334,6 +334,22 @@ def is_variable(value: Any) -> bool:
     return isinstance(value, Mapping) and "from_env" in value
 
 
+def map_references(task: Task, change: Callable[[str], str]) -> Task:
+    """The task with each `file.py:function` in it replaced by `change(reference)`."""
+
+    def changed(text: Any) -> Any:
+        return change(text) if text and is_reference(text) else text
+
+    measures = {name: changed(getattr(task.measure, name)) for name in ("success", "fail", "score")}
+    return replace(
+        task,
+        env=changed(task.env),
+        fields={name: replace(spec, source=changed(spec.source)) for name, spec in task.fields.items()},
+        measure=replace(task.measure, **measures),
+        episode=replace(task.episode, end_on=[changed(rule) for rule in task.episode.end_on]),
+    )
+
+
 def files_of(task: Task) -> list[str]:
     """The files that a task names, as it spells them."""
     measure = task.measure

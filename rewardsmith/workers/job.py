@@ -18,7 +18,7 @@ from typing import Any, Concatenate, Generic, Literal, ParamSpec, TypeVar
 
 from ..serialize import from_json
 from ..task.secrets import variables_in
-from ..task.settings import SandboxSettings, Task
+from ..task.settings import SandboxSettings, Task, map_references, split_reference
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -157,7 +157,9 @@ def job(placement: Placement) -> Callable[[Callable[Concatenate[Context, P], R]]
 
 def _digested(value: Any) -> dict[str, Any]:
     """A dataclass's fields that are not at their defaults, so that a release can add one and keep stored results."""
-    skipped = _NOT_DIGESTED if isinstance(value, Task) else ()
+    skipped: tuple[str, ...] = ()
+    if isinstance(value, Task):
+        value, skipped = map_references(value, lambda reference: split_reference(reference)[1]), _NOT_DIGESTED
     return {
         each.name: getattr(value, each.name)
         for each in dataclasses.fields(value)

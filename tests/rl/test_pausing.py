@@ -21,6 +21,7 @@ def reward(s, prev, mem):
 MEASURE = {"score": "s.obs[:, 0]", "score_by": "sum", "success": "s.obs[:, 0] > 0", "hold": 5}
 CASES = {
     "generic": ("known.py:Walk", {"env_kwargs": {"edge": 0.7}, "measure": MEASURE}, ["native"]),
+    "generator of its own": ("known.py:Levels", {"env_kwargs": {"advance": 0}, "horizon": 7}, ["native"]),
     "discrete": ("CartPole-v1", {}, ["native"]),
     "mujoco": ("Hopper-v5", {"horizon": 40, "sim": "batch", "measure": MEASURE}, ["native"]),
     "memory": ("known.py:Walk", {"env_kwargs": {"edge": 0.7}}, [REMEMBERS]),
@@ -124,3 +125,11 @@ def test_no_reward_and_no_memory_spans_a_reset(describe, start):
     env, _ = start(describe(horizon=3, envs=2), source)
     paid = [env.step(np.ones((1, 2, 1), np.float32)).rewards[0, 0] for _ in range(6)]
     np.testing.assert_allclose(paid, np.array([1, 2, 3, 1, 2, 3]) + 0.12)
+
+
+@pytest.mark.parametrize("sim", ["generic", "processes"])
+def test_a_curriculum_that_a_seed_restarts_goes_on_in_training(describe, start, sim):
+    env, _ = start(describe("known.py:Levels", horizon=1, envs=2, sim=sim), "native")
+    for _ in range(5):
+        env.step(np.zeros((1, 2, 1), np.float32))
+    assert env.obs[0, :, 0].tolist() == [5, 5]

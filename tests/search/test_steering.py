@@ -144,3 +144,12 @@ def test_when_the_input_ends_the_run_waits(line, reply, replay, cli):
     flags = ["--model", replay(reply(FAST)), "--candidates", 1, "--out", "run", "--interactive"]
     assert cli("run", line, *flags, input="").returncode == 3
     assert rewardsmith.resume("run", person=lambda pause: pytest.fail("asked twice")).status == "finished"
+
+
+def test_a_reward_that_is_added_after_several_rounds_does_not_undo_their_banks(line, reply, replay):
+    model = replay(*(reply(f'{{"right{n}": s.x - prev.x, "done": 1.0 * s.success}}') for n in range(3)))
+    run = rewardsmith.run(line, model=model, candidates=1, rounds=2, steps=1024, cuts=[], confirm_seeds=1).run
+    Path("mine.py").write_text("def reward(s):\n    return s.x\n")
+    rewardsmith.add(run, "mine.py")
+    rewardsmith.resume(run)
+    assert [each.id for each in rewardsmith.resume(run, rounds=3).candidates] == ["r1c1", "r2c1", "added1", "r3c1"]

@@ -89,6 +89,20 @@ def test_an_unfinished_run_of_format_2_resumes_with_its_replies(copy):
     assert contents(run / "calls") == calls and RunFolder(run).header["format"] == FORMAT
 
 
+def test_an_ablation_added_to_an_earlier_releases_training_compares_one_learner_with_itself(line):
+    Path("two.py").write_text("def reward(s, prev):\n    return {'right': s.x - prev.x, 'nothing': 0.0}\n")
+    settings = {"out": "run", "steps": 1024, "critic": {"explore_steps": 0}}
+    rewardsmith.train(line, "two.py", **settings)
+    edit(Path("run/run.json"), lambda header: header.update(format=3))
+    stored = Path("run/candidates/reward/seed-0/stage-1/result.json")
+    edit(stored, lambda result: result["record"]["holdout"].update(score=-9.0))
+    for _ in range(2):
+        changes = {
+            each.term: each.score.change for each in rewardsmith.train(line, "two.py", ablate=True, **settings).ablation
+        }
+        assert changes["nothing"] == 0.0
+
+
 def test_a_run_of_format_2_is_read_whole_without_being_changed(second, tmp_path):
     before, shown = contents(second), rewardsmith.show(second)
     assert (shown.status, shown.best.id, shown.best.selected_by) == ("finished", "r1c2", "a person's preference")

@@ -46,3 +46,21 @@ class Walk(gym.Env):
 
     def draw(self):
         return (np.random if self.noise == "global" else self.np_random).uniform(-0.1, 0.1)
+
+
+class Levels(gym.Env):
+    """A seed starts it afresh. Its noise comes from a generator of its own, and not from `np_random`."""
+
+    def __init__(self, advance=1):
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (2,), np.float32)
+        self.action_space = gym.spaces.Box(-1.0, 1.0, (1,), np.float32)
+        self.advance, self.level, self.rng = advance, 0, np.random.RandomState(0)
+
+    def reset(self, *, seed=None, options=None):
+        self.level += self.advance
+        if seed is not None:
+            self.level, self.rng = 0, np.random.RandomState(seed)
+        return np.float32([self.level, self.rng.normal()]), {}
+
+    def step(self, action):
+        return np.float32([self.level, self.rng.normal()]), float(action[0]), False, False, {}

@@ -10,7 +10,7 @@ from rewardsmith.critic.probe import probe
 from rewardsmith.data.metrics import TrainingLog
 from rewardsmith.rl.jobs import train
 from rewardsmith.serialize import from_json
-from rewardsmith.task.settings import FieldSpec, SearchSettings, Task, TrainSettings
+from rewardsmith.task.settings import FieldSpec, Measure, SearchSettings, Task, TrainSettings
 from rewardsmith.workers.job import Context, Job, job
 
 TASK = Task("Go.", "Line-v0", fields={"x": FieldSpec(expr="s.obs")})
@@ -43,6 +43,12 @@ def test_a_digest_follows_what_decides_the_result_and_not_what_a_resumed_run_may
     assert look(moved).digest == look(task=TASK).digest
     others = [look(replace(TASK, train=TrainSettings(steps=5))), look(TASK, (1,)), look(replace(TASK, horizon=7))]
     assert len({look(TASK).digest, *(call.digest for call in others)}) == 4
+
+
+def test_a_digest_outlasts_a_move_to_the_runs_own_copies():
+    tasks = [replace(TASK, measure=Measure(success=name)) for name in ("../m.py:ok", "lib/m.py:ok", "lib/m.py:other")]
+    here, copied, other = (look(task).digest for task in tasks)
+    assert here == copied != other
 
 
 def test_a_stored_result_serves_only_the_arguments_that_made_it(make_pool, tmp_path):
