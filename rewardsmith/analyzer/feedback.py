@@ -16,6 +16,7 @@ from ..llm.model import Message, Request
 from ..prompts import Templates
 from ..reward.program import Terms, total
 from ..reward.source import constants, fingerprint, with_constants
+from ..reward.syntax import parse_python
 from ..stats.ranking import clearly_above
 from ..task.settings import Parts
 
@@ -164,7 +165,7 @@ def _changed_code(parent: Trained, child: Trained) -> list[str]:
 
 
 def _statements(code: str) -> set[str]:
-    bodies = (node.body for node in ast.walk(ast.parse(code)) if isinstance(node, ast.FunctionDef))
+    bodies = (node.body for node in ast.walk(parse_python(code)) if isinstance(node, ast.FunctionDef))
     return {ast.dump(statement) for body in bodies for statement in body}
 
 

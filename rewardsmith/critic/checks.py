@@ -17,6 +17,7 @@ from ..errors import Finding
 from ..reward.program import Terms
 from ..reward.sandbox import unknown_field
 from ..reward.static_checks import parameters
+from ..reward.syntax import parse_python
 from ..task.settings import replays
 from .dry_run import DryRun, NotChecked
 from .incentives import check_incentives
@@ -37,7 +38,7 @@ PREFERENCE_SHARE = 0.8
 
 def _unknown_fields(run: DryRun) -> list[Finding]:
     """Attributes of `s` and `prev` that are no fields, followed into the helpers that are given either."""
-    tree, fields = ast.parse(run.spec.source), run.env.names
+    tree, fields = parse_python(run.spec.source), run.env.names
     defined = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
     names = [function.name for function in defined]
     functions = {function.name: function for function in defined if names.count(function.name) == 1}

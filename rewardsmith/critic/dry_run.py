@@ -13,6 +13,7 @@ import numpy as np
 from ..data.description import Description
 from ..reward.sandbox import GuardedReward
 from ..reward.spec import RewardSpec
+from ..reward.syntax import parse_python
 from ..task.settings import replays
 from .episode_bank import load_bank
 from .returns import Rescored, Split, rescored, split_by_measures
@@ -74,7 +75,7 @@ class Dataflow:
         self._fields = set(fields)
         self._sources: dict[str, list[ast.AST]] = defaultdict(list)
         self._terms: dict[str, list[ast.AST]] = defaultdict(list)
-        self._tree = ast.parse(source)
+        self._tree = parse_python(source)
         functions = {node.name: node for node in ast.walk(self._tree) if isinstance(node, ast.FunctionDef)}
         for name, function in functions.items():
             self._sources[name] += function.body

@@ -31,6 +31,7 @@ from ..envs.spaces import Actions, ObsScaling
 from ..envs.task_env import TaskEnv, play
 from ..errors import InputError
 from ..reward.source import may_read
+from ..reward.syntax import parse_python
 from ..runs.layout import EXPLORATION
 from ..task.secrets import redacted
 from ..task.settings import SUITES, Field, Task, is_reference, replays, split_reference, suite_of
@@ -197,7 +198,7 @@ def excerpt(source: str, function: str) -> str | None:
     The file may also hold the env and its own reward, so a function that reaches into a class gives None.
     """
     defined: dict[str, list[ast.stmt]] = {}
-    for statement in ast.parse(source).body:
+    for statement in parse_python(source).body:
         if isinstance(statement, ast.FunctionDef | ast.ClassDef):
             defined.setdefault(statement.name, []).append(statement)
         elif isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign):

@@ -3,13 +3,14 @@
 import ast
 import re
 import textwrap
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
 from markdown_it import MarkdownIt
+
+from ..reward.syntax import parse_python
 
 IDEA_LENGTH = 300
 # In characters: twice what an output limit of 128,000 tokens gives.
@@ -320,8 +321,7 @@ def _parse(code: str) -> ast.Module | None:
     if len(code) > _LONGEST_PARSED:
         return None
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(code)
+        return parse_python(code)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
 

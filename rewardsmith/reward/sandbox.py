@@ -23,7 +23,7 @@ from .combiners import COMBINERS
 from .program import Memory, Reward, State, Terms, UnknownField
 from .source import names_read
 from .static_checks import is_plain_format, remedy_for, vet
-from .syntax import Import, binding, clean, compile_tree
+from .syntax import Import, binding, clean, compile_tree, parse_python
 
 FILENAME = "<reward>"
 
@@ -240,7 +240,7 @@ class GuardedReward(Reward):
 
     def line_of(self, term: str | None) -> int | None:
         """The line that names a term; for a bare array, the last `return`."""
-        nodes = list(ast.walk(ast.parse(self.source)))
+        nodes = list(ast.walk(parse_python(self.source)))
         naming = [n.lineno for n in nodes if isinstance(n, ast.Constant) and term and n.value == term]
         naming += [n.lineno for n in nodes if isinstance(n, ast.keyword) and term and n.arg == term]
         return max(naming or [n.lineno for n in nodes if isinstance(n, ast.Return)], default=None)

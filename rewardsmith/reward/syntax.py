@@ -11,7 +11,8 @@ from types import CodeType
 from ..errors import Finding, RewardFault
 from .allowlist import ACCESSORS, BUILTINS, IMPLICIT, MAX_BYTES, MAX_DEPTH, MODULES, importable
 
-# The filters that silence the compiler's warnings belong to the whole process.
+# In some releases of Python, such as 3.11.7, two parses at once raise SystemError. And the filters that silence the
+# compiler's warnings belong to the whole process.
 _COMPILING = threading.Lock()
 # A place in the text, as the parser counts: lines from 1, columns in UTF-8 bytes.
 Place = tuple[int, int]
@@ -22,6 +23,12 @@ Scopes = tuple[dict[str, list[ast.AST]], ...]
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _TYPING = ("typing", "typing_extensions", "numpy.typing", "collections.abc")
+
+
+def parse_python(source: str | bytes) -> ast.Module:
+    """`ast.parse`, without its warnings, and safe to call from any thread."""
+    with _COMPILING, warnings.catch_warnings(action="ignore"):
+        return ast.parse(source)  # noqa: TID251
 
 
 def parse(source: str) -> ast.Module:

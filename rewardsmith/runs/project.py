@@ -25,6 +25,7 @@ from typing import Any
 from ..envs.userfiles import is_users
 from ..errors import InputError
 from ..files import keep_executable, write_bytes
+from ..reward.syntax import parse_python
 from ..task.secrets import redacted
 from ..task.settings import (
     PICKLED,
@@ -101,7 +102,7 @@ class Dependencies:
             if file.suffix != ".py":
                 self._note(content.decode("utf-8", "replace"))
                 return []
-            nodes = list(_run_on_import(ast.parse(content)))
+            nodes = list(_run_on_import(parse_python(content)))
             for node in nodes:
                 self._note(_text_of(node))
             return [found for node in nodes for found in self._imported(node, file)]

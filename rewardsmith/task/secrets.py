@@ -10,6 +10,7 @@ from itertools import accumulate
 from pathlib import PurePath
 from typing import Any
 
+from ..reward.syntax import parse_python
 from .settings import Secrets, Task, identifier, is_variable, map_values, walk
 
 REMOVED = "REMOVED"
@@ -142,7 +143,7 @@ def _named_in_code(text: str) -> Iterator[tuple[int, int]]:
     """Secrets that lie deeper in what is assigned to their name: in a list, a dict, a default, an `or` or in pieces."""
     content = text.encode("latin-1")
     try:
-        nodes = list(ast.walk(ast.parse(content)))
+        nodes = list(ast.walk(parse_python(content)))
     except (SyntaxError, ValueError, RecursionError):
         return
     found: set[ast.expr] = set()
