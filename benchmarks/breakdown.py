@@ -58,7 +58,7 @@ def train(name: str, seed: int) -> int:
     env = describe(name, {})
     config = resolve_config(env)
     reward = RewardManager(RewardSpec(extract_code((ROOT / REPLIES[name]).read_text())), env.names, config)
-    with open_vec_env(env.task, [reward], [seed], lambda: None) as vec_env:
+    with open_vec_env(env.task, [reward], [seed]) as vec_env:
         PPO(vec_env, config, env.task.train, [seed]).learn((8000 if QUICK else 60_000) // config.size)
     return reward.steps
 

@@ -16,6 +16,7 @@ from unittest.mock import patch
 from measuring import QUICK, ROOT, table
 
 import rewardsmith
+from rewardsmith.status import heartbeat
 from rewardsmith.task.settings import SandboxSettings
 from rewardsmith.workers.cluster import Cluster, ClusterPool
 from rewardsmith.workers.job import Call, Job, Profile, Shipment, job
@@ -36,7 +37,7 @@ def relay(context, result, returns_inputs, seconds=0, **recorded):
         shutil.copytree(context.inputs["files"], context.out / "files")
     began = time.monotonic()
     while time.monotonic() - began < seconds:
-        context.beat(1)
+        heartbeat(1)
         time.sleep(0.05)
     return result
 

@@ -50,7 +50,7 @@ def copy_share() -> float:
         copies.append(time.perf_counter() - began)
         return arrays
 
-    with open_vec_env(env.task, rewards, seeds, lambda: None) as vec_env:
+    with open_vec_env(env.task, rewards, seeds) as vec_env:
         learner = PPO(vec_env, config, env.task.train, seeds)
         learner.learn(1)
         with patch.object(device, "_to_numpy", timed):

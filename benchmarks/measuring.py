@@ -12,6 +12,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from rewardsmith.serialize import from_json
+
 ROOT = Path(__file__).resolve().parent.parent
 QUICK = "--quick" in sys.argv
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -58,7 +60,7 @@ def describe(task: object, settings: dict[str, Any]) -> Any:
     from rewardsmith.workers.job import Context
 
     with resolve(task, {**settings, "critic": {"explore_steps": 0}}) as resolved, tempfile.TemporaryDirectory() as out:
-        return Description.from_dict(probe.run(Context({}, Path(out)), probe(resolved.task).args)["description"])
+        return from_json(Description, probe.run(Context({}, Path(out)), probe(resolved.task).args)["description"])
 
 
 def spread(values: Sequence[float], digits: int = 1) -> str:

@@ -58,7 +58,7 @@ def analyse(context: Context, env: Description, spec: RewardSpec, record: Traini
     episodes = store.load(context.inputs[EPISODES])
     try:
         reward = GuardedReward(spec.source, env.names, combiner=spec.combiner)
-        terms = store.rescore(reward, episodes, reward.reads, context.beat)
+        terms = store.rescore(reward, episodes, reward.reads)
     except RewardFault as fault:
         return Analysis(finding=fault.finding)
     named = [name for name in env.task.fields if name in env.names]
@@ -95,7 +95,7 @@ def measure_rule(context: Context, rule: Rule, fields: list[str]) -> RuleValue:
     try:
         code = GuardedReward(rule.source, fields)
         episodes = store.load(context.inputs[EPISODES], code.reads)
-        series = [total(terms) for terms in store.rescore(code, episodes, code.reads, context.beat)]
+        series = [total(terms) for terms in store.rescore(code, episodes, code.reads)]
     except RewardFault as fault:
         return RuleValue(None, f"{fault.finding.message} {fault.finding.remedy}".strip())
     return RuleValue(

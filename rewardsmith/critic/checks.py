@@ -117,7 +117,7 @@ def _one_of_each_kind(bank: Sequence[Rescored]) -> list[Rescored]:
 def _in_other_batches(run: DryRun, episode: Episode) -> Iterator[tuple[np.ndarray, Terms]]:
     """Steps of the episode and their terms: all of them with no other episode, and then a few, each alone."""
     reward = run.reward
-    yield np.arange(len(episode)), rescore(reward, [episode], reward.reads, run.beat)[0]
+    yield np.arange(len(episode)), rescore(reward, [episode], reward.reads)[0]
     if not reward.remembers:
         tape = Tape([episode], reward.reads)
         for step in np.unique(np.linspace(0, len(episode) - 1, 8).astype(int))[:, None]:

@@ -1,6 +1,6 @@
 """What a policy might do instead of a good episode, from the same start: wait, swerve, stand, or go round a loop."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,15 +16,15 @@ LONGEST_LOOP = 12
 _NOT_STATE = {"action", "step", "truncated"}
 
 
-def play_counterfactuals(task_env: TaskEnv, good: Sequence[Episode], beat: Callable[[], None]) -> list[Episode]:
+def play_counterfactuals(task_env: TaskEnv, good: Sequence[Episode]) -> list[Episode]:
     """From each start: doing nothing, holding an action, stopping or swerving on the way, and going back and forth."""
     rng = np.random.default_rng(0)
     sequences = [sequence for episode in good for sequence in _alternatives(task_env, episode, rng)]
-    played = play_sequences(task_env, sequences, beat)
+    played = play_sequences(task_env, sequences)
     fallen = [e for e in played if e.source == "idle" and e.outcome.terminated and not e.outcome.success]
     # A frozen `from` field could hide that standing still is just what the task asks for.
     if fallen and task_env.task.measure.score and not any(spec.source for spec in task_env.task.fields.values()):
-        played += _stand(task_env, fallen[: task_env.num_envs], beat)
+        played += _stand(task_env, fallen[: task_env.num_envs])
     return played
 
 
@@ -65,12 +65,12 @@ def _alternatives(task_env: TaskEnv, good: Episode, rng: np.random.Generator) ->
         yield branch("back and forth", share, repeated(np.repeat(back, steps, axis=0), np.repeat(forth, steps, axis=0)))
 
 
-def _stand(task_env: TaskEnv, fallen: Sequence[Episode], beat: Callable[[], None]) -> list[Episode]:
+def _stand(task_env: TaskEnv, fallen: Sequence[Episode]) -> list[Episode]:
     """Where doing nothing ends in a fall, what it would be to balance at its stillest moment."""
     frozen: Any = _Frozen(task_env.sim, _stillest(fallen[0]))
     still = np.tile(task_env.actions.idle, (task_env.num_envs, 1))
     frozen_env = TaskEnv(task_env.task, frozen, Loader(task_env.task))
-    return play(frozen_env, [episode.seed for episode in fallen], lambda *_: still, "standing", beat)
+    return play(frozen_env, [episode.seed for episode in fallen], lambda *_: still, "standing")
 
 
 def _stillest(episode: Episode) -> int:

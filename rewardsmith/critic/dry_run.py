@@ -2,7 +2,7 @@
 
 import ast
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -32,8 +32,8 @@ class NotChecked(NamedTuple):
 class DryRun:
     """The reward, and the `episodes` in the bank's `folders` with the `loops` of each. Faults raise `RewardFault`."""
 
-    def __init__(self, env: Description, spec: RewardSpec, folders: Iterable[Path], beat: Callable[[], None]) -> None:
-        self.env, self.spec, self.beat = env, spec, beat
+    def __init__(self, env: Description, spec: RewardSpec, folders: Iterable[Path]) -> None:
+        self.env, self.spec = env, spec
         self.reward = GuardedReward(spec.source, env.names, combiner=spec.combiner)
         self.episodes, self.loops = load_bank(folders, self.reward.reads)
         self.dataflow = Dataflow(spec.source, env.names)
@@ -44,7 +44,7 @@ class DryRun:
         """The episodes with their terms. They are computed on first use, so that slow code is refused before."""
         spec, tracer = self.spec, self.tracer
         traced = GuardedReward(spec.source, self.env.names, tracer.visit, tracer.hooks, spec.combiner)
-        return rescored(traced, self.episodes, self.env.task, self.beat)
+        return rescored(traced, self.episodes, self.env.task)
 
     @cached_property
     def split(self) -> Split:

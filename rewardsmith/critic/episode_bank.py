@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +26,7 @@ def starts_that_fit(horizon: int) -> int:
     return int(np.clip(MOST_STEPS // (2 * _EPISODES_FOR_A_START * horizon), 1, 5))
 
 
-def record_exploration(task_env: TaskEnv, found: Sequence[Exploration], beat: Callable[[], None]) -> list[Episode]:
+def record_exploration(task_env: TaskEnv, found: Sequence[Exploration]) -> list[Episode]:
     """Play what the explorer found again with every field, and the counterfactuals of its best."""
     sequences = []
     for start in found:
@@ -34,7 +34,7 @@ def record_exploration(task_env: TaskEnv, found: Sequence[Exploration], beat: Ca
         sequences += [ActionSequence("explored", start.seed, actions_of(episode)) for episode in reversed(chosen)]
         sequences += [ActionSequence(name, start.seed, actions_of(episode)) for name, episode in start.poor.items()]
     bests = [start.bests[-1] for start in found]
-    return play_sequences(task_env, sequences, beat) + play_counterfactuals(task_env, bests, beat) if found else []
+    return play_sequences(task_env, sequences) + play_counterfactuals(task_env, bests) if found else []
 
 
 def new_records(trained: Sequence[Episode], bank: Sequence[Episode], horizon: int) -> list[Episode]:

@@ -45,11 +45,9 @@ def action_table(task_env: TaskEnv, sequences: Sequence[ActionSequence]) -> np.n
     return task_env.actions.clip(np.stack([s.actions[np.minimum(steps, len(s.actions) - 1)] for s in sequences]))
 
 
-def play_sequences(task_env: TaskEnv, sequences: Sequence[ActionSequence], beat: Callable[[], None]) -> list[Episode]:
+def play_sequences(task_env: TaskEnv, sequences: Sequence[ActionSequence]) -> list[Episode]:
     table, last = action_table(task_env, sequences), task_env.horizon - 1
-    played = play(
-        task_env, [s.seed for s in sequences], lambda _, step, at: table[at, np.minimum(step, last)], "", beat
-    )
+    played = play(task_env, [s.seed for s in sequences], lambda _, step, at: table[at, np.minimum(step, last)], "")
     return [replace(episode, source=each.source) for each, episode in zip(sequences, played, strict=True)]
 
 
@@ -133,8 +131,8 @@ def progress(episode: Episode, horizon: int) -> tuple[float, ...]:
 class Explorer:
     """Without a `budget` of steps it takes the usual one, or as many as a slow env gives in the time allowed."""
 
-    def __init__(self, task_env: TaskEnv, budget: int | None, beat: Callable[[], None]) -> None:
-        self._env, self._budget, self._beat = task_env, budget or USUAL_STEPS, beat
+    def __init__(self, task_env: TaskEnv, budget: int | None) -> None:
+        self._env, self._budget = task_env, budget or USUAL_STEPS
         self._deadline = np.inf if budget else time.process_time() + MOST_SECONDS
         self.cut_short = False
         self._rng = np.random.default_rng(0)
@@ -233,7 +231,7 @@ class Explorer:
                 actions[own] = self._act(x[own], policies[at[own] - len(sequences)])
             return actions
 
-        episodes = play(task_env, [sequences[0].seed] * GENERATION, player, "explored", self._beat)
+        episodes = play(task_env, [sequences[0].seed] * GENERATION, player, "explored")
         if self._scale is None:
             rows = np.concatenate(seen)
             self._scale = rows.mean(axis=0), np.where(rows.std(axis=0) > 1e-6, rows.std(axis=0), 1.0)
@@ -273,7 +271,7 @@ def save_exploration(found: Sequence[Exploration], folder: Path) -> None:
     store.save([*(episode for start in found for episode in start.bests), *ends], folder / EXPLORATION)
 
 
-def load_exploration(path: Path, task_env: TaskEnv, beat: Callable[[], None]) -> list[Exploration] | None:
+def load_exploration(path: Path, task_env: TaskEnv) -> list[Exploration] | None:
     """None if the file is damaged, or if its episodes play out otherwise: the env may import files that changed."""
     try:
         episodes = store.load(path, ["action", "success"])
@@ -289,5 +287,5 @@ def load_exploration(path: Path, task_env: TaskEnv, beat: Callable[[], None]) ->
     ends = [episode for start in found.values() for episode in (start.bests[-1], *start.poor.values())]
     if actions_of(ends[0]).shape[1] != len(task_env.actions.low):
         return None
-    again = play_sequences(task_env, [ActionSequence("", episode.seed, actions_of(episode)) for episode in ends], beat)
+    again = play_sequences(task_env, [ActionSequence("", episode.seed, actions_of(episode)) for episode in ends])
     return list(found.values()) if [e.outcome for e in again] == [e.outcome for e in ends] else None

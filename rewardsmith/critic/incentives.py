@@ -197,7 +197,7 @@ def _endless_loops(run: DryRun, seeds: list[int]) -> list[Rescored]:
     episodes = [spliced(episode, loop, run.env.task.horizon or 1) for _, episode, loop in chosen.values()]
     return [
         replace(each, episode=replace(each.episode, source="waiting")) if _is_waiting(run.reward, each) else each
-        for each in rescored(run.reward, episodes, run.env.task, run.beat)
+        for each in rescored(run.reward, episodes, run.env.task)
     ]
 
 

@@ -57,7 +57,7 @@ class TermNames:
 def criticise(context: Context, env: Description, spec: RewardSpec) -> Critique:
     """The reward's errors, or else its warnings."""
     try:
-        run = DryRun(env, spec, context.inputs.values(), context.beat)
+        run = DryRun(env, spec, context.inputs.values())
         for check in ERROR_CHECKS:
             if errors := list(check(run)):
                 return Critique(errors)
@@ -95,7 +95,7 @@ def list_terms(context: Context, source: str, fields: list[str]) -> TermNames:
     """The terms that `source`, which is free of errors, returns anywhere in the bank."""
     reward = GuardedReward(source, fields)
     episodes, _ = load_bank(context.inputs.values(), reward.reads)
-    return TermNames(list(rescore(reward, episodes, reward.reads, context.beat)[0]))
+    return TermNames(list(rescore(reward, episodes, reward.reads)[0]))
 
 
 @job("driver")
@@ -104,6 +104,6 @@ def compare(context: Context, env: Description, specs: list[RewardSpec]) -> Comp
     """How two rewards, both free of errors, differ on the bank."""
     rewards = [GuardedReward(spec.source, env.names, combiner=spec.combiner) for spec in specs]
     episodes, _ = load_bank(context.inputs.values(), [name for reward in rewards for name in reward.reads])
-    sides = [rescored(reward, episodes, env.task, context.beat) for reward in rewards]
+    sides = [rescored(reward, episodes, env.task) for reward in rewards]
     steps = np.stack([np.concatenate([each.rewards for each in side]) for side in sides], axis=1)
     return Comparison(starc_distance(episodes, steps, env.task.train.gamma), disagreements(*sides))

@@ -65,17 +65,17 @@ def probe(context: Context, task: Task) -> dict[str, Any]:
     """Exercise the env, describe it, and store the first part of the bank."""
     seed_globals(0)
     physics_warnings()  # Those of this worker's earlier jobs.
-    task = complete_task(task, context.beat)
+    task = complete_task(task)
     with _task_envs(for_few_envs(task)) as (task_env, lean):
-        task = _with_obs_scaling(task, [task_env, lean], context)
+        task = _with_obs_scaling(task, [task_env, lean])
         seeds = derive_seeds(max(holdout_episodes(task), selection_episodes(task)), "probe")
         stored = min(len(seeds), _STORED_RANDOM, max(ENVS, 8000 // task_env.horizon))
-        random = _play_random(task_env, seeds[:stored], context) + _play_random(lean, seeds[stored:], context)
+        random = _play_random(task_env, seeds[:stored]) + _play_random(lean, seeds[stored:])
         still = np.tile(lean.actions.idle, (ENVS, 1))
-        idle = play(lean, seeds[: min(selection_episodes(task), 2 * ENVS)], lambda *_: still, "idle", context.beat)
+        idle = play(lean, seeds[: min(selection_episodes(task), 2 * ENVS)], lambda *_: still, "idle")
         starts = [episode.seed for episode in random if not episode.outcome.lost]
         found, searched, warnings = _explore(lean, starts or seeds, context)
-        explored = record_exploration(task_env, found, context.beat)
+        explored = record_exploration(task_env, found)
         _require_full_episodes([*random, *idle, *explored], task_env.horizon)
         baselines = [summarise([episode.outcome for episode in played]) for played in (random, idle)]
         warnings += filter(None, [too_easy(*baselines)])
@@ -108,7 +108,7 @@ def _task_envs(task: Task) -> Iterator[tuple[TaskEnv, TaskEnv]]:
         yield task_env, lean
 
 
-def _with_obs_scaling(task: Task, task_envs: list[TaskEnv], context: Context) -> Task:
+def _with_obs_scaling(task: Task, task_envs: list[TaskEnv]) -> Task:
     """The task with the scaling that a little random play calls for, which the `task_envs` then apply too."""
     task_env, rng, seen = task_envs[-1], np.random.default_rng(0), []
     if task.probed.inherited or task_env.images or (task.train.sim in _KNOWN and not task.train.observe):
@@ -120,7 +120,6 @@ def _with_obs_scaling(task: Task, task_envs: list[TaskEnv], context: Context) ->
         seen.append(task_env.unscaled)
         if len(ended):
             task_env.restart(ended)
-        context.beat()
     entries = ObsScaling.fit(np.concatenate(seen))
     for each in task_envs:
         each.scaling = ObsScaling(entries) if entries else None
@@ -135,9 +134,9 @@ def _require_full_episodes(episodes: list[Episode], horizon: int) -> None:
         raise shorter_than_horizon(longest, horizon)
 
 
-def _play_random(task_env: TaskEnv, seeds: list[int], context: Context) -> list[Episode]:
+def _play_random(task_env: TaskEnv, seeds: list[int]) -> list[Episode]:
     rng = np.random.default_rng(seeds[:1])
-    return play(task_env, seeds, lambda *_: task_env.actions.sample(rng, ENVS), "random", context.beat) if seeds else []
+    return play(task_env, seeds, lambda *_: task_env.actions.sample(rng, ENVS), "random") if seeds else []
 
 
 def _explore(task_env: TaskEnv, seeds: list[int], context: Context) -> tuple[list[Exploration], int, list[str]]:
@@ -145,8 +144,8 @@ def _explore(task_env: TaskEnv, seeds: list[int], context: Context) -> tuple[lis
     if (budget := task_env.task.critic.explore_steps) == 0 or not replays(task_env.task):
         return [], 0, []
     cached = context.inputs.get(EXPLORATION)
-    found = load_exploration(cached, task_env, context.beat) if cached else None
-    explorer = Explorer(task_env, budget if task_env.task.measure.defined else 1, context.beat)
+    found = load_exploration(cached, task_env) if cached else None
+    explorer = Explorer(task_env, budget if task_env.task.measure.defined else 1)
     found = found or explorer.explore(seeds[: starts_that_fit(task_env.horizon)])
     save_exploration(found, context.out)
     slow = (
@@ -258,7 +257,7 @@ def extend_bank(context: Context, task: Task) -> dict[str, Any]:
     counterfactuals: list[Episode] = []
     if records := (new_records(fresh, explored + earlier, task.horizon or 1) if replays(task) else []):
         with closing((task_env := make_task_env(task, ENVS)).sim):
-            counterfactuals = play_counterfactuals(task_env, records, context.beat)
+            counterfactuals = play_counterfactuals(task_env, records)
     covered = {episode.seed for episode in earlier if episode.source == "idle"}
     from_covered_starts = [episode for episode in earlier if episode.seed in covered]
     ordered = dict.fromkeys([*records, *counterfactuals, *from_covered_starts, *fresh, *earlier])
@@ -275,17 +274,17 @@ def survey(context: Context, task: Task) -> Survey:
     limited = True
     seed_globals(0)
     try:
-        task = complete_task(task, context.beat)
+        task = complete_task(task)
     except InputError as error:
         if error.code != "no-horizon":
             raise
-        task, limited = complete_task(replace(task, horizon=GUESSED_HORIZON), context.beat), False
+        task, limited = complete_task(replace(task, horizon=GUESSED_HORIZON)), False
     with closing((task_env := make_task_env(task, _SUITE_ENVS if suite_of(task) else 1)).sim):
         task_env.reset(range(task_env.num_envs))
         if suite_of(task):
-            sim, seen, slow = task_env.sim, _watch_suite(task_env, context), False
+            sim, seen, slow = task_env.sim, _watch_suite(task_env), False
         else:
-            sim, seen, slow = _watch_env(task, context)
+            sim, seen, slow = _watch_env(task)
         return Survey(
             sim=task.train.sim,
             horizon=task.horizon,
@@ -300,7 +299,7 @@ def survey(context: Context, task: Task) -> Survey:
         )
 
 
-def _watch_suite(task_env: TaskEnv, context: Context) -> dict[str, list[np.ndarray]]:
+def _watch_suite(task_env: TaskEnv) -> dict[str, list[np.ndarray]]:
     """A suite's env keeps its goals and the like in tensors with a row for each env."""
     import torch
 
@@ -313,11 +312,10 @@ def _watch_suite(task_env: TaskEnv, context: Context) -> dict[str, list[np.ndarr
         for name, value in getattr(getattr(sim.inner, "env", None), "__dict__", {}).items():
             if torch.is_tensor(value) and value.shape[:1] == (task_env.num_envs,) and not _BOOKKEEPING.search(name):
                 seen[f"env.{name}"] += [row for row in value.detach().cpu().numpy() if 0 < row.size <= _LARGEST]
-        context.beat()
     return seen
 
 
-def _watch_env(task: Task, context: Context) -> tuple[GenericSim, dict[str, list[np.ndarray]], bool]:
+def _watch_env(task: Task) -> tuple[GenericSim, dict[str, list[np.ndarray]], bool]:
     """Play at random in the real env. Gives its adapter, the values of each source, and whether it steps slowly."""
     env, rng = Loader(task).env_factory()(), np.random.default_rng(0)
     seen: dict[str, list[np.ndarray]] = defaultdict(list)
@@ -332,7 +330,6 @@ def _watch_env(task: Task, context: Context) -> tuple[GenericSim, dict[str, list
             over = bool(stepped.terminated[0] or stepped.truncated[0])
             for source, value in (*_entries("info", sim.returned[0][1]), *_attributes(env.unwrapped)):
                 seen[source].append(value)
-            context.beat()
     return sim, seen, stepping / SURVEY_STEPS > SLOW_STEP_SECONDS
 
 

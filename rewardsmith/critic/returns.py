@@ -1,6 +1,6 @@
 """The returns of stored episodes under a reward: whether they follow the measures, and how two rewards differ."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -104,10 +104,8 @@ class Rescored:
         )
 
 
-def rescored(
-    reward: GuardedReward, episodes: Sequence[Episode], task: Task, beat: Callable[[], None]
-) -> list[Rescored]:
-    pairs = zip(episodes, rescore(reward, episodes, reward.reads, beat), strict=True)
+def rescored(reward: GuardedReward, episodes: Sequence[Episode], task: Task) -> list[Rescored]:
+    pairs = zip(episodes, rescore(reward, episodes, reward.reads), strict=True)
     return [Rescored(episode, terms, task.train.gamma, task.horizon or 1) for episode, terms in pairs]
 
 

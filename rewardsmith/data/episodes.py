@@ -2,7 +2,7 @@
 
 import json
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from ..errors import REDO, InputError
 from ..reward.program import Memory, Reward, State, Terms
+from ..status import heartbeat
 from ..task.settings import Measure
 from .metrics import Result
 
@@ -208,7 +209,7 @@ class Tape:
             yield self.starts[live] + step, memory
 
 
-def rescore(reward: Reward, episodes: Sequence[Episode], names: Iterable[str], beat: Callable[[], None]) -> list[Terms]:
+def rescore(reward: Reward, episodes: Sequence[Episode], names: Iterable[str]) -> list[Terms]:
     """For each episode, each term at each step. `names` are the fields that the reward reads."""
     if not episodes:
         return []
@@ -219,7 +220,7 @@ def rescore(reward: Reward, episodes: Sequence[Episode], names: Iterable[str], b
             if name not in paid:
                 paid[name] = np.zeros(len(tape.rows))
             paid[name][steps] = values
-        beat()
+        heartbeat()
     spans = zip(tape.starts, tape.starts + tape.lengths, strict=True)
     return [{name: values[start:end] for name, values in paid.items()} for start, end in spans]
 

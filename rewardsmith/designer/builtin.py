@@ -21,6 +21,7 @@ from ..reward.sandbox import guarded_expression
 from ..reward.source import constants, names_read
 from ..reward.static_checks import vet
 from ..runs.layout import EPISODES
+from ..status import heartbeat
 from ..task.settings import identifier
 from ..workers.job import Context, job
 from .protocol import Brief, Designer, Draft
@@ -66,7 +67,7 @@ def find_signals(context: Context, env: Description) -> Signals:
     targets = _step_values(episodes)[steps]
 
     def rate(name: str, kind: str, expr: str) -> tuple[float, Signal] | None:
-        context.beat()
+        heartbeat()
         try:
             # Only the fields' signals are written here. The others come from measures, which a model may draft.
             ours = kind == "field"

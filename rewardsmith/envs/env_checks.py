@@ -60,7 +60,7 @@ def why_unequal(open_sim: Callable[[], Sim], env: gym.Env) -> str | None:
     return None if same else "the batched copy differed from the env in a trial"
 
 
-def copies_are_independent(task: Task, loader: Loader, beat: Callable[[], None]) -> bool | None:
+def copies_are_independent(task: Task, loader: Loader) -> bool | None:
     """Whether a copy plays one seed the same alone as beside others that act differently.
 
     None if it does not play the same twice even alone, so that nothing can be told.
@@ -82,23 +82,23 @@ def copies_are_independent(task: Task, loader: Loader, beat: Callable[[], None])
         for subject in (lambda: first, another):
             alone = None
             with suppress(InputError):  # The probe goes on to report a fault that an env has on its own.
-                alone = _first_rows(_play(task, loader, subject(), [], beat))
-                alone = alone if _same(alone, _play(task, loader, subject(), [], beat)) else None
+                alone = _first_rows(_play(task, loader, subject(), []))
+                alone = alone if _same(alone, _play(task, loader, subject(), [])) else None
             if alone:
                 try:
-                    return _same(alone, _play(task, loader, subject(), [another] * _NEIGHBOURS, beat))
+                    return _same(alone, _play(task, loader, subject(), [another] * _NEIGHBOURS))
                 except InputError:
                     return False
     return None
 
 
-def processes_are_independent(task: Task, beat: Callable[[], None]) -> bool:
+def processes_are_independent(task: Task) -> bool:
     """False if copies disturb one another even from processes of their own, as through one server or one file."""
 
     def rows(count: int) -> Rows:
         seed_globals(0)
         with closing(ProcessSim(task, count)) as sim:
-            yield from _rows(task, sim, beat)
+            yield from _rows(task, sim)
 
     alone = _first_rows(rows(1))
     return _same(alone, rows(1 + _NEIGHBOURS)) or not _same(alone, rows(1))
@@ -120,16 +120,14 @@ class _Neighbour(gym.Wrapper):
             return self.env.step(action)
 
 
-def _play(
-    task: Task, loader: Loader, env: gym.Env, makers: list[Callable[[], gym.Env]], beat: Callable[[], None]
-) -> Rows:
+def _play(task: Task, loader: Loader, env: gym.Env, makers: list[Callable[[], gym.Env]]) -> Rows:
     generators = generators_of(env)
     with rewound(generators):
         envs = [env, *(_Neighbour(make(), generators) for make in makers)]
-        yield from _rows(task, GenericSim.of(task, loader, envs), beat)
+        yield from _rows(task, GenericSim.of(task, loader, envs))
 
 
-def _rows(task: Task, sim: Sim, beat: Callable[[], None]) -> Rows:
+def _rows(task: Task, sim: Sim) -> Rows:
     """All that the first env shows at each step, without end. The others hold their actions, and so wander far."""
     sim.select(sim.fields)
     actions, (own, theirs) = Actions(sim.action_space), map(np.random.default_rng, (0, 1))
@@ -145,7 +143,6 @@ def _rows(task: Task, sim: Sim, beat: Callable[[], None]) -> Rows:
         lengths = np.where(terminated | truncated, 0, (lengths + 1) % limits)
         values = (*reading.obs.values(), *(reading.values[name] for name in sorted(reading.values)))
         yield [rows[0] for rows in (*values, reward, terminated, truncated)]
-        beat()
 
 
 def _first_rows(rows: Rows) -> list[Row]:
@@ -170,14 +167,14 @@ def _close(env: gym.Env) -> None:
         env.close()
 
 
-def running_statistics(make: Callable[[], gym.Env], horizon: int, beat: Callable[[], None]) -> dict[str, Any]:
+def running_statistics(make: Callable[[], gym.Env], horizon: int) -> dict[str, Any]:
     """By name, the state after some random play of each wrapper that remembers observations between episodes."""
     with closing(GenericSim([env := make()], tolerant=True)) as sim:
         wrappers = custom_wrappers(env)
         fresh = {name: _copied(vars(wrapper), wrapper) for name, wrapper in wrappers.items()}
         keeping = [name for name, wrapper in wrappers.items() if _remembers_observations(wrapper, fresh[name])]
         if keeping:
-            _play_held_actions(sim, horizon, beat)
+            _play_held_actions(sim, horizon)
         return {name: numbers_in(vars(wrappers[name])) for name in keeping}
 
 
@@ -248,7 +245,7 @@ def _copied(attributes: dict[str, Any], wrapper: Any) -> dict[str, Any]:
     return copies
 
 
-def _play_held_actions(sim: GenericSim, horizon: int, beat: Callable[[], None]) -> None:
+def _play_held_actions(sim: GenericSim, horizon: int) -> None:
     """Each action is held for a while, which reaches more of the env than fresh noise at every step does."""
     actions, rng, length = Actions(sim.action_space), np.random.default_rng(0), 0
     for step in range(_CALIBRATION_STEPS):
@@ -258,4 +255,3 @@ def _play_held_actions(sim: GenericSim, horizon: int, beat: Callable[[], None]) 
             action = actions.sample(rng, 1)
         stepped = sim.step(action)
         length = 0 if stepped.terminated[0] or stepped.truncated[0] else (length + 1) % horizon
-        beat()

@@ -12,6 +12,7 @@ import gymnasium as gym
 import numpy as np
 
 from ..errors import InputError
+from ..status import heartbeat
 from ..task.settings import Field, FieldSpec, Probed, Task, is_reference
 from .loading import Loader, blame
 from .seeding import own_generators, reseed
@@ -235,6 +236,7 @@ class GenericSim:
                 raise _old_api_error("step() must return (obs, reward, terminated, truncated, info)") from None
             reward[env] = _one_number(self.rewards[env])
             self._store(env, obs, info)
+        heartbeat()
         ids = np.arange(self.num_envs)
         if self._mujoco and self._mujoco.diverged(np.setdiff1d(ids, list(lost)) if lost else ids):
             raise InputError("diverged", "The MuJoCo simulation became unstable. Try a smaller timestep.")

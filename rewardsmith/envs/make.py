@@ -13,6 +13,7 @@ import gymnasium as gym
 import numpy as np
 
 from ..errors import InputError, suggest
+from ..status import LostEpisodes
 from ..task.settings import Task, suite_of
 from .bundled import ENTRY_POINTS
 from .env_checks import copies_are_independent, processes_are_independent, running_statistics
@@ -20,7 +21,6 @@ from .generic import FieldReader, GenericSim, as_numbers, readers_of
 from .loading import Loader, blame
 from .sim import Sim
 from .spaces import Actions
-from .status import LostEpisodes
 from .task_env import TaskEnv, name_taken
 from .wrappers import custom_wrappers
 
@@ -119,7 +119,7 @@ def _worth_asking(env: gym.Env) -> Iterator[str]:
         yield "jax"
 
 
-def complete_task(task: Task, beat: Callable[[], None] = lambda: None) -> Task:
+def complete_task(task: Task) -> Task:
     """The task with its adapter, its horizon, the starting value of each `from` field and `probed` filled in."""
     if suite := suite_of(task):
         # Two envs, or a `from` field without a row for each could pass.
@@ -137,18 +137,18 @@ def complete_task(task: Task, beat: Callable[[], None] = lambda: None) -> Task:
         if repeated := [name for name in names if names.count(name) > 1]:
             raise name_taken(min(repeated))
         horizon = task.horizon or sim.time_limit
-        seen = _play_at_random(sim, env, task, readers, horizon, beat)
+        seen = _play_at_random(sim, env, task, readers, horizon)
     task = _with_initial_values(
         replace(task, horizon=_checked_horizon(task, horizon or seen.time_limit)), readers, seen
     )
     if (adapter := _choose_adapter(task, make, env)) in ("generic", "processes"):
         if custom_wrappers(env) and not task.probed.inherited:
-            state = running_statistics(make, task.horizon or 1, beat)
+            state = running_statistics(make, task.horizon or 1)
             task = replace(task, probed=replace(task.probed, wrapper_state=state))
-        independent = copies_are_independent(task, loader, beat)
+        independent = copies_are_independent(task, loader)
         task = replace(task, probed=replace(task.probed, shares_simulator=independent is False))
         adapter = "processes" if _needs_processes(task, independent, make) else adapter
-    if adapter == "processes" and not processes_are_independent(task, beat):
+    if adapter == "processes" and not processes_are_independent(task):
         problem = "Copies of the env disturb one another even from separate processes, as through one server or file"
         raise InputError("unsupported-env", f"{problem}. Have each copy that the factory makes start its own.")
     return replace(task, train=replace(task.train, sim=adapter))
@@ -217,7 +217,7 @@ def _checked_horizon(task: Task, horizon: int | None) -> int:
 
 
 def _play_at_random(
-    sim: GenericSim, env: gym.Env, task: Task, readers: list[FieldReader], horizon: int | None, beat: Callable[[], None]
+    sim: GenericSim, env: gym.Env, task: Task, readers: list[FieldReader], horizon: int | None
 ) -> _RandomPlay:
     """Play at random until every reader has had a value and, lacking a `horizon`, the env has shown its own."""
     rng, actions, only = np.random.default_rng(0), Actions(sim.action_space), np.arange(1)
@@ -249,7 +249,6 @@ def _play_at_random(
                 given.add(reader.name)
                 collection = task.fields[reader.name].max_items
                 seen.values[reader.name] += reader.items(value).values() if collection else [value]
-        beat()
         awaited = [name for name, values in seen.values.items() if not values and task.fields[name].initial is None]
         timed = horizon or len(seen.truncated_at) >= _TRUNCATIONS
         if timed and not awaited and not starting and step >= (_FEWEST_STEPS if readers else 1):

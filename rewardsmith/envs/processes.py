@@ -18,12 +18,12 @@ import gymnasium as gym
 import numpy as np
 
 from ..errors import InputError
+from ..status import heartbeat
 from ..task.settings import Task
 from .generic import GenericSim
 from .loading import Loader
 from .seeding import module_generators, reseed, seed_globals
 from .sim import Reading, Stepped
-from .status import heartbeat
 from .userfiles import is_library
 
 # A simulator can take 100 MB in each process, so evaluation plays on no more copies than this.
@@ -63,7 +63,7 @@ class ProcessSim:
             pipe.close()
         first_seed = int(np.random.randint(2**30))
         try:
-            described = self._ask({env: (task.to_dict(), first_seed + env) for env in range(num_envs)}, heartbeat)
+            described = self._ask({env: (task.to_dict(), first_seed + env) for env in range(num_envs)})
         except BaseException:
             self.close()
             raise
@@ -108,7 +108,7 @@ class ProcessSim:
             self._host.kill()
             self._host.wait()
 
-    def _ask(self, requests: dict[int, Any], on_answer: Callable[[], None] = lambda: None) -> dict[int, Any]:
+    def _ask(self, requests: dict[int, Any]) -> dict[int, Any]:
         """All are sent before any answer is read, so the envs work at the same time."""
         answers, self._in_sync = {}, False
         try:
@@ -116,7 +116,7 @@ class ProcessSim:
                 self._pipes[env].send(request)
             for env in requests:
                 answers[env] = self._pipes[env].recv()
-                on_answer()
+                heartbeat()
         except (EOFError, OSError):
             raise InputError("env-error", "A process that ran one copy of the env has died.") from None
         for answer in answers.values():

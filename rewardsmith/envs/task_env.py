@@ -11,12 +11,12 @@ import numpy as np
 from ..data.episodes import Episode, EpisodeTracker, Outcome
 from ..errors import InputError, suggest
 from ..reward.program import State
+from ..status import LostEpisodes, heartbeat
 from ..task.settings import Field, FieldSpec, Task
 from .loading import Loader
 from .measures import Formula, NanInputs
 from .sim import Arrays, OptionalNativeReward, Reading, Sim, Stepped
 from .spaces import Actions, Observations, ObsScaling, canonical, side_by_side
-from .status import LostEpisodes
 
 # The policy sees a larger part of an observation, and any image of bytes; rewards do not.
 _MAX_FIELD_SIZE = 4096
@@ -216,6 +216,7 @@ class TaskEnv:
 
     def follow(self, actions: np.ndarray, stepped: Stepped, live: np.ndarray | None = None) -> Transition:
         """The transition for a step that the caller has made on the simulator."""
+        heartbeat()
         reading, native, terminated, truncated = stepped
         self._note_lost(reading.lost)
         self._lost = set(reading.lost)
@@ -335,9 +336,7 @@ def _in_dependency_order(derived: dict[str, Formula]) -> dict[str, Formula]:
         raise InputError("bad-task", message) from None
 
 
-def play(
-    task_env: TaskEnv, seeds: Sequence[int], player: Player, source: str, beat: Callable[[], None]
-) -> list[Episode]:
+def play(task_env: TaskEnv, seeds: Sequence[int], player: Player, source: str) -> list[Episode]:
     """One episode for each seed, in order. All are played out, so short ones are not favoured."""
     count = task_env.num_envs
     playing = np.minimum(np.arange(count), len(seeds) - 1)
@@ -365,7 +364,6 @@ def play(
             playing[env] = playing[env] if following is None else following
         if len(again := finished[live[finished]]):
             task_env.restart(again, [seeds[index] for index in playing[again]])
-        beat()
     columns = {name: np.stack([step[name] for step in steps], axis=1) for name in steps[0]}
     all_scores = np.stack(scores, axis=1)
     episodes = []

@@ -14,6 +14,7 @@ import torch
 import warp as wp
 
 from ..errors import InputError
+from ..status import heartbeat
 from ..task.settings import Task
 from . import mujoco_batch
 from .device import NumpyAdapter, require_device
@@ -21,7 +22,6 @@ from .locomotion import Motion, is_locomotion, rules_of
 from .mujoco_batch import BAD_NUMBERS, BatchedMujocoBase, diverged
 from .mujoco_fields import ON_FLOOR, MujocoFields, floors_of
 from .sim import Reading, Stepped
-from .status import heartbeat
 
 # Each stage of a refresh, and the arrays that need it. A step leaves them all one substep behind.
 _POSES = frozenset({"xpos", "xquat", "site_xpos", "subtree_com", "cvel", ON_FLOOR})

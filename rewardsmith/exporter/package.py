@@ -25,9 +25,9 @@ from .verify import Playthrough, TrainedPolicy, best_policy, check_export, choos
 
 # The modules that every export carries. They import only one another, NumPy and Gymnasium.
 RUNTIME = (
-    *("errors", "serialize", "task/settings", "reward/program", "reward/combiners", "exporter/runtime"),
+    *("errors", "serialize", "status", "task/settings", "reward/program", "reward/combiners", "exporter/runtime"),
     *("data/episodes", "data/metrics", "data/policy", "envs/loading", "envs/measures", "envs/sim", "envs/spaces"),
-    *("envs/status", "envs/task_env", "envs/seeding", "envs/userfiles", "envs/wrappers"),
+    *("envs/task_env", "envs/seeding", "envs/userfiles", "envs/wrappers"),
 )
 _SUITE = ("envs/device", "envs/suites/__init__", "envs/suites/base")
 _BRIDGE = ("__init__", "bridge/__init__", "bridge/vectask", "bridge/wire")

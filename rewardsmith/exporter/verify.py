@@ -19,7 +19,6 @@ from ..data.metrics import Result, measures
 from ..envs.loading import blame
 from ..envs.make import make_task_env
 from ..envs.seeding import derive_seeds, seed_globals
-from ..envs.status import LostEpisodes
 from ..envs.task_env import play
 from ..errors import InputError, RewardError, suggest
 from ..runs.folder import Candidate, RunFolder
@@ -27,6 +26,7 @@ from ..runs.layout import POLICY, Purpose, number_of, stages
 from ..runs.leaderboard import Leaderboard
 from ..runs.trials import read_log
 from ..stats.ranking import rank_by_rules, rate_lead, score_lead
+from ..status import LostEpisodes, heartbeat
 from ..task.settings import Task, suite_of
 from ..workers.job import Call, Context, Job, JobFailed, Profile, Used, job
 from ..workers.pool import Pool
@@ -160,7 +160,7 @@ def play_export(
     seed_globals(0)
     try:
         wrapper, policy = (importlib.import_module(name) for name in ("wrapper", "policy"))
-        outcomes = list((_play_batch if suite else _play)(wrapper, policy, seeds, context))
+        outcomes = list((_play_batch if suite else _play)(wrapper, policy, seeds))
     except Exception as error:
         # The export's own errors are of its own copy of our classes.
         fault = error if hasattr(error, "exit_status") else blame("env-error", "It", error)
@@ -168,7 +168,7 @@ def play_export(
     return summarise(outcomes)
 
 
-def _play(wrapper: Any, policy: Any, seeds: list[int], context: Context) -> Iterator[Outcome]:
+def _play(wrapper: Any, policy: Any, seeds: list[int]) -> Iterator[Outcome]:
     env, losses = wrapper.make_env(), LostEpisodes()
     act, measure = policy.Policy(env), wrapper.TASK.measure
     for seed in seeds:
@@ -179,7 +179,7 @@ def _play(wrapper: Any, policy: Any, seeds: list[int], context: Context) -> Iter
             while not done:
                 obs, _, terminated, truncated, info = env.step(act(obs))
                 done = terminated or truncated
-                context.beat()
+                heartbeat()
             yield Outcome(**info["outcome"])
         except Exception as error:
             if getattr(error, "code", None) != "env-error":
@@ -189,7 +189,7 @@ def _play(wrapper: Any, policy: Any, seeds: list[int], context: Context) -> Iter
             yield Outcome(0, no, no, None, None, 0.0, False, lost=True)
 
 
-def _play_batch(wrapper: Any, policy: Any, seeds: list[int], context: Context) -> Iterator[Outcome]:
+def _play_batch(wrapper: Any, policy: Any, seeds: list[int]) -> Iterator[Outcome]:
     """Each env plays the same number of episodes, so short ones are not favoured."""
     unbatched = wrapper.TASK.train.sim == "maniskill" and wrapper.TASK.train.device == "cpu"
     count = 1 if unbatched else min(len(seeds), _SUITE_ENVS)
@@ -203,7 +203,7 @@ def _play_batch(wrapper: Any, policy: Any, seeds: list[int], context: Context) -
             yield Outcome(**ended[index])
         if ended and not sim.resets_itself:
             env.reset(options={"env_idx": sys.modules["torch"].tensor(sorted(ended), device=sim.device)})
-        context.beat()
+        heartbeat()
 
 
 def files_used(task: Task, scratch: Path) -> Used:
@@ -218,7 +218,7 @@ def files_used(task: Task, scratch: Path) -> Used:
 def play_at_random(context: Context, task: Task) -> dict[str, Any]:
     with np.errstate(all="ignore"), closing((task_env := make_task_env(task, 2)).sim):
         rng, seeds = np.random.default_rng(0), range(_RANDOM_EPISODES)
-        play(task_env, seeds, lambda *_: task_env.actions.sample(rng, 2), "random", context.beat)
+        play(task_env, seeds, lambda *_: task_env.actions.sample(rng, 2), "random")
     return {}
 
 

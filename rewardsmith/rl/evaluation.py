@@ -1,6 +1,6 @@
 """Playing policies on seeded episodes, and choosing among the checkpoints of a training."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
 from functools import reduce
 from itertools import islice
@@ -39,15 +39,15 @@ class Evaluator:
         self._at_once = min(max(fitting, 1), count)
         self._task_env = make_task_env(task, self._width * self._at_once, reads)
 
-    def play(self, policies: Policies, beat: Callable[[], None]) -> Iterator[list[Episode]]:
+    def play(self, policies: Policies) -> Iterator[list[Episode]]:
         for first in range(0, len(policies), self._at_once):
-            yield from evaluate_policies(self._task_env, policies[first : first + self._at_once], self._width, beat)
+            yield from evaluate_policies(self._task_env, policies[first : first + self._at_once], self._width)
 
     def close(self) -> None:
         self._task_env.sim.close()
 
 
-def play_held_out(task: Task, policies: Policies, beat: Callable[[], None]) -> Iterator[list[Episode]]:
+def play_held_out(task: Task, policies: Policies) -> Iterator[list[Episode]]:
     """A user's own env is played as they will play it: one new copy, and one episode after another.
 
     It may walk through its levels in order or keep a curriculum, and many copies would each show only its beginning.
@@ -55,15 +55,13 @@ def play_held_out(task: Task, policies: Policies, beat: Callable[[], None]) -> I
     if task.train.sim in ("generic", "processes"):
         for policy in policies:
             with closing((task_env := make_task_env(task, 1, ())).sim):
-                yield from evaluate_policies(task_env, [policy], 1, beat)
+                yield from evaluate_policies(task_env, [policy], 1)
     else:
         with closing(Evaluator(task, len(policies), len(policies[0][1]), task.train.envs or 32, ())) as evaluator:
-            yield from evaluator.play(policies, beat)
+            yield from evaluator.play(policies)
 
 
-def evaluate_policies(
-    task_env: TaskEnv, policies: Policies, width: int, beat: Callable[[], None]
-) -> list[list[Episode]]:
+def evaluate_policies(task_env: TaskEnv, policies: Policies, width: int) -> list[list[Episode]]:
     """Each policy drives `width` envs. If there are several, each has a seed for every one of its envs."""
     rngs = [np.random.default_rng(seeds[0]) if task_env.task.train.sample_actions else None for _, seeds in policies]
     unused = np.tile(task_env.actions.idle, (task_env.num_envs - width * len(policies), 1))
@@ -75,7 +73,7 @@ def evaluate_policies(
         ]
         return np.concatenate([*chosen, unused.astype(chosen[0].dtype)])
 
-    played = iter(play(task_env, [seed for _, seeds in policies for seed in seeds], player, "policy", beat))
+    played = iter(play(task_env, [seed for _, seeds in policies for seed in seeds], player, "policy"))
     return [list(islice(played, len(seeds))) for _, seeds in policies]
 
 

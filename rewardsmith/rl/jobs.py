@@ -49,7 +49,7 @@ def train(
 
     Trial k reads the folder of its previous slice from the input `previous-k`, or a policy to start from from
     `start-k`. It leaves its files in the folder `k`. With `holdout`, the kept checkpoint then plays held-out episodes,
-    and with `peak` so does the best checkpoint of the whole training.
+    and with `peak` so does the best checkpoint of the whole training. Its progress is in env steps of this slice.
     """
     return Slices(Runner(context, env, config, trials).run(until, holdout, peak))
 
@@ -68,7 +68,7 @@ def time_training(context: Context, env: Description, members: int) -> dict[str,
     task, config, seeds = env.task, resolve_config(env), list(range(members))
     began, episodes = time.monotonic(), min(selection_episodes(task), config.envs)
     rewards = [RewardManager(RewardSpec("def reward(s):\n    return 0.01 * s.step"), env.names, config) for _ in seeds]
-    with open_vec_env(task, rewards, seeds, context.beat) as vec_env:
+    with open_vec_env(task, rewards, seeds) as vec_env:
         learner = make_learner(vec_env, config, task.train, seeds)
         # The first iteration also loads code.
         learner.learn(1)
@@ -78,7 +78,7 @@ def time_training(context: Context, env: Description, members: int) -> dict[str,
         trained, policy = time.monotonic(), learner.policy(0)
     with closing(Evaluator(task, members, episodes, config.envs, None)) as evaluator:
         opened = time.monotonic()
-        played, *_ = evaluator.play([(policy, range(episodes))] * members, context.beat)
+        played, *_ = evaluator.play([(policy, range(episodes))] * members)
     iteration = (trained - ready) / (done - 1)
     return {
         "seconds": time.monotonic() - began,
@@ -100,7 +100,6 @@ def play_untrained(context: Context, env: Description) -> dict[str, Any]:
             derive_seeds(UNTRAINED_NETWORKS * each, "untrained"),
             lambda obs, _, episode: networks.act(obs, episode // each),
             "untrained",
-            context.beat,
         )
     outcomes = [episode.outcome for episode in played]
     return {

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..data.policy import NumpyPolicy
 from ..errors import Finding, RewardFault
+from ..status import heartbeat
 from ..task.settings import TrainSettings
 from .config import TrainConfig
 from .networks import NORM_CLIP, PIXEL_STD, WARM_START_COUNT, ActorCritic, Batch, assign, export_policy, import_policy
@@ -121,7 +122,7 @@ class PPO:
                     std = ((centred * centred).sum(1, keepdims=True) / (rows - 1)) ** 0.5
                     batch = batch._replace(advantages=centred / (std + 1e-8))
                 self.optimizer_step(self.net.gradient(batch))
-            self.env.beat()
+            heartbeat()
 
     def optimizer_step(self, grad: Array) -> None:
         """Adam, with each policy's gradient clipped on its own."""

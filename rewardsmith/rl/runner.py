@@ -5,7 +5,7 @@ checkpoint is written, so they are in this slice's record but not in the next on
 """
 
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -51,7 +51,7 @@ class SliceResult:
 
 @contextmanager
 def open_vec_env(
-    task: Task, rewards: Sequence[RewardManager], seeds: Sequence[int], beat: Callable[[], None], iteration: int = 0
+    task: Task, rewards: Sequence[RewardManager], seeds: Sequence[int], iteration: int = 0
 ) -> Iterator[VecEnv]:
     """The envs of a slice that starts at `iteration`. They are closed, as some simulators allow one at a time."""
     kind: type[VecEnv] = VecEnv
@@ -66,14 +66,14 @@ def open_vec_env(
         # Again, as the env may have imported torch.
         seed_globals(global_seed + 1)
         task_env.skip_native_reward(all(reward.spec.source != "native" for reward in rewards))
-        yield kind(task_env, rewards, seeds, beat)
+        yield kind(task_env, rewards, seeds)
 
 
 class Runner:
     """Runs the job `jobs.train`, which says what goes in and what comes out."""
 
     def __init__(self, context: Context, env: Description, config: TrainConfig, trials: list[TrialState]) -> None:
-        self._task, self._config, self._context = env.task, config, context
+        self._task, self._config = env.task, config
         self._first = trials[0].record.env_steps // config.size
         self._all = [_TrialSlice(context, k, trial, env, config) for k, trial in enumerate(trials)]
         self._trials = [trial for trial in self._all if not trial.fault]
@@ -93,12 +93,9 @@ class Runner:
                 self._hold_out(peak)
         return [trial.result() for trial in self._all]
 
-    def _beat(self) -> None:
-        self._context.beat(self._first * self._config.size + max(trial.reward.steps for trial in self._trials))
-
     def _learn(self, stops: list[int]) -> None:
         trials, seeds = self._trials, [trial.seed for trial in self._trials]
-        with open_vec_env(self._task, [trial.reward for trial in trials], seeds, self._beat, self._first) as env:
+        with open_vec_env(self._task, [trial.reward for trial in trials], seeds, self._first) as env:
             policy_seeds = [derive_seeds(1, seed, "policy")[0] for seed in seeds]
             learner = make_learner(env, self._config, self._task.train, policy_seeds)
             try:
@@ -131,7 +128,7 @@ class Runner:
 
         def evaluate(due: list[_TrialSlice], stop: int) -> None:
             policies = [(trial.reached[stop][1], derive_seeds(episodes, trial.seed, "select")) for trial in due]
-            for trial, played in zip(due, evaluator.play(policies, self._beat), strict=True):
+            for trial, played in zip(due, evaluator.play(policies), strict=True):
                 trial.add_evaluation(stop, played)
 
         with closing(Evaluator(self._task, len(trials), episodes, max(self._config.envs, 8), None)) as evaluator:
@@ -151,7 +148,7 @@ class Runner:
         episodes, due = holdout_episodes(self._task), [(trial, POLICY, "holdout") for trial in self._trials]
         due += [(trial, PEAK_POLICY, "peak_holdout") for trial in self._trials if peak and trial.record.peak_is_apart]
         policies = [(NumpyPolicy.load(t.out / file), derive_seeds(episodes, t.seed, "holdout")) for t, file, _ in due]
-        for (trial, _, key), played in zip(due, play_held_out(self._task, policies, self._beat), strict=True):
+        for (trial, _, key), played in zip(due, play_held_out(self._task, policies), strict=True):
             result: Any = trial.summarise(played)
             trial.record = replace(trial.record, **{key: result})
 

@@ -5,7 +5,7 @@ the actions since, so `resume` rebuilds the simulator, the measures and the rewa
 """
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -16,6 +16,7 @@ from ..envs.sim import Reseedable
 from ..envs.task_env import TaskEnv, Transition
 from ..errors import RewardFault
 from ..reward.program import State
+from ..status import heartbeat
 from .reward_manager import RewardManager
 
 # A NumPy array or a torch tensor.
@@ -41,10 +42,8 @@ class VecEnv:
     xp: Any = np
     obs: Array
 
-    def __init__(
-        self, task_env: TaskEnv, rewards: Sequence[RewardManager], seeds: Sequence[int], beat: Callable[[], None]
-    ) -> None:
-        self.task_env, self.rewards, self.beat = task_env, rewards, beat
+    def __init__(self, task_env: TaskEnv, rewards: Sequence[RewardManager], seeds: Sequence[int]) -> None:
+        self.task_env, self.rewards = task_env, rewards
         self.shape = len(rewards), task_env.num_envs // len(rewards)
         self.faults: dict[int, RewardFault] = {}
         self._live: np.ndarray | None = None
@@ -77,6 +76,7 @@ class VecEnv:
             k, own_env = divmod(env, self.shape[1])
             self.rewards[k].log_episode(own_env, self.task_env.outcome(env))
         self._next_episodes(ended)
+        heartbeat(max(manager.steps for manager in self.rewards))
         return result
 
     def dismiss(self, k: int, fault: RewardFault) -> None:
@@ -134,7 +134,6 @@ class VecEnv:
         for k in self.faults:
             actions[k] = 0
         self._history.append((self.obs @ self._checksum, actions))
-        self.beat()
         return self._step_sim(actions.reshape(self.task_env.num_envs, -1), live)
 
     def _next_episodes(self, envs: np.ndarray) -> None:

@@ -145,7 +145,7 @@ def _run_and_store(jobs: JobClient, batch: Sequence[Trial], until: float, peak: 
 
     def report(steps: float) -> None:
         for trial in batch:
-            jobs.meter.reached(str(trial.folder), steps)
+            jobs.meter.reached(str(trial.folder), trial.steps + steps)
 
     states = [TrialState(trial.reward, trial.seed, trial.log) for trial in batch]
     inputs = {f"previous-{k}": trial.stage for k, trial in enumerate(batch) if trial.stages}

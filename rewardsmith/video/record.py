@@ -2,7 +2,7 @@
 
 import gc
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -100,16 +100,16 @@ def _record(task: Task, stored: Sequence[Episode], context: Context) -> list[_Re
         for number, episode in enumerate(stored):
             recorder.expected_length = len(episode)
             seed_globals(episode.seed)
-            played = replayed = _replay(task_env, episode, context)
+            played = replayed = _replay(task_env, episode)
             if played is None:
                 policy = NumpyPolicy.load(context.inputs[POLICY]), [episode.seed]
-                played = evaluate_policies(task_env, [policy], task_env.num_envs, context.beat)[0][0]
+                played = evaluate_policies(task_env, [policy], task_env.num_envs)[0][0]
             seconds = recorder.save(context.out / f"{number}.mp4", context.out / f"{number}.jpg")
             recordings.append(_Recording(played, str(number), seconds, replayed is not None))
     return recordings
 
 
-def _replay(task_env: TaskEnv, stored: Episode, context: Context) -> Episode | None:
+def _replay(task_env: TaskEnv, stored: Episode) -> Episode | None:
     """What the stored seed and actions give, if that is the stored episode."""
     actions = stored.rows["action"].reshape(len(stored) + 1, -1).astype(task_env.actions.idle.dtype)
 
@@ -119,7 +119,7 @@ def _replay(task_env: TaskEnv, stored: Episode, context: Context) -> Episode | N
         return actions[steps + 1]
 
     try:
-        played = play(task_env, [stored.seed], player, stored.source, context.beat)[0]
+        played = play(task_env, [stored.seed], player, stored.source)[0]
     except _Differs:
         return None
     same = played.outcome.ending == stored.outcome.ending and _agree(played.rows, stored, slice(None))
@@ -150,16 +150,16 @@ def _clip(kind: Kind, recording: _Recording, source: str, task: Task, context: C
         score=_rounded(outcome.score),
         ending=outcome.ending,
         replayed=recording.replayed,
-        **time_series(recording.episode, source, list(task.fields), context.beat),
+        **time_series(recording.episode, source, list(task.fields)),
     )
 
 
-def time_series(episode: Episode, source: str, named: Sequence[str], beat: Callable[[], None]) -> dict[str, Any]:
+def time_series(episode: Episode, source: str, named: Sequence[str]) -> dict[str, Any]:
     """The `steps`, `terms` and `fields` of a clip. `named` are the user's own fields."""
     steps = np.unique(np.linspace(1, len(episode), MOST_SAMPLES).round().astype(int))
     try:
         reward = GuardedReward(source, list(episode.rows))
-        terms, reads = rescore(reward, [episode], reward.reads, beat)[0], reward.reads
+        terms, reads = rescore(reward, [episode], reward.reads)[0], reward.reads
     except RewardFault:  # A reward that breaks here still gets its video.
         terms, reads = {}, []
     # A term is averaged since the sample before, or a bonus that is paid once would fall between two.

@@ -8,8 +8,6 @@ import dataclasses
 import hashlib
 import inspect
 import json
-import math
-import time
 import typing
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
@@ -109,22 +107,13 @@ class Job(Generic[R]):
 class Context:
     """What a job's function is given: files to read, and an empty folder for files to return.
 
-    A job that leaves its process unfit for another sets `retire`.
+    A job that leaves its process unfit for another sets `retire`. Stepping an env and re-scoring episodes show that
+    the job is alive; any other long work must call `heartbeat`.
     """
 
     inputs: dict[str, Path]
     out: Path
-    report: Callable[[float], None] | None = None
-    interval: float = 0.2
     retire: bool = field(default=False, init=False)
-    _next_beat: float = field(default=-math.inf, init=False, repr=False)
-
-    def beat(self, progress: float = 0.0) -> None:
-        """Say that the job is alive. At most one beat is sent each `interval`, so call it at every step."""
-        now = time.monotonic()
-        if now >= self._next_beat and self.report is not None:
-            self._next_beat = now + self.interval
-            self.report(float(progress))
 
 
 class JobFunction(Generic[P, R]):

@@ -12,7 +12,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ..envs import status
+from .. import status
 from ..errors import RewardFault, RewardsmithError
 from .isolation import Isolation
 from .job import Context, JobFailed
@@ -54,15 +54,15 @@ def _run(request: Message, channel: Channel, isolation: Isolation) -> Message:
     module, _, name = request["call"].partition(":")
     function = getattr(importlib.import_module(module), name)
     inputs = {key: Path(path) for key, path in request["inputs"].items()}
-    context = Context(inputs, Path(request["out"]), beat, request["interval"])
+    context = Context(inputs, Path(request["out"]))
     beat()
     status.messages.clear()
     isolation.begin()
-    status.listeners.append(beat)
     try:
-        result = function.run(context, request["args"])
+        # Only during the job: between jobs, a beat would be taken for a reply.
+        with status.heartbeats_to(beat, request["interval"]):
+            result = function.run(context, request["args"])
     finally:
-        status.listeners.clear()  # Between jobs, a beat would be taken for a reply.
         used = isolation.end(list(request["inputs"].values()))
     if not isinstance(result, dict):
         raise TypeError(f"{request['call']} returned a {type(result).__name__}, not a dict.")

@@ -45,7 +45,7 @@ def trained(toys, tmp_path):
         task_env = make_task_env(env.task, 16)
         config = replace(resolve_config(env), envs=16, rollout=env.task.horizon)
         reward = RewardManager(RewardSpec(f"def reward(s, prev):\n    return {terms}"), env.names, config)
-        vec = VecEnv(task_env, [reward], [0], lambda: None)
+        vec = VecEnv(task_env, [reward], [0])
         curve = []
         for point in range(16):
             for _ in range(2 * env.task.horizon):
@@ -58,7 +58,6 @@ def trained(toys, tmp_path):
             range(16),
             lambda obs, step, _: task_env.actions.decode(policy(1.0, obs[:, 0], step)[:, None]),
             "",
-            lambda: None,
         )
         best = Evaluation(16_000, summarise([episode.outcome for episode in episodes]))
         return Evidence(env, TrainingLog(16_000, 0, curve, [best], best), episodes[:6])
@@ -138,7 +137,7 @@ def test_feedback_does_not_grow_with_the_horizon_the_fields_or_the_terms(trained
         terms = "{" + ", ".join(f'"term_{n}": s.field_{n}' for n in range(count)) + "}"
         evidence = trained(terms, lambda t, x, step: toward(x, 0.5), fields=fields, horizon=horizon)
         reward = GuardedReward(f"def reward(s):\n    return {terms}", evidence.env.names)
-        [rescored] = rescore(reward, evidence.episodes[:1], reward.reads, lambda: None)
+        [rescored] = rescore(reward, evidence.episodes[:1], reward.reads)
         lines = describe_curves(evidence.record, evidence.env.task.parts) + describe_episode(
             "", evidence.episodes[0], rescored, list(fields)
         )

@@ -32,7 +32,7 @@ def played(completed):
     def make(env="Counter", seeds=(0,), num_envs=3, reads=None, **keys):
         task_env = make_task_env(completed(env, **keys), num_envs, reads)
         idle = np.tile(task_env.actions.idle, (num_envs, 1))
-        return play(task_env, seeds, lambda *_: idle, "idle", lambda: None)
+        return play(task_env, seeds, lambda *_: idle, "idle")
 
     return make
 

@@ -42,7 +42,7 @@ def seek(name, thing, use):
         move = np.where(getattr(s, f"{thing}_visible") & (rng.random(16) < 0.9), move, roam)
         return np.where(np.isin(labels[s.ahead], use), DO, move)[:, None]
 
-    return [episode.outcome for episode in play(task_env, range(16), player, "seeker", lambda: None)]
+    return [episode.outcome for episode in play(task_env, range(16), player, "seeker")]
 
 
 def test_the_batch_equals_single_envs_through_resets():

@@ -32,7 +32,7 @@ def with_traffic(**env_kwargs):
 
 def held(task, action):
     task_env = make_task_env(task, 1)
-    return play(task_env, [0], lambda *_: np.array([[action]]), "held", lambda: None)[0].outcome
+    return play(task_env, [0], lambda *_: np.array([[action]]), "held")[0].outcome
 
 
 @pytest.mark.parametrize("name", ["highway-light", "highway-medium", "highway-dense"])
@@ -84,7 +84,7 @@ def test_a_driver_who_reads_the_gaps_gets_through_light_traffic():
         lane = np.array([LEFT, FASTER, RIGHT])[room.argmax(axis=-1)]
         return np.where((lane == FASTER) & (s.gap_ahead[:, 1] < 20), SLOWER, lane)[:, None]
 
-    assert sum(episode.outcome.success for episode in play(task_env, range(4), drive, "driver", lambda: None)) >= 2
+    assert sum(episode.outcome.success for episode in play(task_env, range(4), drive, "driver")) >= 2
 
 
 def test_a_missing_package_is_named_with_its_install_command(monkeypatch):

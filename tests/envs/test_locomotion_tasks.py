@@ -59,7 +59,7 @@ def episode(name, wrapper, *args, act=None, reads=()):
     env = wrapper(loader.env_factory()(), *args)
     task_env = TaskEnv(task(name), GenericSim([env]), loader, reads)
     data, idle = env.unwrapped.data, task_env.actions.idle
-    return play(task_env, [0], lambda *_: np.clip([act(data) if act else idle], -1, 1), "script", lambda: None)[0]
+    return play(task_env, [0], lambda *_: np.clip([act(data) if act else idle], -1, 1), "script")[0]
 
 
 def outcome(name, script):
@@ -71,9 +71,7 @@ def test_idle_and_random_play_fail_on_the_batch_adapter(name):
     pytest.importorskip("mujoco.batch")
     task_env = make_task_env(complete_task(replace(task(name), train=replace(task(name).train, sim="batch"))), 8, ())
     rng, moving = np.random.default_rng(0), np.arange(8)[:, None] >= 2
-    played = play(
-        task_env, range(8), lambda *_: moving * rng.uniform(-1, 1, (8, len(task_env.actions.idle))), "", lambda: None
-    )
+    played = play(task_env, range(8), lambda *_: moving * rng.uniform(-1, 1, (8, len(task_env.actions.idle))), "")
     assert not any(one.outcome.success for one in played)
 
 

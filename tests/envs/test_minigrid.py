@@ -88,7 +88,7 @@ def test_a_dropped_key_is_where_it_fell(task):
 
 def test_random_play_fails(task):
     task_env, rng = make_task_env(task, 10, ()), np.random.default_rng(0)
-    episodes = play(task_env, range(50), lambda *_: task_env.actions.sample(rng, 10), "random", lambda: None)
+    episodes = play(task_env, range(50), lambda *_: task_env.actions.sample(rng, 10), "random")
     assert not any(episode.outcome.success for episode in episodes)
 
 

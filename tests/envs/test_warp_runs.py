@@ -83,7 +83,7 @@ def test_a_bundled_task_plays_out_as_on_mujoco(name, monkeypatch):
     def idle_episodes(sim):
         with resolve(name, {"sim": sim, "device": DEVICE}) as resolved:
             task_env = make_task_env(complete_task(resolved.task), 2)
-        return play(task_env, [0, 1, 2], lambda *_: np.tile(task_env.actions.idle, (2, 1)), "idle", lambda: None)
+        return play(task_env, [0, 1, 2], lambda *_: np.tile(task_env.actions.idle, (2, 1)), "idle")
 
     monkeypatch.setenv("WARP_CACHE_PATH", str(kernel_folder()))
     agreement = []

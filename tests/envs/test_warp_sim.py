@@ -12,9 +12,9 @@ import torch
 from rewardsmith.envs.device import NumpyAdapter, require_device
 from rewardsmith.envs.make import make_task_env
 from rewardsmith.envs.mujoco_batch import LocomotionSim
-from rewardsmith.envs.status import listeners
 from rewardsmith.errors import InputError
 from rewardsmith.files import kernel_folder
+from rewardsmith.status import heartbeats_to
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("mujoco_warp"), reason="needs: pip install mujoco-warp")
 
@@ -210,12 +210,9 @@ def test_each_module_that_warp_loads_is_a_sign_of_life(capfd):
     def fill(out: wp.array[int]):
         out[0] = 1
 
-    listeners.append(partial(beats.append, True))
-    try:
+    with heartbeats_to(beats.append, 0):
         device = str(sim.inner.device)
         wp.launch(fill, 1, [wp.zeros(1, dtype=int, device=device)], device=device)
-    finally:
-        listeners.clear()
     assert beats and capfd.readouterr().out == ""
 
 

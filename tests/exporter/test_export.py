@@ -101,7 +101,7 @@ def test_an_export_gives_the_actions_rewards_and_score_of_the_run(line, task, so
     shutil.rmtree(run)
     line.with_name("line.py").unlink()
     reward = GuardedReward(source, list(stored[0].rows))
-    paid = store.rescore(reward, stored, reward.reads, lambda: None)
+    paid = store.rescore(reward, stored, reward.reads)
     played = json.loads(isolated(PLAY, out, [episode.seed for episode in stored]))
     for episode, terms, again in zip(stored, paid, played, strict=True):
         np.testing.assert_array_equal(again["actions"], episode.rows["action"][1:])

@@ -145,7 +145,7 @@ def test_copies_that_share_a_file_are_refused(line, write, tmp_path):
 def test_copies_in_processes_play_as_they_do_in_one_and_draw_different_numbers(line, write):
     def played(env, sim):
         task_env = make_task_env(settled(line, env=env, sim=sim), 3)
-        episodes = play_episodes(task_env, [5, 5, 5, 6], lambda *_: np.ones((3, 1), np.float32), "", lambda: None)
+        episodes = play_episodes(task_env, [5, 5, 5, 6], lambda *_: np.ones((3, 1), np.float32), "")
         task_env.sim.close()
         return [episode.rows["x"].tolist() for episode in episodes]
 
@@ -161,9 +161,7 @@ def test_a_wrapper_with_running_statistics_shows_the_same_whatever_was_played_be
     task_env = make_task_env(settled(line, env=f"mine.py:{make}", fields=X), 1)
 
     def episode(push):
-        return play_episodes(task_env, [0], lambda *_: np.full((1, 1), push, np.float32), "", lambda: None)[0].rows[
-            "obs"
-        ]
+        return play_episodes(task_env, [0], lambda *_: np.full((1, 1), push, np.float32), "")[0].rows["obs"]
 
     first, *_, again = map(episode, [0.5, *[-1.0] * 6, 0.5])
     np.testing.assert_array_equal(first, again)

@@ -29,7 +29,7 @@ def rows(line, write, given, fields=FIELDS, sim="auto"):
     write({"mine.py": REPORTS.format(given)})
     with resolve(line, {"env": "mine.py:Mine", "fields": fields, "sim": sim}) as resolved:
         task_env = make_task_env(complete_task(resolved.task), 2)
-    episodes = play(task_env, [0, 1, 2], lambda *_: np.array([[1.0], [0.1]], np.float32), "", lambda: None)
+    episodes = play(task_env, [0, 1, 2], lambda *_: np.array([[1.0], [0.1]], np.float32), "")
     task_env.sim.close()
     return episodes[2].rows
 

@@ -117,8 +117,8 @@ def test_a_nan_from_the_env_is_not_blamed_on_the_reward():
 def test_rescoring_spans_no_reset(monkeypatch, source, rewards):
     monkeypatch.setattr(store, "CHUNK", 4)
     reward, episodes = GuardedReward(source, FIELDS), [episode(0, 1, 3, 6), episode(9, 8), episode(0, 5, 6)]
-    assert [terms["reward"].tolist() for terms in store.rescore(reward, episodes, ["x"], lambda: None)] == rewards
-    assert store.rescore(reward, [], ["x"], lambda: None) == []
+    assert [terms["reward"].tolist() for terms in store.rescore(reward, episodes, ["x"])] == rewards
+    assert store.rescore(reward, [], ["x"]) == []
 
 
 def test_returns_are_discounted_from_the_first_step():

@@ -19,6 +19,7 @@ from rewardsmith.rl.learner import make_learner
 from rewardsmith.rl.reward_manager import RewardManager
 from rewardsmith.rl.runner import TrialState, load_checkpoint, open_vec_env
 from rewardsmith.runs.layout import CHECKPOINT
+from rewardsmith.status import heartbeats_to
 from rewardsmith.workers.job import Context
 
 
@@ -67,7 +68,7 @@ def start():
         def opened(env, *rewards, **overrides):
             config, seeds = replace(resolve_config(env), **overrides), list(reversed(range(len(rewards))))
             managers = [RewardManager(spec_of(reward), env.names, config) for reward in rewards]
-            vec_env = stack.enter_context(open_vec_env(env.task, managers, seeds, lambda: None))
+            vec_env = stack.enter_context(open_vec_env(env.task, managers, seeds))
             return vec_env, make_learner(vec_env, config, env.task.train, seeds)
 
         yield opened
@@ -77,14 +78,16 @@ def start():
 def train(tmp_path_factory):
     """Runs the training job once for each of the `pauses` and once to the end. Gives each trial's slices."""
 
-    def sliced(env, *rewards, pauses=(), start=None, report=None):
+    def sliced(env, *rewards, pauses=(), start=None, report=lambda steps: None):
         config, slices = resolve_config(env), [[] for _ in rewards]
         trials = [TrialState(spec_of(reward), len(rewards) - 1 - k, TrainingLog()) for k, reward in enumerate(rewards)]
         inputs = {"start-0": start} if start else {}
         for count, iteration in enumerate((*pauses, config.iterations)):
-            context = Context(inputs, tmp_path_factory.mktemp("slice"), report, interval=0)
+            context = Context(inputs, tmp_path_factory.mktemp("slice"))
             until = iteration / config.iterations
-            results = jobs.train.function(context, env, config, trials, until, count == len(pauses), True).trials
+            done = trials[0].record.env_steps
+            with heartbeats_to(lambda steps, done=done: report(done + (steps or 0)), 0):
+                results = jobs.train.function(context, env, config, trials, until, count == len(pauses), True).trials
             trials = [replace(trial, record=result.record) for trial, result in zip(trials, results, strict=True)]
             inputs = {f"previous-{k}": Path(context.out, str(k)) for k in range(len(trials))}
             for own, result, folder in zip(slices, results, inputs.values(), strict=True):

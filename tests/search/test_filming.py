@@ -157,7 +157,7 @@ def runaway(tmp_path):
     (tmp_path / "ball.py").write_text(BALL)
     task = complete_task(Task("Roll.", "ball.py:Ball", 400, folder=str(tmp_path)))
     with closing((task_env := make_task_env(task, 1)).sim):
-        [episode] = play(task_env, [0], lambda *_: np.ones((1, 1), np.float32), "policy", lambda: None)
+        [episode] = play(task_env, [0], lambda *_: np.ones((1, 1), np.float32), "policy")
     (tmp_path / "stage").mkdir()
     episodes.save([episode], tmp_path / "stage" / "episodes.npz")
     return task, Candidate("ball", 1, stage="stage"), episode
@@ -192,7 +192,7 @@ class Ball(gym.Env):
 
 def test_a_bonus_between_two_samples_is_not_lost(runaway):
     source = "def reward(s):\n    return {str(k): s.step == k for k in range(100, 108)}"
-    series = time_series(runaway[2], source, [], lambda: None)
+    series = time_series(runaway[2], source, [])
     assert len(series["steps"]) == MOST_SAMPLES and len(series["terms"]) == 8
     assert all(np.diff([0, *series["steps"]]) @ values == pytest.approx(1) for values in series["terms"].values())
 

@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 from rewardsmith.envs.loading import Loader
+from rewardsmith.status import heartbeat
 from rewardsmith.task.settings import Task
 from rewardsmith.workers.job import job
 
@@ -13,7 +14,7 @@ from rewardsmith.workers.job import job
 def where(context, **args):
     """Waits while the file `while` exists, which only a test on one machine can arrange."""
     while "while" in args and Path(args["while"]).exists():
-        context.beat(int(os.environ["NODE_NAME"].removeprefix("node")))
+        heartbeat(int(os.environ["NODE_NAME"].removeprefix("node")))
         time.sleep(0.02)
     return {"node": os.environ["NODE_NAME"], "pid": os.getpid(), "gpus": os.environ.get("CUDA_VISIBLE_DEVICES")}
 

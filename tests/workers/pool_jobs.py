@@ -12,8 +12,8 @@ import time
 from pathlib import Path
 
 from rewardsmith import errors
-from rewardsmith.envs.status import heartbeat
 from rewardsmith.errors import Finding, RewardFault
+from rewardsmith.status import heartbeat
 from rewardsmith.workers.job import job
 
 
@@ -34,7 +34,7 @@ def noisy(context, **args):
 @job("node")
 def wait_for(context, **args):
     while not Path(args["file"]).exists():
-        context.beat()
+        heartbeat(0)
         time.sleep(0.005)
     return {"pid": os.getpid()}
 
@@ -43,14 +43,14 @@ def wait_for(context, **args):
 def steady(context, **args):
     began = time.monotonic()
     while (elapsed := time.monotonic() - began) < args["seconds"]:
-        context.beat(elapsed)
+        heartbeat(elapsed)
         time.sleep(0.001)
     return {}
 
 
 @job("node")
 def compile_kernels(context, **args):
-    """Pulses for `seconds`, and counts the files that earlier jobs left where Warp would."""
+    """Beats for `seconds`, and counts the files that earlier jobs left where Warp would."""
     began, folder = time.monotonic(), Path(os.environ["WARP_CACHE_PATH"])
     while time.monotonic() - began < args.get("seconds", 0):
         heartbeat()
@@ -64,8 +64,9 @@ def compile_kernels(context, **args):
 @job("node")
 def hang(context, **args):
     child = subprocess.Popen(["sleep", "60"])
-    context.report(os.getpid())
-    context.report(child.pid)
+    heartbeat(os.getpid())
+    time.sleep(0.21)  # The longest interval between two beats.
+    heartbeat(child.pid)
     ctypes.PyDLL(None).sleep(60)  # Holds the interpreter's lock, as a runaway computation in C does.
 
 

@@ -18,11 +18,11 @@ from types import ModuleType
 from typing import Any
 
 from ...errors import EnvLoadError, InputError, suggest
+from ...status import heartbeat_while_busy
 from ...task.settings import Task, suite_of
 from ..device import NumpyAdapter, require_device
 from ..loading import Loader, blame
 from ..seeding import global_generators, rewound
-from ..status import heartbeat_while_busy
 
 # A registry refuses an id that it has already, so each file runs once in a process.
 _REGISTERED: set[Path] = set()

@@ -8,10 +8,9 @@ import numpy as np
 import pytest
 import torch
 
-from rewardsmith.envs import status
 from rewardsmith.envs.make import complete_task, make_task_env
-from rewardsmith.envs.status import heartbeat_while_busy
 from rewardsmith.errors import InputError
+from rewardsmith.status import heartbeat_while_busy, heartbeats_to
 from rewardsmith.task.taskfile import parse_task
 
 ENVS = ["mjlab:Toy", "isaaclab:Toy-Direct", "isaaclab:Toy-Managed"]
@@ -159,13 +158,12 @@ def test_an_error_in_the_envs_step_is_blamed_on_the_env(opened):
 
 def test_a_start_gives_signs_of_life_only_while_it_computes(monkeypatch):
     signs = []
-    monkeypatch.setattr(status, "listeners", [lambda: signs.append(1)])
     monkeypatch.setattr(time, "process_time", lambda: 0.0)
-    with heartbeat_while_busy():
+    with heartbeats_to(signs.append, 0), heartbeat_while_busy():
         time.sleep(0.5)
     assert not signs
     monkeypatch.setattr(time, "process_time", time.monotonic)
-    with heartbeat_while_busy():
+    with heartbeats_to(signs.append, 0), heartbeat_while_busy():
         deadline = time.monotonic() + 60
         while not signs and time.monotonic() < deadline:
             time.sleep(0.05)

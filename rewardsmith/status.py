@@ -1,26 +1,51 @@
-"""What an env tells the worker that runs it: a heartbeat while it is slow, and the episodes that it lost."""
+"""What a job tells the worker that runs it: a heartbeat while it works, and the episodes that its envs lost."""
 
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
-from ..errors import InputError
+from .errors import InputError
 
 _TICK_SECONDS, _MOST_BUSY_SECONDS = 0.2, 1800
 _LEAST_CPU_SHARE = 0.01
 # Episodes may be lost up to this share, and this many more, since among a few episodes a rare fault can bunch up.
 _MOST_LOST_SHARE, _SLACK = 0.05, 3
 
-# A worker adds its own beat. Anywhere else, nobody listens.
-listeners: list[Callable[[], None]] = []
 # The message of each episode that this process has lost. A worker empties it before each job.
 messages: list[str] = []
 
 
-def heartbeat() -> None:
-    for listener in listeners:
-        listener()
+@dataclass
+class _Heartbeats:
+    send: Callable[[float | None], None] | None = None
+    interval: float = 0.0
+    due: float = 0.0
+    progress: float | None = None
+
+
+_heartbeats = _Heartbeats()
+
+
+def heartbeat(progress: float | None = None) -> None:
+    """Say that the job is alive, and if given, how far it has come. It is cheap enough to call at every step."""
+    if progress is not None:
+        _heartbeats.progress = float(progress)
+    if _heartbeats.send and (now := time.monotonic()) >= _heartbeats.due:
+        _heartbeats.due = now + _heartbeats.interval
+        _heartbeats.send(_heartbeats.progress)
+
+
+@contextmanager
+def heartbeats_to(send: Callable[[float | None], None], interval: float) -> Iterator[None]:
+    """Within it, a heartbeat sends the latest progress, at most once in `interval` seconds. Outside, nobody listens."""
+    global _heartbeats
+    _heartbeats = _Heartbeats(send, interval)
+    try:
+        yield
+    finally:
+        _heartbeats = _Heartbeats()
 
 
 @contextmanager
