@@ -52,7 +52,6 @@ class RuleValue:
 
 
 @job("driver")
-@np.errstate(all="ignore")
 def analyse(context: Context, env: Description, spec: RewardSpec, record: TrainingLog) -> Analysis:
     """Explain a training from its log, and from the episodes of the checkpoint that it kept, which come best first."""
     episodes = store.load(context.inputs[EPISODES])
@@ -90,7 +89,6 @@ def _field_means(env: Description, episodes: Sequence[Episode], fields: Sequence
 
 
 @job("driver")
-@np.errstate(all="ignore")
 def measure_rule(context: Context, rule: Rule, fields: list[str]) -> RuleValue:
     try:
         code = GuardedReward(rule.source, fields)

@@ -137,8 +137,6 @@ class Explorer:
         self.cut_short = False
         self._rng = np.random.default_rng(0)
         self._sampler = ActionSampler(task_env.actions, task_env.horizon, self._rng)
-        actions = task_env.actions
-        self._choices = (actions.high - actions.low + 1).astype(int) if actions.discrete else None
         self._scale: tuple[np.ndarray, np.ndarray] | None = None
         self._linear: np.ndarray | None = None
         self.spent = 0
@@ -204,8 +202,7 @@ class Explorer:
 
     def _policies(self, found: Exploration) -> np.ndarray:
         """Mutations of the best linear policy, shape (policies, 1 + observation size, outputs)."""
-        inputs = self._env.obs.shape[1] + 1
-        outputs = len(self._env.actions.low) if self._choices is None else self._choices.sum()
+        inputs, outputs = self._env.obs.shape[1] + 1, self._env.actions.outputs
         if self._scale is None or inputs > _MOST_LINEAR_INPUTS:
             return np.empty((0, inputs, outputs))
         count = 4 if found.bests and found.bests[-1].outcome.success else 10
@@ -239,11 +236,7 @@ class Explorer:
         return episodes, [path[: len(episode)] for path, episode in zip(paths, episodes, strict=True)]
 
     def _act(self, x: np.ndarray, policies: np.ndarray) -> np.ndarray:
-        out = np.einsum("ni,nio->no", x, policies[:, 1:]) + policies[:, 0]
-        if self._choices is None:
-            return self._env.actions.from_unit(out)
-        parts = np.split(out, np.cumsum(self._choices)[:-1], axis=1)
-        return self._env.actions.decode(np.stack([part.argmax(axis=1) for part in parts], axis=1))
+        return self._env.actions.from_outputs(np.einsum("ni,nio->no", x, policies[:, 1:]) + policies[:, 0])
 
     def _remember(self, episode: Episode, path: np.ndarray) -> None:
         actions = actions_of(episode)

@@ -53,7 +53,6 @@ class TermNames:
 
 
 @job("driver")
-@np.errstate(all="ignore")
 def criticise(context: Context, env: Description, spec: RewardSpec) -> Critique:
     """The reward's errors, or else its warnings."""
     try:
@@ -90,7 +89,6 @@ def _few(entries: list[T]) -> list[T]:
 
 
 @job("driver")
-@np.errstate(all="ignore")
 def list_terms(context: Context, source: str, fields: list[str]) -> TermNames:
     """The terms that `source`, which is free of errors, returns anywhere in the bank."""
     reward = GuardedReward(source, fields)
@@ -99,7 +97,6 @@ def list_terms(context: Context, source: str, fields: list[str]) -> TermNames:
 
 
 @job("driver")
-@np.errstate(all="ignore")
 def compare(context: Context, env: Description, specs: list[RewardSpec]) -> Comparison:
     """How two rewards, both free of errors, differ on the bank."""
     rewards = [GuardedReward(spec.source, env.names, combiner=spec.combiner) for spec in specs]

@@ -5,7 +5,7 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from dataclasses import asdict, replace
 from importlib.util import decode_source
 from typing import Any
@@ -26,7 +26,7 @@ from ..data.episodes import Episode, summarise
 from ..envs.generic import GenericSim
 from ..envs.loading import Loader
 from ..envs.make import complete_task, for_few_envs, make_task_env, physics_warnings, shorter_than_horizon
-from ..envs.seeding import derive_seeds, seed_globals
+from ..envs.seeding import derive_seeds
 from ..envs.spaces import Actions, ObsScaling
 from ..envs.task_env import TaskEnv, play
 from ..errors import InputError
@@ -60,13 +60,14 @@ _BOOKKEEPING = re.compile(r"^(_|reset_)|_buf$")
 
 
 @job("driver")
-@np.errstate(all="ignore")
 def probe(context: Context, task: Task) -> dict[str, Any]:
     """Exercise the env, describe it, and store the first part of the bank."""
-    seed_globals(0)
     physics_warnings()  # Those of this worker's earlier jobs.
     task = complete_task(task)
-    with _task_envs(for_few_envs(task)) as (task_env, lean):
+    with ExitStack() as stack:
+        # One with every field, and a quicker one with few. A suite may allow only one env, which then serves as both.
+        task_env = stack.enter_context(make_task_env(for_few_envs(task), ENVS))
+        lean = task_env if suite_of(task) else stack.enter_context(make_task_env(for_few_envs(task), ENVS, ()))
         task = _with_obs_scaling(task, [task_env, lean])
         seeds = derive_seeds(max(holdout_episodes(task), selection_episodes(task)), "probe")
         stored = min(len(seeds), _STORED_RANDOM, max(ENVS, 8000 // task_env.horizon))
@@ -96,30 +97,14 @@ def probe(context: Context, task: Task) -> dict[str, Any]:
     return {"description": asdict(description), "other_steps": searched + sum(map(len, random + idle + explored))}
 
 
-@contextmanager
-def _task_envs(task: Task) -> Iterator[tuple[TaskEnv, TaskEnv]]:
-    """One with every field, and a quicker one with few. A suite may allow only one env, which then serves as both."""
-    with ExitStack() as stack:
-        task_env = lean = make_task_env(task, ENVS)
-        stack.callback(task_env.sim.close)
-        if not suite_of(task):
-            lean = make_task_env(task, ENVS, ())
-            stack.callback(lean.sim.close)
-        yield task_env, lean
-
-
 def _with_obs_scaling(task: Task, task_envs: list[TaskEnv]) -> Task:
     """The task with the scaling that a little random play calls for, which the `task_envs` then apply too."""
-    task_env, rng, seen = task_envs[-1], np.random.default_rng(0), []
+    task_env, rng = task_envs[-1], np.random.default_rng(0)
     if task.probed.inherited or task_env.images or (task.train.sim in _KNOWN and not task.train.observe):
         return task
     task_env.scaling = ObsScaling([])
     task_env.reset(derive_seeds(ENVS, "scaling"))
-    for _ in range(_SCALING_STEPS):
-        ended = np.flatnonzero(task_env.step(task_env.actions.sample(rng, ENVS)).done)
-        seen.append(task_env.unscaled)
-        if len(ended):
-            task_env.restart(ended)
+    seen = [task_env.step_at_random(rng)[1] for _ in range(_SCALING_STEPS)]
     entries = ObsScaling.fit(np.concatenate(seen))
     for each in task_envs:
         each.scaling = ObsScaling(entries) if entries else None
@@ -241,13 +226,11 @@ def _text(statement: ast.stmt, source: str) -> str:
 
 
 @job("driver")
-@np.errstate(all="ignore")
 def extend_bank(context: Context, task: Task) -> dict[str, Any]:
     """The trained part of the bank: that of the round before, and the episodes of the policies trained since.
 
     The inputs that hold such episodes are named `ID/FILE`, after their candidates.
     """
-    seed_globals(0)
     files = {path: name.partition("/")[0] for name, path in context.inputs.items() if "/" in name}
     fresh = [replace(e, source=f"policy {id}") for path, id in files.items() for e in store.load(path)]
     fresh = list({(e.source, e.seed, e.outcome): e for e in fresh}.values())
@@ -256,7 +239,7 @@ def extend_bank(context: Context, task: Task) -> dict[str, Any]:
     earlier = load_bank([context.inputs["trained"]], None)[0] if "trained" in context.inputs else []
     counterfactuals: list[Episode] = []
     if records := (new_records(fresh, explored + earlier, task.horizon or 1) if replays(task) else []):
-        with closing((task_env := make_task_env(task, ENVS)).sim):
+        with make_task_env(task, ENVS) as task_env:
             counterfactuals = play_counterfactuals(task_env, records)
     covered = {episode.seed for episode in earlier if episode.source == "idle"}
     from_covered_starts = [episode for episode in earlier if episode.seed in covered]
@@ -272,14 +255,13 @@ def extend_bank(context: Context, task: Task) -> dict[str, Any]:
 def survey(context: Context, task: Task) -> Survey:
     """The horizon, the fields that need no naming, and each number in `info` and on the env, by its expression."""
     limited = True
-    seed_globals(0)
     try:
         task = complete_task(task)
     except InputError as error:
         if error.code != "no-horizon":
             raise
         task, limited = complete_task(replace(task, horizon=GUESSED_HORIZON)), False
-    with closing((task_env := make_task_env(task, _SUITE_ENVS if suite_of(task) else 1)).sim):
+    with make_task_env(task, _SUITE_ENVS if suite_of(task) else 1) as task_env:
         task_env.reset(range(task_env.num_envs))
         if suite_of(task):
             sim, seen, slow = task_env.sim, _watch_suite(task_env), False
@@ -307,8 +289,7 @@ def _watch_suite(task_env: TaskEnv) -> dict[str, list[np.ndarray]]:
     rng = np.random.default_rng(0)
     seen: dict[str, list[np.ndarray]] = defaultdict(list)
     for _ in range(_SUITE_STEPS):
-        if len(ended := np.flatnonzero(task_env.step(task_env.actions.sample(rng, task_env.num_envs)).done)):
-            task_env.restart(ended)
+        task_env.step_at_random(rng)
         for name, value in getattr(getattr(sim.inner, "env", None), "__dict__", {}).items():
             if torch.is_tensor(value) and value.shape[:1] == (task_env.num_envs,) and not _BOOKKEEPING.search(name):
                 seen[f"env.{name}"] += [row for row in value.detach().cpu().numpy() if 0 < row.size <= _LARGEST]

@@ -56,7 +56,6 @@ class Signals:
 
 
 @job("driver")
-@np.errstate(all="ignore")
 def find_signals(context: Context, env: Description) -> Signals:
     """Rate the measures and the fields on the episodes of the bank, whose folders are the inputs."""
     stored = (episode for path in context.inputs.values() for episode in store.load(path / EPISODES))

@@ -178,7 +178,8 @@ class ObsScaling:
 class Actions:
     """An action in its three forms: the policy's output, the flat row that is applied, and the env's own type.
 
-    The policy chooses integers from 0 if every part is discrete, and otherwise numbers from -1 to 1.
+    The policy chooses integers from 0 if every part is discrete, and otherwise numbers from -1 to 1. `choices` has
+    the options of each discrete action, and a network has `outputs`: one for each option, or else for each entry.
     """
 
     def __init__(self, space: gym.Space, unbounded_range: float = Probed.unbounded_range) -> None:
@@ -199,10 +200,11 @@ class Actions:
         centre = np.clip(0.0, self.low + 1, self.high - 1)
         low, high = np.where(unbounded, centre - 1, self.low), np.where(unbounded, centre + 1, self.high)
         self._middle, self._half = (high + low) / 2, (high - low + self._is_integer) / 2
+        self.choices: list[int] = (self.high - self.low + 1).astype(int).tolist() if self.discrete else []
+        self.outputs = sum(self.choices) or len(self.low)
         self.policy_space: gym.Space
         if self.discrete:
-            sizes = (self.high - self.low + 1).astype(np.int64)
-            self.policy_space = Discrete(sizes[0]) if len(sizes) == 1 else MultiDiscrete(sizes)
+            self.policy_space = Discrete(self.choices[0]) if len(self.choices) == 1 else MultiDiscrete(self.choices)
         else:
             reach = np.where(unbounded, _UNBOUNDED_LIMIT, 1.0).astype(np.float32)
             self.policy_space = Box(-reach, reach)
@@ -231,6 +233,13 @@ class Actions:
         """The rows to apply for numbers that span each entry's range from -1 to 1, discrete entries too."""
         applied = self._middle + self._half * unit
         return self.clip(np.where(self._is_integer, np.rint(applied), applied) if self._rounds else applied)
+
+    def from_outputs(self, outputs: np.ndarray) -> np.ndarray:
+        """The rows to apply for a network's outputs. Each discrete action takes its option with the highest one."""
+        if not self.discrete:
+            return self.from_unit(outputs)
+        parts = np.split(outputs, np.cumsum(self.choices)[:-1], axis=1)
+        return self.decode(np.stack([part.argmax(axis=1) for part in parts], axis=1))
 
     def sample(self, rng: np.random.Generator, count: int) -> np.ndarray:
         return self.from_unit(rng.uniform(-1.0, 1.0, (count, len(self.low))))

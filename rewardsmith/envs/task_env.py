@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 from graphlib import CycleError, TopologicalSorter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -134,6 +134,12 @@ class TaskEnv:
         self._seeds = np.full(self.num_envs, None)
         self.obs = np.empty((self.num_envs, 0), np.float32)
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.sim.close()
+
     def _select_fields(self, reads: Collection[str] | None, derived: dict[str, Formula]) -> None:
         """Work out which fields to compute, and in what order."""
         visible = self._task_fields.fields.keys() - self._hidden
@@ -213,6 +219,14 @@ class TaskEnv:
     def step(self, actions: np.ndarray, live: np.ndarray | None = None) -> Transition:
         """Apply a row of `actions` (as `Actions` makes them) to each env, or to those in the mask `live`."""
         return self.follow(actions, self.sim.step(actions, live), live)
+
+    def step_at_random(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """One step, after which the envs that are done restart. Gives the `obs` and `unscaled` that it led to."""
+        ended = np.flatnonzero(self.step(self.actions.sample(rng, self.num_envs)).done)
+        reached = self.obs, self.unscaled
+        if len(ended):
+            self.restart(ended)
+        return reached
 
     def follow(self, actions: np.ndarray, stepped: Stepped, live: np.ndarray | None = None) -> Transition:
         """The transition for a step that the caller has made on the simulator."""

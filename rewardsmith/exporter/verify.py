@@ -6,7 +6,6 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,7 +17,7 @@ from ..data.episodes import Outcome, summarise
 from ..data.metrics import Result, measures
 from ..envs.loading import blame
 from ..envs.make import make_task_env
-from ..envs.seeding import derive_seeds, seed_globals
+from ..envs.seeding import derive_seeds
 from ..envs.task_env import play
 from ..errors import InputError, RewardError, suggest
 from ..runs.folder import Candidate, RunFolder
@@ -157,7 +156,6 @@ def play_export(
     for place, original in restored.items():
         shutil.copyfile(original, copy / place)
     sys.path[:] = [str(copy), *(entry for entry in sys.path if entry not in away_from)]
-    seed_globals(0)
     try:
         wrapper, policy = (importlib.import_module(name) for name in ("wrapper", "policy"))
         outcomes = list((_play_batch if suite else _play)(wrapper, policy, seeds))
@@ -216,7 +214,7 @@ def files_used(task: Task, scratch: Path) -> Used:
 
 @job("driver")
 def play_at_random(context: Context, task: Task) -> dict[str, Any]:
-    with np.errstate(all="ignore"), closing((task_env := make_task_env(task, 2)).sim):
+    with make_task_env(task, 2) as task_env:
         rng, seeds = np.random.default_rng(0), range(_RANDOM_EPISODES)
         play(task_env, seeds, lambda *_: task_env.actions.sample(rng, 2), "random")
     return {}

@@ -54,7 +54,7 @@ def play_held_out(task: Task, policies: Policies) -> Iterator[list[Episode]]:
     """
     if task.train.sim in ("generic", "processes"):
         for policy in policies:
-            with closing((task_env := make_task_env(task, 1, ())).sim):
+            with make_task_env(task, 1, ()) as task_env:
                 yield from evaluate_policies(task_env, [policy], 1)
     else:
         with closing(Evaluator(task, len(policies), len(policies[0][1]), task.train.envs or 32, ())) as evaluator:

@@ -10,14 +10,13 @@ import numpy as np
 from ..data.description import Description, selection_episodes
 from ..data.episodes import summarise
 from ..envs.make import for_few_envs, make_task_env
-from ..envs.seeding import derive_seeds, seed_globals
+from ..envs.seeding import derive_seeds
 from ..envs.task_env import TaskEnv, play
 from ..reward.spec import RewardSpec
 from ..workers.job import Context, job
 from .config import TrainConfig, resolve_config
 from .evaluation import Evaluator
 from .learner import make_learner
-from .networks import choices_of
 from .reward_manager import RewardManager
 from .runner import Runner, SliceResult, TrialState, open_vec_env
 
@@ -92,8 +91,7 @@ def time_training(context: Context, env: Description, members: int) -> dict[str,
 def play_untrained(context: Context, env: Description) -> dict[str, Any]:
     rng = np.random.default_rng(0)
     each = int(np.clip(env.task.train.steps / 4 / (UNTRAINED_NETWORKS * env.random.length), *_EPISODES))
-    seed_globals(0)
-    with np.errstate(all="ignore"), closing((task_env := make_task_env(for_few_envs(env.task), _ENVS, ())).sim):
+    with make_task_env(for_few_envs(env.task), _ENVS, ()) as task_env:
         networks = _RandomNetworks(task_env, rng)
         played = play(
             task_env,
@@ -115,26 +113,15 @@ class _RandomNetworks:
         actions = self._actions = task_env.actions
         task_env.reset(derive_seeds(task_env.num_envs, "untrained", "warm-up"))
         self._inputs = rng.permutation(task_env.obs.shape[1])[:_MOST_INPUTS]
-        seen = []
-        for _ in range(_WARM_UP_STEPS):
-            ended = np.flatnonzero(task_env.step(actions.sample(rng, task_env.num_envs)).done)
-            seen.append(task_env.obs[:, self._inputs])
-            if len(ended):
-                task_env.restart(ended)
+        seen = [task_env.step_at_random(rng)[0][:, self._inputs] for _ in range(_WARM_UP_STEPS)]
         self._mean, self._std = np.mean(seen, axis=(0, 1)), np.std(seen, axis=(0, 1)) + 1e-4
-        self._choices = choices_of(task_env)
-        outputs = sum(self._choices) or len(actions.low)
         sizes = np.exp(rng.uniform(np.log(_LEAST_OUTPUT), 0.0, (UNTRAINED_NETWORKS, 1, 1)))
         self._first = rng.normal(size=(UNTRAINED_NETWORKS, len(self._inputs), _HIDDEN)) / np.sqrt(len(self._inputs))
         self._biases = rng.normal(size=(UNTRAINED_NETWORKS, _HIDDEN))
-        self._last = sizes * rng.normal(size=(UNTRAINED_NETWORKS, _HIDDEN, outputs)) / np.sqrt(_HIDDEN)
+        self._last = sizes * rng.normal(size=(UNTRAINED_NETWORKS, _HIDDEN, actions.outputs)) / np.sqrt(_HIDDEN)
 
     def act(self, obs: np.ndarray, networks: np.ndarray) -> np.ndarray:
         """The rows to apply, each from the network with that number."""
         x = np.clip((obs[:, self._inputs] - self._mean) / self._std, -10, 10)
         hidden = np.tanh(np.einsum("ni,nih->nh", x, self._first[networks]) + self._biases[networks])
-        out = np.einsum("nh,nho->no", hidden, self._last[networks])
-        if not self._choices:
-            return self._actions.from_unit(out)
-        parts = np.split(out, np.cumsum(self._choices)[:-1], axis=1)
-        return self._actions.decode(np.stack([part.argmax(axis=1) for part in parts], axis=1))
+        return self._actions.from_outputs(np.einsum("nh,nho->no", hidden, self._last[networks]))

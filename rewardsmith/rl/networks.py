@@ -59,8 +59,8 @@ class ActorCritic:
 
     def __init__(self, env: VecEnv, config: TrainConfig, seeds: Sequence[int]) -> None:
         self._config, self._device = config, env.task_env.task.train.device
-        self._images, self.choices = env.task_env.images, choices_of(env.task_env)
-        self.outputs = sum(self.choices) or len(env.task_env.actions.low)
+        self._images, self.choices = env.task_env.images, env.task_env.actions.choices
+        self.outputs = env.task_env.actions.outputs
         initial = [self._initial_arrays(env.obs.shape[-1], np.random.default_rng(seed)) for seed in seeds]
         self._shapes = [array.shape for array in initial[0]]
         self.params = self.asarray(np.stack([np.concatenate(arrays, axis=None, dtype="f") for arrays in initial]))
@@ -204,11 +204,6 @@ def feature_size(obs_size: int, images: Sequence[tuple[int, int, int]]) -> int:
     return obs_size
 
 
-def choices_of(task_env: TaskEnv) -> list[int]:
-    actions = task_env.actions
-    return (actions.high - actions.low + 1).astype(int).tolist() if actions.discrete else []
-
-
 def export_policy(task_env: TaskEnv, weights: Weights, obs_mean: Array, obs_std: Array) -> NumpyPolicy:
     """A copy of one policy's weights in the form that is evaluated and exported."""
 
@@ -228,7 +223,7 @@ def export_policy(task_env: TaskEnv, weights: Weights, obs_mean: Array, obs_std:
         obs_clip=NORM_CLIP,
         log_std=copy(weights.log_std).ravel(),
         reach=copy(getattr(task_env.actions.policy_space, "high", np.zeros(0))),
-        choices=np.array(choices_of(task_env), int),
+        choices=np.array(task_env.actions.choices, int),
         eyes=[Eye(np.array(image), *unzip([next(convs) for _ in conv_shapes(image)])) for image in task_env.images],
     )
 

@@ -62,7 +62,7 @@ def open_vec_env(
         kind = TorchVecEnv
     reads = {name for reward in rewards for name in reward.reads}
     seed_globals(global_seed := derive_seeds(1, *seeds, iteration)[0])
-    with closing((task_env := make_task_env(task, sum(reward.num_envs for reward in rewards), reads)).sim):
+    with make_task_env(task, sum(reward.num_envs for reward in rewards), reads) as task_env:
         # Again, as the env may have imported torch.
         seed_globals(global_seed + 1)
         task_env.skip_native_reward(all(reward.spec.source != "native" for reward in rewards))
@@ -82,15 +82,14 @@ class Runner:
     def run(self, until: float, holdout: bool, peak: bool) -> list[SliceResult]:
         last = self._config.iteration_at(until)
         stops = [*sorted(stop for stop in self._curve_points if self._first < stop < last), last]
-        with np.errstate(all="ignore"):
-            if last == self._first:
-                for trial in self._trials:
-                    trial.keep_previous_files()
-            elif self._trials:
-                self._learn(stops)
-                self._evaluate(stops)
-            if self._trials and holdout:
-                self._hold_out(peak)
+        if last == self._first:
+            for trial in self._trials:
+                trial.keep_previous_files()
+        elif self._trials:
+            self._learn(stops)
+            self._evaluate(stops)
+        if self._trials and holdout:
+            self._hold_out(peak)
         return [trial.result() for trial in self._all]
 
     def _learn(self, stops: list[int]) -> None:

@@ -69,21 +69,20 @@ def record_clips(context: Context, task: Task, source: str, fault: str | None = 
     ranked = store.load(context.inputs[EPISODES])
     stored = [ranked[at] for at in sorted({0, len(ranked) // 2, len(ranked) - 1})]
     recordings = [_Recording(episode) for episode in stored]
-    with np.errstate(all="ignore"):
-        if not replays(task):
-            fault = f"{task.train.sim} cannot replay a stored episode, so there are no videos here. Use its own viewer."
-        elif fault is None:
-            gl = go_headless()
-            try:
-                recordings = _record(task, stored, context)
-            except InputError as error:
-                fault, retry = " ".join(error.message.split()), error.code != CANNOT_RENDER
-                if retry and gl.failed:
-                    fault = f"MuJoCo found no working OpenGL, or MUJOCO_GL turns it off. {INSTALL_GL}."
-        # Episodes that were played afresh have outcomes of their own, and so an order of their own.
-        recordings.sort(key=lambda recording: recording.episode.outcome.merit, reverse=True)
-        kinds = KINDS if len(recordings) == len(KINDS) else KINDS[::2]
-        clips = [_clip(kind, each, source, task, context) for kind, each in zip(kinds, recordings, strict=False)]
+    if not replays(task):
+        fault = f"{task.train.sim} cannot replay a stored episode, so there are no videos here. Use its own viewer."
+    elif fault is None:
+        gl = go_headless()
+        try:
+            recordings = _record(task, stored, context)
+        except InputError as error:
+            fault, retry = " ".join(error.message.split()), error.code != CANNOT_RENDER
+            if retry and gl.failed:
+                fault = f"MuJoCo found no working OpenGL, or MUJOCO_GL turns it off. {INSTALL_GL}."
+    # Episodes that were played afresh have outcomes of their own, and so an order of their own.
+    recordings.sort(key=lambda recording: recording.episode.outcome.merit, reverse=True)
+    kinds = KINDS if len(recordings) == len(KINDS) else KINDS[::2]
+    clips = [_clip(kind, each, source, task, context) for kind, each in zip(kinds, recordings, strict=False)]
     # A simulator that the env's copies share may keep what this one left in it.
     context.retire = task.train.sim == "processes"
     return RecordedClips(clips, fault, retry)

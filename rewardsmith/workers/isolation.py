@@ -38,6 +38,7 @@ class Isolation:
         self._watch_lookups(set(withheld))
 
     def begin(self) -> None:
+        """Every job starts alike: in the task's folder, with the global generators seeded."""
         with suppress(FileNotFoundError):  # The copy of a project without files may lack its folder.
             os.chdir(self._folder)
         self._path, self._before = sys.path[:], set(sys.modules)
@@ -46,6 +47,7 @@ class Isolation:
         random.seed(0)
         if numpy := sys.modules.get("numpy"):
             numpy.random.seed(0)
+            numpy.seterr(all="ignore")  # Values that are not finite are looked for where they matter.
         if torch := sys.modules.get("torch"):
             torch.default_generator.manual_seed(0)
 

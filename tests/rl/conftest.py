@@ -1,5 +1,5 @@
 import os
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -44,7 +44,7 @@ def describe(toys, device):
             task = {"goal": "Learn.", "env": env, "horizon": 20, "measure": {"score": "s.step", "score_by": "last"}}
         with resolve(task, {"device": device, **settings}) as resolved:
             task = complete_task(resolved.task)
-        with closing((task_env := make_task_env(task, 2)).sim):
+        with make_task_env(task, 2) as task_env:
             task_env.reset([0, 1])
             fields = [FieldRange(field, [], []) for field in task_env.fields]
         return Description(

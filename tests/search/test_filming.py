@@ -1,5 +1,4 @@
 import json
-from contextlib import closing
 from dataclasses import replace
 
 import gymnasium as gym
@@ -156,7 +155,7 @@ def runaway(tmp_path):
     """A task and a candidate whose stored episode is of a red ball on a rail, in a MuJoCo env that cannot render."""
     (tmp_path / "ball.py").write_text(BALL)
     task = complete_task(Task("Roll.", "ball.py:Ball", 400, folder=str(tmp_path)))
-    with closing((task_env := make_task_env(task, 1)).sim):
+    with make_task_env(task, 1) as task_env:
         [episode] = play(task_env, [0], lambda *_: np.ones((1, 1), np.float32), "policy")
     (tmp_path / "stage").mkdir()
     episodes.save([episode], tmp_path / "stage" / "episodes.npz")

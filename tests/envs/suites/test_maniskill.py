@@ -102,7 +102,7 @@ def test_a_task_may_outlast_the_registered_limit_or_end_on_success(rules, horizo
     task = complete_task(
         task_of(measure={"success": "s.task_success"}, episode=rules, **({"horizon": 25} if horizon else {}))
     )
-    with closing((task_env := make_task_env(task, 3)).sim):
+    with make_task_env(task, 3) as task_env:
         episodes = play(task_env, [5, 6], lambda *_: np.tile([0.25, 0], (3, 1)), "push")
     assert all(e.outcome.success and (len(e) == 25 if horizon else len(e) < 16) for e in episodes)
 
