@@ -17,7 +17,7 @@ from ..errors import Finding
 from ..reward.program import Terms
 from ..reward.sandbox import unknown_field
 from ..reward.static_checks import parameters
-from ..reward.syntax import parse_python
+from ..reward.syntax import names_in, parse_python
 from ..task.settings import replays
 from .dry_run import DryRun, NotChecked
 from .incentives import check_incentives
@@ -65,7 +65,7 @@ def _unknown_fields(run: DryRun) -> list[Finding]:
 
 def _in_scope(function: ast.FunctionDef, name: str) -> Iterator[ast.AST]:
     """The nodes in which `name` is surely still the function's parameter."""
-    if any(isinstance(n, ast.Name) and n.id == name and isinstance(n.ctx, ast.Store) for n in ast.walk(function)):
+    if name in names_in(function, ast.Store):
         return
     waiting: list[ast.AST] = list(function.body)
     while waiting:

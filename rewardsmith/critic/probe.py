@@ -31,7 +31,7 @@ from ..envs.spaces import Actions, ObsScaling
 from ..envs.task_env import TaskEnv, play
 from ..errors import InputError
 from ..reward.source import may_read
-from ..reward.syntax import parse_python
+from ..reward.syntax import free_names, names_in, parse_python, statements_needed
 from ..runs.layout import EXPLORATION
 from ..task.secrets import redacted
 from ..task.settings import SUITES, Field, Task, is_reference, replays, split_reference, suite_of
@@ -186,15 +186,9 @@ def excerpt(source: str, function: str) -> str | None:
         if isinstance(statement, ast.FunctionDef | ast.ClassDef):
             defined.setdefault(statement.name, []).append(statement)
         elif isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign):
-            for node in ast.walk(statement):
-                if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-                    defined.setdefault(node.id, []).append(statement)
-    kept: set[ast.stmt] = set()
-    waiting = [function, "MEMORY"]
-    while waiting:
-        for statement in defined.pop(waiting.pop(), []):
-            kept.add(statement)
-            waiting += _outer_names(statement)
+            for name in names_in(statement, ast.Store):
+                defined.setdefault(name, []).append(statement)
+    kept = statements_needed([function, "MEMORY"], defined, _outer_names)
     if not any(isinstance(s, ast.FunctionDef) for s in kept) or any(isinstance(s, ast.ClassDef) for s in kept):
         return None
     text = ""
@@ -206,12 +200,7 @@ def excerpt(source: str, function: str) -> str | None:
 
 def _outer_names(statement: ast.stmt) -> set[str]:
     """The top-level names that it reads. A local called `reward` must not bring in the function of that name."""
-    nodes = list(ast.walk(statement))
-    names = {node.id for node in nodes if isinstance(node, ast.Name)}
-    if isinstance(statement, ast.FunctionDef):
-        names -= {node.arg for node in nodes if isinstance(node, ast.arg)}
-        names -= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-    return names
+    return free_names(statement) if isinstance(statement, ast.FunctionDef) else names_in(statement)
 
 
 def _text(statement: ast.stmt, source: str) -> str:

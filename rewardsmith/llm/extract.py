@@ -10,7 +10,7 @@ from itertools import pairwise
 
 from markdown_it import MarkdownIt
 
-from ..reward.syntax import parse_python
+from ..reward.syntax import free_names, names_in, parse_python, statements_needed
 
 IDEA_LENGTH = 300
 # In characters: twice what an output limit of 128,000 tokens gives.
@@ -70,7 +70,7 @@ class Block:
         return any(name in _defined_names(node) and _is_callable(node) for node in self.statements)
 
     def uses(self, name: str) -> bool:
-        return any(name in _free_names(node) for node in self.statements) and not self.defines(name)
+        return any(name in free_names(node) for node in self.statements) and not self.defines(name)
 
 
 def extract_code(reply: str, entry: str = "reward") -> str | None:
@@ -270,7 +270,12 @@ def _assemble(answer: Block, blocks: Sequence[Block], entry: str) -> str:
     if answer.tree is None:
         return answer.code.strip("\n") + "\n"
     demo = {line for node in answer.statements if _is_main_guard(node) for line in _line_range(node)}
-    chosen = _helper_lines(answer, blocks, entry)
+    helpers = _helpers(answer, blocks, entry)
+    chosen = {
+        block.start: {line for node in needed for line in _line_range(node)}
+        for block in blocks
+        if (needed := helpers.intersection(block.statements))
+    }
     chosen[answer.start] = set(range(answer.code.count("\n") + 1)) - demo
     parts = (
         "\n".join(line for index, line in enumerate(block.code.split("\n")) if index in chosen[block.start])
@@ -280,41 +285,23 @@ def _assemble(answer: Block, blocks: Sequence[Block], entry: str) -> str:
     return "\n\n".join(part.strip("\n") for part in parts) + "\n"
 
 
-def _helper_lines(answer: Block, blocks: Sequence[Block], entry: str) -> dict[int, set[int]]:
-    """For the start of each other block, its lines that define what the answer uses but lacks."""
-    definitions = _definitions(answer, blocks, entry)
+def _helpers(answer: Block, blocks: Sequence[Block], entry: str) -> set[ast.stmt]:
+    """The statements of other blocks that define what the answer uses but lacks."""
     own = [node for node in answer.statements if not _is_main_guard(node)]
     known = {name for node in own for name in _defined_names(node)}
-    wanted = [name for node in own for name in _free_names(node)]
+    wanted = [name for node in own for name in free_names(node)]
     if any(isinstance(node, _FUNCTIONS) and node.name == entry and len(node.args.args) > 2 for node in own):
         wanted.append("MEMORY")  # Used through the third parameter, never by name.
-    lines: dict[int, set[int]] = {}
-    taken: set[ast.stmt] = set()
-    while wanted:
-        name = wanted.pop()
-        if name in known or name not in definitions:
-            continue
-        known.add(name)
-        start, nodes = definitions[name]
-        for node in set(nodes) - taken:
-            taken.add(node)
-            lines.setdefault(start, set()).update(_line_range(node))
-            wanted.extend(_free_names(node))
-    return lines
-
-
-def _definitions(answer: Block, blocks: Sequence[Block], entry: str) -> dict[str, tuple[int, list[ast.stmt]]]:
-    """For each name, the statements that define it in the nearest block before the answer, or else after it."""
     earlier = [block for block in blocks if block.start < answer.start]
     later = [block for block in blocks if block.start > answer.start]
-    definitions: dict[str, tuple[int, list[ast.stmt]]] = {}
+    # A name is taken from the nearest block before the answer that has it, or else from the nearest after it.
+    definitions: dict[str, list[ast.stmt]] = {}
     for block in [*reversed(earlier), *later]:
         for node in [] if block.uses(entry) else block.statements:
-            for name in _defined_names(node):
-                start, nodes = definitions.setdefault(name, (block.start, []))
-                if start == block.start:
-                    nodes.append(node)
-    return definitions
+            for name in _defined_names(node) - known:
+                definitions.setdefault(name, []).append(node)
+        known.update(name for node in block.statements for name in _defined_names(node) if name in definitions)
+    return statements_needed(wanted, definitions)
 
 
 def _parse(code: str) -> ast.Module | None:
@@ -336,20 +323,10 @@ def _defined_names(node: ast.stmt) -> set[str]:
         case ast.Assign(targets=[ast.Subscript(value=ast.Name(id=name))]):
             return {name}
         case ast.Assign(targets=targets):
-            return {name for target in targets for name in _names(target, ast.Store)}
+            return {name for target in targets for name in names_in(target, ast.Store)}
         case ast.AnnAssign(target=target) | ast.AugAssign(target=target):
-            return _names(target, ast.Store)
+            return names_in(target, ast.Store)
     return set()
-
-
-def _free_names(node: ast.stmt) -> set[str]:
-    """The names that a top-level statement takes from outside itself."""
-    parameters = {part.arg for part in ast.walk(node) if isinstance(part, ast.arg)}
-    return _names(node, ast.Load) - _names(node, ast.Store) - parameters
-
-
-def _names(node: ast.AST, use: type[ast.expr_context]) -> set[str]:
-    return {part.id for part in ast.walk(node) if isinstance(part, ast.Name) and isinstance(part.ctx, use)}
 
 
 def _is_constant(node: ast.stmt, kind: type) -> bool:
@@ -362,7 +339,7 @@ def _is_callable(node: ast.stmt) -> bool:
 
 
 def _is_main_guard(node: ast.stmt) -> bool:
-    return isinstance(node, ast.If) and "__name__" in _names(node.test, ast.Load)
+    return isinstance(node, ast.If) and "__name__" in names_in(node.test, ast.Load)
 
 
 def _line_range(node: ast.stmt) -> range:

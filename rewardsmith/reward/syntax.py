@@ -3,7 +3,7 @@
 import ast
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass
 from types import CodeType
@@ -204,6 +204,28 @@ def remove(tree: ast.Module, unwanted: AbstractSet[ast.AST]) -> None:
 
 
 # Names and imports.
+
+
+def names_in(node: ast.AST, use: type[ast.expr_context] = ast.expr_context) -> set[str]:
+    return {part.id for part in ast.walk(node) if isinstance(part, ast.Name) and isinstance(part.ctx, use)}
+
+
+def free_names(node: ast.stmt) -> set[str]:
+    """The names that a top-level statement takes from outside itself."""
+    parameters = {part.arg for part in ast.walk(node) if isinstance(part, ast.arg)}
+    return names_in(node, ast.Load) - names_in(node, ast.Store) - parameters
+
+
+def statements_needed(
+    names: Iterable[str], definitions: Mapping[str, list[ast.stmt]], reads: Callable[[ast.stmt], set[str]] = free_names
+) -> set[ast.stmt]:
+    """The `definitions` of these names, and of every name that those read in turn."""
+    needed, waiting, left = set[ast.stmt](), list(names), dict(definitions)
+    while waiting:
+        statements = set(left.pop(waiting.pop(), [])) - needed
+        needed |= statements
+        waiting += [name for statement in statements for name in reads(statement)]
+    return needed
 
 
 def _uses(tree: ast.Module) -> dict[ast.Name, list[ast.AST]]:
