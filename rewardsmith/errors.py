@@ -4,9 +4,9 @@ import difflib
 import errno
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 # For a damaged file that a job made.
 REDO = "Restore it, or resume the run, which makes it again."
@@ -105,9 +105,6 @@ class Finding:
     def __str__(self) -> str:
         where = f" (line {self.line})" if self.line else ""
         return f"{self.code}{where}: {self.message} {self.remedy}".strip()
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
 
 
 class RewardFault(Exception):

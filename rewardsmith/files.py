@@ -1,5 +1,6 @@
 """Reading people's text files, writing ours so that a crash never leaves half of one, and the user's cache."""
 
+import hashlib
 import json
 import os
 import threading
@@ -58,6 +59,13 @@ def read_json(path: Path, remedy: str = REDO, parse: Callable[[Any], Any] = lamb
         return parse(json.loads(path.read_bytes()))
     except (ValueError, RecursionError, LookupError, TypeError, AttributeError) as error:
         raise InputError("corrupt", f"{path} is damaged ({type(error).__name__}: {error}). {remedy}") from None
+
+
+def short_hash(content: str | bytes, digits: int) -> str:
+    """The start of its SHA-256. Stored files are named by it, so it must never change."""
+    return hashlib.sha256(content.encode(errors="replace") if isinstance(content, str) else content).hexdigest()[
+        :digits
+    ]
 
 
 def cache_folder() -> Path:

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ..data.episodes import Episode
-from ..data.metrics import CurvePoint, Result, TrainingLog, measures, number
+from ..data.episodes import Episode, evenly
+from ..data.metrics import CurvePoint, Result, TrainingLog, listed, measures, number
 from ..llm.calls import Calls
-from ..llm.model import Message, Request
+from ..llm.model import Message
 from ..prompts import Templates
 from ..reward.program import Terms, total
 from ..reward.source import constants, fingerprint, with_constants
@@ -23,7 +23,6 @@ from ..task.settings import Parts
 MOST_TERMS = 12
 MOST_FIELDS = 10
 MOMENTS = 6
-MOST_LISTED = 8
 MOST_SHIFTED = 5
 MOST_CHARACTERS = 1500
 
@@ -46,7 +45,7 @@ def describe_checkpoint(record: TrainingLog) -> list[str]:
 
 def describe_curves(record: TrainingLog, parts: Parts) -> list[str]:
     """Those curves that the method's feedback includes."""
-    points = [record.curve[index] for index in _evenly(len(record.curve), parts.curve_values)]
+    points = [record.curve[index] for index in evenly(len(record.curve), parts.curve_values)]
 
     def curve(title: str, value_at: Callable[[CurvePoint], float | None]) -> str:
         known = [value for value in map(value_at, record.curve) if value is not None]
@@ -88,7 +87,7 @@ def describe_episode(
     sums = sorted(((float(values.sum()), name) for name, values in terms.items()), key=lambda pair: -abs(pair[0]))
     top = ", ".join(f"`{name}` {number(value)}" for value, name in sums[:MOST_TERMS])
     first = max(len(episode) - (last or len(episode)), 0)
-    moments = [first + at for at in _evenly(len(episode) + 1 - first, MOMENTS)]
+    moments = [first + at for at in evenly(len(episode) + 1 - first, MOMENTS)]
     lines = [
         f"{title}: {outcome.ending} after {outcome.length} steps{score}, return {number(total(terms).sum())} ({top}).",
         f"- step: {_row(moments)}",
@@ -111,10 +110,6 @@ def _largest_terms(curve: Sequence[CurvePoint]) -> list[str]:
         for name, stats in point.terms.items():
             sizes[name] = sizes.get(name, 0.0) + abs(stats.mean) + stats.sd
     return sorted(sizes, key=lambda name: -sizes[name])
-
-
-def _evenly(count: int, most: int) -> list[int]:
-    return np.unique(np.linspace(0, count - 1, most).round().astype(int)).tolist()
 
 
 def _row(values: Sequence[float | None] | np.ndarray) -> str:
@@ -157,7 +152,7 @@ def _changed_code(parent: Trained, child: Trained) -> list[str]:
             f"{name:.40} {number(old[name])} to {number(new[name])}" for name in shared if old[name] != new[name]
         ],
     }
-    said = [f"{title} {_listed(entries)}" for title, entries in lists.items() if entries]
+    said = [f"{title} {listed(entries)}" for title, entries in lists.items() if entries]
     if fingerprint(with_constants(child.code, shared)) == fingerprint(with_constants(parent.code, shared)):
         return [*said, "nothing else"]
     before, after = (_statements(each.code) for each in (parent, child))
@@ -180,15 +175,10 @@ def _changed_fields(parent: Trained, child: Trained) -> list[str]:
     return [f"mean {name} {number(old[name][0])} became {number(new[name][0])}" for name in largest[:MOST_SHIFTED]]
 
 
-def _listed(entries: list[str]) -> str:
-    more = f" and {len(entries) - MOST_LISTED} more" if len(entries) > MOST_LISTED else ""
-    return ", ".join(entries[:MOST_LISTED]) + more
-
-
 def read_failures(
     calls: Calls, templates: Templates, values: Mapping[str, Any], key: str, code: str, endings: str
 ) -> str:
     """What the model makes of `endings`, in one bounded paragraph. `values` describe the task to the template."""
     text = templates.render("failures.md.j2", code=code, endings=endings, **values)
-    reply = calls.ask([Request(key, (Message("user", text),), optional=True)])[0].result()
+    reply = calls.reply(key, Message("user", text), optional=True)
     return " ".join(reply.text.rpartition("</think>")[2].split())[:MOST_CHARACTERS] if reply and reply.complete else ""

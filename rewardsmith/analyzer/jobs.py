@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..data import episodes as store
-from ..data.description import Description
+from ..data.description import COMMON_FIELDS, Description
 from ..data.episodes import Episode
 from ..data.metrics import TrainingLog
 from ..errors import Finding, RewardFault
@@ -21,7 +21,6 @@ from .feedback import describe_checkpoint, describe_curves, describe_episode
 
 LAST_STEPS = 32
 MOST_FIELD_MEANS = 64
-_BOOKKEEPING = {"action", "step", "horizon", "dt", "terminated", "truncated", "success"}
 
 
 @dataclass(frozen=True)
@@ -62,8 +61,8 @@ def analyse(context: Context, env: Description, spec: RewardSpec, record: Traini
         return Analysis(finding=fault.finding)
     named = [name for name in env.task.fields if name in env.names]
     # Those that the user named, then those that the reward reads, then the rest.
-    fields = [name for name in dict.fromkeys([*named, *reward.reads, *env.names]) if name not in _BOOKKEEPING]
-    shown = fields[: max(len({*named, *reward.reads} - _BOOKKEEPING), 3)]
+    fields = [name for name in dict.fromkeys([*named, *reward.reads, *env.names]) if name not in COMMON_FIELDS]
+    shown = fields[: max(len({*named, *reward.reads} - COMMON_FIELDS), 3)]
     failures = [at for at in reversed(range(len(episodes))) if not episodes[at].outcome.success]
     return Analysis(
         result=describe_checkpoint(record),

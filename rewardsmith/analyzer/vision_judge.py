@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw, ImageFont
 from ..errors import InputError
 from ..llm.calls import Calls
 from ..llm.extract import without_thinking
-from ..llm.model import PICTURE_SIDE, Message, Picture, Request
+from ..llm.model import PICTURE_SIDE, Message, Picture
 from ..prompts import Templates
 
 MOST_JUDGED = 12
@@ -53,7 +53,7 @@ def ask_for_ranking(calls: Calls, key: str, question: Question, repairs: int) ->
     """Candidates in tiers, best first, and the model's reasons."""
     messages, said = [question.message], []
     for attempt in range(repairs + 1):
-        reply = calls.ask([Request(f"{key}-a{attempt}", tuple(messages))])[0].result()
+        reply = calls.reply(f"{key}-a{attempt}", *messages)
         text = (without_thinking(reply.text) or "") if reply else ""
         said.append(text.strip())
         if reply and reply.complete and (tiers := read_ranking(text, list(question.ids))):

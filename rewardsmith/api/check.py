@@ -1,7 +1,6 @@
 """`check`, `prompt` and `estimate`: looking at a task or a reward, with no model and no training."""
 
-import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from ..designer.context import describe_field, template_values
 from ..designer.drafting import measures_messages
 from ..designer.llm import first_messages
 from ..errors import Finding, InputError, RewardError
+from ..files import short_hash
 from ..llm.calls import check_model, default_model, split_model
 from ..llm.model import render
 from ..runs.summary import lost_warning
@@ -108,7 +108,7 @@ def _compare(jobs: JobClient, source: str, other: str, name: StrPath) -> Compari
 
 def _review(env: Description, model: str, source: str, findings: list[Finding]) -> list[Finding]:
     """The call is kept under runs/, where `manual` finds its reply and no review is bought twice."""
-    key = hashlib.sha256(repr([model, source, env.task.goal, findings]).encode()).hexdigest()[:12]
+    key = short_hash(repr([model, source, env.task.goal, findings]), 12)
     with open_models(env.task, Path("runs", "reviews").resolve(), model=model) as models:
         objection = review_code(models.calls, models.templates, template_values(env), key, source, findings)
     return [objection] if objection else []
@@ -131,7 +131,6 @@ def estimate(task: TaskLike | None = None, *, start_from: StrPath | None = None,
     with resolve(task, settings) as resolved, temporary_jobs(given := resolved.task) as jobs:
         model = (given.search.model or default_model()[0]) if asks_a_model(given) else "builtin"
         split_model(model)
-        search = replace(given.search, model=model)
         # The reward that it starts from is trained once, and a warm start is confirmed twice over.
-        more = bool(start.files) + (search.confirm_seeds if start.warm else 0)
-        return estimate_search(jobs, replace(given, search=search), more)
+        more = bool(start.files) + (given.search.confirm_seeds if start.warm else 0)
+        return estimate_search(jobs, given.updated("search", model=model), more)

@@ -1,6 +1,5 @@
 """Starting a task file for a user's own env."""
 
-import hashlib
 import os
 import tomllib
 from collections.abc import Mapping
@@ -11,7 +10,7 @@ from typing import Any
 from ..critic.probe import survey
 from ..designer.drafting import NO_GOAL, ask_for_measures, read_abouts, read_measures, scaffold, with_drafts
 from ..errors import InputError
-from ..files import read_text, write_text
+from ..files import read_text, short_hash, write_text
 from ..llm.calls import check_model
 from ..search.context import open_models
 from ..search.jobs import temporary_jobs
@@ -67,7 +66,7 @@ def _draft(path: Path, model: str) -> Path:
             raise InputError("bad-task", f"Drafting needs a language model, and a `goal` in {path}.")
         env = jobs.probe(task)
         blank = [name for name, spec in task.fields.items() if not spec.about and not spec.hidden]
-        calls = Path("runs", "drafts", hashlib.sha256(repr([model, text]).encode()).hexdigest()[:12]).resolve()
+        calls = Path("runs", "drafts", short_hash(repr([model, text]), 12)).resolve()
 
         def filled_in(reply: str) -> str:
             """The task file with the model's drafts, once the env has been probed under them."""

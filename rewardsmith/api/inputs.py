@@ -6,7 +6,7 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -80,8 +80,7 @@ def resolve(task: TaskLike | None, settings: Mapping[str, Any]) -> Iterator[Reso
             data["env"] = _pickle(data["env"], Path(temporary))
         resolved = _fit_sandbox(parse_task(data, folder, str(file or "The task")), data.get("sandbox", {}))
         if prompts := resolved.search.prompts:
-            search = dataclasses.replace(resolved.search, prompts=str(folder / prompts))
-            resolved = dataclasses.replace(resolved, search=search)
+            resolved = resolved.updated("search", prompts=str(folder / prompts))
         name = name or Path(resolved.env.partition(":")[0]).stem
         ours = bundled and not any(key == "env" or key.startswith("env_kwargs") for key in given)
         yield Resolved(
@@ -143,7 +142,7 @@ def _fit_sandbox(task: Task, own: Mapping[str, Any]) -> Task:
     if task.train.device != "cpu":
         needs["memory_gb"] = _GPU_WORKER_GB
     unset = {name: value for name, value in needs.items() if name not in own}
-    return dataclasses.replace(task, sandbox=dataclasses.replace(task.sandbox, **unset))
+    return task.updated("sandbox", **unset)
 
 
 def _pickle(factory: Callable[..., Any], folder: Path) -> str:
@@ -215,7 +214,7 @@ def with_model(task: Task, by_eye: bool, listener: Listener) -> Task:
     if not asks_a_model(task):
         name, why = "builtin", f"The method {task.search.method} asks no language model."
     model = check_model(name, task.llm, task.search.max_usd)
-    task = replace(task, search=replace(task.search, model=model))
+    task = task.updated("search", model=model)
     require_servable(task, by_eye)
     listener.say(why or f"Using {model}.")
     return task

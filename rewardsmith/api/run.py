@@ -261,7 +261,7 @@ def adjust(folder: RunFolder, changes: Mapping[str, Any]) -> None:
         raise InputError("bad-task", f"--rounds is the total, and {done}; {task.search.rounds} is too few.")
     if task.search.model and changes.keys() & {"search.model", "search.max_usd"}:
         model = check_model(task.search.model, task.llm, task.search.max_usd)
-        task = replace(task, search=replace(task.search, model=model))
+        task = task.updated("search", model=model)
     if not folder.header.get("train"):
         require_servable(task, folder.header.get("by_eye", False))
     folder.save_settings(**{name: getattr(task, name) for name in tables})

@@ -14,8 +14,9 @@ from ..llm.calls import check_model
 from ..llm.cost import SharedLimits
 from ..runs.layout import Layout
 from ..search.context import Shared, templates_of
+from ..search.estimate import Totals
 from ..search.progress import Listener, Silent
-from ..sweeps.estimate import Totals, estimate_cells
+from ..sweeps.estimate import estimate_cells
 from ..sweeps.folder import DONE, INDEX, read_cells, run_folders, write_cells
 from ..sweeps.plan import Plan, PlannedCell, ResolvedTask, expand, plan_in
 from ..sweeps.results import CellStatus, read_status

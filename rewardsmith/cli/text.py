@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from ..data.metrics import Result, measures, number
+from ..data.metrics import Result, counted, listed, measures, number
 from ..runs.clips import Clips
-from ..runs.figures import TITLES, columns, figure, is_measured, over_seeds, peak_note, peak_text, run_columns, seeds
+from ..runs.figures import TITLES, columns, figure, is_measured, over_seeds, peak_note, peak_text, run_columns
 from ..runs.summary import Best, CandidateSummary, Confirmed, RemarkSummary, RunSummary, Spent
 from ..sweeps.folder import DONE
 
@@ -59,7 +59,7 @@ def _best(run: RunSummary, best: Best) -> list[list[str]]:
         return [*rows, ["Confirmed", "not yet; `resume` does that" if confirmable else "nothing to confirm"]]
     rows += _confirmed("From scratch," if best.warm else "Confirmed", best.confirmed)
     rows += _confirmed("Warm-started,", best.warm) if best.warm else []
-    count = seeds(len(best.confirmed.per_seed))
+    count = counted(len(best.confirmed.per_seed), "seed")
     return rows + [["Confirmed rule", f"{number(value)} on {count}; {rule}"] for rule, value in best.rules.items()]
 
 
@@ -69,7 +69,7 @@ def _baselines(baselines: Mapping[str, Result]) -> list[list[str]]:
 
 
 def _confirmed(title: str, confirmed: Confirmed) -> list[list[str]]:
-    rows, count = [], seeds(len(confirmed.per_seed))
+    rows, count = [], counted(len(confirmed.per_seed), "seed")
     for name, words in TITLES.items():
         if found := over_seeds(confirmed, name):
             said = f"{figure(found.mean, name)} on {count}"
@@ -117,7 +117,7 @@ def remark(said: RemarkSummary) -> str:
 def training(result: "TrainResult") -> str:
     rows = [["Run", result.run], ["Spent", f"{result.env_steps:,} env steps, {result.cpu_seconds:.0f} CPU seconds"]]
     rows += _baselines(result.baselines) + _confirmed("Trained", result)
-    rows.append(["Env's own return", f"{number(result.native_return)} on {seeds(len(result.per_seed))}"])
+    rows.append(["Env's own return", f"{number(result.native_return)} on {counted(len(result.per_seed), 'seed')}"])
     return "\n\n".join(filter(None, [*(f"Warning: {w}" for w in result.warnings), table(rows), peak_note(result)]))
 
 
@@ -192,8 +192,7 @@ def unfinished_cells(cells: Sequence["CellStatus"]) -> str:
             causes[cell.status, cell.message].append(cell.name)
     parts = []
     for (status, message), names in causes.items():
-        more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
-        parts.append(f"{', '.join(names[:_MOST_NAMED])}{more}: {status}. {message}".strip())
+        parts.append(f"{listed(names, _MOST_NAMED)}: {status}. {message}".strip())
     return "\n" + "\n\n".join([*parts, "To go on with these cells, give the same command again."])
 
 
@@ -246,12 +245,12 @@ def health(result: "Health") -> str:
     return table([[check.status, check.name, f"{check.detail}. {check.remedy}"] for check in result.checks])
 
 
-def methods(listed: Sequence["Method"], markdown: bool) -> str:
+def methods(recipes: Sequence["Method"], markdown: bool) -> str:
     if markdown:
-        cells = [[f"`{method.name}`", method.about, method.paper, method.departs] for method in listed]
+        cells = [[f"`{method.name}`", method.about, method.paper, method.departs] for method in recipes]
         head = [["Method", "What it does", "Paper", "Where ours departs"], ["---"] * 4]
         return "\n".join(f"| {' | '.join(row)} |" for row in head + cells)
     rows = []
-    for method in listed:
+    for method in recipes:
         rows += [[method.name, method.about], ["", f"Paper: {method.paper}. {method.departs}"]]
     return table(rows)

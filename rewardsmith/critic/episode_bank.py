@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ..data import episodes as store
-from ..data.episodes import Episode
+from ..data.episodes import Episode, evenly
 from ..envs.task_env import TaskEnv
 from ..runs.layout import EPISODES, LOOPS
 from .counterfactuals import Loop, find_loops, play_counterfactuals
@@ -30,7 +30,7 @@ def record_exploration(task_env: TaskEnv, found: Sequence[Exploration]) -> list[
     """Play what the explorer found again with every field, and the counterfactuals of its best."""
     sequences = []
     for start in found:
-        chosen = [start.bests[at] for at in np.unique(np.linspace(0, len(start.bests) - 1, 4).round().astype(int))]
+        chosen = [start.bests[at] for at in evenly(len(start.bests), 4)]
         sequences += [ActionSequence("explored", start.seed, actions_of(episode)) for episode in reversed(chosen)]
         sequences += [ActionSequence(name, start.seed, actions_of(episode)) for name, episode in start.poor.items()]
     bests = [start.bests[-1] for start in found]

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..errors import Finding
 from ..llm.calls import Calls
-from ..llm.model import Message, Request
+from ..llm.model import Message
 from ..prompts import Templates
 
 MOST_CHARACTERS = 1500
@@ -17,7 +17,7 @@ def review(
 ) -> Finding | None:
     """The reviewer's objection, if it has one. `values` describe the task to the template."""
     text = templates.render("review.md.j2", code=code, findings=findings, **values)
-    reply = calls.ask([Request(key, (Message("user", text),), optional=True)])[0].result()
+    reply = calls.reply(key, Message("user", text), optional=True)
     if reply is None or not reply.complete:
         return None
     answer = reply.text.rpartition("</think>")[2]

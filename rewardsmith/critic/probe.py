@@ -108,7 +108,7 @@ def _with_obs_scaling(task: Task, task_envs: list[TaskEnv]) -> Task:
     entries = ObsScaling.fit(np.concatenate(seen))
     for each in task_envs:
         each.scaling = ObsScaling(entries) if entries else None
-    return replace(task, probed=replace(task.probed, obs_scaling=entries))
+    return task.updated("probed", obs_scaling=entries)
 
 
 def _require_full_episodes(episodes: list[Episode], horizon: int) -> None:

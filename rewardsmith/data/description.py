@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from ..task.settings import Field, Task
 from .metrics import Result
 
+# The fields that any task may have, which say nothing of its env's own state.
+COMMON_FIELDS = {"action", "step", "horizon", "dt", "terminated", "truncated", "success"}
+
 
 @dataclass(frozen=True)
 class FieldRange:

@@ -225,5 +225,6 @@ def rescore(reward: Reward, episodes: Sequence[Episode], names: Iterable[str]) -
     return [{name: values[start:end] for name, values in paid.items()} for start, end in spans]
 
 
-def discounted(values: np.ndarray, gamma: float) -> float:
-    return float(values @ gamma ** np.arange(len(values)))
+def evenly(count: int, most: int) -> list[int]:
+    """Up to `most` of the indices below `count`, evenly spaced from the first to the last."""
+    return np.unique(np.linspace(0, count - 1, most).round().astype(int)).tolist()

@@ -1,10 +1,9 @@
 """What the measures say of a policy's episodes, and of a training so far."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from statistics import fmean, variance
-from typing import Any
 
 
 @dataclass(frozen=True)
@@ -40,9 +39,6 @@ class Result:
     def rate(self) -> float:
         """What ranks first: the share of episodes that succeed or, with no test of success, that do not fail."""
         return 1.0 - (self.fail_rate or 0.0) if self.success is None else self.success
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
 
 
 def pool(results: Sequence[Result]) -> Result:
@@ -153,3 +149,9 @@ def measures(result: Result) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def listed(names: Iterable[str], most: int = 8, between: str = ", ") -> str:
+    """Such as `a, b and 3 more`."""
+    names = list(names)
+    return between.join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

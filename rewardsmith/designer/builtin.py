@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..data import episodes as store
-from ..data.description import Description
+from ..data.description import COMMON_FIELDS, Description
 from ..data.episodes import Episode, Tape
 from ..errors import RewardFault
 from ..reward.sandbox import guarded_expression
@@ -30,7 +30,6 @@ MOST_FIELD_SIGNALS = 6
 _MOST_TRIED = 600
 _MOST_STEPS = 20_000
 _RATED_ON = ("random", "explored", "held", "quick end", "late end")
-_BOOKKEEPING = {"action", "step", "horizon", "dt", "terminated", "truncated", "success"}
 
 Weights = dict[str, float]
 
@@ -133,7 +132,7 @@ def _margins(node: ast.expr, wanted: bool, env: Description) -> Iterator[str]:
 
 
 def _from_fields(env: Description) -> Iterator[tuple[str, str]]:
-    fields = [entry.field for entry in env.fields if entry.field.name not in _BOOKKEEPING]
+    fields = [entry.field for entry in env.fields if entry.field.name not in COMMON_FIELDS]
     points = [field for field in fields if field.shape in ((2,), (3,)) and field.dtype != "bool"]
     pairs = [(a.name, b.name) for a, b in itertools.combinations(points, 2) if a.shape == b.shape]
     for a, b in pairs[: _MOST_TRIED // 3]:

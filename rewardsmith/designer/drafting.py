@@ -14,7 +14,7 @@ from ..data.metrics import number
 from ..errors import InputError
 from ..llm.calls import Calls
 from ..llm.extract import extract_block
-from ..llm.model import Message, Reply, Request
+from ..llm.model import Message, Reply
 from ..prompts import Templates
 from ..reward.static_checks import vet
 from ..reward.syntax import why_no_expression
@@ -44,7 +44,7 @@ def measures_messages(
 def ask_for_measures(
     calls: Calls, env: Description, templates: Templates, attempt: int, problem: str, blank: Sequence[str] = ()
 ) -> str:
-    reply = calls.ask([Request(f"measures-a{attempt}", measures_messages(env, templates, problem, blank))])[0].result()
+    reply = calls.reply(f"measures-a{attempt}", *measures_messages(env, templates, problem, blank))
     return last_block(reply, "success", "score")
 
 
@@ -86,7 +86,7 @@ def with_drafts(text: str, measure: Mapping[str, Any] | None, abouts: Mapping[st
 
 def ask_for_rule(calls: Calls, templates: Templates, key: str, values: Mapping[str, Any]) -> str:
     """The draft as TOML. `values` fill in the template."""
-    reply = calls.ask([Request(key, (Message("user", templates.render("rule.md.j2", **values)),))])[0].result()
+    reply = calls.reply(key, Message("user", templates.render("rule.md.j2", **values)))
     return last_block(reply, "value")
 
 

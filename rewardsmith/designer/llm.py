@@ -14,7 +14,7 @@ from ..errors import Finding, RewardFault
 from ..files import read_text
 from ..llm.calls import Calls
 from ..llm.extract import LONGEST_REPLY, extract_code, extract_idea
-from ..llm.model import Message, Reply, Request
+from ..llm.model import Message, Reply
 from ..prompts import Templates, fenced
 from ..reward.source import without_statements
 from ..reward.syntax import parse
@@ -66,7 +66,8 @@ class LanguageDesigner(Designer):
     def propose(self, brief: Brief) -> Draft:
         motion = self._describe_motion(brief) if self._env.task.parts.proposer == "two-step" else ""
         messages = first_messages(brief, self._env, self._templates, motion)
-        return self._read(Draft(None, dialogue=messages, opening=len(messages)), self._ask(f"{brief.id}-a0", messages))
+        reply = self._calls.reply(f"{brief.id}-a0", *messages)
+        return self._read(Draft(None, dialogue=messages, opening=len(messages)), reply)
 
     def repair(self, brief: Brief, draft: Draft, findings: Sequence[Finding]) -> Draft:
         lines = (draft.code or "").split("\n")
@@ -74,15 +75,12 @@ class LanguageDesigner(Designer):
         # Only the latest attempt is shown, so that a prompt does not grow with each repair.
         dialogue = (*draft.dialogue[: draft.opening], draft.dialogue[-1], Message("user", text))
         asked = replace(draft, attempt=draft.attempt + 1, dialogue=dialogue, warnings=())
-        return self._read(asked, self._ask(f"{brief.id}-a{asked.attempt}", dialogue, optional=True))
+        return self._read(asked, self._calls.reply(f"{brief.id}-a{asked.attempt}", *dialogue, optional=True))
 
     def _describe_motion(self, brief: Brief) -> str:
-        reply = self._ask(f"{brief.id}-motion", first_messages(brief, self._env, self._templates))
+        reply = self._calls.reply(f"{brief.id}-motion", *first_messages(brief, self._env, self._templates))
         motion = reply.text.rpartition("</think>")[2].strip()[:LONGEST_MOTION] if reply and reply.complete else ""
         return motion or self._env.task.goal
-
-    def _ask(self, key: str, messages: tuple[Message, ...], optional: bool = False) -> Reply | None:
-        return self._calls.ask([Request(key, messages, optional)])[0].result()
 
     def _read(self, asked: Draft, reply: Reply | None) -> Draft:
         if reply is None:

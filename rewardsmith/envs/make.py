@@ -50,7 +50,7 @@ def make_task_env(task: Task, num_envs: int, reads: Collection[str] | None = Non
 
 def for_few_envs(task: Task) -> Task:
     """The task on the adapter that suits a few envs: `batch` runs all that Warp does, which is made for thousands."""
-    return replace(task, train=replace(task.train, sim="batch")) if task.train.sim == "warp" else task
+    return task.updated("train", sim="batch") if task.train.sim == "warp" else task
 
 
 def physics_warnings() -> list[str]:
@@ -144,14 +144,14 @@ def complete_task(task: Task) -> Task:
     if (adapter := _choose_adapter(task, make, env)) in ("generic", "processes"):
         if custom_wrappers(env) and not task.probed.inherited:
             state = running_statistics(make, task.horizon or 1)
-            task = replace(task, probed=replace(task.probed, wrapper_state=state))
+            task = task.updated("probed", wrapper_state=state)
         independent = copies_are_independent(task, loader)
-        task = replace(task, probed=replace(task.probed, shares_simulator=independent is False))
+        task = task.updated("probed", shares_simulator=independent is False)
         adapter = "processes" if _needs_processes(task, independent, make) else adapter
     if adapter == "processes" and not processes_are_independent(task):
         problem = "Copies of the env disturb one another even from separate processes, as through one server or file"
         raise InputError("unsupported-env", f"{problem}. Have each copy that the factory makes start its own.")
-    return replace(task, train=replace(task.train, sim=adapter))
+    return task.updated("train", sim=adapter)
 
 
 def shorter_than_horizon(limit: int, horizon: int) -> InputError:

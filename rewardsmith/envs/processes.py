@@ -18,6 +18,7 @@ import gymnasium as gym
 import numpy as np
 
 from ..errors import InputError
+from ..serialize import from_json
 from ..status import heartbeat
 from ..task.settings import Task
 from .generic import GenericSim
@@ -166,7 +167,7 @@ def _serve(pipe: Connection, host: Connection | None) -> None:
     sys.addaudithook(note)
     settings, seed = pipe.recv()
     try:
-        sim = _open(Task.from_dict(settings), seed, host)
+        sim = _open(from_json(Task, settings), seed, host)
     except Exception as error:
         pipe.send(error)
         return

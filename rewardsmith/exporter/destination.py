@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ..data.metrics import Result, measures
+from ..data.metrics import Result, counted, measures
 from ..errors import InputError
 from ..files import keep_executable, read_json, write_bytes, write_json, write_text
 from ..runs.folder import Candidate, RunFolder
@@ -157,5 +157,5 @@ def _in_the_run(run: RunFolder, candidate: Candidate, policy: TrainedPolicy) -> 
     if not (confirmed := run.state.confirmations.get(candidate.id)):
         return [*lines, "The reward has not been confirmed on fresh seeds."]
     means = Result(0, confirmed["success"], score=confirmed["score"], fail_rate=confirmed.get("fail_rate"))
-    seeds = f"{len(confirmed['per_seed'])} seed{'s' * (len(confirmed['per_seed']) > 1)}"
+    seeds = counted(len(confirmed["per_seed"]), "seed")
     return [*lines, f"Trained from scratch on {seeds}, the reward got {measures(means)}."]

@@ -19,6 +19,7 @@ from ..envs.task_env import Transition
 from ..errors import InputError
 from ..reward.combiners import COMBINERS
 from ..reward.program import Reward, Terms
+from ..serialize import from_json
 from ..task.settings import Task
 
 
@@ -51,7 +52,7 @@ class ExportedProject:
     def __init__(self, export: Path) -> None:
         record = json.loads((export / "export.json").read_bytes())
         self.reads = record.get("reads")
-        self.task = replace(Task.from_dict(record["task"]), folder=str(export / record["task"]["folder"]))
+        self.task = replace(from_json(Task, record["task"]), folder=str(export / record["task"]["folder"]))
         self._export, self._project = export, record["project"]
         self._roots = [os.path.normpath(Path(self.task.folder, root)) for root in self._project["roots"]]
         self._working_folder = self.task.folder

@@ -13,7 +13,7 @@ from ..errors import InputError, Paused, suggest
 from ..task.settings import LlmSettings
 from .backends import Api, Manual, Replay, not_sent, reply_folder
 from .cost import Prices, SharedLimits
-from .model import Reply, Request
+from .model import Message, Reply, Request
 from .provider import KEY_VARIABLES, find_endpoint, setting
 from .store import Store
 
@@ -134,6 +134,10 @@ class Calls:
         """One future for each request, at once. It gives None for an optional request that has no reply."""
         with self._lock:
             return [self._start(request) for request in requests]
+
+    def reply(self, key: str, *messages: Message, optional: bool = False) -> Reply | None:
+        """Ask once, and wait."""
+        return self.ask([Request(key, messages, optional)])[0].result()
 
     def _start(self, request: Request) -> Future[Reply | None]:
         if (running := self._futures.get(request.key)) and not running.done():

@@ -4,7 +4,6 @@ Nothing here runs the text.
 """
 
 import ast
-import hashlib
 import math
 import re
 import sys
@@ -13,6 +12,7 @@ from collections.abc import Collection, Mapping
 from itertools import accumulate
 
 from ..errors import InputError, RewardFault, suggest
+from ..files import short_hash
 from .syntax import FUNCTIONS, Place, blocks_of, clean, imports_in, is_implicit, parse, remove, start_of
 
 
@@ -73,7 +73,7 @@ def fingerprint(source: str) -> str:
         text = ast.dump(tree)
     except (RewardFault, ValueError):  # ValueError: an integer too long to print.
         text = ascii(source.strip())
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+    return short_hash(text, 16)
 
 
 def names_read(source: str) -> set[str] | None:

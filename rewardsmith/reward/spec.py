@@ -1,10 +1,10 @@
 """The reward of a training, as one value that can be hashed, stored and sent to a worker."""
 
-import hashlib
 import json
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
+from ..files import short_hash
 from .combiners import COMBINERS, Combiner
 
 # The env's own reward, and the task's measure of success as a reward.
@@ -29,7 +29,7 @@ class RewardSpec:
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(json.dumps(astuple(self)).encode()).hexdigest()[:16]
+        return short_hash(json.dumps(astuple(self)), 16)
 
     @property
     def stateful(self) -> bool:

@@ -7,7 +7,7 @@ from itertools import islice
 
 import numpy as np
 
-from ..data.episodes import Episode
+from ..data.episodes import Episode, evenly
 from ..data.metrics import Evaluation, TrainingLog
 from ..data.policy import NumpyPolicy
 from ..envs import processes
@@ -81,7 +81,7 @@ def representative(episodes: Sequence[Episode], count: int = KEPT_EPISODES) -> l
     """A few episodes, evenly from the best by the measures to the worst."""
     whole = [episode for episode in episodes if not episode.outcome.lost] or episodes
     ranked = sorted(whole, key=lambda episode: episode.outcome.merit, reverse=True)
-    return [ranked[index] for index in np.unique(np.linspace(0, len(ranked) - 1, count).round().astype(int))]
+    return [ranked[index] for index in evenly(len(ranked), count)]
 
 
 def choose_checkpoints(record: TrainingLog, rule: str) -> tuple[Evaluation, Evaluation]:

@@ -2,7 +2,7 @@
 
 import time
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -101,7 +101,7 @@ def play_untrained(context: Context, env: Description) -> dict[str, Any]:
         )
     outcomes = [episode.outcome for episode in played]
     return {
-        "results": [summarise(outcomes[first : first + each]).to_dict() for first in range(0, len(played), each)],
+        "results": [asdict(summarise(outcomes[first : first + each])) for first in range(0, len(played), each)],
         "other_steps": sum(map(len, played)) + _ENVS * _WARM_UP_STEPS,
     }
 

@@ -1,11 +1,10 @@
 """A candidate's stored clips. Reading them runs no stored code, so somebody else's run folder is safe."""
 
-import math
-from dataclasses import dataclass
+import json
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from ..errors import InputError
 from ..files import read_json
 from .layout import RESULT, Layout
 
@@ -48,33 +47,21 @@ def read_clips(run_path: Path, id: str) -> Clips | None:
     folder = Layout(run_path.resolve()).clips(id)
     if not _is_name(id) or not _is_own_file(folder / RESULT):
         return None
+    from pydantic import TypeAdapter  # It is slow to import, and `--help` must not wait for it.
+
+    def own(name: str | None, suffix: str) -> str | None:
+        return name if name and _is_name(name) and name.endswith(suffix) and _is_own_file(folder / name) else None
+
+    def parse(data: dict[str, Any]) -> Clips:
+        finite = json.loads(json.dumps(data), parse_constant=lambda _: None)
+        return TypeAdapter(Clips).validate_python({**finite, "folder": folder})
+
     try:
-        data = read_json(folder / RESULT)
-        why = data["why_no_video"]
-        return Clips(folder, [_clip(entry, folder) for entry in data["clips"]], None if why is None else str(why))
+        found = read_json(folder / RESULT, "Delete its folder to redo it.", parse)
     except FileNotFoundError:
         return None  # It is being filmed again.
-    except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
-        raise InputError("corrupt", f"{folder / RESULT} is damaged. Delete its folder to redo it.") from None
-
-
-def _clip(entry: dict[str, Any], folder: Path) -> Clip:
-    def file(name: Any, suffix: str) -> str | None:
-        return name if _is_name(name) and name.endswith(suffix) and _is_own_file(folder / name) else None
-
-    return Clip(
-        kind=KINDS[KINDS.index(entry["kind"])],
-        video=file(entry["video"], ".mp4"),
-        sheet=file(entry["sheet"], ".jpg"),
-        seconds=_number(entry["seconds"]),
-        length=int(entry["length"]),
-        success=None if entry["success"] is None else bool(entry["success"]),
-        score=_number(entry["score"]),
-        ending=str(entry["ending"]),
-        steps=[int(step) for step in entry["steps"]],
-        terms=_series(entry["terms"]),
-        fields=_series(entry["fields"]),
-    )
+    clips = [replace(clip, video=own(clip.video, ".mp4"), sheet=own(clip.sheet, ".jpg")) for clip in found.clips]
+    return replace(found, clips=clips)
 
 
 def _is_name(name: Any) -> bool:
@@ -87,11 +74,3 @@ def _is_own_file(path: Path) -> bool:
         return path.is_file() and path.resolve() == path
     except OSError:
         return False
-
-
-def _series(table: dict[str, Any]) -> Series:
-    return {name: [_number(value) for value in values] for name, values in table.items()}
-
-
-def _number(value: Any) -> float | None:
-    return None if value is None or not math.isfinite(value) else float(value)

@@ -48,10 +48,6 @@ def over_seeds(confirmed: Confirmed, measure: str) -> OverSeeds | None:
     return OverSeeds(mean, confirmed.interval if measure == "success" else confirmed.score_interval, values)
 
 
-def seeds(count: int) -> str:
-    return f"{count} seed{'s' * (count != 1)}"
-
-
 def peak_text(peak: Peak) -> str:
     """Such as `success 0.79, score 3.1, at 15,000 steps`."""
     result = Result(0, success=peak.success, score=peak.score, fail_rate=peak.fail_rate)

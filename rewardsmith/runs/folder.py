@@ -178,7 +178,7 @@ class RunFolder:
     @property
     def stored_task(self) -> Task:
         # Runs of formats 1 and 2 stored `env_kwargs` with their secrets.
-        return withheld(replace(Task.from_dict(self.header["task"]), secrets=self.secrets))
+        return withheld(replace(from_json(Task, self.header["task"]), secrets=self.secrets))
 
     @property
     def project(self) -> Project:
@@ -283,6 +283,10 @@ class RunFolder:
                 yield
         finally:
             lock.release()
+
+    def status(self) -> RunStatus:
+        """The stored one, unless the process that was running it has gone."""
+        return "interrupted" if self.state.status == "running" and not self.is_held() else self.state.status
 
     def is_held(self) -> bool:
         from filelock import FileLock, Timeout

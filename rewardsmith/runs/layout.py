@@ -1,8 +1,9 @@
 """Every path in a run folder. `docs/reference/formats.md` says what each holds."""
 
-import hashlib
 from pathlib import Path
 from typing import Literal
+
+from ..files import short_hash
 
 HEADER = "run.json"
 # In the folder of any job. It is written last, and marks the job as done.
@@ -87,7 +88,7 @@ class Layout:
         return self.candidate(id) / "reward.py"
 
     def critique(self, id: str, source: str) -> Path:
-        return self.candidate(id) / f"check-{hashlib.sha256(source.encode()).hexdigest()[:10]}"
+        return self.candidate(id) / f"check-{short_hash(source, 10)}"
 
     def clips(self, id: str) -> Path:
         return self.root / "clips" / id
@@ -103,7 +104,7 @@ class Layout:
 
     def ablation_trial(self, term: str, seed: int) -> Path:
         # A term's name may be any text, so it cannot be a folder's.
-        return self.seed_trial("ablate", hashlib.sha256(ascii(term).encode()).hexdigest()[:10], seed)
+        return self.seed_trial("ablate", short_hash(ascii(term), 10), seed)
 
     def tuning_trial(self, id: str, number: int) -> Path:
         return self.root / "tuning" / id / str(number)

@@ -59,12 +59,15 @@ class Leaderboard:
             or (c.status == "trained" and c.result and shows_signal(c.result, *self._baselines))
         ]
 
+    def leader(self, candidates: Sequence[Candidate]) -> Candidate | None:
+        return next(iter(self.contenders(candidates)), None)
+
     def best(self, candidates: Sequence[Candidate]) -> tuple[str | None, str | None]:
         """The winner's id and what chose it: as the search left them, unless somebody has spoken since."""
         state = self._run.state
         if self.steering.entries == state.entries_seen or not state.baselines:
             return state.best, state.selected_by
-        winner = next(iter(self.contenders(candidates)), None)
+        winner = self.leader(candidates)
         if winner and winner.id in state.confirmations and not state.best and not self.judge_of(winner):
             return None, None  # It has already failed its confirmation.
         return (winner.id, self.reason(winner)) if winner else (None, None)

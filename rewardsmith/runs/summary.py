@@ -158,7 +158,7 @@ def summarise_run(run: RunFolder) -> RunSummary:
     candidates += [Candidate(id, state.rounds_done) for id in leaderboard.steering.added if id not in known]
     return RunSummary(
         run=str(run.path),
-        status="interrupted" if state.status == "running" and not run.is_held() else state.status,
+        status=run.status(),
         message=state.message,
         goal=task.goal,
         model=task.search.model,

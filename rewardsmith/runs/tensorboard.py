@@ -1,6 +1,5 @@
 """Training curves for TensorBoard, copied from the stages' stored records."""
 
-import hashlib
 import importlib.util
 import re
 import tempfile
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from ..data.metrics import Result, TrainingLog
 from ..errors import InputError
+from ..files import short_hash
 from .folder import RunFolder
 from .layout import RESULT, stages
 from .trials import read_log
@@ -37,7 +37,7 @@ def write_curves(run: RunFolder) -> None:
 
 def _write_trial(trial: Path, folder: Path, scratch: Path) -> None:
     """One file for each stage, never rewritten, so that a TensorBoard that is running follows along."""
-    digests = {stage: hashlib.sha256((stage / RESULT).read_bytes()).hexdigest()[:10] for stage in stages(trial)}
+    digests = {stage: short_hash((stage / RESULT).read_bytes(), 10) for stage in stages(trial)}
     files = {stage: folder / f"{_EVENTS}{at:04}.{digest}" for at, (stage, digest) in enumerate(digests.items(), 1)}
     # A slot that was given new code has been trained again.
     for stale in set(folder.glob(f"{_EVENTS}*")) - set(files.values()):
@@ -68,7 +68,7 @@ def _measures(step: int, group: str, result: Result | None) -> list[Scalar]:
 def _harmless(name: str) -> str:
     """A model's name for a term, without markup or slashes, and still unlike any other."""
     plain = re.sub(r"[^\w.-]+", "_", name)
-    return name if plain == name else f"{plain}-{hashlib.sha256(ascii(name).encode()).hexdigest()[:4]}"
+    return name if plain == name else f"{plain}-{short_hash(ascii(name), 4)}"
 
 
 def _write_events(scalars: list[Scalar], file: Path, scratch: Path) -> None:

@@ -85,7 +85,7 @@ def retry_leaders(context: SearchContext) -> None:
     """
     while context.task.search.retrials and context.task.measure.defined:
         leaderboard = Leaderboard(context.run)
-        leader = next(iter(leaderboard.contenders(context.run.settled_candidates())), None)
+        leader = leaderboard.leader(context.run.settled_candidates())
         if leader is None or leader.by_seed or leaderboard.judge_of(leader):
             return
         if fault := _retry(context, leader):

@@ -47,7 +47,7 @@ def select_best(context: SearchContext, candidates: Sequence[Candidate]) -> Cand
     """Name the best so far in the run's state."""
     run, leaderboard = context.run, Leaderboard(context.run)
     context.jobs.measure_rules(leaderboard.steering.rules, [run.path / c.stage for c in candidates if c.stage])
-    best = next(iter(leaderboard.contenders(candidates)), None)
+    best = leaderboard.leader(candidates)
     reason = best and leaderboard.reason(best)
     run.save_state(best=best and best.id, selected_by=reason, entries_seen=leaderboard.steering.entries)
     return best

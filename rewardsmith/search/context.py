@@ -84,7 +84,7 @@ class SearchContext:
         if "train_config" not in header:
             header["train_config"] = asdict(resolve_config(env, not header.pop("short_horizon_settings", False)))
             self.run.save_settings()
-        baselines = {"random": env.random.to_dict(), "idle": env.idle.to_dict()}
+        baselines = {"random": asdict(env.random), "idle": asdict(env.idle)}
         self.run.save_state(sim=env.task.train.sim, baselines=baselines, probe=name)
         self.warn(*env.warnings)
 

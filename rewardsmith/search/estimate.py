@@ -31,11 +31,9 @@ _REWARD_OVERHEAD = 1.12
 
 
 @dataclass(frozen=True)
-class Estimate:
+class Totals:
     """If no candidate is refused, repaired or tied. `wall_seconds` leaves out waiting for a model."""
 
-    model: str | None
-    sim: str
     workers: int
     wall_seconds: float
     env_steps: int
@@ -43,6 +41,12 @@ class Estimate:
     input_tokens: int
     output_tokens: int
     usd: float | None
+
+
+@dataclass(frozen=True)
+class Estimate(Totals):
+    model: str | None
+    sim: str
 
 
 @dataclass(frozen=True)

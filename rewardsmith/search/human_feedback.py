@@ -1,6 +1,5 @@
 """Where a person comes in: the pause between rounds, rules drafted from remarks, and approving drafted measures."""
 
-import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,7 +8,7 @@ from ..data.metrics import measures
 from ..designer.context import template_values
 from ..designer.drafting import ask_for_measures, ask_for_rule, read_measures, read_rule
 from ..errors import InputError, Paused
-from ..files import read_json, read_text, write_text
+from ..files import read_json, read_text, short_hash, write_text
 from ..runs.folder import Candidate, RunFolder
 from ..runs.layout import ANALYSIS, RESULT, START_REWARD
 from ..runs.leaderboard import Leaderboard
@@ -152,4 +151,4 @@ def _try_measures(context: SearchContext, task: Task, text: str) -> None:
 
 def _probe_name(measure: object) -> str:
     """The folder of the probe under drafted measures. Each edit of them needs a new one."""
-    return f"probe-{hashlib.sha256(repr(measure).encode()).hexdigest()[:10]}"
+    return f"probe-{short_hash(repr(measure), 10)}"

@@ -1,10 +1,6 @@
 """Running jobs for a search or a command: its workers, the env that they have probed, and the critic's bank."""
 
-import hashlib
-import os
-import shutil
 import tempfile
-import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -18,7 +14,7 @@ from ..critic.jobs import Critique, criticise
 from ..critic.probe import extend_bank, probe
 from ..data.description import Description
 from ..errors import Finding, InputError, RewardError
-from ..files import cache_folder, read_json
+from ..files import cache_folder, read_json, short_hash, write_bytes
 from ..reward.spec import RewardSpec
 from ..reward.static_checks import vet
 from ..rl.config import require_learner
@@ -184,13 +180,11 @@ def _cached_exploration(task: Task) -> Path:
     settings = task.to_dict()
     what = [settings[key] for key in ("env", "horizon", "env_kwargs", "fields", "measure", "episode")]
     what += [digests(task), task.train.observe, task.train.sim, task.critic.explore_steps, _EXPLORER_VERSION]
-    return cache_folder() / f"leads-{hashlib.sha256(repr(what).encode()).hexdigest()[:24]}.npz"
+    return cache_folder() / f"leads-{short_hash(repr(what), 24)}.npz"
 
 
 def _keep_exploration(found: Path, path: Path) -> None:
     with suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(found, copy := path.with_suffix(f".{os.getpid()}-{threading.get_ident()}.partial"))
-        copy.replace(path)
+        write_bytes(path, found.read_bytes())
         for old in sorted(path.parent.glob("leads-*"), key=lambda file: file.stat().st_mtime)[:-_MOST_CACHED]:
             old.unlink()

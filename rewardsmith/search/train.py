@@ -63,7 +63,7 @@ def train_one(context: SearchContext, task: Task, reward: str, seeds: list[int],
     """`reward` is source code or a baseline's name. The run keeps the first seed's policy for export."""
     run, baseline = context.run, RewardSpec(reward).is_baseline
     # A baseline is not criticised, so there is nothing to explore for.
-    context.probe(replace(task, critic=replace(task.critic, explore_steps=0)) if baseline else task)
+    context.probe(task.updated("critic", explore_steps=0) if baseline else task)
     candidate = Candidate(reward if baseline else "reward", 1, code=None if baseline else reward)
     if not baseline:
         critique = context.jobs.criticise(reward, candidate.id)

@@ -1,12 +1,12 @@
 """Which of two results is the better: by the measures, by a person's rules, or by a judge's choices."""
 
-import hashlib
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
 from ..data.metrics import Result, number
+from ..files import short_hash
 
 K = TypeVar("K")
 
@@ -97,7 +97,7 @@ class Rule:
     @property
     def key(self) -> str:
         """Rules that differ only in what they ask of the value share it."""
-        return "rule-" + hashlib.sha256(ascii([self.value, self.by]).encode()).hexdigest()[:10]
+        return "rule-" + short_hash(ascii([self.value, self.by]), 10)
 
     def shortfall(self, value: float | None) -> float:
         """How far `value` is outside the bounds, as a share of the bound. An unknown value is the farthest."""

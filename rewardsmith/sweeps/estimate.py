@@ -1,34 +1,22 @@
 """`sweep --dry-run`: the time, tokens and cost of cells, from one timed probe of each task."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from ..errors import InputError
 from ..prompts import Templates
 from ..search.context import templates_of
-from ..search.estimate import Estimate, Pace, estimate_at, measure_pace
+from ..search.estimate import Estimate, Pace, Totals, estimate_at, measure_pace
 from ..search.jobs import open_jobs
-from ..search.progress import Listener, Meter, Silent
+from ..search.progress import Listener
 from ..workers.pool import Workers
 from .plan import PlannedCell
 from .runner import planned_steps
 
 
-@dataclass(frozen=True)
-class Totals:
-    """As a run's estimate, and with its assumptions. Cells that have begun count in full."""
-
-    workers: int
-    wall_seconds: float
-    env_steps: int
-    llm_calls: int
-    input_tokens: int
-    output_tokens: int
-    usd: float | None
-
-
 def estimate_cells(todo: Sequence[PlannedCell], workers: Workers, scratch: Path, listener: Listener) -> Totals:
+    """Cells that have begun count in full."""
     timed: dict[tuple[str, ...], Pace] = {}
     templates: dict[str | None, Templates] = {}
     by_arm: dict[tuple[str, str], Estimate] = {}
@@ -64,7 +52,7 @@ def estimate_cells(todo: Sequence[PlannedCell], workers: Workers, scratch: Path,
 
 def _time(each: PlannedCell, workers: Workers, scratch: Path) -> Pace:
     try:
-        with open_jobs(each.task, scratch, Meter(Silent()), workers) as jobs:
+        with open_jobs(each.task, scratch, shared=workers) as jobs:
             return measure_pace(jobs, each.task)
     except InputError as error:
         raise InputError(error.code, f"The task {each.cell.task} cannot run. {error}") from None

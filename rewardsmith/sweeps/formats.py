@@ -10,9 +10,9 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
-from ..data.metrics import number
+from ..data.metrics import counted, number
 from ..errors import InputError, suggest
-from ..runs.figures import figure, seeds
+from ..runs.figures import figure
 from ..runs.summary import Peak
 from ..stats.aggregate import Estimate
 from .results import CellResult
@@ -98,7 +98,7 @@ def label(result: CellResult) -> str:
         return ""
     said = figure(getattr(result, result.measure), result.measure)
     said += f", fail rate {_rate(result.fail_rate)}" if result.can_fail else ""
-    return f"{said} ({seeds(result.seeds)})" if result.seeds else said
+    return f"{said} ({counted(result.seeds, 'seed')})" if result.seeds else said
 
 
 def _by_task(table: Table) -> Section:

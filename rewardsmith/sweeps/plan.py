@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
+from ..files import short_hash
 from ..llm.calls import default_model
 from ..runs.folder import RunFolder
 from ..runs.layout import stages
@@ -183,7 +184,7 @@ def _task_of(cell: Cell, task: Task) -> Task:
         search = SearchSettings(seed=fresh_seeds(seed, count)[0], confirm_seeds=count)
         return replace(task, search=search, parts=Parts(checkpoint=task.parts.checkpoint))
     # Filming needs workers of its own, which would crowd out the shared ones.
-    return replace(task, search=replace(task.search, seed=seed, model=cell.model or "builtin", clips=0))
+    return task.updated("search", seed=seed, model=cell.model or "builtin", clips=0)
 
 
 def cell_name(task: str, method: str, model: str | None, varied: Settings, repeat: int) -> str:
@@ -206,7 +207,7 @@ def _slug(text: str) -> str:
 
 def _hashed(text: str, length: int) -> str:
     readable = re.sub(r"[^a-z0-9_.=]+", "-", text.lower())[: length - 9].strip("-.=")
-    return f"{readable}-{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:8]}".lstrip("-")
+    return f"{readable}-{short_hash(text, 8)}".lstrip("-")
 
 
 def _with_replies(planned: list[PlannedCell], home: Path) -> list[PlannedCell]:
@@ -218,7 +219,7 @@ def _with_replies(planned: list[PlannedCell], home: Path) -> list[PlannedCell]:
     def replayed(each: PlannedCell) -> PlannedCell:
         if (folder := folders.get(each.cell.name)) is None:
             return each
-        task = replace(each.task, search=replace(each.task.search, model=f"replay/{folder}"))
+        task = each.task.updated("search", model=f"replay/{folder}")
         warning = (
             f"Several repeats replay the same replies, from {folder}. They differ only in their training seeds, and "
             "are not independent searches. Give each repeat its own replies, in subfolders r0, r1 and so on."

@@ -65,8 +65,7 @@ def read_status(cell: Cell, dir: Path, run: RunFolder | None = None) -> CellStat
         figures = {name: getattr(confirmed, name) for name in (*TITLES, "peak") if confirmed}
         seeds = len(confirmed.per_seed) if confirmed else 0
         return result(status=state.status, message=state.message, usd=usd, seeds=seeds, **figures)
-    status = "interrupted" if state.status == "running" and not run.is_held() else state.status
-    return result(status="failed" if error else status, message=error or state.message, usd=usd)
+    return result(status="failed" if error else run.status(), message=error or state.message, usd=usd)
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,11 @@ from typing import TypeVar
 
 from filelock import FileLock, Timeout
 
+from ..data.metrics import counted
 from ..errors import InputError, RewardsmithError
 from ..llm.cost import Budget, charged
 from ..llm.provider import DEFAULT_URLS
-from ..runs.figures import TITLES, figure, seeds
+from ..runs.figures import TITLES, figure
 from ..runs.folder import RunFolder
 from ..runs.layout import Layout
 from ..search import scheduler
@@ -256,4 +257,4 @@ def _status_line(cell: CellStatus) -> str:
         return f"failed: {cell.message.partition(chr(10))[0]}"
     known = [name for name in TITLES if getattr(cell, name) is not None]
     figures = [f"{TITLES[name]} {figure(getattr(cell, name), name)}" for name in known]
-    return ", ".join([cell.status, *figures]) + (f" on {seeds(cell.seeds)}" if figures else "")
+    return ", ".join([cell.status, *figures]) + (f" on {counted(cell.seeds, 'seed')}" if figures else "")

@@ -9,7 +9,7 @@ from statistics import fmean
 
 import numpy as np
 
-from ..data.metrics import Result
+from ..data.metrics import Result, listed
 from ..runs.summary import Peak
 from ..stats.aggregate import Estimate, Runs, iqm_estimate, normalised, pairs_won, probability_of_improvement
 from ..stats.intervals import score_interval, success_interval
@@ -21,7 +21,6 @@ from .results import CellResult, Group, Measure, baselines_of, by_task, mean_of,
 BUDGET_SLACK = 1.1
 # Beyond this many arms, nobody could read every pair.
 MOST_ARMS = 16
-_MOST_NAMES = 8
 
 Tasks = Mapping[str, Sequence[Group]]
 # By arm, and then by task.
@@ -266,22 +265,22 @@ def _mixed_checkpoints(results: Sequence[CellResult]) -> Iterator[Caveat]:
     older = [each.cell.name for each in results if each.seeds and not each.peak]
     if older and any(each.peak for each in results):
         why = "Cells made by an earlier release report the best checkpoint of the whole training, and the rest its end"
-        yield Caveat("mixed-checkpoints", f"{why}, so they do not compare. The older cells: {_some(older)}.")
+        yield Caveat("mixed-checkpoints", f"{why}, so they do not compare. The older cells: {listed(older)}.")
 
 
 def _lost_peaks(results: Sequence[CellResult]) -> Iterator[Caveat]:
     if names := [each.cell.name for each in results if each.peak and each.peak.parts]:
         message = "Training peaked earlier and then lost it, and the figures are those of the end of training"
-        yield Caveat("lost-peak", f"{message}: {_some(names)}.")
+        yield Caveat("lost-peak", f"{message}: {listed(names)}.")
 
 
 def _unequal_tasks(tasks: Tasks) -> Iterator[Caveat]:
     covered = {task: {group.arm for group in groups if group.values} for task, groups in tasks.items()}
     arms = dict.fromkeys(group.arm for groups in tasks.values() for group in groups)
     lacking = {arm: [task for task, have in covered.items() if have and arm not in have] for arm in arms}
-    if gaps := [f"'{arm}' lacks {_some(missing)}" for arm, missing in lacking.items() if missing]:
+    if gaps := [f"'{arm}' lacks {listed(missing)}" for arm, missing in lacking.items() if missing]:
         why = "The arms do not cover the same tasks, so their interquartile means do not compare"
-        yield Caveat("unequal-tasks", f"{why}: {_some(gaps, '; ')}.")
+        yield Caveat("unequal-tasks", f"{why}: {listed(gaps, between='; ')}.")
 
 
 def _unequal_budgets(
@@ -295,21 +294,21 @@ def _unequal_budgets(
             least, most = min(means, key=means.__getitem__), max(means, key=means.__getitem__)
             found[least, most].append((task, means[least], means[most]))
     for (least, most), cases in found.items():
-        where = _some(f"{task} ({high:,.0f} against {low:,.0f})" for task, low, high in cases)
+        where = listed((f"{task} ({high:,.0f} against {low:,.0f})" for task, low, high in cases))
         yield Caveat("unequal-budgets", f"Budgets differ in {what}: '{most}' had more than '{least}' on {where}.")
 
 
 def _without_success(tasks: Tasks) -> Iterator[Caveat]:
     by_fail_rate = {task: groups for task, groups in tasks.items() if any(group.fails_first for group in groups)}
     if names := [task for task, groups in tasks.items() if groups[0].measure == "score" and task not in by_fail_rate]:
-        yield Caveat("score-only", f"Compared by score, and left out of the mean of success: {_some(names)}.")
+        yield Caveat("score-only", f"Compared by score, and left out of the mean of success: {listed(names)}.")
     if by_fail_rate:
-        how = f"Compared by fail rate and then score, and left out of the mean of success: {_some(by_fail_rate)}"
+        how = f"Compared by fail rate and then score, and left out of the mean of success: {listed(by_fail_rate)}"
         yield Caveat("fail-first", f"{how}. The normalised score is of score alone, so read it beside the fail rate.")
     arms = (group for groups in by_fail_rate.values() for group in groups)
     if unknown := [f"'{group.arm}' on {group.task}" for group in arms if group.results and not group.fail_rates]:
         why = "An earlier release kept no fail rate, so these are compared by score alone and may fail more often"
-        yield Caveat("unknown-fail-rate", f"{why}: {_some(unknown, '; ')}.")
+        yield Caveat("unknown-fail-rate", f"{why}: {listed(unknown, between='; ')}.")
 
 
 def _poor_baselines(tasks: Tasks) -> Iterator[Caveat]:
@@ -319,7 +318,7 @@ def _poor_baselines(tasks: Tasks) -> Iterator[Caveat]:
             if group.values and not group.baseline and (fault := _baseline_fault(*baselines_of(group, groups))):
                 found[fault][task] = None
     for fault, names in found.items():
-        yield Caveat("baselines", f"The normalised score is {fault}: {_some(names)}.")
+        yield Caveat("baselines", f"The normalised score is {fault}: {listed(names)}.")
 
 
 def _baseline_fault(native: Sequence[float], sparse: Sequence[float]) -> str | None:
@@ -330,9 +329,3 @@ def _baseline_fault(native: Sequence[float], sparse: Sequence[float]) -> str | N
     if min(native) <= max(sparse) and min(sparse) <= max(native):
         return "unsteady where the runs of native and sparse overlap"
     return None
-
-
-def _some(names: Iterable[str], between: str = ", ") -> str:
-    listed = list(names)
-    more = f" and {len(listed) - _MOST_NAMES} more" if len(listed) > _MOST_NAMES else ""
-    return between.join(listed[:_MOST_NAMES]) + more

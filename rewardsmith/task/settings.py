@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Annotated, Any, Literal
 
-from ..serialize import from_json
-
 PICKLED = ".pickle"
 SUITES = ("isaaclab", "mjlab", "maniskill", "isaacgym")
 _SUITE = rf"(?:{'|'.join(SUITES)}):\s*"
@@ -266,16 +264,15 @@ class Task:
     def to_dict(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if name != "secrets"}
 
+    def updated(self, table: str, **settings: Any) -> "Task":
+        """A copy with these settings of one table changed."""
+        return replace(self, **{table: replace(getattr(self, table), **settings)})
+
     def settled_as(self, probed: "Task") -> "Task":
         """This task with what a probe of its env settled: the horizon, the adapter, starting values and `probed`."""
         fields = {name: replace(spec, initial=probed.fields[name].initial) for name, spec in self.fields.items()}
         train = replace(self.train, sim=probed.train.sim)
         return replace(self, horizon=probed.horizon, fields=fields, train=train, probed=probed.probed)
-
-    @classmethod
-    def from_dict(cls, data: Mapping[str, Any]) -> "Task":
-        """The inverse of `to_dict`. A missing setting takes its default."""
-        return from_json(cls, data)
 
 
 def suite_of(task: Task) -> str | None:

@@ -130,7 +130,7 @@ def parse_task(data: Mapping[str, Any], folder: Path, origin: str) -> Task:
     if python := task.sandbox.python:
         # Not resolved: a virtual environment's interpreter is a link to one without its packages.
         whole = str(Path(task.folder, Path(python).expanduser()))
-        task = dataclasses.replace(task, sandbox=dataclasses.replace(task.sandbox, python=whole))
+        task = task.updated("sandbox", python=whole)
     return task
 
 

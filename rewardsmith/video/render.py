@@ -15,6 +15,7 @@ import gymnasium as gym
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from ..data.episodes import evenly
 from ..envs.loading import blame
 from ..envs.spaces import Observations
 from ..errors import InputError
@@ -241,7 +242,7 @@ def _write_video(frames: list[Image.Image], seconds: float, path: Path) -> None:
 def _contact_sheet(frames: dict[int, Image.Image]) -> Image.Image:
     """A few frames from the first to the last, in reading order, each marked with its step."""
     steps = list(frames)
-    shown = [steps[at] for at in np.unique(np.linspace(0, len(steps) - 1, _SHEET_FRAMES).round().astype(int))]
+    shown = [steps[at] for at in evenly(len(steps), _SHEET_FRAMES)]
     wide, high = frames[0].size
     columns = 2 if wide > 2 * high else 4
     width = min(_SHEET_WIDTH // columns, wide)

@@ -11,7 +11,7 @@ from typing import Any
 
 import jinja2
 
-from ..data.metrics import measures
+from ..data.metrics import counted, measures
 from ..runs import figures
 from .charts import compact
 
@@ -74,7 +74,7 @@ def _jinja() -> jinja2.Environment:
     )
     jinja.filters.update(whole=_whole, compact=compact, measures=measures, highlight=highlight)
     jinja.filters.update(figure=partial(figures.figure, unknown=UNKNOWN), words=figures.TITLES.__getitem__)
-    jinja.filters.update(seeds=figures.seeds, peak=figures.peak_text, peak_note=figures.peak_note)
+    jinja.filters.update(seeds=partial(counted, noun="seed"), peak=figures.peak_text, peak_note=figures.peak_note)
     jinja.filters.update(columns=figures.run_columns)
     jinja.tests.update(measured=figures.is_measured)
     return jinja

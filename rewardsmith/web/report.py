@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from ..data.metrics import counted
 from ..errors import InputError, writing_to
 from ..runs.clips import Clips, read_clips
 from ..runs.figures import is_measured, over_seeds
@@ -92,8 +93,7 @@ def verdict(run: RunSummary, searched: bool) -> Verdict:
     if best.confirmed is None:
         detail = "leads, but has not been trained again on fresh seeds. A figure that won a search flatters it."
         return Verdict("warn", "Not confirmed", f"{best.id} {detail}")
-    count = len(best.confirmed.per_seed)
-    trained = f"was trained from scratch on {count} {'fresh ' * searched}seed{'s' * (count != 1)}"
+    trained = f"was trained from scratch on {counted(len(best.confirmed.per_seed), 'fresh ' * searched + 'seed')}"
     if not is_measured(best.confirmed):
         return Verdict("warn", "Not measured", f"{best.id} {trained}, but the task has no measure to judge it by.")
     detail = f"{best.id if searched else 'The reward'} {trained}, and evaluated on held-out episodes."

@@ -5,7 +5,6 @@ has checked. A worker rebuilds the arguments from JSON by their annotations, and
 """
 
 import dataclasses
-import hashlib
 import inspect
 import json
 import typing
@@ -14,6 +13,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Concatenate, Generic, Literal, ParamSpec, TypeVar
 
+from ..files import short_hash
 from ..serialize import from_json
 from ..task.secrets import variables_in
 from ..task.settings import SandboxSettings, Task, map_references, split_reference
@@ -126,7 +126,7 @@ class JobFunction(Generic[P, R]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Call[R]:
         named = dict(zip(list(inspect.signature(self.function).parameters)[1:], args, strict=False), **kwargs)
         name = f"{self.function.__module__}:{self.function.__name__}"
-        digest = hashlib.sha256(json.dumps(named, default=_digested, sort_keys=True).encode()).hexdigest()[:16]
+        digest = short_hash(json.dumps(named, default=_digested, sort_keys=True), 16)
         as_json = json.loads(json.dumps(named, default=asdict))
         return Call(name, as_json, self.placement, digest, self._hints.get("return"))
 

@@ -18,6 +18,7 @@ from typing import Any, Self
 
 from ..errors import InputError, writing_to
 from ..runs.layout import RESULT
+from ..serialize import from_json
 from ..task.settings import Task, files_of, is_reference, split_reference, texts_in, with_file
 from .job import Call, Job, Profile, Shipment
 from .pool import Pool
@@ -65,7 +66,7 @@ class RemoteJob:
     def of(cls, job: Job, profile: Profile, resources: Resources) -> Self:
         shipment, paths, named = job.shipment, [*profile.paths, *job.shipment.roots], {}
         if data := task_in(job.call.args):
-            task = Task.from_dict(data)
+            task = from_json(Task, data)
             paths.insert(0, task.folder)
             shipped = {path for file in map(Path, shipment.files) for path in (file, *file.parents[:-1])}
             for name in (*files_of(task), *texts_in(task.env_kwargs)):

@@ -9,6 +9,7 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import asdict
 from typing import IO, Any, Self
 
 from ..errors import NO_ROOM, Finding, RewardFault, RewardsmithError, unwritable
@@ -86,7 +87,7 @@ def _plain(value: Any) -> Any:
 def describe_error(error: BaseException) -> Message:
     """An exception as JSON. One that has no known cause becomes a bug, with its traceback."""
     if isinstance(error, RewardFault):
-        return {"kind": "reward", "finding": error.finding.to_dict()}
+        return {"kind": "reward", "finding": asdict(error.finding)}
     if isinstance(error, JobFailed):
         return {"kind": "job", "code": error.code, "message": error.message}
     if isinstance(error, RewardsmithError):

@@ -7,6 +7,7 @@ import pytest
 import rewardsmith
 from rewardsmith.api.inputs import resolve
 from rewardsmith.designer.llm import EXAMPLES, examples_for
+from rewardsmith.serialize import from_json
 from rewardsmith.task.settings import Task
 
 ROOT = Path(__file__).parents[2]
@@ -19,7 +20,7 @@ def task_of(task=BARE, **settings):
 
 
 def test_a_run_stored_without_a_recipe_has_the_default_one():
-    assert replace(task_of(), folder=".") == Task.from_dict(BARE)
+    assert replace(task_of(), folder=".") == from_json(Task, BARE)
 
 
 def test_a_flag_beats_the_task_file_which_beats_the_recipe():

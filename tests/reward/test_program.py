@@ -1,6 +1,9 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+from rewardsmith.critic.returns import Rescored
 from rewardsmith.data import episodes as store
 from rewardsmith.data.episodes import Outcome
 from rewardsmith.errors import InputError, RewardFault
@@ -122,7 +125,9 @@ def test_rescoring_spans_no_reset(monkeypatch, source, rewards):
 
 
 def test_returns_are_discounted_from_the_first_step():
-    assert store.discounted(np.array([2.0, 2, 4]), 0.5) == 4
+    played = episode(0, 1, 3, 6)
+    ended = replace(played, outcome=replace(played.outcome, terminated=True))
+    assert Rescored(ended, {"term": np.array([2.0, 2, 4])}, gamma=0.5, horizon=10).value == 4
 
 
 def test_stored_episodes_come_back_whole_or_in_part(tmp_path):

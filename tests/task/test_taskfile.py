@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rewardsmith.errors import InputError
+from rewardsmith.serialize import from_json
 from rewardsmith.task.settings import SECTIONS, Task, files_of
 from rewardsmith.task.taskfile import overlay, parse_task, read_toml
 
@@ -161,4 +162,4 @@ def test_any_dict_gives_a_task_that_can_be_stored_or_an_input_error(changes):
         table[path[-1]] = value
     with suppress(InputError):
         stored = json.dumps(parse_task(data, Path(), "The task").to_dict())
-        assert json.dumps(Task.from_dict(json.loads(stored)).to_dict()) == stored
+        assert json.dumps(from_json(Task, json.loads(stored)).to_dict()) == stored

@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 from rewardsmith.envs.loading import Loader
+from rewardsmith.serialize import from_json
 from rewardsmith.status import heartbeat
 from rewardsmith.task.settings import Task
 from rewardsmith.workers.job import job
@@ -32,6 +33,6 @@ def copy_inputs(context, **args):
 
 @job("node")
 def make_env(context, **args):
-    task = Task.from_dict(args["task"])
+    task = from_json(Task, args["task"])
     env = Loader(task).env_factory()()
     return {"task": task.to_dict(), "found": env.found, "copied": "rewardsmith-node" in env.file, "file": env.file}
