@@ -23,13 +23,13 @@ class Evidence:
     """`episodes` are those of the checkpoint that was kept, with all their fields."""
 
     env: Description
-    record: TrainingLog
+    log: TrainingLog
     episodes: Sequence[Episode]
 
     @property
     def result(self) -> Result:
-        assert self.record.result
-        return self.record.result
+        assert self.log.result
+        return self.log.result
 
     @property
     def solved(self) -> bool:
@@ -37,7 +37,7 @@ class Evidence:
 
     def quarters(self) -> list[tuple[int, Result]]:
         """The training episodes in four stretches, each with its last step. Empty if the curve is too short."""
-        points = [point for point in self.record.curve if point.result]
+        points = [point for point in self.log.curve if point.result]
         if len(points) < 4:
             return []
         parts = [points[len(points) * at // 4 : len(points) * (at + 1) // 4] for at in range(4)]
@@ -52,12 +52,12 @@ def _gain(later: Result, earlier: Result, scale: float) -> bool:
 
 
 def _score_range(evidence: Evidence) -> float:
-    scores = [p.result.score for p in evidence.record.curve if p.result and p.result.score is not None]
+    scores = [p.result.score for p in evidence.log.curve if p.result and p.result.score is not None]
     return float(np.ptp([*scores, evidence.env.random.score or 0.0])) if scores else 0.0
 
 
 def _hacking(evidence: Evidence) -> Iterator[str]:
-    points = [(p, p.result, p.own_return) for p in evidence.record.curve if p.result and p.own_return is not None]
+    points = [(p, p.result, p.own_return) for p in evidence.log.curve if p.result and p.own_return is not None]
     if len(points) < 2:
         return
     _, last, earned = points[-1]
@@ -134,7 +134,7 @@ def _stalls(evidence: Evidence) -> Iterator[str]:
     (_, second), (step, third), (_, last) = quarters[1:]
     level = not any(_gain(a, b, scale) or _gain(b, a, scale) for a, b in ((last, third), (last, second)))
     if level and _gain(last, evidence.env.random, scale):
-        terms = evidence.record.curve[-1].terms
+        terms = evidence.log.curve[-1].terms
         unreached = [f"`{name}`" for name, stats in terms.items() if stats.low == stats.high == 0]
         beyond = f" It does not reach where {', '.join(unreached[:4])} would pay." if unreached else ""
         yield (
@@ -153,7 +153,7 @@ def _still_learning(evidence: Evidence) -> Iterator[str]:
 
 
 def _flat_term(evidence: Evidence) -> Iterator[str]:
-    curve = evidence.record.curve
+    curve = evidence.log.curve
     for name in curve[-1].terms:
         stats = [point.terms[name] for point in curve if name in point.terms]
         means = np.array([each.mean for each in stats])
@@ -165,7 +165,7 @@ def _flat_term(evidence: Evidence) -> Iterator[str]:
 
 
 def _saturated_term(evidence: Evidence) -> Iterator[str]:
-    curve = evidence.record.curve
+    curve = evidence.log.curve
     for name, last in () if evidence.solved else curve[-1].terms.items():
         stats = [point.terms[name] for point in curve if name in point.terms]
         low, high = min(each.low for each in stats), max(each.high for each in stats)
@@ -178,7 +178,7 @@ def _saturated_term(evidence: Evidence) -> Iterator[str]:
 
 
 def _drowning_term(evidence: Evidence) -> Iterator[str]:
-    terms = evidence.record.curve[-1].terms
+    terms = evidence.log.curve[-1].terms
     sizes = {name: float(np.hypot(stats.mean, stats.sd)) for name, stats in terms.items()}
     name = max(sizes, key=lambda name: sizes[name])
     result = evidence.result

@@ -27,15 +27,15 @@ MOST_SHIFTED = 5
 MOST_CHARACTERS = 1500
 
 
-def describe_checkpoint(record: TrainingLog) -> list[str]:
+def describe_checkpoint(log: TrainingLog) -> list[str]:
     """The result of the checkpoint that was kept, and that of an earlier one if it was clearly better."""
-    best, peak, result = record.best, record.peak, record.result
+    best, peak, result = log.best, log.peak, log.result
     assert best and result
     endings = ", ".join(f"{share:.0%} {ending}" for ending, share in result.endings.items())
     at_end = ""
     if result.success_at_end is not None and result.success_at_end != result.success:
         at_end = f" (at the last step {result.success_at_end:.2f})"
-    kept = f"The checkpoint kept is from step {best.step:,} of {record.env_steps:,}"
+    kept = f"The checkpoint kept is from step {best.step:,} of {log.env_steps:,}"
     lines = [f"{kept}: {measures(result)}{at_end}. Episodes last {number(result.length)} steps: {endings}."]
     if peak and peak.step < best.step and clearly_above(peak.result, best.result):
         earlier = f"At step {peak.step:,} it had {measures(peak.result)}"
@@ -43,12 +43,12 @@ def describe_checkpoint(record: TrainingLog) -> list[str]:
     return lines
 
 
-def describe_curves(record: TrainingLog, parts: Parts) -> list[str]:
+def describe_curves(log: TrainingLog, parts: Parts) -> list[str]:
     """Those curves that the method's feedback includes."""
-    points = [record.curve[index] for index in evenly(len(record.curve), parts.curve_values)]
+    points = [log.curve[index] for index in evenly(len(log.curve), parts.curve_values)]
 
     def curve(title: str, value_at: Callable[[CurvePoint], float | None]) -> str:
-        known = [value for value in map(value_at, record.curve) if value is not None]
+        known = [value for value in map(value_at, log.curve) if value is not None]
         extremes = ""
         if known and "extremes" in parts.feedback:
             extremes = f"; min {number(min(known))}, mean {number(fmean(known))}, max {number(max(known))}"
@@ -59,9 +59,9 @@ def describe_curves(record: TrainingLog, parts: Parts) -> list[str]:
         figures = ("success", "fail_rate", "score", "length")
         lines += [curve(f"episode {name.replace('_', ' ')}", partial(_figure, name)) for name in figures]
         lines.append(curve("own return", lambda point: point.own_return))
-    names = _largest_terms(record.curve) if "terms" in parts.feedback else []
+    names = _largest_terms(log.curve) if "terms" in parts.feedback else []
     for name in names[:MOST_TERMS]:
-        seen = [point.terms[name] for point in record.curve if name in point.terms]
+        seen = [point.terms[name] for point in log.curve if name in point.terms]
         span = f"{number(min(t.low for t in seen))} to {number(max(t.high for t in seen))}"
         lines.append(curve(f"term `{name}`, mean per step", partial(_term_mean, name)) + f" (single steps: {span})")
     if len(names) > MOST_TERMS:

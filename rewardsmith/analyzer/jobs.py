@@ -51,7 +51,7 @@ class RuleValue:
 
 
 @job("driver")
-def analyse(context: Context, env: Description, spec: RewardSpec, record: TrainingLog) -> Analysis:
+def analyse(context: Context, env: Description, spec: RewardSpec, log: TrainingLog) -> Analysis:
     """Explain a training from its log, and from the episodes of the checkpoint that it kept, which come best first."""
     episodes = store.load(context.inputs[EPISODES])
     try:
@@ -65,13 +65,13 @@ def analyse(context: Context, env: Description, spec: RewardSpec, record: Traini
     shown = fields[: max(len({*named, *reward.reads} - COMMON_FIELDS), 3)]
     failures = [at for at in reversed(range(len(episodes))) if not episodes[at].outcome.success]
     return Analysis(
-        result=describe_checkpoint(record),
-        diagnoses=diagnose(Evidence(env, record, episodes)),
-        curves=describe_curves(record, env.task.parts),
+        result=describe_checkpoint(log),
+        diagnoses=diagnose(Evidence(env, log, episodes)),
+        curves=describe_curves(log, env.task.parts),
         best=describe_episode("Its best episode", episodes[0], terms[0], shown),
         worst=describe_episode("Its worst episode", episodes[-1], terms[-1], shown),
         endings=[describe_episode("An episode", episodes[at], terms[at], shown, LAST_STEPS) for at in failures],
-        terms=list(record.curve[-1].terms),
+        terms=list(log.curve[-1].terms),
         habits=_field_means(env, episodes, fields),
     )
 

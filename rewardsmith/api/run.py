@@ -19,7 +19,7 @@ from ..runs.layout import Layout
 from ..runs.project import digest, digests
 from ..runs.project_files import changed_since_start, current_task
 from ..runs.summary import Confirmed, RunSummary, summarise_run
-from ..search.context import templates_of, work_on
+from ..search.context import run_with_workers, templates_of
 from ..search.human_feedback import Person
 from ..search.loop import search
 from ..search.progress import Listener, Silent
@@ -235,9 +235,9 @@ def _go_on(
         if order := folder.header.get("train"):
             seeds = [task.search.seed + index for index in range(order["seeds"])]
             work = partial(train_one, reward=order["reward"], seeds=seeds, ablating=folder.header.get("ablate", False))
-            work_on(folder, task, listener, work, ray=ray)
+            run_with_workers(folder, task, listener, work, ray=ray)
         else:
-            work_on(folder, task, listener, partial(search, approved=yes, person=person), ray=ray)
+            run_with_workers(folder, task, listener, partial(search, approved=yes, person=person), ray=ray)
     return summarise_run(folder)
 
 

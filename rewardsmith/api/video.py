@@ -33,7 +33,7 @@ def clips(run: StrPath, *ids: str, listener: Listener | None = None) -> dict[str
     """
     folder, listener = RunFolder(Path(run)), listener or Silent()
     chosen = filmable(folder, ids)
-    faults = make_clips(folder.paths, _settled_task(folder), chosen, listener.say)
+    faults = make_clips(folder.paths, _probed_task(folder), chosen, listener.say)
     found = {c.id: made for c in chosen if (made := read_clips(folder.path, c.id))}
     if not found:
         raise InputError("no-clips", "\n".join(faults) or f"No clips could be stored in {folder.path}.")
@@ -57,13 +57,13 @@ def filmable(run: RunFolder, ids: Sequence[str]) -> list[Candidate]:
     return [stored[id] for id in dict.fromkeys(ids or usual)]
 
 
-def _settled_task(run: RunFolder) -> Task:
-    """The task as it was trained on. Every probe of a run settles the same horizon and starting values."""
+def _probed_task(run: RunFolder) -> Task:
+    """The task as it was trained on. Every probe of a run finds the same horizon and starting values."""
     try:
         task = current_task(run)
     except InputError:
         task = copied_task(run)  # The user's files have changed, and the episodes were played on the old ones.
-    return task.settled_as(run.description().task)
+    return task.with_probed(run.description().task)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from ..data.episodes import Episode, Tape, rescore
+from ..data.episodes import Episode, TransitionBuffer, rescore
 from ..data.metrics import number
 from ..errors import Finding
 from ..reward.program import Terms
@@ -76,8 +76,8 @@ def _in_scope(function: ast.FunctionDef, name: str) -> Iterator[ast.AST]:
 
 
 def _too_slow(run: DryRun) -> Iterator[Finding]:
-    reward, tape = run.reward, Tape(run.episodes[:_BATCH], run.reward.reads)
-    s, prev = tape.states(np.resize(tape.starts, _BATCH))
+    reward, buffer = run.reward, TransitionBuffer(run.episodes[:_BATCH], run.reward.reads)
+    s, prev = buffer.states(np.resize(buffer.starts, _BATCH))
     seconds = []
     for _ in range(3):
         began = time.process_time()
@@ -119,9 +119,9 @@ def _in_other_batches(run: DryRun, episode: Episode) -> Iterator[tuple[np.ndarra
     reward = run.reward
     yield np.arange(len(episode)), rescore(reward, [episode], reward.reads)[0]
     if not reward.remembers:
-        tape = Tape([episode], reward.reads)
+        buffer = TransitionBuffer([episode], reward.reads)
         for step in np.unique(np.linspace(0, len(episode) - 1, 8).astype(int))[:, None]:
-            yield step, reward.terms(*tape.states(step), reward.memory(1))
+            yield step, reward.terms(*buffer.states(step), reward.memory(1))
 
 
 # Warnings.

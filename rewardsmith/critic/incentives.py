@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..data.episodes import CHUNK, Episode, Tape
+from ..data.episodes import CHUNK, Episode, TransitionBuffer
 from ..data.metrics import number
 from ..errors import Finding
 from ..reward.program import total
@@ -206,5 +206,5 @@ def _is_waiting(reward: GuardedReward, cycle: Rescored) -> bool:
     if reward.remembers or cycle.steady_reward <= 0 or "action" in reward.reads:
         return False
     steps = np.arange(len(cycle.episode) // 2, len(cycle.episode))[:CHUNK]
-    s, _ = Tape([cycle.episode], reward.reads).states(steps)
+    s, _ = TransitionBuffer([cycle.episode], reward.reads).states(steps)
     return total(reward.terms(s, s, reward.memory(len(steps)))).mean() >= 0.7 * cycle.steady_reward

@@ -28,7 +28,7 @@ class FieldRange:
 
 @dataclass(frozen=True)
 class Description:
-    """`task` is settled: it has its horizon and adapter. `measures` holds the code that a model may see."""
+    """`task` has been probed: it has its horizon and adapter. `measures` holds the code that a model may see."""
 
     task: Task
     fields: list[FieldRange]

@@ -179,7 +179,7 @@ def load(path: Path, names: Iterable[str] | None = None) -> list[Episode]:
     return episodes
 
 
-class Tape:
+class TransitionBuffer:
     """Episodes end to end, so that any batch of their transitions is one gather. Step `i` is row `rows[i]`."""
 
     def __init__(self, episodes: Sequence[Episode], names: Iterable[str]) -> None:
@@ -213,15 +213,15 @@ def rescore(reward: Reward, episodes: Sequence[Episode], names: Iterable[str]) -
     """For each episode, each term at each step. `names` are the fields that the reward reads."""
     if not episodes:
         return []
-    tape = Tape(episodes, names)
+    buffer = TransitionBuffer(episodes, names)
     paid: Terms = {}
-    for steps, memory in tape.batches(reward):
-        for name, values in reward.terms(*tape.states(steps), memory).items():
+    for steps, memory in buffer.batches(reward):
+        for name, values in reward.terms(*buffer.states(steps), memory).items():
             if name not in paid:
-                paid[name] = np.zeros(len(tape.rows))
+                paid[name] = np.zeros(len(buffer.rows))
             paid[name][steps] = values
         heartbeat()
-    spans = zip(tape.starts, tape.starts + tape.lengths, strict=True)
+    spans = zip(buffer.starts, buffer.starts + buffer.lengths, strict=True)
     return [{name: values[start:end] for name, values in paid.items()} for start, end in spans]
 
 

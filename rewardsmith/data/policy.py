@@ -11,14 +11,14 @@ from ..errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
-class Eye:
+class ConvEncoder:
     """Convolutions with ReLU over one image of `shape` (channels, height, width). A stride is half its kernel."""
 
     shape: np.ndarray
     weights: list[np.ndarray]
     biases: list[np.ndarray]
 
-    def see(self, flat: np.ndarray) -> np.ndarray:
+    def forward(self, flat: np.ndarray) -> np.ndarray:
         x = flat.reshape(-1, *self.shape)
         for weight, bias in zip(self.weights, self.biases, strict=True):
             stride = weight.shape[-1] // 2
@@ -29,10 +29,10 @@ class Eye:
 
 @dataclass(frozen=True, eq=False)
 class NumpyPolicy:
-    """An MLP from observations, which it normalises first, to actions. `eyes` take the images at their start.
+    """An MLP from observations, which it normalises first, to actions. `encoders` take the images at their start.
 
     It computes in float64, so that a float32 action does not depend on the size of the batch.
-    `head` is `gaussian` (with `log_std`), `squashed` (tanh, times `reach`) or `categorical` (with `choices`).
+    `head` is `gaussian` (with `log_std`), `squashed` (tanh, times `action_high`) or `categorical` (with `choices`).
     """
 
     weights: list[np.ndarray]
@@ -43,14 +43,14 @@ class NumpyPolicy:
     obs_std: np.ndarray
     obs_clip: float
     log_std: np.ndarray
-    reach: np.ndarray
+    action_high: np.ndarray
     choices: np.ndarray
-    eyes: list["Eye"] = field(default_factory=list)
+    encoders: list[ConvEncoder] = field(default_factory=list)
 
     @property
     def layout(self) -> str:
         """In words. One network can take over another's weights if theirs are the same."""
-        images = "".join(f", an image of {tuple(eye.shape.tolist())}" for eye in self.eyes)
+        images = "".join(f", an image of {tuple(encoder.shape.tolist())}" for encoder in self.encoders)
         choices = f", choosing among {self.choices.tolist()}" if len(self.choices) else ""
         sizes = [len(bias) for bias in self.biases]
         return f"a {self.head} network with {len(self.obs_mean)} inputs{images} and layers of {sizes}{choices}"
@@ -58,19 +58,19 @@ class NumpyPolicy:
     def act(self, obs: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
         """The most likely action for each row, or with `rng` a sample."""
         chosen = self.choose(np.clip((obs - self.obs_mean) / self.obs_std, -self.obs_clip, self.obs_clip), rng)
-        return np.clip(chosen, -self.reach, self.reach) if self.head == "gaussian" else chosen
+        return np.clip(chosen, -self.action_high, self.action_high) if self.head == "gaussian" else chosen
 
     def choose(self, x: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
         """As `act`, from normalised observations and before clipping."""
-        if self.eyes:
-            *images, rest = np.split(x, np.cumsum([eye.shape.prod() for eye in self.eyes]), axis=1)
-            x = np.concatenate([*map(Eye.see, self.eyes, images), rest], axis=1)
+        if self.encoders:
+            *images, rest = np.split(x, np.cumsum([encoder.shape.prod() for encoder in self.encoders]), axis=1)
+            x = np.concatenate([*map(ConvEncoder.forward, self.encoders, images), rest], axis=1)
         for weight, bias in zip(self.weights[:-1], self.biases[:-1], strict=True):
             x = x @ weight + bias
             x = np.tanh(x) if self.activation == "tanh" else np.maximum(x, 0)
         x = x @ self.weights[-1] + self.biases[-1]
         if self.head == "squashed":
-            return np.tanh(x) * self.reach
+            return np.tanh(x) * self.action_high
         if self.head == "gaussian":
             return x if rng is None else x + np.exp(self.log_std) * rng.standard_normal(x.shape, np.float32)
         if rng is not None:
@@ -79,8 +79,13 @@ class NumpyPolicy:
 
     def save(self, path: Path) -> None:
         arrays = {name: value for name, value in vars(self).items() if not isinstance(value, list)}
-        arrays.update({f"eye{at}_shape": eye.shape for at, eye in enumerate(self.eyes)})
-        stacks: dict[str, NumpyPolicy | Eye] = {"": self, **{f"eye{at}_": eye for at, eye in enumerate(self.eyes)}}
+        # In the file, `action_high` is `reach` and an encoder is an `eye`.
+        arrays["reach"] = arrays.pop("action_high")
+        arrays.update({f"eye{at}_shape": encoder.shape for at, encoder in enumerate(self.encoders)})
+        stacks: dict[str, NumpyPolicy | ConvEncoder] = {
+            "": self,
+            **{f"eye{at}_": encoder for at, encoder in enumerate(self.encoders)},
+        }
         for prefix, stack in stacks.items():
             for layer, (weight, bias) in enumerate(zip(stack.weights, stack.biases, strict=True)):
                 arrays.update({f"{prefix}weight_{layer}": weight, f"{prefix}bias_{layer}": bias})
@@ -100,13 +105,16 @@ class NumpyPolicy:
             def layers(prefix: str) -> list[np.ndarray]:
                 return [file[f"{prefix}_{at}"] for at in range(sum(name.startswith(prefix) for name in file.files))]
 
-            eyes = [f"eye{at}" for at in range(sum(name.endswith("_shape") for name in file.files))]
+            keys = [f"eye{at}" for at in range(sum(name.endswith("_shape") for name in file.files))]
             return cls(
                 weights=layers("weight"),
                 biases=layers("bias"),
                 activation=str(file["activation"]),
                 head=str(file["head"]),
                 obs_clip=float(file["obs_clip"]),
-                eyes=[Eye(file[f"{eye}_shape"], layers(f"{eye}_weight"), layers(f"{eye}_bias")) for eye in eyes],
-                **{name: file[name] for name in ("obs_mean", "obs_std", "log_std", "reach", "choices")},
+                encoders=[
+                    ConvEncoder(file[f"{key}_shape"], layers(f"{key}_weight"), layers(f"{key}_bias")) for key in keys
+                ],
+                action_high=file["reach"],
+                **{name: file[name] for name in ("obs_mean", "obs_std", "log_std", "choices")},
             )

@@ -15,7 +15,7 @@ import numpy as np
 
 from ..data import episodes as store
 from ..data.description import COMMON_FIELDS, Description
-from ..data.episodes import Episode, Tape
+from ..data.episodes import Episode, TransitionBuffer
 from ..errors import RewardFault
 from ..reward.sandbox import guarded_expression
 from ..reward.source import constants, names_read
@@ -59,9 +59,9 @@ def find_signals(context: Context, env: Description) -> Signals:
     """Rate the measures and the fields on the episodes of the bank, whose folders are the inputs."""
     stored = (episode for path in context.inputs.values() for episode in store.load(path / EPISODES))
     episodes = [episode for episode in stored if episode.source in _RATED_ON]
-    tape = Tape(episodes, env.names)
-    steps = np.arange(0, len(tape.rows), 1 + len(tape.rows) // _MOST_STEPS)
-    s, prev = tape.states(steps)
+    buffer = TransitionBuffer(episodes, env.names)
+    steps = np.arange(0, len(buffer.rows), 1 + len(buffer.rows) // _MOST_STEPS)
+    s, prev = buffer.states(steps)
     targets = _step_values(episodes)[steps]
 
     def rate(name: str, kind: str, expr: str) -> tuple[float, Signal] | None:

@@ -206,8 +206,8 @@ class Actions:
         if self.discrete:
             self.policy_space = Discrete(self.choices[0]) if len(self.choices) == 1 else MultiDiscrete(self.choices)
         else:
-            reach = np.where(unbounded, _UNBOUNDED_LIMIT, 1.0).astype(np.float32)
-            self.policy_space = Box(-reach, reach)
+            limit = np.where(unbounded, _UNBOUNDED_LIMIT, 1.0).astype(np.float32)
+            self.policy_space = Box(-limit, limit)
 
     @property
     def labels(self) -> tuple[str, ...]:

@@ -68,7 +68,7 @@ class _Export:
         env, homes = run.description(), run.header["homes"]
         self._home = run.home or Path(homes[-1] if homes else run.paths.project)
         self._project = self._copy_project()
-        self.task = self._project.on_copies(task_at(run, self._home), Path("task")).settled_as(env.task)
+        self.task = self._project.on_copies(task_at(run, self._home), Path("task")).with_probed(env.task)
         self.suite = suite_of(self.task)
         shipped = replace(
             self.task,
@@ -119,7 +119,7 @@ class _Export:
         require_whole_copies(run, but=project.too_large)
         sources = {name: run.copy_of(name) for name in project.files}
         if not project.traced and run.home and not (project.changed(run.home) or project.missing(run.home)):
-            used = files_used(current_task(run).settled_as(run.description().task), self.folder.parent)
+            used = files_used(current_task(run).with_probed(run.description().task), self.folder.parent)
             read = [path for path in used.read if not Path(path).is_relative_to(run.path)]
             project = project.extended(task_at(run, run.home), read, used.written, used.roots)
         sources = {name: sources.get(name) or located(self._home, name) for name in project.files}

@@ -84,9 +84,9 @@ def representative(episodes: Sequence[Episode], count: int = KEPT_EPISODES) -> l
     return [ranked[index] for index in evenly(len(ranked), count)]
 
 
-def choose_checkpoints(record: TrainingLog, rule: str) -> tuple[Evaluation, Evaluation]:
+def choose_checkpoints(log: TrainingLog, rule: str) -> tuple[Evaluation, Evaluation]:
     """The checkpoint to keep by the `rule` of `parts.checkpoint`, and the best by the measures, however early."""
-    returns = {point.step: point.own_return for point in record.curve if point.own_return is not None}
+    returns = {point.step: point.own_return for point in log.curve if point.own_return is not None}
 
     def by_measures(earlier: Evaluation, later: Evaluation) -> Evaluation:
         return earlier if rank({"later": later.result, "earlier": earlier.result})[0] == "earlier" else later
@@ -94,7 +94,7 @@ def choose_checkpoints(record: TrainingLog, rule: str) -> tuple[Evaluation, Eval
     def by_rule(earlier: Evaluation, later: Evaluation) -> Evaluation:
         if rule == "own-return":
             return earlier if returns.get(earlier.step, -np.inf) > returns.get(later.step, np.inf) else later
-        is_late = earlier.step > LAST_QUARTER * record.env_steps
+        is_late = earlier.step > LAST_QUARTER * log.env_steps
         return by_measures(earlier, later) if rule == "measures" and is_late else later
 
-    return reduce(by_rule, record.evaluations), reduce(by_measures, record.evaluations)
+    return reduce(by_rule, log.evaluations), reduce(by_measures, log.evaluations)

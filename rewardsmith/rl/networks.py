@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data.policy import Eye, NumpyPolicy
+from ..data.policy import ConvEncoder, NumpyPolicy
 from ..envs.task_env import TaskEnv
 from .config import TrainConfig
 from .vec_env import Array, VecEnv, to_numpy
@@ -222,16 +222,18 @@ def export_policy(task_env: TaskEnv, weights: Weights, obs_mean: Array, obs_std:
         obs_std=copy(obs_std).ravel(),
         obs_clip=NORM_CLIP,
         log_std=copy(weights.log_std).ravel(),
-        reach=copy(getattr(task_env.actions.policy_space, "high", np.zeros(0))),
+        action_high=copy(getattr(task_env.actions.policy_space, "high", np.zeros(0))),
         choices=np.array(task_env.actions.choices, int),
-        eyes=[Eye(np.array(image), *unzip([next(convs) for _ in conv_shapes(image)])) for image in task_env.images],
+        encoders=[
+            ConvEncoder(np.array(image), *unzip([next(convs) for _ in conv_shapes(image)])) for image in task_env.images
+        ],
     )
 
 
 def import_policy(policy: NumpyPolicy, weights: Weights) -> None:
     """The inverse of `export_policy`: overwrites one policy's actor, convolutions and noise."""
     layers = list(zip(policy.weights, policy.biases, strict=True))
-    layers += [layer for eye in policy.eyes for layer in zip(eye.weights, eye.biases, strict=True)]
+    layers += [layer for encoder in policy.encoders for layer in zip(encoder.weights, encoder.biases, strict=True)]
     for (weight, bias), (new_weight, new_bias) in zip(weights.actor + weights.convs, layers, strict=True):
         assign(weight, new_weight)
         assign(bias, new_bias)

@@ -1,7 +1,7 @@
 """One slice of a training for K trials: resume, learn, evaluate, and leave the files and the next checkpoint.
 
 A pause changes nothing that follows it. Its own point on the curve and its own evaluation are made after the
-checkpoint is written, so they are in this slice's record but not in the next one's.
+checkpoint is written, so they are in this slice's log but not in the next one's.
 """
 
 import shutil
@@ -36,12 +36,12 @@ from .vec_env import VecEnv
 class TrialState:
     reward: RewardSpec
     seed: int
-    record: TrainingLog
+    log: TrainingLog
 
 
 @dataclass(frozen=True)
 class SliceResult:
-    """The steps that one slice of a trial took, and the trial's `record` after it, or else the reward's fault."""
+    """The steps that one slice of a trial took, and the trial's log (`record`) after it, or else the reward's fault."""
 
     env_steps: int
     other_steps: int
@@ -74,7 +74,7 @@ class Runner:
 
     def __init__(self, context: Context, env: Description, config: TrainConfig, trials: list[TrialState]) -> None:
         self._task, self._config = env.task, config
-        self._first = trials[0].record.env_steps // config.size
+        self._first = trials[0].log.env_steps // config.size
         self._all = [_TrialSlice(context, k, trial, env, config) for k, trial in enumerate(trials)]
         self._trials = [trial for trial in self._all if not trial.fault]
         self._curve_points = {config.iteration_at(point / CURVE_POINTS) for point in range(1, CURVE_POINTS + 1)}
@@ -139,28 +139,28 @@ class Runner:
                 trial.save_checkpoint(last)
                 if last not in self._curve_points:
                     trial.add_point(last)
-            evaluate([trial for trial in trials if str(trial.record.env_steps) not in trial.files], last)
+            evaluate([trial for trial in trials if str(trial.log.env_steps) not in trial.files], last)
         for trial in trials:
             trial.save_chosen()
 
     def _hold_out(self, peak: bool) -> None:
         episodes, due = holdout_episodes(self._task), [(trial, POLICY, "holdout") for trial in self._trials]
-        due += [(trial, PEAK_POLICY, "peak_holdout") for trial in self._trials if peak and trial.record.peak_is_apart]
+        due += [(trial, PEAK_POLICY, "peak_holdout") for trial in self._trials if peak and trial.log.peak_is_apart]
         policies = [(NumpyPolicy.load(t.out / file), derive_seeds(episodes, t.seed, "holdout")) for t, file, _ in due]
         for (trial, _, key), played in zip(due, play_held_out(self._task, policies), strict=True):
             result: Any = trial.summarise(played)
-            trial.record = replace(trial.record, **{key: result})
+            trial.log = replace(trial.log, **{key: result})
 
 
 class _TrialSlice:
-    """One trial's record and files. A `fault` of the reward's is a result, so a resumed run does not repeat it.
+    """One trial's log and files. A `fault` of the reward's is a result, so a resumed run does not repeat it.
 
     `reached` has the point and the policy at each iteration where learning stopped. `files` has, by env step, the
     bytes of each evaluated policy and of its episodes, until it is known which are chosen.
     """
 
     def __init__(self, context: Context, k: int, trial: TrialState, env: Description, config: TrainConfig) -> None:
-        self._task, self._config, self.seed, self.record = env.task, config, trial.seed, trial.record
+        self._task, self._config, self.seed, self.log = env.task, config, trial.seed, trial.log
         self._previous, self._start = context.inputs.get(f"previous-{k}"), context.inputs.get(f"start-{k}")
         self.out = context.out / str(k)
         self.out.mkdir()
@@ -181,8 +181,8 @@ class _TrialSlice:
             self._other_steps += int(self.state["env"]["lengths"].sum())
             points, evaluations, eval_steps = self.state["record"].tolist()
             # Without what only the pause added.
-            log = self.record
-            self.record = TrainingLog(log.env_steps, eval_steps, log.curve[:points], log.evaluations[:evaluations])
+            log = self.log
+            self.log = TrainingLog(log.env_steps, eval_steps, log.curve[:points], log.evaluations[:evaluations])
         elif self._start:
             start, layout = NumpyPolicy.load(self._start), learner.policy(k).layout
             if start.layout != layout:
@@ -198,17 +198,17 @@ class _TrialSlice:
 
     def add_point(self, stop: int) -> None:
         point = self.reached[stop][0]
-        self.record = replace(self.record, env_steps=point.step, curve=[*self.record.curve, point])
+        self.log = replace(self.log, env_steps=point.step, curve=[*self.log.curve, point])
 
     def can_afford_evaluation(self) -> bool:
-        record, recent = self.record, self.record.curve[-1].result
+        log, recent = self.log, self.log.curve[-1].result
         cost = selection_episodes(self._task) * (recent.length if recent else self._task.horizon or 0)
-        late = record.env_steps > LAST_QUARTER * self._task.train.steps and self._task.parts.checkpoint == "measures"
-        return record.eval_steps + cost <= (LATE_EVALUATION_SHARE if late else EVALUATION_SHARE) * record.env_steps
+        late = log.env_steps > LAST_QUARTER * self._task.train.steps and self._task.parts.checkpoint == "measures"
+        return log.eval_steps + cost <= (LATE_EVALUATION_SHARE if late else EVALUATION_SHARE) * log.env_steps
 
     def add_evaluation(self, stop: int, played: list[store.Episode]) -> None:
-        evaluation = Evaluation(self.record.env_steps, self.summarise(played))
-        self.record = replace(self.record, evaluations=[*self.record.evaluations, evaluation])
+        evaluation = Evaluation(self.log.env_steps, self.summarise(played))
+        self.log = replace(self.log, evaluations=[*self.log.evaluations, evaluation])
         self.reached[stop][1].save(self.out / POLICY)
         store.save(representative(played), self.out / LATEST_EPISODES)
         saved = {name: np.fromfile(self.out / name, np.uint8) for name in (POLICY, LATEST_EPISODES)}
@@ -217,32 +217,32 @@ class _TrialSlice:
     def summarise(self, played: list[store.Episode]) -> Result:
         """The result of an evaluation, whose steps are counted."""
         steps = sum(map(len, played))
-        self.record = replace(self.record, eval_steps=self.record.eval_steps + steps)
+        self.log = replace(self.log, eval_steps=self.log.eval_steps + steps)
         self._other_steps += steps
         return store.summarise([episode.outcome for episode in played])
 
     def save_checkpoint(self, iteration: int) -> None:
         """Of the `files`, it holds those that a later slice may still choose."""
-        record, kept = self.record, []
-        if record.evaluations and iteration < self._config.iterations:
-            late = [each for each in record.evaluations if each.step > LAST_QUARTER * record.env_steps]
-            kept = [str(each.step) for each in (*late, *choose_checkpoints(record, self._task.parts.checkpoint))]
+        log, kept = self.log, []
+        if log.evaluations and iteration < self._config.iterations:
+            late = [each for each in log.evaluations if each.step > LAST_QUARTER * log.env_steps]
+            kept = [str(each.step) for each in (*late, *choose_checkpoints(log, self._task.parts.checkpoint))]
         self.state.update(reward=self.reward.state_dict(), files={step: self.files[step] for step in kept})
-        self.state.update(record=np.array([len(record.curve), len(record.evaluations), record.eval_steps]))
+        self.state.update(record=np.array([len(log.curve), len(log.evaluations), log.eval_steps]))
         save_checkpoint(self.state, self.out / CHECKPOINT)
         self.reward.spec.save_assets(self.reward.combiner, self.out)
 
     def save_chosen(self) -> None:
-        best, peak = choose_checkpoints(self.record, self._task.parts.checkpoint)
-        self.record = replace(self.record, best=best, peak=peak)
+        best, peak = choose_checkpoints(self.log, self._task.parts.checkpoint)
+        self.log = replace(self.log, best=best, peak=peak)
         self.files[str(best.step)][POLICY].tofile(self.out / POLICY)
         self.files[str(best.step)][LATEST_EPISODES].tofile(self.out / EPISODES)
-        if self.record.peak_is_apart:
+        if self.log.peak_is_apart:
             self.files[str(peak.step)][POLICY].tofile(self.out / PEAK_POLICY)
 
     def result(self) -> SliceResult:
         steps = self.reward.steps if hasattr(self, "reward") else 0
-        return SliceResult(steps, self._other_steps, None if self.fault else self.record, self.fault)
+        return SliceResult(steps, self._other_steps, None if self.fault else self.log, self.fault)
 
 
 def save_checkpoint(state: dict[str, Any], path: Path) -> None:

@@ -52,12 +52,12 @@ def _write_trial(trial: Path, folder: Path, scratch: Path) -> None:
         written = log.env_steps
 
 
-def _scalars(record: TrainingLog) -> Iterator[Scalar]:
-    for point in record.curve:
+def _scalars(log: TrainingLog) -> Iterator[Scalar]:
+    for point in log.curve:
         yield from ((point.step, f"terms/{_harmless(name)}", stats.mean) for name, stats in point.terms.items())
         yield point.step, "training/own_return", point.own_return
         yield from _measures(point.step, "training", point.result)
-    for evaluation in record.evaluations:
+    for evaluation in log.evaluations:
         yield from _measures(evaluation.step, "evaluation", evaluation.result)
 
 

@@ -43,7 +43,7 @@ def race(context: SearchContext, round: int, entrants: Iterable[Candidate], rule
         _take_result(context, candidates[trial.folder.name], trial)
         context.record(candidates[trial.folder.name])
 
-    scheduler = SuccessiveHalving(trials(), search.stage_ends, search.keep, order, on_slice)
+    scheduler = SuccessiveHalving(trials(), search.rungs, search.keep, order, on_slice)
     run_trials(jobs, scheduler)
     write_json(context.run.paths.round_cuts(round), [asdict(cut) for cut in scheduler.cuts])
     _finish(context, [(candidates[trial.folder.name], trial) for trial in scheduler.trials.values() if not trial.fault])
@@ -124,7 +124,7 @@ def restore_lost(context: SearchContext) -> None:
         if candidate.stage and not all((folder / RESULT).is_file() for folder in folders):
             context.plan(f"Training {candidate.id} again", candidate.env_steps / context.task.train.steps)
             trial = _own_trial(context, candidate)
-            rungs = [] if candidate.extra else context.task.search.stage_ends
+            rungs = [] if candidate.extra else context.task.search.rungs
             if candidate.status == "stopped":
                 config = trial.config
                 rungs = [rung for rung in rungs[:-1] if config.iteration_at(rung) * config.size <= candidate.env_steps]

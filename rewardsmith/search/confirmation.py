@@ -101,14 +101,14 @@ def confirmed_result(trials: Sequence[Trial], floor: float | None = None) -> tup
     return Confirmed(*means, per_seed, interval, scores, fail_rate=whole.fail_rate, peak=peak), whole
 
 
-def _peak(records: Sequence[TrainingLog], end: Result) -> Peak | None:
+def _peak(logs: Sequence[TrainingLog], end: Result) -> Peak | None:
     """An earlier checkpoint that led only by the luck of its selection episodes is no peak."""
     peaks = []
-    for record in records:
-        if not (record.best and record.peak and record.holdout):
+    for log in logs:
+        if not (log.best and log.peak and log.holdout):
             return None
-        tried = {record.best.step: record.holdout}
-        tried |= {record.peak.step: record.peak_holdout} if record.peak_holdout else {}
+        tried = {log.best.step: log.holdout}
+        tried |= {log.peak.step: log.peak_holdout} if log.peak_holdout else {}
         peaks.append((step := rank(tried)[0], tried[step]))
     whole, steps = pool([result for _, result in peaks]), round(fmean(step for step, _ in peaks))
     return Peak(whole.success, whole.score, steps, whole.fail_rate, parts=clearly_above(whole, end))
@@ -153,12 +153,12 @@ def _confirm(context: SearchContext, best: Candidate) -> Ending | None:
 
 
 def _beats_chance(context: SearchContext, trials: Sequence[Trial]) -> bool:
-    env, records = context.jobs.env, [trial.log for trial in trials]
-    if all(pays_alike(record, context.task.horizon or 1) for record in records):
+    env, logs = context.jobs.env, [trial.log for trial in trials]
+    if all(pays_alike(log, context.task.horizon or 1) for log in logs):
         return False
     job = Job(play_untrained(env), context.run.paths.job("untrained"))
     untrained = [Result(**result) for result in context.jobs.require("Playing untrained networks", job)["results"]]
-    return beats_chance([r.holdout for r in records if r.holdout], env.random, env.idle, untrained)
+    return beats_chance([r.holdout for r in logs if r.holdout], env.random, env.idle, untrained)
 
 
 def _stopped_too_soon(context: SearchContext, confirmed: Result) -> str:

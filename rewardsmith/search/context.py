@@ -26,7 +26,7 @@ from ..workers.cluster import Cluster, ClusterPool
 from ..workers.job import Profile, Shipment
 from ..workers.pool import Workers
 from .jobs import ENV_FAULTS, JobClient, open_jobs
-from .progress import Listener, Meter
+from .progress import Listener, ProgressTracker
 from .trials import Trial
 
 Ending = tuple[RunStatus, str]
@@ -65,10 +65,10 @@ class SearchContext:
 
     def plan(self, doing: str, budgets: float) -> None:
         """Tell the listener what comes next, and how many times `train.steps` it is likely to take."""
-        self.jobs.meter.plan(doing, budgets * self.task.train.steps)
+        self.jobs.progress.plan(doing, budgets * self.task.train.steps)
 
     def say(self, message: str) -> None:
-        self.jobs.meter.say(message)
+        self.jobs.progress.say(message)
 
     def warn(self, *warnings: str) -> None:
         """Tell the user, once in a run."""
@@ -79,7 +79,7 @@ class SearchContext:
 
     def probe(self, task: Task, name: str = "probe") -> None:
         """Probe the env. The first probe also fixes the run's hyperparameters, whatever release resumes it."""
-        self.jobs.meter.plan("Probing the env", 0)
+        self.jobs.progress.plan("Probing the env", 0)
         env, header = self.jobs.probe_for_training(task, name), self.run.header
         if "train_config" not in header:
             header["train_config"] = asdict(resolve_config(env, not header.pop("short_horizon_settings", False)))
@@ -146,7 +146,7 @@ def templates_of(task: Task) -> Templates:
     return Templates(Path(task.search.prompts) if task.search.prompts else None)
 
 
-def work_on(
+def run_with_workers(
     run: RunFolder,
     task: Task,
     listener: Listener,
@@ -156,12 +156,12 @@ def work_on(
 ) -> None:
     """Do `work` with workers at hand, and leave the run's status true however that ends. The caller holds the lock."""
     clock = time.thread_time if shared else time.process_time
-    meter, began = Meter(listener), clock()
+    progress, began = ProgressTracker(listener), clock()
     ending: Ending = "interrupted", "It was interrupted."
     # First, so that a cluster that cannot be joined leaves the status as it was.
     own = ClusterPool(ray, task.search.workers, Profile.of(task), run.paths.scratch) if ray else None
     try:
-        with working_in(run.path), open_jobs(task, run.path, meter, shared.workers if shared else None, own) as jobs:
+        with working_in(run.path), open_jobs(task, run.path, progress, shared.workers if shared else None, own) as jobs:
             run.save_state(status="running", message="", job_totals=None)
             jobs.on_used = lambda used: note_files(run, task, **vars(used))
             jobs.shipment = (lambda: _shipment(run, Path(task.folder))) if ray or shared else Shipment

@@ -30,7 +30,7 @@ from ..task.settings import Task
 from ..workers.cluster import ClusterPool
 from ..workers.job import Job, JobFailed, Profile, Shipment, Used
 from ..workers.pool import Pool, Share, Workers
-from .progress import Meter, Silent
+from .progress import ProgressTracker, Silent
 
 R = TypeVar("R")
 
@@ -50,8 +50,8 @@ class JobClient:
     # The stored result of the latest probe.
     probed: dict[str, Any]
 
-    def __init__(self, pool: Workers, threads: Executor, paths: Layout, meter: Meter) -> None:
-        self.pool, self.threads, self.paths, self.meter = pool, threads, paths, meter
+    def __init__(self, pool: Workers, threads: Executor, paths: Layout, progress: ProgressTracker) -> None:
+        self.pool, self.threads, self.paths, self.progress = pool, threads, paths, progress
         # The folders of the episodes that rewards are checked on.
         self.bank: dict[str, Path] = {}
         used: set[str] = set()
@@ -80,8 +80,8 @@ class JobClient:
         self.probed = read_json(folder / RESULT)
         found = read_description(self.probed["description"])
         _keep_exploration(folder / EXPLORATION, cached)
-        # A stored probe knows what the env settled, but not what was changed on resuming.
-        self.env, self.bank = replace(found, task=task.settled_as(found.task)), {"explored": folder}
+        # A stored probe knows the env, but not what was changed on resuming.
+        self.env, self.bank = replace(found, task=task.with_probed(found.task)), {"explored": folder}
         return self.env
 
     def probe_for_training(self, task: Task, name: str = "probe") -> Description:
@@ -138,7 +138,11 @@ class JobClient:
 
 @contextmanager
 def open_jobs(
-    task: Task, folder: Path, meter: Meter | None = None, shared: Workers | None = None, own: ClusterPool | None = None
+    task: Task,
+    folder: Path,
+    progress: ProgressTracker | None = None,
+    shared: Workers | None = None,
+    own: ClusterPool | None = None,
 ) -> Iterator[JobClient]:
     """On `shared` workers, which stay open, or else on a pool of its own, which is `own` where that is given."""
     profile, paths = Profile.of(task), Layout(folder)
@@ -147,7 +151,7 @@ def open_jobs(
         ThreadPoolExecutor(_MOST_THREADS) as threads,
         Share(shared, profile) if shared else own or Pool(task.search.workers, profile, paths.scratch) as workers,
     ):
-        yield JobClient(workers, threads, paths, meter or Meter(Silent()))
+        yield JobClient(workers, threads, paths, progress or ProgressTracker(Silent()))
 
 
 @contextmanager
@@ -162,7 +166,7 @@ def jobs_beside(run: RunFolder) -> Iterator[JobClient]:
     """In a run's env and with its probe's episodes, while another process may be working on the run."""
     env, task = run.description(), current_task(run)
     with temporary_jobs(task) as jobs:
-        jobs.env, jobs.bank = replace(env, task=task.settled_as(env.task)), {"explored": run.probe_folder}
+        jobs.env, jobs.bank = replace(env, task=task.with_probed(env.task)), {"explored": run.probe_folder}
         yield jobs
 
 

@@ -61,7 +61,7 @@ def _plan_round(context: SearchContext, round: int, earlier: Sequence[Candidate]
     """Once a round has a reply or a candidate its plan is fixed, so later steering waits for the next round."""
     run, task = context.run, context.task
     context.say(title := f"Round {round} of {task.search.rounds}")
-    context.jobs.meter.plan(title, planned_steps(task, task.search.rounds - round + 1))
+    context.jobs.progress.plan(title, planned_steps(task, task.search.rounds - round + 1))
     refresh_bank(context)
     path = run.paths.round_plan(round)
     if not (path.is_file() and (run.paths.has_replies(round) or run.paths.candidate_records(round))):

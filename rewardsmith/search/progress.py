@@ -22,7 +22,7 @@ class Silent:
         pass
 
 
-class Meter:
+class ProgressTracker:
     """Adds up the steps of all trainings, against what is still planned."""
 
     def __init__(self, listener: Listener) -> None:

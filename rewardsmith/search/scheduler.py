@@ -144,9 +144,9 @@ def survivors(ranked: Mapping[str, Result | None], keep: float) -> list[str]:
 def planned_rungs(search: SearchSettings) -> list[tuple[int, float]]:
     """For each rung, how many train up to it if nothing ties or is refused, and for what share of the budget."""
     counts = itertools.accumulate(
-        search.stage_ends[:-1], lambda left, _: math.ceil(left * search.keep), initial=search.candidates
+        search.rungs[:-1], lambda left, _: math.ceil(left * search.keep), initial=search.candidates
     )
-    return list(zip(counts, (end - start for start, end in itertools.pairwise([0.0, *search.stage_ends])), strict=True))
+    return list(zip(counts, (end - start for start, end in itertools.pairwise([0.0, *search.rungs])), strict=True))
 
 
 def planned_steps(task: Task, rounds: int) -> int:

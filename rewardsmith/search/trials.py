@@ -114,7 +114,7 @@ def _read_stored(jobs: JobClient, trial: Trial, until: float) -> Trial:
     while not trial.fault and not trial.has_reached(until) and (result := stored(trial.next_stage)):
         done = read_result(SliceResult, result)
         trial = replace(trial, steps=trial.steps + done.env_steps, fault=done.finding)
-        jobs.meter.reached(str(trial.folder), trial.steps)
+        jobs.progress.reached(str(trial.folder), trial.steps)
         if done.record:
             remove_stage_files(trial)
             trial = replace(trial, stages=trial.stages + 1, log=done.record)
@@ -145,7 +145,7 @@ def _run_and_store(jobs: JobClient, batch: Sequence[Trial], until: float, peak: 
 
     def report(steps: float) -> None:
         for trial in batch:
-            jobs.meter.reached(str(trial.folder), trial.steps + steps)
+            jobs.progress.reached(str(trial.folder), trial.steps + steps)
 
     states = [TrialState(trial.reward, trial.seed, trial.log) for trial in batch]
     inputs = {f"previous-{k}": trial.stage for k, trial in enumerate(batch) if trial.stages}

@@ -117,16 +117,16 @@ def permutation_p(values: Sequence[float], chance: np.ndarray) -> float:
     return float(np.mean(totals >= math.fsum(values) - 1e-9 * np.ptp(everyone[0])))
 
 
-def pays_alike(record: TrainingLog, horizon: int) -> bool:
+def pays_alike(log: TrainingLog, horizon: int) -> bool:
     """Whether every episode of a training earned the same, so that nothing in its policy came from the reward.
 
     A constant does teach where episodes end early: it is then a bonus for staying alive, or a cost of time.
     """
-    names = {name for point in record.curve for name in point.terms}
-    ends = [{end for p in record.curve if (t := p.terms.get(name)) for end in (t.low, t.high)} for name in names]
+    names = {name for point in log.curve for name in point.terms}
+    ends = [{end for p in log.curve if (t := p.terms.get(name)) for end in (t.low, t.high)} for name in names]
     if any(len(values) > 1 for values in ends):
         return False
-    episodes = [(point.result.length, point.own_return or 0.0) for point in record.curve if point.result]
+    episodes = [(point.result.length, point.own_return or 0.0) for point in log.curve if point.result]
     same_return = np.allclose([earned for _, earned in episodes], episodes[0][1] if episodes else 0.0, atol=0.0)
     return same_return and all(length == horizon or earned == 0 for length, earned in episodes)
 

@@ -22,7 +22,7 @@ from ..runs.figures import TITLES, figure
 from ..runs.folder import RunFolder
 from ..runs.layout import Layout
 from ..search import scheduler
-from ..search.context import Shared, work_on
+from ..search.context import Shared, run_with_workers
 from ..search.loop import search
 from ..search.progress import Listener
 from ..search.train import train_one
@@ -192,9 +192,9 @@ def _run(run: RunFolder, each: PlannedCell, shared: Shared, listener: Listener) 
         run.save_state(warnings=list(dict.fromkeys([*run.state.warnings, *each.warnings])))
     if each.cell.baseline:
         seeds = [task.search.seed + index for index in range(task.search.confirm_seeds)]
-        work_on(run, task, listener, partial(train_one, reward=each.cell.baseline, seeds=seeds), shared)
+        run_with_workers(run, task, listener, partial(train_one, reward=each.cell.baseline, seeds=seeds), shared)
     else:
-        work_on(run, task, listener, partial(search, approved=False, person=None), shared)
+        run_with_workers(run, task, listener, partial(search, approved=False, person=None), shared)
 
 
 def _explained(error: Exception) -> str:

@@ -125,8 +125,8 @@ class SearchSettings:
     retrials: NonNegativeInt = 0
 
     @property
-    def stage_ends(self) -> list[float]:
-        """The share of the budget at which each stage of a race ends. A large field is cut sooner and more often."""
+    def rungs(self) -> list[float]:
+        """The shares of the budget at which a race is cut, and then 1. A large field is cut sooner and more often."""
         usual = [0.25] if self.candidates <= 4 else [0.125, 0.25, 0.5]
         return [*(usual if self.cuts is None else self.cuts), 1.0]
 
@@ -268,8 +268,8 @@ class Task:
         """A copy with these settings of one table changed."""
         return replace(self, **{table: replace(getattr(self, table), **settings)})
 
-    def settled_as(self, probed: "Task") -> "Task":
-        """This task with what a probe of its env settled: the horizon, the adapter, starting values and `probed`."""
+    def with_probed(self, probed: "Task") -> "Task":
+        """This task with what a probe of its env found: the horizon, the adapter, starting values and `probed`."""
         fields = {name: replace(spec, initial=probed.fields[name].initial) for name, spec in self.fields.items()}
         train = replace(self.train, sim=probed.train.sim)
         return replace(self, horizon=probed.horizon, fields=fields, train=train, probed=probed.probed)

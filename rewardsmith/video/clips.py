@@ -19,7 +19,7 @@ from .record import record_clips
 
 
 def make_clips(paths: Layout, task: Task, candidates: Sequence[Candidate], say: Callable[[str], None]) -> list[str]:
-    """Store the clips that are missing, and return a line for each kind of fault. `task` must be settled.
+    """Store the clips that are missing, and return a line for each kind of fault. `task` must have been probed.
 
     It takes no lock: each file is made in a scratch folder, and then moved to its place.
     """

@@ -138,7 +138,7 @@ def test_feedback_does_not_grow_with_the_horizon_the_fields_or_the_terms(trained
         evidence = trained(terms, lambda t, x, step: toward(x, 0.5), fields=fields, horizon=horizon)
         reward = GuardedReward(f"def reward(s):\n    return {terms}", evidence.env.names)
         [rescored] = rescore(reward, evidence.episodes[:1], reward.reads)
-        lines = describe_curves(evidence.record, evidence.env.task.parts) + describe_episode(
+        lines = describe_curves(evidence.log, evidence.env.task.parts) + describe_episode(
             "", evidence.episodes[0], rescored, list(fields)
         )
         return len("".join(lines + [text for _, text in diagnose(evidence)]))

@@ -85,10 +85,10 @@ def train(tmp_path_factory):
         for count, iteration in enumerate((*pauses, config.iterations)):
             context = Context(inputs, tmp_path_factory.mktemp("slice"))
             until = iteration / config.iterations
-            done = trials[0].record.env_steps
+            done = trials[0].log.env_steps
             with heartbeats_to(lambda steps, done=done: report(done + (steps or 0)), 0):
                 results = jobs.train.function(context, env, config, trials, until, count == len(pauses), True).trials
-            trials = [replace(trial, record=result.record) for trial, result in zip(trials, results, strict=True)]
+            trials = [replace(trial, log=result.record) for trial, result in zip(trials, results, strict=True)]
             inputs = {f"previous-{k}": Path(context.out, str(k)) for k in range(len(trials))}
             for own, result, folder in zip(slices, results, inputs.values(), strict=True):
                 state = result.record and load_checkpoint(folder / CHECKPOINT)

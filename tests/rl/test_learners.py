@@ -36,7 +36,7 @@ def test_a_warm_start_takes_over_the_policy(describe, start, name, settings):
     (_, earlier), (_, later) = start(description, "s.step"), start(description, "s.step")
     earlier.learn(2)
     later.warm_start(0, policy := earlier.policy(0))
-    for ours, theirs in zip([later.policy(0), *later.policy(0).eyes], [policy, *policy.eyes], strict=True):
+    for ours, theirs in zip([later.policy(0), *later.policy(0).encoders], [policy, *policy.encoders], strict=True):
         np.testing.assert_equal([ours.weights, ours.biases], [theirs.weights, theirs.biases])
     later.learn(1)
     np.testing.assert_allclose(later.policy(0).obs_mean, policy.obs_mean, atol=1e-3)

@@ -15,7 +15,7 @@ from rewardsmith.runs.clips import read_clips
 from rewardsmith.runs.folder import Candidate, RunFolder
 from rewardsmith.runs.layout import Layout
 from rewardsmith.runs.project_files import current_task
-from rewardsmith.search.context import work_on
+from rewardsmith.search.context import run_with_workers
 from rewardsmith.search.human_feedback import film
 from rewardsmith.search.progress import Silent
 from rewardsmith.task.settings import Task
@@ -84,7 +84,7 @@ def test_a_crash_while_rendering_leaves_the_series_and_is_tried_again(drawn_run,
         film(context, run.candidates())
         return "finished", ""
 
-    work_on(run, current_task(run), Silent(), work)
+    run_with_workers(run, current_task(run), Silent(), work)
     [warning] = [warning for warning in run.state.warnings if "SIGABRT" in warning]
     assert run.state.status == "finished" and "\n" not in warning
     assert all(not clip.video and clip.terms for id in ("r1c1", "r1c2") for clip in read_clips(drawn_run, id).clips)

@@ -15,7 +15,7 @@ from rewardsmith.reward.spec import RewardSpec
 from rewardsmith.rl.config import TrainConfig
 from rewardsmith.runs.layout import Layout
 from rewardsmith.search.jobs import JobClient
-from rewardsmith.search.progress import Meter, Silent
+from rewardsmith.search.progress import ProgressTracker, Silent
 from rewardsmith.search.trials import Trial, train_slice
 from rewardsmith.workers.job import JobFailed
 from rewardsmith.workers.store import stored
@@ -83,7 +83,7 @@ def test_a_member_that_ruins_the_whole_job_is_found_and_the_others_finish(tmp_pa
     done = {"env_steps": 4, "other_steps": 0, "record": {"env_steps": 4}}
     config = TrainConfig(2, 2, 2, 2, 1, 1e-3, 1e-3, 0.9, 0.0, 0.0, [4])
     trials = [Trial(RewardSpec(name), 0, config, tmp_path / name) for name in ["a", "b", "c", "bad", "d", "e", "f"]]
-    jobs = SimpleNamespace(submit=submit, paths=Layout(tmp_path), env=None, meter=Meter(Silent()))
+    jobs = SimpleNamespace(submit=submit, paths=Layout(tmp_path), env=None, progress=ProgressTracker(Silent()))
     trained = train_slice(jobs, trials, 0.5, peak=False)
     assert trained.pop(3).fault.message == error.message
     for name, trial in zip("abcdef", trained, strict=True):
