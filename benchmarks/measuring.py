@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from rewardsmith.serialize import from_json
+from rewardsmith.files import from_json
 
 ROOT = Path(__file__).resolve().parent.parent
 QUICK = "--quick" in sys.argv

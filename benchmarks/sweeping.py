@@ -11,7 +11,7 @@ from measuring import QUICK, ROOT, command, table
 
 from rewardsmith.api.sweep import _prepare
 from rewardsmith.search.progress import Silent
-from rewardsmith.sweeps.folder import write_cells
+from rewardsmith.sweeps.cells import write_cells
 from rewardsmith.sweeps.runner import open_cell
 
 HEAD = f"tasks = ['{ROOT / 'tests/toys/line.toml'}']\nmethods = ['default', 'eureka', 'best-of-n']\n"

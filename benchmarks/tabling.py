@@ -9,7 +9,7 @@ from pathlib import Path
 
 from measuring import QUICK, ROOT, command, table
 
-from rewardsmith.sweeps.folder import Cell, cell_folder, write_cells
+from rewardsmith.sweeps.cells import Cell, cell_folder, write_cells
 
 ARMS = ("native", "sparse", *(f"method-{number}" for number in range(8)))
 REPEATS = 5

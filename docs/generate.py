@@ -19,7 +19,7 @@ import typer
 
 import rewardsmith
 from rewardsmith.cli.main import app
-from rewardsmith.envs.bundled import bundled_tasks
+from rewardsmith.envs import bundled_tasks
 from rewardsmith.recipes import _TEXTS as RECIPE_KEYS
 from rewardsmith.reward import allowlist
 from rewardsmith.sweeps.spec import KEYS as SWEEP_KEYS

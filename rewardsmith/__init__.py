@@ -11,12 +11,10 @@ if TYPE_CHECKING:
     from .api.doctor import doctor
     from .api.feedback import add, feedback, prefer, require, withdraw
     from .api.init import init
-    from .api.results import export, methods, report, show, tasks
-    from .api.review import review
+    from .api.results import export, format_table, methods, report, show, table, tasks
     from .api.run import resume, run, train
     from .api.sweep import estimate_sweep, sweep
-    from .api.table import format_table, table
-    from .api.video import clips, judge
+    from .api.video import clips, judge, review
     from .errors import InputError, RewardError, RewardsmithError
 
 __all__ = [
@@ -52,15 +50,13 @@ __all__ = [
 
 _HOMES = {
     "api.doctor": ("doctor",),
-    "api.video": ("clips", "judge"),
+    "api.video": ("clips", "judge", "review"),
     "api.init": ("init",),
     "api.check": ("check", "estimate", "prompt"),
-    "api.results": ("export", "methods", "report", "show", "tasks"),
-    "api.review": ("review",),
+    "api.results": ("export", "format_table", "methods", "report", "show", "table", "tasks"),
     "api.run": ("resume", "run", "train"),
     "api.feedback": ("add", "feedback", "prefer", "require", "withdraw"),
     "api.sweep": ("estimate_sweep", "sweep"),
-    "api.table": ("format_table", "table"),
     "errors": ("InputError", "RewardError", "RewardsmithError"),
 }
 

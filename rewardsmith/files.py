@@ -1,15 +1,26 @@
-"""Reading people's text files, writing ours so that a crash never leaves half of one, and the user's cache."""
+"""Reading people's text files and our own JSON, writing so that a crash never leaves half a file, and the cache.
 
+What people write is validated by pydantic. `from_json` is for what we wrote, since workers and exports run without it.
+"""
+
+import dataclasses
+import functools
 import hashlib
 import json
 import os
 import threading
-from collections.abc import Callable
+import types
+import typing
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from .errors import REDO, InputError
+
+T = TypeVar("T")
+
+_hints = functools.cache(typing.get_type_hints)
 
 
 def read_text(path: Path, what: str, limit: int = 1_000_000) -> str:
@@ -80,3 +91,25 @@ def kernel_folder() -> Path | None:
     with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
     return folder if os.access(folder, os.W_OK) else None
+
+
+def from_json(kind: type[T], data: Any) -> T:
+    """The inverse of `dataclasses.asdict` and a trip through JSON. A missing field takes its default."""
+    return typing.cast(T, _build(kind, data))
+
+
+def _build(kind: Any, data: Any) -> Any:
+    origin, inner = typing.get_origin(kind), typing.get_args(kind)
+    if data is None:
+        return None
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        return kind(**{name: _build(_hints(kind).get(name), value) for name, value in data.items()})
+    if origin in (types.UnionType, typing.Union) and inner[1:] == (types.NoneType,):
+        return _build(inner[0], data)
+    if origin in (list, Sequence):
+        return [_build(inner[0], item) for item in data]
+    if origin is tuple:
+        return tuple(_build(inner[0], item) for item in data) if inner[1:] == (...,) else tuple(data)
+    if origin in (dict, Mapping):
+        return {key: _build(inner[1], value) for key, value in data.items()}
+    return Path(data) if kind is Path else data

@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw, ImageFont
 from ..errors import InputError
 from ..llm.calls import Calls
 from ..llm.extract import without_thinking
-from ..llm.model import PICTURE_SIDE, Message, Picture
+from ..llm.provider import PICTURE_SIDE, Message, Picture
 from ..prompts import Templates
 
 MOST_JUDGED = 12

@@ -5,16 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from ..critic.jobs import Comparison, Critique, compare
-from ..critic.llm_review import review as review_code
+from ..critic.jobs import review as review_code
 from ..data.description import Description
 from ..data.metrics import Result
-from ..designer.context import describe_field, template_values
 from ..designer.drafting import measures_messages
-from ..designer.llm import first_messages
+from ..designer.llm import describe_field, first_messages, template_values
 from ..errors import Finding, InputError, RewardError
 from ..files import short_hash
 from ..llm.calls import check_model, default_model, split_model
-from ..llm.model import render
+from ..llm.provider import render
 from ..runs.summary import lost_warning
 from ..search.context import open_models, templates_of
 from ..search.estimate import Estimate, estimate_search

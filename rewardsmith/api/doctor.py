@@ -10,7 +10,7 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, Literal
 
-from ..envs.bundled import ENTRY_POINTS, EXTRAS
+from ..envs import ENTRY_POINTS, EXTRAS
 from ..errors import RewardsmithError
 from ..llm.provider import KEY_VARIABLES, find_endpoint, setting
 from ..task.settings import SandboxSettings

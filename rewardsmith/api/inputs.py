@@ -11,7 +11,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from ..envs.bundled import bundled_tasks
+from ..envs import bundled_tasks
 from ..errors import InputError, RewardError, suggest
 from ..files import read_text
 from ..llm.calls import check_model, default_model

@@ -1,17 +1,21 @@
-"""`show`, `export` and `report`, and the lists of tasks and methods. Only `export` runs stored code."""
+"""`show`, `export`, `report` and `table`, and the lists of tasks and methods. Only `export` runs stored code."""
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ..envs.bundled import bundled_tasks
+from ..envs import bundled_tasks
 from ..errors import InputError, working_in, writing_to
 from ..files import write_text
 from ..recipes import bundled_recipes, load_recipe
 from ..runs.folder import RunFolder
 from ..runs.summary import RunSummary, summarise_run
-from ..sweeps.folder import INDEX
+from ..sweeps.cells import INDEX
 from ..task.taskfile import read_toml
 from .inputs import StrPath
+
+if TYPE_CHECKING:
+    from ..sweeps.table import Table
 
 
 @dataclass(frozen=True)
@@ -76,3 +80,17 @@ def report(run: StrPath, *, out: StrPath) -> Path:
 def _write(path: Path, page: str) -> None:
     with writing_to(path):
         write_text(path, page)
+
+
+def table(sweep: StrPath) -> "Table":
+    """The figures of a sweep, finished or not. The same folder always gives the same figures."""
+    from ..sweeps.table import tabulate
+
+    return tabulate(Path(sweep))
+
+
+def format_table(table: "Table", format: str = "text") -> str:
+    """A table as `text`, `markdown`, `csv`, `latex` or `json`."""
+    from ..sweeps.formats import writer
+
+    return writer(format)(table)

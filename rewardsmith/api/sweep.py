@@ -16,11 +16,9 @@ from ..runs.layout import Layout
 from ..search.context import Shared, templates_of
 from ..search.estimate import Totals
 from ..search.progress import Listener, Silent
-from ..sweeps.estimate import estimate_cells
-from ..sweeps.folder import DONE, INDEX, read_cells, run_folders, write_cells
+from ..sweeps.cells import DONE, INDEX, CellStatus, read_cells, read_status, run_folders, write_cells
 from ..sweeps.plan import Plan, PlannedCell, ResolvedTask, expand, plan_in
-from ..sweeps.results import CellStatus, read_status
-from ..sweeps.runner import Runner, Shard
+from ..sweeps.runner import Runner, Shard, estimate_cells
 from ..sweeps.spec import Grid, read_grid
 from ..workers.cluster import Cluster, ClusterPool, cluster_at
 from ..workers.job import Profile

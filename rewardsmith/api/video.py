@@ -1,8 +1,11 @@
-"""`clips` and `judge`: videos of a run's candidates, and a vision model's verdict on them."""
+"""`clips`, `judge` and `review`: videos of a run's candidates, for a vision model or a person to watch."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +14,8 @@ from ..errors import InputError, Paused, suggest
 from ..files import write_json
 from ..llm.calls import Calls, check_model
 from ..runs.clips import Clips, read_clips
-from ..runs.folder import Candidate, RunFolder
+from ..runs.folder import Candidate, RunFolder, copied_task, current_task
 from ..runs.layout import EPISODES
-from ..runs.project_files import copied_task, current_task
 from ..runs.steering import read_steering, record_preference
 from ..search.context import templates_of
 from ..search.progress import Listener, Silent
@@ -21,6 +23,8 @@ from ..stats.ranking import rank
 from ..task.settings import LlmSettings, Task
 from ..task.taskfile import overlay, parse_task
 from ..video.clips import make_clips
+from ..web.review import Api, ReviewPage
+from . import feedback
 from .inputs import StrPath
 
 FINALISTS = 6
@@ -150,3 +154,23 @@ def _record(run: RunFolder, key: str, judgement: Judgement) -> None:
         for better, worse in itertools.product(higher, lower):
             record_preference(run.path, better, worse, by="model")
     write_json(path, asdict(judgement))
+
+
+def review(run: StrPath, *, port: int = 0, on_ready: Callable[[str], object] | None = None) -> None:
+    """Serve a run's review page on loopback until interrupted. By default it takes any free port.
+
+    `on_ready` gets the page's link, which is otherwise printed. Filming and further rounds run the run's code.
+    """
+    if missing := [name for name in ("fastapi", "uvicorn") if find_spec(name) is None]:
+        message = f"The review page needs {' and '.join(missing)}. Run: pip install fastapi uvicorn"
+        raise InputError("missing-extra", message)
+    from ..web.server import serve
+
+    page = ReviewPage(Path(run), Api(feedback.feedback, feedback.withdraw, feedback.prefer, feedback.require, clips))
+    # Ctrl-C is the ordinary way to end it.
+    with suppress(KeyboardInterrupt):
+        serve(page, port, on_ready or _print_link)
+
+
+def _print_link(link: str) -> None:
+    print(f"Open {link}\nAnyone on this machine with that link can steer the run. Ctrl-C ends it.", file=sys.stderr)

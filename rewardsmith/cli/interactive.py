@@ -13,8 +13,7 @@ from ..runs.layout import Layout
 from ..runs.steering import draft_path
 from ..search.progress import Listener
 from . import text
-from .output import say
-from .progress import bar_hidden
+from .output import bar_hidden, say
 
 if TYPE_CHECKING:
     from ..search.human_feedback import Pause, Person

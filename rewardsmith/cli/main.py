@@ -22,8 +22,7 @@ from ..runs.summary import RunSummary
 from . import options as o
 from . import text
 from .interactive import terminal_user
-from .output import emit, printable, run_app, say
-from .progress import show_progress
+from .output import emit, printable, run_app, say, show_progress
 
 Format = StrEnum("Format", ["text", "markdown", "csv", "latex", "json"])
 

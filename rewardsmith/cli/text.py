@@ -6,9 +6,23 @@ from typing import TYPE_CHECKING
 
 from ..data.metrics import Result, counted, listed, measures, number
 from ..runs.clips import Clips
-from ..runs.figures import TITLES, columns, figure, is_measured, over_seeds, peak_note, peak_text, run_columns
-from ..runs.summary import Best, CandidateSummary, Confirmed, RemarkSummary, RunSummary, Spent
-from ..sweeps.folder import DONE
+from ..runs.summary import (
+    TITLES,
+    Best,
+    CandidateSummary,
+    Confirmed,
+    RemarkSummary,
+    RunSummary,
+    Spent,
+    columns,
+    figure,
+    is_measured,
+    over_seeds,
+    peak_note,
+    peak_text,
+    run_columns,
+)
+from ..sweeps.cells import DONE
 
 if TYPE_CHECKING:
     from ..api.check import CheckResult
@@ -19,7 +33,7 @@ if TYPE_CHECKING:
     from ..api.video import Judgement
     from ..search.estimate import Estimate
     from ..search.train import Change
-    from ..sweeps.results import CellStatus
+    from ..sweeps.cells import CellStatus
 
 _MOST_NAMED = 5
 

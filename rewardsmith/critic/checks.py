@@ -16,8 +16,8 @@ from ..data.metrics import number
 from ..errors import Finding
 from ..reward.program import Terms
 from ..reward.sandbox import unknown_field
+from ..reward.source import names_in, parse_python
 from ..reward.static_checks import parameters
-from ..reward.syntax import names_in, parse_python
 from ..task.settings import replays
 from .dry_run import DryRun, NotChecked
 from .incentives import check_incentives

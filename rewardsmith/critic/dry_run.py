@@ -12,8 +12,8 @@ import numpy as np
 
 from ..data.description import Description
 from ..reward.sandbox import GuardedReward
+from ..reward.source import parse_python
 from ..reward.spec import RewardSpec
-from ..reward.syntax import parse_python
 from ..task.settings import replays
 from .episode_bank import load_bank
 from .returns import Rescored, Split, rescored, split_by_measures

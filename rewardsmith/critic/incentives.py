@@ -1,7 +1,7 @@
 """Whether something other than the goal pays best. Each comparison is between episodes from the same start.
 
 To add an incentive check, add an entry to `INCENTIVE_CHECKS`. If it needs a new kind of play, add that to
-`counterfactuals._alternatives`, under a `source` by which the check can ask for it.
+`episode_bank._alternatives`, under a `source` by which the check can ask for it.
 """
 
 from collections.abc import Callable, Iterator
@@ -15,8 +15,8 @@ from ..errors import Finding
 from ..reward.program import total
 from ..reward.sandbox import GuardedReward
 from ..task.settings import replays
-from .counterfactuals import Loop, spliced
 from .dry_run import DryRun, NotChecked
+from .episode_bank import Loop, spliced
 from .returns import Rescored, quickest, rescored, split_by_measures, term_to_blame
 
 # Explored play is not optimal, so an alternative must beat it by this share.

@@ -1,5 +1,7 @@
-"""The worker's jobs that check rewards. Their inputs are the folders of the episode bank."""
+"""Checking a reward: the worker's jobs, whose inputs are the episode bank's folders, and a language model's review."""
 
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -8,6 +10,9 @@ import numpy as np
 from ..data.description import Description
 from ..data.episodes import rescore
 from ..errors import Finding, RewardFault
+from ..llm.calls import Calls
+from ..llm.provider import Message
+from ..prompts import Templates
 from ..reward.sandbox import GuardedReward
 from ..reward.spec import RewardSpec
 from ..workers.job import Context, job
@@ -18,6 +23,7 @@ from .returns import alignment, disagreements, rescored, starc_distance
 
 MOST_OF_A_CODE = 3
 T = TypeVar("T", Finding, NotChecked)
+MOST_CHARACTERS = 1500
 
 
 @dataclass(frozen=True)
@@ -104,3 +110,19 @@ def compare(context: Context, env: Description, specs: list[RewardSpec]) -> Comp
     sides = [rescored(reward, episodes, env.task) for reward in rewards]
     steps = np.stack([np.concatenate([each.rewards for each in side]) for side in sides], axis=1)
     return Comparison(starc_distance(episodes, steps, env.task.train.gamma), disagreements(*sides))
+
+
+def review(
+    calls: Calls, templates: Templates, values: Mapping[str, Any], key: str, code: str, findings: Sequence[Finding]
+) -> Finding | None:
+    """The reviewer's objection, if it has one. `values` describe the task to the template."""
+    text = templates.render("review.md.j2", code=code, findings=findings, **values)
+    reply = calls.reply(key, Message("user", text), optional=True)
+    if reply is None or not reply.complete:
+        return None
+    answer = reply.text.rpartition("</think>")[2]
+    verdicts = list(re.finditer(r"verdict\W{0,8}(accept|revise)\b", answer, re.IGNORECASE))
+    if not verdicts or verdicts[-1][1].lower() == "accept":
+        return None
+    reasons = " ".join((answer[: verdicts[-1].start()] + answer[verdicts[-1].end() :]).split()).strip("*_#. ")
+    return Finding("review", f"A language model objects: {reasons[:MOST_CHARACTERS]}.", severity="warning")

@@ -30,14 +30,20 @@ from ..envs.seeding import derive_seeds
 from ..envs.spaces import Actions, ObsScaling
 from ..envs.task_env import TaskEnv, play
 from ..errors import InputError
-from ..reward.source import may_read
-from ..reward.syntax import free_names, names_in, parse_python, statements_needed
+from ..reward.source import free_names, may_read, names_in, parse_python, statements_needed
 from ..runs.layout import EXPLORATION
 from ..task.secrets import redacted
 from ..task.settings import SUITES, Field, Task, is_reference, replays, split_reference, suite_of
 from ..workers.job import Context, job
-from .counterfactuals import play_counterfactuals
-from .episode_bank import bounded, load_bank, new_records, record_exploration, save_bank, starts_that_fit
+from .episode_bank import (
+    bounded,
+    load_bank,
+    new_records,
+    play_counterfactuals,
+    record_exploration,
+    save_bank,
+    starts_that_fit,
+)
 from .explore import Exploration, Explorer, load_exploration, save_exploration
 
 # Odd, so that code which mixes up the batch with another axis fails here.

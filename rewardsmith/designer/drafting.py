@@ -14,14 +14,14 @@ from ..data.metrics import number
 from ..errors import InputError
 from ..llm.calls import Calls
 from ..llm.extract import extract_block
-from ..llm.model import Message, Reply
+from ..llm.provider import Message, Reply
 from ..prompts import Templates
+from ..reward.source import why_no_expression
 from ..reward.static_checks import vet
-from ..reward.syntax import why_no_expression
 from ..stats.ranking import Rule
 from ..task.settings import SUITES, identifier, is_reference
 from ..task.taskfile import parse_toml
-from .context import template_values
+from .llm import template_values
 
 _KEYS = ("success", "success_when", "hold", "fail", "score", "score_by")
 _CHOICES = {"by": ("mean", "sum", "last", "max", "min"), "better": ("lower", "higher")}

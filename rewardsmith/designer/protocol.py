@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from ..errors import Finding
-from ..llm.model import Message
+from ..llm.provider import Message
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,7 @@ from collections.abc import Callable, Sequence
 
 from ..data.metrics import Result, number
 from ..envs.seeding import derive_seeds
-from ..reward.source import constants, with_constants
-from ..reward.syntax import parse
+from ..reward.source import constants, parse, with_constants
 from ..stats.ranking import rank
 from .protocol import Brief, Designer, Draft
 

@@ -15,7 +15,7 @@ import numpy as np
 from ..errors import InputError, suggest
 from ..status import LostEpisodes
 from ..task.settings import Task, suite_of
-from .bundled import ENTRY_POINTS
+from . import ENTRY_POINTS
 from .env_checks import copies_are_independent, processes_are_independent, running_statistics
 from .generic import FieldReader, GenericSim, as_numbers, readers_of
 from .loading import Loader, blame

@@ -18,7 +18,7 @@ import gymnasium as gym
 import numpy as np
 
 from ..errors import InputError
-from ..serialize import from_json
+from ..files import from_json
 from ..status import heartbeat
 from ..task.settings import Task
 from .generic import GenericSim

@@ -17,9 +17,9 @@ import numpy as np
 
 from ..envs.task_env import Transition
 from ..errors import InputError
+from ..files import from_json
 from ..reward.combiners import COMBINERS
 from ..reward.program import Reward, Terms
-from ..serialize import from_json
 from ..task.settings import Task
 
 

@@ -21,9 +21,8 @@ from ..envs.seeding import derive_seeds
 from ..envs.task_env import play
 from ..errors import InputError, RewardError, suggest
 from ..runs.folder import Candidate, RunFolder
-from ..runs.layout import POLICY, Purpose, number_of, stages
+from ..runs.layout import POLICY, Purpose, number_of, read_log, stages
 from ..runs.leaderboard import Leaderboard
-from ..runs.trials import read_log
 from ..stats.ranking import rank_by_rules, rate_lead, score_lead
 from ..status import LostEpisodes, heartbeat
 from ..task.settings import Task, suite_of

@@ -10,8 +10,7 @@ import anthropic
 from ..task.settings import LlmSettings
 from . import provider
 from .cost import RateLimiter
-from .model import Message, Picture
-from .provider import Completion, Endpoint, Provider, Usage, count
+from .provider import Completion, Endpoint, Message, Picture, Provider, Usage, count
 
 FLAWS = {
     "end_turn": "",

@@ -13,8 +13,7 @@ from ..errors import InputError, Paused
 from ..files import read_text
 from ..task.settings import LlmSettings
 from .cost import Budget, Prices, RateLimiter, Reservation, SharedLimits, charged
-from .model import PICTURE_TOKENS, Message, Reply, Request
-from .provider import Completion, Endpoint, Provider, find_endpoint
+from .provider import PICTURE_TOKENS, Completion, Endpoint, Message, Provider, Reply, Request, find_endpoint
 from .store import Store
 
 # English runs at four or five characters a token, and code at fewer.

@@ -13,8 +13,7 @@ from ..errors import InputError, Paused, suggest
 from ..task.settings import LlmSettings
 from .backends import Api, Manual, Replay, not_sent, reply_folder
 from .cost import Prices, SharedLimits
-from .model import Message, Reply, Request
-from .provider import KEY_VARIABLES, find_endpoint, setting
+from .provider import KEY_VARIABLES, Message, Reply, Request, find_endpoint, setting
 from .store import Store
 
 # Each provider, with what follows its slash.

@@ -10,7 +10,7 @@ from itertools import pairwise
 
 from markdown_it import MarkdownIt
 
-from ..reward.syntax import free_names, names_in, parse_python, statements_needed
+from ..reward.source import free_names, names_in, parse_python, statements_needed
 
 IDEA_LENGTH = 300
 # In characters: twice what an output limit of 128,000 tokens gives.

@@ -11,8 +11,7 @@ import openai
 from ..task.settings import LlmSettings
 from . import provider
 from .cost import RateLimiter
-from .model import Message, Picture
-from .provider import Completion, Endpoint, Provider, Usage, count, setting
+from .provider import Completion, Endpoint, Message, Picture, Provider, Usage, count, setting
 
 # Compatible servers have their own words for a natural end, so it is the bad ends that are listed.
 FLAWS = {

@@ -1,17 +1,20 @@
-"""What the clients of model servers share: where a server is reached, its result, and its HTTP faults."""
+"""What is sent to a language model and what comes back, and what the clients of all model servers share."""
 
+import base64
 import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import SplitResult, urlsplit
 
 from ..errors import InputError, Paused, RewardsmithError
 from ..task.settings import LlmSettings
-from .model import Message, Picture
 
+# The longest side of a picture, in pixels, and more tokens than providers charge for a square of that size.
+PICTURE_SIDE = 1280
+PICTURE_TOKENS = 8_000
 KEY_VARIABLES = {"openai": "OPENAI_API_KEY", "anthropic": "ANTHROPIC_API_KEY"}
 URL_VARIABLES = {"openai": "OPENAI_BASE_URL", "anthropic": "ANTHROPIC_BASE_URL", "ollama": "OLLAMA_HOST"}
 DEFAULT_URLS = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
@@ -24,6 +27,60 @@ TEMPERATURE_DROPPED = "The server rejected `temperature`, so its default was use
 # Why a reply is not whole.
 CUT, CONTEXT_FULL = "it reached the output limit", "it filled the model's context"
 REFUSED, EMPTY = "the model refused", "it is empty"
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A JPEG with sides of at most `PICTURE_SIDE`. The model reads `caption` just before it."""
+
+    caption: str
+    jpeg: bytes = field(repr=False)
+
+    @property
+    def base64(self) -> str:
+        return base64.b64encode(self.jpeg).decode()
+
+
+@dataclass(frozen=True)
+class Message:
+    """One turn of a conversation. Its `images` come before its text."""
+
+    role: Literal["system", "user", "assistant"]
+    text: str
+    images: tuple[Picture, ...] = ()
+
+
+@dataclass(frozen=True)
+class Request:
+    """One call. `key` names its files; an `optional` one may go unanswered when a replay runs out."""
+
+    key: str
+    messages: tuple[Message, ...]
+    optional: bool = False
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A model's answer. It is not `complete` if it was cut short or refused. An unknown figure is None."""
+
+    text: str
+    complete: bool = True
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    usd: float | None = None
+    warnings: tuple[str, ...] = ()
+
+
+def render(messages: Sequence[Message], files: Sequence[str] = ()) -> str:
+    """The text of a prompt file: the whole conversation, fit to paste into a chat window.
+
+    `files` name the files of its pictures, in order.
+    """
+    names, turns = iter(files), []
+    for message in messages:
+        attached = "".join(f"[{image.caption}: attach the image {next(names)}]\n\n" for image in message.images)
+        turns.append(f"=== {message.role} ===\n\n{attached}{message.text.rstrip()}\n")
+    return "\n".join(turns)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from typing import Any
 
 from ..errors import InputError
 from ..files import read_json, read_text, write_json, write_text
-from .model import Reply, Request, render
+from .provider import Reply, Request, render
 
 # Far above any output limit, so that a reply which was paid for can always be read back.
 REPLY_BYTES = 50_000_000

@@ -21,9 +21,8 @@ from ..errors import Finding, InputError, RewardFault, suggest
 from .allowlist import BUILTINS, IMPLICIT, METHODS, MODULES, REFUSED
 from .combiners import COMBINERS
 from .program import Memory, Reward, State, Terms, UnknownField
-from .source import names_read
+from .source import Import, binding, clean, compile_tree, names_read, parse_python
 from .static_checks import is_plain_format, remedy_for, vet
-from .syntax import Import, binding, clean, compile_tree, parse_python
 
 FILENAME = "<reward>"
 

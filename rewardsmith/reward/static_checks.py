@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from ..errors import Finding, RewardFault
 from .allowlist import ACCESSORS, BUILTINS, MODULES, REFUSED, STATEMENTS, importable
-from .syntax import Cleaned, binding, clean, compile_tree
+from .source import Cleaned, binding, clean, compile_tree
 
 _MAX_FINDINGS = 20
 _USE_THE_STATE = "Compute the terms from the state with `np` and `math` alone."

@@ -1,9 +1,11 @@
-"""Every path in a run folder. `docs/reference/formats.md` says what each holds."""
+"""Every path in a run folder, and the stages that a trial stores. `docs/reference/formats.md` says what each holds."""
 
+import shutil
 from pathlib import Path
 from typing import Literal
 
-from ..files import short_hash
+from ..data.metrics import TrainingLog
+from ..files import from_json, read_json, short_hash
 
 HEADER = "run.json"
 # In the folder of any job. It is written last, and marks the job as done.
@@ -131,3 +133,18 @@ def is_stage(folder: Path) -> bool:
 def number_of(folder: Path) -> int:
     """That of a stage or a bank, or the seed of a trial."""
     return int(folder.name.rpartition("-")[2])
+
+
+def read_log(stage: Path) -> TrainingLog:
+    """The training up to the end of `stage`. It is empty if the stage has lost its result, or ended in a fault."""
+    if not (stage / RESULT).is_file():
+        return TrainingLog()
+    return read_json(stage / RESULT, parse=lambda result: from_json(TrainingLog, result.get("record") or {}))
+
+
+def clear_trial(trial: Path) -> None:
+    """The latest work goes first, and its result before its files, so that a kill leaves nothing that looks done."""
+    for job in (*trial.glob(ANALYSIS), *reversed(stages(trial, done=False))):
+        (job / RESULT).unlink(missing_ok=True)
+        shutil.rmtree(job)
+    (trial / TRIAL_SETTINGS).unlink(missing_ok=True)

@@ -7,10 +7,9 @@ from typing import Any, get_args
 
 from ..data.description import Description
 from ..errors import InputError
-from ..serialize import from_json
-from .layout import Layout, Purpose, stages
+from ..files import from_json
+from .layout import Layout, Purpose, clear_trial, read_log, stages
 from .project import Project, digest
-from .trials import clear_trial, read_log
 
 # What the policies in runs of formats 1 and 2 were trained under.
 _PROBED_BEFORE_FORMAT_3 = {"unbounded_range": 1e6, "truncate_all": True}

@@ -25,7 +25,7 @@ from typing import Any
 from ..envs.userfiles import is_users
 from ..errors import InputError
 from ..files import keep_executable, write_bytes
-from ..reward.syntax import parse_python
+from ..reward.source import parse_python
 from ..task.secrets import redacted
 from ..task.settings import (
     PICKLED,

@@ -11,8 +11,7 @@ from ..data.metrics import Result, TrainingLog
 from ..errors import InputError
 from ..files import short_hash
 from .folder import RunFolder
-from .layout import RESULT, stages
-from .trials import read_log
+from .layout import RESULT, read_log, stages
 
 _MEASURES = ("success", "success_at_end", "score", "native_return", "length")
 _EVENTS = "events.out.tfevents."

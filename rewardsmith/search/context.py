@@ -9,18 +9,17 @@ from pathlib import Path
 
 from ..data.metrics import measures
 from ..errors import InputError, Paused, RewardsmithError, working_in
+from ..files import from_json
 from ..llm.calls import Calls
 from ..llm.cost import SharedLimits
 from ..prompts import Templates
 from ..rl.config import TrainConfig, resolve_config
-from ..runs.folder import FORMAT, Candidate, RunFolder, RunStatus
+from ..runs.folder import FORMAT, Candidate, RunFolder, RunStatus, note_files
 from ..runs.integrity import clear_damage
 from ..runs.layout import START_POLICY
 from ..runs.migrate import clear_unfinished_trials
 from ..runs.project import located
-from ..runs.project_files import note_files
 from ..runs.summary import job_totals
-from ..serialize import from_json
 from ..task.settings import PICKLED, Task
 from ..workers.cluster import Cluster, ClusterPool
 from ..workers.job import Profile, Shipment

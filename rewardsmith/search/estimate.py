@@ -10,8 +10,7 @@ from typing import Any
 from ..data.description import Description, holdout_episodes, selection_episodes
 from ..designer.llm import first_messages
 from ..llm.cost import Prices
-from ..llm.model import render
-from ..llm.provider import DEFAULT_URLS, Endpoint, Usage
+from ..llm.provider import DEFAULT_URLS, Endpoint, Usage, render
 from ..prompts import Templates
 from ..rl.config import LATE_EVALUATION_SHARE, trains_together
 from ..rl.jobs import time_training

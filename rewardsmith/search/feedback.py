@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from functools import partial
 
-from ..analyzer.feedback import Trained, describe_changes, read_failures
-from ..analyzer.jobs import Analysis
+from ..analyzer.feedback import Analysis, Trained, describe_changes, read_failures
 from ..data.metrics import measures
-from ..designer.context import template_values
+from ..designer.llm import template_values
 from ..files import read_json
 from ..runs.folder import Candidate
 from ..runs.layout import ANALYSIS, RESULT

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from ..data.metrics import measures
-from ..designer.context import template_values
 from ..designer.drafting import ask_for_measures, ask_for_rule, read_measures, read_rule
+from ..designer.llm import template_values
 from ..errors import InputError, Paused
 from ..files import read_json, read_text, short_hash, write_text
 from ..runs.folder import Candidate, RunFolder

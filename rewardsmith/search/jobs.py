@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ..analyzer.jobs import RuleValue, measure_rule
+from ..analyzer.feedback import RuleValue, measure_rule
 from ..critic.jobs import Critique, criticise
 from ..critic.probe import extend_bank, probe
 from ..data.description import Description
@@ -20,11 +20,10 @@ from ..reward.static_checks import vet
 from ..rl.config import require_learner
 from ..rl.jobs import check_device, train
 from ..runs import layout
-from ..runs.folder import RunFolder
+from ..runs.folder import RunFolder, current_task
 from ..runs.layout import EPISODES, EXPLORATION, LATEST_EPISODES, RESULT, Layout
 from ..runs.migrate import read_description
 from ..runs.project import digests
-from ..runs.project_files import current_task
 from ..stats.ranking import Rule
 from ..task.settings import Task
 from ..workers.cluster import ClusterPool

@@ -6,11 +6,10 @@ from functools import partial
 
 from ..designer.protocol import Brief
 from ..errors import InputError
-from ..files import read_json, write_json
+from ..files import from_json, read_json, write_json
 from ..runs.folder import Candidate
 from ..runs.leaderboard import Leaderboard
 from ..runs.tensorboard import write_curves
-from ..serialize import from_json
 from ..stats.ranking import Rule
 from ..task.settings import Task
 from .candidates import race, refresh_bank, restore_lost, tune

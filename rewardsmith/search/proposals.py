@@ -5,12 +5,10 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, replace
 
-from ..critic.jobs import Critique
-from ..critic.llm_review import review
+from ..critic.jobs import Critique, review
 from ..data.metrics import Result
 from ..designer.builtin import BuiltinDesigner, RankingDesigner, Signals, find_signals
-from ..designer.context import template_values
-from ..designer.llm import LanguageDesigner
+from ..designer.llm import LanguageDesigner, template_values
 from ..designer.protocol import Brief, Designer, Draft
 from ..designer.tuner import TunerDesigner, ranges
 from ..errors import Finding, InputError

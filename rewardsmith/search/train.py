@@ -9,11 +9,10 @@ from typing import Literal
 from ..critic.jobs import list_terms
 from ..data.metrics import Result
 from ..errors import InputError
-from ..files import read_json, write_json
+from ..files import from_json, read_json, write_json
 from ..reward.spec import RewardSpec
 from ..runs.folder import Candidate, RunFolder
 from ..runs.layout import Layout
-from ..serialize import from_json
 from ..stats.intervals import t_interval, wilson_interval
 from ..task.settings import Task
 from ..workers.job import Job

@@ -8,20 +8,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..analyzer.jobs import Analysis, analyse
+from ..analyzer.feedback import Analysis, analyse
 from ..data.metrics import TrainingLog
 from ..errors import Finding, InputError
-from ..files import read_json, write_json
+from ..files import from_json, read_json, write_json
 from ..reward.spec import RewardSpec
 from ..rl.config import TrainConfig
 from ..rl.jobs import train
 from ..rl.runner import SliceResult, TrialState
 from ..runs import layout
-from ..runs.layout import ANALYSIS, EPISODES, PEAK_POLICY, STAGE_FILES, TRIAL_SETTINGS
-from ..runs.trials import clear_trial
-from ..serialize import from_json
+from ..runs.layout import ANALYSIS, EPISODES, PEAK_POLICY, STAGE_FILES, TRIAL_SETTINGS, clear_trial
 from ..workers.job import Job, JobFailed, read_result
-from ..workers.store import store, stored
+from ..workers.pool import store, stored
 from .jobs import ENV_FAULTS, JobClient, finding_for
 
 

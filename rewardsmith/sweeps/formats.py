@@ -12,10 +12,9 @@ from typing import Any
 
 from ..data.metrics import counted, number
 from ..errors import InputError, suggest
-from ..runs.figures import figure
-from ..runs.summary import Peak
+from ..runs.summary import Peak, figure
 from ..stats.aggregate import Estimate
-from .results import CellResult
+from .cells import CellResult
 from .table import Cost, Row, Table
 
 UNKNOWN = "-"

@@ -21,7 +21,7 @@ from ..search.confirmation import fresh_seeds
 from ..task.secrets import is_secret
 from ..task.settings import Parts, SearchSettings, Task
 from ..task.taskfile import asks_a_model
-from .folder import DONE, INDEX, Cell, cell_folder, read_cells, run_folders
+from .cells import DONE, INDEX, Cell, cell_folder, read_cells, run_folders
 from .spec import Grid, changes_no_result, flattened
 
 _LONGEST_PART, _LONGEST_NAME = 48, 160

@@ -1,4 +1,7 @@
-"""Running a shard's cells side by side on one pool of workers, each in a thread that mostly waits."""
+"""Running a shard's cells side by side on one pool of workers, or estimating their time, tokens and cost.
+
+Each cell runs in a thread that mostly waits. An estimate comes from one timed probe of each task.
+"""
 
 import re
 import tempfile
@@ -7,7 +10,7 @@ import traceback
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -18,17 +21,20 @@ from ..data.metrics import counted
 from ..errors import InputError, RewardsmithError
 from ..llm.cost import Budget, charged
 from ..llm.provider import DEFAULT_URLS
-from ..runs.figures import TITLES, figure
+from ..prompts import Templates
 from ..runs.folder import RunFolder
 from ..runs.layout import Layout
+from ..runs.summary import TITLES, figure
 from ..search import scheduler
-from ..search.context import Shared, run_with_workers
+from ..search.context import Shared, run_with_workers, templates_of
+from ..search.estimate import Estimate, Pace, Totals, estimate_at, measure_pace
+from ..search.jobs import open_jobs
 from ..search.loop import search
 from ..search.progress import Listener
 from ..search.train import train_one
-from .folder import cell_folder, record_error
+from ..workers.pool import Workers
+from .cells import CellStatus, cell_folder, read_status, record_error
 from .plan import PlannedCell
-from .results import CellStatus, read_status
 
 # A cell leaves workers idle while it waits for replies or for its slowest candidate.
 CELLS_PER_WORKER = 2
@@ -258,3 +264,46 @@ def _status_line(cell: CellStatus) -> str:
     known = [name for name in TITLES if getattr(cell, name) is not None]
     figures = [f"{TITLES[name]} {figure(getattr(cell, name), name)}" for name in known]
     return ", ".join([cell.status, *figures]) + (f" on {counted(cell.seeds, 'seed')}" if figures else "")
+
+
+def estimate_cells(todo: Sequence[PlannedCell], workers: Workers, scratch: Path, listener: Listener) -> Totals:
+    """Cells that have begun count in full."""
+    timed: dict[tuple[str, ...], Pace] = {}
+    templates: dict[str | None, Templates] = {}
+    by_arm: dict[tuple[str, str], Estimate] = {}
+    busy = longest = 0.0
+    for each in todo:
+        cell, task = each.cell, each.task
+        # Only another kind of training is timed anew. The cell's other settings are applied to that pace.
+        if (kind := (cell.task, task.train.algo, task.train.device, task.train.sim)) not in timed:
+            listener.say(f"Timing {cell.task}")
+            timed[kind] = _time(each, workers, scratch / str(len(timed)))
+        task = replace(task, horizon=task.horizon or timed[kind].env.task.horizon)
+        pace = replace(timed[kind], env=replace(timed[kind].env, task=task))
+        seconds = pace.confirming_seconds if cell.baseline else pace.search_seconds
+        busy += seconds(task, 1)
+        # However many workers there are, the rounds of a search follow one another.
+        longest = max(longest, seconds(task, workers.size))
+        if not cell.baseline and (cell.task, cell.arm) not in by_arm:
+            if task.search.prompts not in templates:
+                templates[task.search.prompts] = templates_of(task)
+            by_arm[cell.task, cell.arm] = estimate_at(pace, 1, templates[task.search.prompts])
+    searches = [by_arm[each.cell.task, each.cell.arm] for each in todo if not each.cell.baseline]
+    costs = [search.usd for search in searches]
+    return Totals(
+        workers=workers.size,
+        wall_seconds=round(sum(pace.start_up for pace in timed.values()) + max(busy / workers.size, longest), 1),
+        env_steps=sum(map(planned_steps, todo)),
+        llm_calls=sum(search.llm_calls for search in searches),
+        input_tokens=sum(search.input_tokens for search in searches),
+        output_tokens=sum(search.output_tokens for search in searches),
+        usd=None if None in costs else sum(cost or 0.0 for cost in costs),
+    )
+
+
+def _time(each: PlannedCell, workers: Workers, scratch: Path) -> Pace:
+    try:
+        with open_jobs(each.task, scratch, shared=workers) as jobs:
+            return measure_pace(jobs, each.task)
+    except InputError as error:
+        raise InputError(error.code, f"The task {each.cell.task} cannot run. {error}") from None

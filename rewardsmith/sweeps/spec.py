@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..envs.bundled import bundled_tasks
+from ..envs import bundled_tasks
 from ..errors import InputError, suggest
 from ..llm.calls import split_model
 from ..recipes import bundled_recipes, load_recipe

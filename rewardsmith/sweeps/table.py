@@ -14,8 +14,7 @@ from ..runs.summary import Peak
 from ..stats.aggregate import Estimate, Runs, iqm_estimate, normalised, pairs_won, probability_of_improvement
 from ..stats.intervals import score_interval, success_interval
 from ..stats.ranking import TIE_Z, rate_lead
-from .folder import read_cells
-from .results import CellResult, Group, Measure, baselines_of, by_task, mean_of, read_result
+from .cells import CellResult, Group, Measure, baselines_of, by_task, mean_of, read_cells, read_result
 
 # Ties in a race move a search's steps by a little, even between arms with the same settings.
 BUDGET_SLACK = 1.1

@@ -10,7 +10,7 @@ from itertools import accumulate
 from pathlib import PurePath
 from typing import Any
 
-from ..reward.syntax import parse_python
+from ..reward.source import parse_python
 from .settings import Secrets, Task, identifier, is_variable, map_values, walk
 
 REMOVED = "REMOVED"

@@ -15,7 +15,7 @@ from typing import Any
 
 from ..errors import InputError, suggest
 from ..files import read_text
-from ..reward.syntax import why_no_expression
+from ..reward.source import why_no_expression
 from .settings import SECTIONS, FieldSpec, Task, identifier, is_reference
 
 MAX_NESTING = 32

@@ -12,7 +12,7 @@ from typing import Any
 import jinja2
 
 from ..data.metrics import counted, measures
-from ..runs import figures
+from ..runs import summary
 from .charts import compact
 
 # The time that a diff takes can grow with the square of its length.
@@ -73,10 +73,10 @@ def _jinja() -> jinja2.Environment:
         auto_reload=False,
     )
     jinja.filters.update(whole=_whole, compact=compact, measures=measures, highlight=highlight)
-    jinja.filters.update(figure=partial(figures.figure, unknown=UNKNOWN), words=figures.TITLES.__getitem__)
-    jinja.filters.update(seeds=partial(counted, noun="seed"), peak=figures.peak_text, peak_note=figures.peak_note)
-    jinja.filters.update(columns=figures.run_columns)
-    jinja.tests.update(measured=figures.is_measured)
+    jinja.filters.update(figure=partial(summary.figure, unknown=UNKNOWN), words=summary.TITLES.__getitem__)
+    jinja.filters.update(seeds=partial(counted, noun="seed"), peak=summary.peak_text, peak_note=summary.peak_note)
+    jinja.filters.update(columns=summary.run_columns)
+    jinja.tests.update(measured=summary.is_measured)
     return jinja
 
 

@@ -13,8 +13,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Concatenate, Generic, Literal, ParamSpec, TypeVar
 
-from ..files import short_hash
-from ..serialize import from_json
+from ..files import from_json, short_hash
 from ..task.secrets import variables_in
 from ..task.settings import SandboxSettings, Task, map_references, split_reference
 

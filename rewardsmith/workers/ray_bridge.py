@@ -23,7 +23,7 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from ..errors import InputError
-from ..serialize import from_json
+from ..files import from_json
 from .cluster import Cluster, cluster_lost
 from .ray_node import RemoteJob, Resources, pack, pack_project, unpack
 from .wire import Channel, Message, describe_error

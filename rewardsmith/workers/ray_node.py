@@ -17,12 +17,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from ..errors import InputError, writing_to
+from ..files import from_json
 from ..runs.layout import RESULT
-from ..serialize import from_json
 from ..task.settings import Task, files_of, is_reference, split_reference, texts_in, with_file
 from .job import Call, Job, Profile, Shipment
-from .pool import Pool
-from .store import Scratch
+from .pool import Pool, Scratch
 from .wire import Message, describe_error
 
 # Contents by relative path. None stands for a folder, and "." for the path itself.

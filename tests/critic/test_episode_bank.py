@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import kendalltau
 
-from rewardsmith.critic.counterfactuals import Loop, find_loops, spliced
-from rewardsmith.critic.episode_bank import MOST_STEPS, bounded
+from rewardsmith.critic.episode_bank import MOST_STEPS, Loop, bounded, find_loops, spliced
 from rewardsmith.critic.returns import kendall_tau_b
 from rewardsmith.data.episodes import Episode, Outcome
 

@@ -9,7 +9,7 @@ import pytest
 from rewardsmith.designer.builtin import find_signals
 from rewardsmith.designer.drafting import last_block, read_measures, read_rule
 from rewardsmith.errors import InputError
-from rewardsmith.llm.model import Reply
+from rewardsmith.llm.provider import Reply
 from rewardsmith.runs.migrate import read_description
 from rewardsmith.workers.job import Context
 

@@ -8,7 +8,7 @@ import pytest
 
 import rewardsmith
 from rewardsmith.api.inputs import resolve
-from rewardsmith.envs.bundled import EXTRAS, bundled_tasks
+from rewardsmith.envs import EXTRAS, bundled_tasks
 from rewardsmith.envs.make import complete_task
 
 FAMILIES = {family: next(name for name in bundled_tasks() if name.startswith(family)) for family in EXTRAS}

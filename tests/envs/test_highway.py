@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from rewardsmith.envs.bundled import bundled_tasks
+from rewardsmith.envs import bundled_tasks
 from rewardsmith.envs.make import complete_task, make_task_env
 from rewardsmith.envs.task_env import play
 from rewardsmith.task.taskfile import parse_task

@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 import pytest
 
-from rewardsmith.envs.bundled import bundled_tasks
+from rewardsmith.envs import bundled_tasks
 from rewardsmith.envs.generic import GenericSim
 from rewardsmith.envs.loading import Loader
 from rewardsmith.envs.make import complete_task, make_task_env

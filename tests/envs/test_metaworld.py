@@ -8,8 +8,7 @@ import mujoco
 import numpy as np
 import pytest
 
-from rewardsmith.envs import mujoco_batch
-from rewardsmith.envs.bundled import bundled_tasks
+from rewardsmith.envs import bundled_tasks, mujoco_batch
 from rewardsmith.envs.loading import Loader
 from rewardsmith.envs.make import complete_task, make_task_env
 from rewardsmith.envs.mujoco_batch import OBJECT_POSES

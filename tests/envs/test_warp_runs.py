@@ -11,7 +11,7 @@ import pytest
 
 import rewardsmith
 from rewardsmith.api.inputs import resolve
-from rewardsmith.envs.bundled import bundled_tasks
+from rewardsmith.envs import bundled_tasks
 from rewardsmith.envs.make import complete_task, make_task_env
 from rewardsmith.envs.task_env import play
 from rewardsmith.files import kernel_folder

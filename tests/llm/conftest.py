@@ -1,7 +1,7 @@
 import pytest
 
 from rewardsmith.llm.calls import Calls
-from rewardsmith.llm.model import Message, Request
+from rewardsmith.llm.provider import Message, Request
 from rewardsmith.task.settings import LlmSettings
 
 

@@ -3,7 +3,7 @@ import pytest
 from rewardsmith.errors import InputError, Paused
 from rewardsmith.llm.calls import DEFAULTS, Calls
 from rewardsmith.llm.cost import spent
-from rewardsmith.llm.model import Reply
+from rewardsmith.llm.provider import Reply
 from rewardsmith.task.settings import LlmSettings
 
 MODEL = "openai/stand-in"

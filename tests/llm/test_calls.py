@@ -10,7 +10,7 @@ import pytest
 from rewardsmith.errors import InputError, Paused
 from rewardsmith.llm.calls import Calls
 from rewardsmith.llm.cost import spent
-from rewardsmith.llm.model import render
+from rewardsmith.llm.provider import render
 from rewardsmith.task.settings import LlmSettings
 
 MODEL = "openai/stand-in"
@@ -55,7 +55,7 @@ def test_the_price_table_is_not_loaded_between_the_arrival_of_a_reply_and_its_st
 import pathlib, sys
 from rewardsmith.task.settings import LlmSettings
 from rewardsmith.llm.calls import Calls
-from rewardsmith.llm.model import Message, Request
+from rewardsmith.llm.provider import Message, Request
 late = []
 sys.addaudithook(lambda event, args: late.clear() if event == "socket.connect" else late.append((event, args)))
 with Calls({MODEL!r}, pathlib.Path({str(folder)!r}), LlmSettings(), None) as calls:
@@ -115,7 +115,7 @@ def test_ctrl_c_does_not_wait_for_a_slow_reply(folder, server):
 import pathlib, signal
 from rewardsmith.task.settings import LlmSettings
 from rewardsmith.llm.calls import Calls
-from rewardsmith.llm.model import Message, Request
+from rewardsmith.llm.provider import Message, Request
 signal.signal(signal.SIGINT, signal.default_int_handler)
 with Calls({MODEL!r}, pathlib.Path({str(folder)!r}), LlmSettings(), None) as calls:
     calls.ask([Request("a", (Message("user", "Hi."),))])[0].result()

@@ -4,7 +4,7 @@ import traceback
 import pytest
 
 from rewardsmith.errors import InputError, Paused
-from rewardsmith.llm.model import Reply
+from rewardsmith.llm.provider import Reply
 
 OPENAI, ANTHROPIC = "openai/stand-in", "anthropic/stand-in"
 

@@ -7,7 +7,7 @@ import pytest
 import rewardsmith
 from rewardsmith.api.inputs import resolve
 from rewardsmith.designer.llm import EXAMPLES, examples_for
-from rewardsmith.serialize import from_json
+from rewardsmith.files import from_json
 from rewardsmith.task.settings import Task
 
 ROOT = Path(__file__).parents[2]

@@ -11,13 +11,13 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
 from rewardsmith.data.metrics import Result
 from rewardsmith.errors import Finding
-from rewardsmith.llm.model import Reply
+from rewardsmith.llm.provider import Reply
 from rewardsmith.llm.store import Store
 from rewardsmith.runs import steering
 from rewardsmith.runs.folder import Candidate, RunFolder
 from rewardsmith.runs.summary import summarise_run
 from rewardsmith.task.settings import Task
-from rewardsmith.workers.store import store, stored
+from rewardsmith.workers.pool import store, stored
 
 # With what text files change: line ends, a byte-order mark, a null and half of a surrogate pair.
 TEXT = st.text(st.sampled_from('a "\\é✅\n\r\0\ufeff\ud800'), max_size=6)

@@ -12,15 +12,13 @@ from rewardsmith.envs.make import complete_task, make_task_env
 from rewardsmith.envs.task_env import play
 from rewardsmith.errors import InputError
 from rewardsmith.runs.clips import read_clips
-from rewardsmith.runs.folder import Candidate, RunFolder
+from rewardsmith.runs.folder import Candidate, RunFolder, current_task
 from rewardsmith.runs.layout import Layout
-from rewardsmith.runs.project_files import current_task
 from rewardsmith.search.context import run_with_workers
 from rewardsmith.search.human_feedback import film
 from rewardsmith.search.progress import Silent
 from rewardsmith.task.settings import Task
-from rewardsmith.video.clips import make_clips
-from rewardsmith.video.record import MOST_SAMPLES, time_series
+from rewardsmith.video.clips import MOST_SAMPLES, make_clips, time_series
 from rewardsmith.video.render import LONGEST, MOST_FRAMES, Camera, FrameRecorder, find_backend
 
 

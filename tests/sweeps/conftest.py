@@ -6,7 +6,7 @@ from rewardsmith.data.metrics import Result
 from rewardsmith.files import write_json
 from rewardsmith.runs.folder import FORMAT, Candidate, RunState
 from rewardsmith.runs.summary import Confirmed, Peak, SeedResult
-from rewardsmith.sweeps.folder import Cell, cell_folder, write_cells
+from rewardsmith.sweeps.cells import Cell, cell_folder, write_cells
 from rewardsmith.task.settings import Measure, SearchSettings, Task, TrainSettings
 
 

@@ -10,7 +10,7 @@ from rewardsmith.errors import InputError
 from rewardsmith.files import write_json, write_text
 from rewardsmith.search.confirmation import fresh_seeds
 from rewardsmith.search.progress import Silent
-from rewardsmith.sweeps.folder import read_cells, write_cells
+from rewardsmith.sweeps.cells import read_cells, write_cells
 from rewardsmith.sweeps.plan import cell_name
 from rewardsmith.sweeps.runner import Shard, open_cell
 

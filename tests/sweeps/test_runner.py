@@ -13,7 +13,7 @@ import pytest
 import rewardsmith
 from rewardsmith.api.sweep import estimate_sweep, sweep
 from rewardsmith.sweeps import runner
-from rewardsmith.sweeps.folder import cell_error, read_cells
+from rewardsmith.sweeps.cells import cell_error, read_cells
 
 QUICK = "[train]\nsteps = 1024\n[critic]\nexplore_steps = 0\n[search]\ncandidates = 1\nconfirm_seeds = 1\ncuts = []\n"
 

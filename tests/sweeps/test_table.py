@@ -3,7 +3,7 @@ import json
 import pytest
 
 import rewardsmith
-from rewardsmith.sweeps.folder import record_error
+from rewardsmith.sweeps.cells import record_error
 
 
 def said(table, code):

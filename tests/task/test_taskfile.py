@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rewardsmith.errors import InputError
-from rewardsmith.serialize import from_json
+from rewardsmith.files import from_json
 from rewardsmith.task.settings import SECTIONS, Task, files_of
 from rewardsmith.task.taskfile import overlay, parse_task, read_toml
 

@@ -8,7 +8,6 @@ from urllib.parse import urlsplit
 import pytest
 
 import rewardsmith
-from rewardsmith.api import review
 from rewardsmith.runs.folder import RunFolder
 
 VIDEO = "/video?id=r1c1&name=best.mp4"
@@ -109,6 +108,6 @@ def test_a_port_in_use_is_one_message(run):
 
 
 def test_without_the_extra_it_says_what_to_install(run, monkeypatch):
-    monkeypatch.setattr(review, "find_spec", lambda name: None)
+    monkeypatch.setattr("rewardsmith.api.video.find_spec", lambda name: None)
     with pytest.raises(rewardsmith.InputError, match="pip install fastapi uvicorn"):
         rewardsmith.review(run)

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from rewardsmith.envs.loading import Loader
-from rewardsmith.serialize import from_json
+from rewardsmith.files import from_json
 from rewardsmith.status import heartbeat
 from rewardsmith.task.settings import Task
 from rewardsmith.workers.job import job

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from rewardsmith.critic.probe import probe
 from rewardsmith.data.metrics import TrainingLog
+from rewardsmith.files import from_json
 from rewardsmith.rl.jobs import train
-from rewardsmith.serialize import from_json
 from rewardsmith.task.settings import FieldSpec, Measure, SearchSettings, Task, TrainSettings
 from rewardsmith.workers.job import Context, Job, job
 

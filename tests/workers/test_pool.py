@@ -14,8 +14,7 @@ import pytest
 
 from rewardsmith.errors import Finding, InputError, Paused, RewardFault, RewardsmithError
 from rewardsmith.workers.job import JobFailed
-from rewardsmith.workers.pool import cpu_quota
-from rewardsmith.workers.store import store
+from rewardsmith.workers.pool import cpu_quota, store
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="watches processes through /proc")
 

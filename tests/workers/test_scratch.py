@@ -3,8 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from rewardsmith.workers import store
-from rewardsmith.workers.store import Scratch
+from rewardsmith.workers.pool import Scratch, _lock
 
 
 @pytest.mark.parametrize("left", [[], ["lock"], ["w1"], ["lock", "w1"]])
@@ -36,7 +35,7 @@ def test_a_folder_that_a_neighbour_sweeps_before_it_is_locked_is_made_again(tmp_
         if sweep == "over":
             Scratch(tmp_path).remove()
         else:
-            held.append(store._lock(folder))
+            held.append(_lock(folder))
             held[0].acquire()
         return folder
 
