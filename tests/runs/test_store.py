@@ -58,7 +58,7 @@ class History(RuleBasedStateMachine):
         calls = Store(self.run.path / "calls")
         calls.prompt_path(key).parent.mkdir(exist_ok=True)
         calls.save_reply(key, "any", Reply(text, whole, tokens, 1, 0.25))
-        calls.settle(key)
+        calls.finalize(key)
         # Its file is UTF-8 text that a person may edit, so only line ends and a leading mark may change.
         text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\ud800", "?").removeprefix("\ufeff")
         self.replies[key] = Reply(text, whole, tokens, 1, 0.25)
