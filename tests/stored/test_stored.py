@@ -136,6 +136,18 @@ def test_a_run_of_format_3_is_read_exported_and_resumed_on_its_own_copy_of_the_p
     assert rewardsmith.resume(third, retrials=1, model="manual").best.selected.success == 1.0
 
 
+def test_a_run_of_format_4_is_read_and_exported_and_resumes_with_nothing_trained_again(copy, tmp_path):
+    fourth = copy("run-format-4")
+    before, shown = contents(fourth), rewardsmith.show(fourth)
+    assert [(each.status, each.env_steps) for each in shown.candidates] == [("trained", 6144), ("stopped", 1536)]
+    assert (rewardsmith.export(fourth, out=tmp_path / "export") / "task/params.json").is_file()
+    assert contents(fourth) == before
+    trials = contents(fourth / "confirm")
+    resumed = rewardsmith.resume(fourth, model="manual")
+    assert (resumed.status, resumed.best.confirmed) == ("finished", shown.best.confirmed)
+    assert contents(fourth / "confirm") == trials
+
+
 @pytest.mark.parametrize("renewed", [False, True], ids=["as stored", "exported over"])
 def test_an_export_of_format_2_plays_the_episode_that_its_run_stored(copy, renewed):
     export, third = copy("export-format-2"), copy("run-format-3")
