@@ -48,11 +48,14 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--baseline", type=Path, required=True, help="the root of the other checkout")
     parser.add_argument("--quick", action="store_true", help="two seeds and a tiny budget, to show that it runs")
-    sides = [ROOT, parser.parse_args().baseline.resolve()]
+    parser.add_argument("--task", choices=TASKS, action="append", help="by default both")
+    given = parser.parse_args()
+    sides = [ROOT, given.baseline.resolve()]
     for checkout in sides:
         require_importable(checkout)
     rows = []
-    for name, (file, steps) in TASKS.items():
+    for name in given.task or TASKS:
+        file, steps = TASKS[name]
         runs: list[list[Measured]] = [[], []]
         for seed in SEEDS:
             for side in (seed % 2, 1 - seed % 2):

@@ -5,6 +5,7 @@ from contextlib import closing
 from functools import reduce
 from itertools import islice
 
+import gymnasium as gym
 import numpy as np
 
 from ..data.episodes import Episode, evenly
@@ -52,13 +53,19 @@ def play_held_out(task: Task, policies: Policies) -> Iterator[list[Episode]]:
 
     It may walk through its levels in order or keep a curriculum, and many copies would each show only its beginning.
     """
-    if task.train.sim in ("generic", "processes"):
+    if task.train.sim in ("generic", "processes") and not _is_gymnasiums_own(task):
         for policy in policies:
             with make_task_env(task, 1, ()) as task_env:
                 yield from evaluate_policies(task_env, [policy], 1)
     else:
         with closing(Evaluator(task, len(policies), len(policies[0][1]), task.train.envs or 32, ())) as evaluator:
             yield from evaluator.play(policies)
+
+
+def _is_gymnasiums_own(task: Task) -> bool:
+    """In these a seed decides the episode, whatever was played before, so copies side by side give the same figure."""
+    spec = gym.registry.get(task.env.strip())
+    return bool(spec and str(spec.entry_point).startswith("gymnasium.envs.") and not spec.additional_wrappers)
 
 
 def evaluate_policies(task_env: TaskEnv, policies: Policies, width: int) -> list[list[Episode]]:
