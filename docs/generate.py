@@ -23,11 +23,11 @@ from rewardsmith.envs import bundled_tasks
 from rewardsmith.recipes import _TEXTS as RECIPE_KEYS
 from rewardsmith.reward import allowlist
 from rewardsmith.sweeps.spec import KEYS as SWEEP_KEYS
-from rewardsmith.task.settings import SECTIONS, FieldSpec, Task
+from rewardsmith.task.settings import SECTIONS, FieldSpec, Rule, Task
 
 DOCS = Path(__file__).parent
 BLOCK = re.compile(r"(<!-- generated: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
-SETTINGS = {"task": Task, "fields": FieldSpec, **SECTIONS}
+SETTINGS = {"task": Task, "fields": FieldSpec, "rules": Rule, **SECTIONS}
 # Attributes of a task that no file sets.
 NOT_KEYS = {"folder", "probed", "secrets"}
 TYPE_NAMES = {str: "string", int: "integer", float: "number", bool: "boolean", dict: "table", Any: "any"}
@@ -98,7 +98,7 @@ def _keys(name: str) -> dict[str, list[str]]:
         return {key: [] for key in SWEEP_KEYS if key not in SETTINGS and key not in _keys("task")}
     hints = typing.get_type_hints(SETTINGS[name], include_extras=True)
     return {
-        {"source": "from"}.get(field.name, field.name): [_type(hints[field.name]), _default(field)]
+        field.metadata.get("alias", field.name): [_type(hints[field.name]), _default(field)]
         for field in dataclasses.fields(SETTINGS[name])
         if name != "task" or field.name not in {*SETTINGS, *NOT_KEYS}
     }

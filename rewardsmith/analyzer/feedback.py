@@ -25,8 +25,8 @@ from ..reward.sandbox import GuardedReward
 from ..reward.source import constants, fingerprint, parse_python, with_constants
 from ..reward.spec import RewardSpec
 from ..runs.layout import EPISODES
-from ..stats.ranking import Rule, clearly_above
-from ..task.settings import Parts
+from ..stats.ranking import clearly_above
+from ..task.settings import Parts, Rule
 from ..workers.job import Context, job
 from .diagnoses import Evidence, diagnose
 

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..critic.probe import survey
+from ..critic.survey import survey
 from ..designer.drafting import NO_GOAL, ask_for_measures, read_abouts, read_measures, scaffold, with_drafts
 from ..errors import InputError
 from ..files import read_text, short_hash, write_text

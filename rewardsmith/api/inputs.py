@@ -30,6 +30,8 @@ StrPath = str | PathLike[str]
 TaskLike = StrPath | Mapping[str, Any]
 
 _TABLE_OF = {field.name: table for table in ("train", "search") for field in dataclasses.fields(SECTIONS[table])}
+_NAMING_CODE = ("env", "train.trainer", "search.confirm_with")
+_ENV_ARGUMENTS = ("env_kwargs", "variants")
 # CUDA's libraries and compiler count towards the cap on the host's memory.
 _GPU_WORKER_GB = 16.0
 
@@ -67,10 +69,11 @@ def resolve(task: TaskLike | None, settings: Mapping[str, Any]) -> Iterator[Reso
     data, folder, name, file = _read(task)
     bundled = file is not None and file in bundled_tasks().values()
     given = dotted(settings)
-    if isinstance(env := given.get("env"), str) and ".py:" in env and folder != Path.cwd():
-        given["env"] = with_file(env, Path.cwd() / split_reference(env)[0])
+    own_code = {key: text for key in _NAMING_CODE if isinstance(text := given.get(key), str) and ".py:" in text}
+    if folder != Path.cwd():
+        given |= {key: with_file(text, Path.cwd() / split_reference(text)[0]) for key, text in own_code.items()}
     if bundled:  # Its folder is ours, so a file of the user's can only be meant from where they are.
-        given |= {key: map_values(value, _from_here) for key, value in given.items() if key.startswith("env_kwargs")}
+        given |= {key: map_values(value, _from_here) for key, value in given.items() if key.startswith(_ENV_ARGUMENTS)}
     _require_used(overlay({} if bundled else data, given), overlay(data, given))
     data, recipe = _with_recipe(overlay(data, given), folder)
     if task is None and not (data.get("env") and data.get("goal")):
@@ -82,7 +85,7 @@ def resolve(task: TaskLike | None, settings: Mapping[str, Any]) -> Iterator[Reso
         if prompts := resolved.search.prompts:
             resolved = resolved.updated("search", prompts=str(folder / prompts))
         name = name or Path(resolved.env.partition(":")[0]).stem
-        ours = bundled and not any(key == "env" or key.startswith("env_kwargs") for key in given)
+        ours = bundled and not (own_code or any(key == "env" or key.startswith(_ENV_ARGUMENTS) for key in given))
         yield Resolved(
             withheld(resolved), name, None if ours else Path(resolved.folder), None if bundled else file, recipe
         )

@@ -23,7 +23,7 @@ from ..search.human_feedback import Person
 from ..search.loop import search
 from ..search.progress import Listener, Silent
 from ..search.train import Ablated, read_ablation, require_ablatable, train_one
-from ..task.secrets import without_secrets
+from ..task.secrets import kwargs_without_secrets
 from ..task.settings import SECTIONS, Task, identifier
 from ..task.taskfile import overlay, parse_task, read_toml
 from ..workers.cluster import Cluster, cluster_at
@@ -40,7 +40,7 @@ from .inputs import (
 )
 
 # What a task means. If any of it changes, old results no longer compare with new ones.
-_MEANING = ("goal", "env", "horizon", "env_kwargs", "fields", "measure", "episode")
+_MEANING = ("goal", "env", "horizon", "env_kwargs", "fields", "measure", "episode", "rules", "variants")
 _ADJUSTABLE_TABLES = ("llm", "sandbox")
 _ADJUSTABLE = (
     "search.rounds",
@@ -271,6 +271,7 @@ def differences(folder: RunFolder, task: Task, order: Any) -> dict[str, Any]:
     old, new = folder.stored_task.to_dict(), json.loads(json.dumps(task.to_dict()))
     if folder.stored_task.measure.drafted and not task.measure.defined:
         new["measure"] = old["measure"]
+        new["rules"] |= {name: rule for name, rule in old["rules"].items() if rule["drafted"]}
     changed = [f"`{key}`" for key in _MEANING if old[key] != new[key]]
     changed += [] if changed else folder.project.changed(Path(task.folder))
     changed += ["the reward to train"] if order != folder.header.get("train") else []
@@ -306,7 +307,7 @@ def edited_settings(folder: RunFolder) -> tuple[dict[str, Any], dict[str, Any]]:
         return {}, {}
     data = read_toml(home / name, "task file")
     # Runs of formats 1 and 2 recorded the meaning with its secrets.
-    if header["task_file_meant"] not in (_meaning(data), repr([data.get(key) for key in _MEANING])):
+    if header["task_file_meant"] not in (_meaning(data), _meaning_with_secrets(data)):
         raise changed_since_start(f"The task in {home / name}")
     now, in_force = _settings(data), _settings(stored.to_dict())
     before = header.get("task_file_set", now)
@@ -329,7 +330,12 @@ def unrecorded_differences(folder: RunFolder) -> list[str]:
 
 
 def _meaning(data: Mapping[str, Any]) -> str:
-    return repr([without_secrets(data.get(key), {}) if key == "env_kwargs" else data.get(key) for key in _MEANING])
+    return _meaning_with_secrets({**data, **kwargs_without_secrets(data, {})})
+
+
+def _meaning_with_secrets(data: Mapping[str, Any]) -> str:
+    # Runs store this text, and those of formats 1 to 3 had no rules or variants.
+    return repr([data.get(key) for key in _MEANING if key not in ("rules", "variants") or data.get(key)])
 
 
 def _settings(data: Mapping[str, Any]) -> dict[str, Any]:

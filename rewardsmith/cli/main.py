@@ -19,8 +19,8 @@ from ..files import read_json
 from ..runs.clips import Clip, Clips
 from ..runs.steering import draft_path
 from ..runs.summary import RunSummary
+from . import check, init, text
 from . import options as o
-from . import text
 from .interactive import terminal_user
 from .output import emit, printable, run_app, say, show_progress
 
@@ -45,6 +45,7 @@ def run(
     model: o.Model = None,
     method: o.Method = None,
     start_from: o.From = None,
+    source: o.Source = None,
     tune: o.Tune = None,
     interactive: o.Interactive = False,
     rounds: o.Rounds = None,
@@ -60,6 +61,7 @@ def run(
     stop_at: o.StopAt = None,
     algo: o.Algo = None,
     trainer: o.Trainer = None,
+    confirm_with: o.ConfirmWith = None,
     device: o.Device = None,
     sim: o.Sim = None,
     prompts: o.Prompts = None,
@@ -127,40 +129,8 @@ def show(run: o.Run, as_json: o.Json = False) -> None:
     emit(summary, text.run_summary(summary), as_json)
 
 
-@app.command()
-def check(
-    context: Context,
-    task: o.Task,
-    reward: Annotated[Path | None, Argument(metavar="[REWARD.py]")] = None,
-    against: Annotated[Path | None, Option(metavar="OTHER.py", help="Compare with another reward.")] = None,
-    review: Annotated[str | None, Option(metavar="MODEL", help="Have a model read it against the goal.")] = None,
-    method: o.Method = None,
-    sim: o.Sim = None,
-    set_: o.Set = None,
-    as_json: o.Json = False,
-) -> None:
-    """Describe and exercise the env; with a reward, criticise it. Needs no model."""
-    result = rewardsmith.check(task, reward, against=against, review=review, **o.settings(context))
-    emit(result, text.env_check(result) if reward is None else text.reward_check(result), as_json)
-    raise typer.Exit(0 if result.ok else 1)
-
-
-@app.command()
-def prompt(
-    context: Context,
-    task: o.OptionalTask = None,
-    env: o.Env = None,
-    goal: o.Goal = None,
-    horizon: o.Horizon = None,
-    steps: o.Steps = None,
-    method: o.Method = None,
-    prompts: o.Prompts = None,
-    set_: o.Set = None,
-    as_json: o.Json = False,
-) -> None:
-    """Print exactly what a model would be sent first."""
-    sent = rewardsmith.prompt(task, **o.settings(context))
-    emit({"prompt": sent}, sent.removesuffix("\n"), as_json)
+for command in check.COMMANDS:
+    app.command()(command)
 
 
 @app.command()
@@ -206,20 +176,7 @@ def export(
     emit({"out": str(path), **report}, said, as_json)
 
 
-@app.command()
-def init(
-    env: Annotated[str, Argument(metavar="ENV", help="An env as for --env; with --model, also a task file.")],
-    out: Annotated[Path, Option(metavar="FILE", help="The task file to write.")] = Path("task.toml"),
-    goal: o.Goal = None,
-    model: Annotated[str | None, Option(help="Have this model draft descriptions and measures.")] = None,
-    kwargs: Annotated[list[str] | None, Option("--kwarg", metavar="KEY=VALUE", help="Passed to the env.")] = None,
-    python: Annotated[Path | None, Option(metavar="PATH", help="The interpreter for its workers.")] = None,
-    as_json: o.Json = False,
-) -> None:
-    """Write a commented task file from what is found in an env."""
-    path = rewardsmith.init(env, out=out, goal=goal, model=model, env_kwargs=o.key_values(kwargs), python=python)
-    todo = "Read the model's drafts, and use this file if you approve" if model else "Choose its fields and measures"
-    emit({"task": str(path)}, f"Wrote {path}. {todo}; `rewardsmith check` tries it.", as_json)
+app.command()(init.init)
 
 
 @app.command()

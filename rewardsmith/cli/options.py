@@ -22,7 +22,11 @@ Horizon = Annotated[int | None, Option(help="The most steps in an episode.")]
 Model = Annotated[str | None, Option(help="openai/NAME, anthropic/NAME, ollama/NAME, manual, replay/PATH or builtin.")]
 Method = Annotated[str | None, Option(metavar="NAME", help="A name from `rewardsmith methods`, or a recipe file.")]
 Tune = Annotated[int | None, Option(metavar="TRIALS", help="At the end, tune the best reward's constants with Optuna.")]
-From = Annotated[Path | None, Option("--from", metavar="REWARD.py|RUN", help="Start from a reward, or a run's best.")]
+From = Annotated[
+    str | None,
+    Option("--from", metavar="REWARD.py|native|RUN", help="Start from a reward, the env's own, or a run's best."),
+]
+Source = Annotated[bool | None, Option("--source", help="Let the model read the env's source code.")]
 Interactive = Annotated[bool, Option("--interactive", help="Pause after each round to watch, choose and remark.")]
 Rounds = Annotated[int | None, Option(help="Rounds in all.")]
 Candidates = Annotated[int | None, Option(help="Rewards proposed in each round.")]
@@ -34,10 +38,11 @@ RayGpus = Annotated[float | None, Option(metavar="N", help="GPUs for each job. B
 Seed = Annotated[int | None, Option(help="The seed of training and of the builtin designer.")]
 MaxUsd = Annotated[float | None, Option(help="The most that model calls may cost in all.")]
 StopAt = Annotated[float | None, Option(help="Go on to confirmation once a round reaches this success.")]
-Algo = Annotated[str | None, Option(help="ppo or sac.")]
+Algo = Annotated[str | None, Option(help="ppo or sac; with --trainer sb3, any algorithm of it or of sb3-contrib.")]
 Device = Annotated[str | None, Option(help="The torch device, such as cpu or cuda.")]
 Sim = Annotated[str | None, Option(help="The adapter: auto, generic, batch or warp.")]
-Trainer = Annotated[str | None, Option(help="auto, sb3, or population: a whole round in one batch.")]
+Trainer = Annotated[str | None, Option(help="auto, population (a round in one batch), sb3 or FILE.py:FUNCTION.")]
+ConfirmWith = Annotated[str | None, Option(metavar="TRAINER", help="As --trainer, for confirmation alone.")]
 Prompts = Annotated[Path | None, Option(metavar="DIR", help="A folder of templates that replace ours.")]
 Set = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting of a task file: train.gamma=0.98.")

@@ -25,7 +25,6 @@ from ..runs.summary import (
 from ..sweeps.cells import DONE
 
 if TYPE_CHECKING:
-    from ..api.check import CheckResult
     from ..api.doctor import Health
     from ..api.results import Method
     from ..api.run import TrainResult
@@ -66,7 +65,7 @@ def _best(run: RunSummary, best: Best) -> list[list[str]]:
     rows = [["Best", f"{best.id}, by {best.selected_by}"]]
     if best.selected and run.model and is_measured(best.selected):
         rows.append(["In the search", measures(best.selected)])
-    rows += _baselines(run.baselines)
+    rows += baseline_rows(run.baselines)
     if not best.confirmed:
         # A search on `fail` alone has no measure to confirm by.
         confirmable = best.selected and (best.selected.success, best.selected.score) != (None, None)
@@ -77,7 +76,7 @@ def _best(run: RunSummary, best: Best) -> list[list[str]]:
     return rows + [["Confirmed rule", f"{number(value)} on {count}; {rule}"] for rule, value in best.rules.items()]
 
 
-def _baselines(baselines: Mapping[str, Result]) -> list[list[str]]:
+def baseline_rows(baselines: Mapping[str, Result]) -> list[list[str]]:
     titles = {"random": "Random play", "idle": "Doing nothing"}
     return [[titles[name], measures(result)] for name, result in baselines.items() if is_measured(result)]
 
@@ -130,7 +129,7 @@ def remark(said: RemarkSummary) -> str:
 
 def training(result: "TrainResult") -> str:
     rows = [["Run", result.run], ["Spent", f"{result.env_steps:,} env steps, {result.cpu_seconds:.0f} CPU seconds"]]
-    rows += _baselines(result.baselines) + _confirmed("Trained", result)
+    rows += baseline_rows(result.baselines) + _confirmed("Trained", result)
     rows.append(["Env's own return", f"{number(result.native_return)} on {counted(len(result.per_seed), 'seed')}"])
     return "\n\n".join(filter(None, [*(f"Warning: {w}" for w in result.warnings), table(rows), peak_note(result)]))
 
@@ -208,33 +207,6 @@ def unfinished_cells(cells: Sequence["CellStatus"]) -> str:
     for (status, message), names in causes.items():
         parts.append(f"{listed(names, _MOST_NAMED)}: {status}. {message}".strip())
     return "\n" + "\n\n".join([*parts, "To go on with these cells, give the same command again."])
-
-
-def env_check(result: "CheckResult") -> str:
-    rows = [["Simulator", result.sim], ["Horizon", f"{result.horizon} steps"], ["Actions", result.action_space]]
-    fields = "\n".join(f"  {field.text}" for field in result.fields)
-    parts = [f"Fields:\n{fields}", table(rows + _baselines(result.baselines))]
-    return "\n\n".join([*parts, *(f"Warning: {warning}" for warning in result.warnings)])
-
-
-def reward_check(result: "CheckResult") -> str:
-    parts = [f"Warning about the env: {warning}" for warning in result.warnings]
-    for finding in result.findings:
-        where = f", line {finding.line}" if finding.line else ""
-        remedy = f"\n  {finding.remedy}" if finding.remedy else ""
-        parts.append(f"{finding.severity} {finding.code}{where}\n  {finding.message}{remedy}")
-    parts += [f"Not checked: {entry['code']}. {entry['reason']}" for entry in result.not_checked]
-    if result.alignment is not None:
-        screen = " A search would screen it out." if result.screened_out else ""
-        parts.append(f"Alignment of returns with the measures: {result.alignment:.2f}, from -1 to 1.{screen}")
-    if against := result.against:
-        parts.append(f"STARC distance: {number(against.distance)} (0 is the same objective, 2 the opposite).")
-        for episode in against.disagreements:
-            this, other = episode["places"]
-            places = f"This reward puts an episode above {this:.0%} of the rest, and the other above {other:.0%}:"
-            parts.append(f"{places}\n  this:  {episode['first']}\n  other: {episode['second']}")
-    verdict = "The reward is refused." if not result.ok else "No errors." if result.findings else "Nothing found."
-    return "\n\n".join([*parts, verdict])
 
 
 def clips(found: dict[str, Clips]) -> str:

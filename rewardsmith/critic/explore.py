@@ -225,7 +225,7 @@ class Explorer:
             x = (obs - self._scale[0]) / self._scale[1]
             paths[at, step] = np.floor(2 * x).astype(np.int64) @ self._hash
             if (own := at >= len(sequences)).any():
-                actions[own] = self._act(x[own], policies[at[own] - len(sequences)])
+                actions[own] = self._act(x, own, policies[at[own] - len(sequences)])
             return actions
 
         episodes = play(task_env, [sequences[0].seed] * GENERATION, player, "explored")
@@ -235,8 +235,9 @@ class Explorer:
             self._hash = self._rng.integers(1, 2**40, rows.shape[1])
         return episodes, [path[: len(episode)] for path, episode in zip(paths, episodes, strict=True)]
 
-    def _act(self, x: np.ndarray, policies: np.ndarray) -> np.ndarray:
-        return self._env.actions.from_outputs(np.einsum("ni,nio->no", x, policies[:, 1:]) + policies[:, 0])
+    def _act(self, x: np.ndarray, envs: np.ndarray, policies: np.ndarray) -> np.ndarray:
+        outputs, masks = np.einsum("ni,nio->no", x[envs], policies[:, 1:]) + policies[:, 0], self._env.masks
+        return self._env.actions.from_outputs(outputs, None if masks is None else masks[envs])
 
     def _remember(self, episode: Episode, path: np.ndarray) -> None:
         actions = actions_of(episode)

@@ -1,11 +1,8 @@
-"""The worker's jobs that play in the env: the probe, the episode bank of each later round, and `init`'s survey."""
+"""The worker's jobs that play in the env: the probe, and the episode bank of each later round."""
 
 import ast
-import re
-import time
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import asdict, replace
 from importlib.util import decode_source
 from typing import Any
@@ -13,23 +10,14 @@ from typing import Any
 import numpy as np
 
 from ..data import episodes as store
-from ..data.description import (
-    Description,
-    FieldRange,
-    SourceRange,
-    Survey,
-    holdout_episodes,
-    selection_episodes,
-    too_easy,
-)
+from ..data.description import Description, FieldRange, holdout_episodes, selection_episodes, too_easy
 from ..data.episodes import Episode, summarise
-from ..envs.generic import GenericSim
 from ..envs.loading import Loader
 from ..envs.make import complete_task, for_few_envs, make_task_env, physics_warnings, shorter_than_horizon
 from ..envs.seeding import derive_seeds
-from ..envs.spaces import Actions, ObsScaling
+from ..envs.spaces import ObsScaling
 from ..envs.task_env import TaskEnv, play
-from ..errors import InputError
+from ..envs.variants import require_playable
 from ..reward.source import free_names, may_read, names_in, parse_python, statements_needed
 from ..runs.layout import EXPLORATION
 from ..task.secrets import redacted
@@ -52,15 +40,6 @@ _STORED_RANDOM = 39
 _SCALING_STEPS = 12
 # The envs behind these adapters are known, and their observations are of an ordinary size.
 _KNOWN = ("batch", "jax", "warp", *SUITES)
-
-SURVEY_STEPS = 400
-GUESSED_HORIZON = 200
-SLOW_STEP_SECONDS = 0.0007
-_LARGEST = 64
-# An odd count, which few other axes have.
-_SUITE_ENVS, _SUITE_STEPS = 11, 40
-_BOOKKEEPING = re.compile(r"^(_|reset_)|_buf$")
-
 
 # The probe.
 
@@ -99,6 +78,7 @@ def probe(context: Context, task: Task) -> dict[str, Any]:
             idle=baselines[1],
             warnings=_seeding_warnings(lean, idle) + warnings + physics_warnings(),
         )
+    require_playable(task, lean.obs.shape[1], lean.actions.outputs)
     save_bank(bank, context.out)
     return {"description": asdict(description), "other_steps": searched + sum(map(len, random + idle + explored))}
 
@@ -127,7 +107,7 @@ def _require_full_episodes(episodes: list[Episode], horizon: int) -> None:
 
 def _play_random(task_env: TaskEnv, seeds: list[int]) -> list[Episode]:
     rng = np.random.default_rng(seeds[:1])
-    return play(task_env, seeds, lambda *_: task_env.actions.sample(rng, ENVS), "random") if seeds else []
+    return play(task_env, seeds, lambda *_: task_env.random_actions(rng), "random") if seeds else []
 
 
 def _explore(task_env: TaskEnv, seeds: list[int], context: Context) -> tuple[list[Exploration], int, list[str]]:
@@ -241,96 +221,3 @@ def extend_bank(context: Context, task: Task) -> dict[str, Any]:
     ordered = dict.fromkeys([*records, *counterfactuals, *from_covered_starts, *fresh, *earlier])
     save_bank(bounded(list(ordered)), context.out)
     return {"other_steps": sum(map(len, counterfactuals))}
-
-
-# The survey behind `init`.
-
-
-@job("driver")
-def survey(context: Context, task: Task) -> Survey:
-    """The horizon, the fields that need no naming, and each number in `info` and on the env, by its expression."""
-    limited = True
-    try:
-        task = complete_task(task)
-    except InputError as error:
-        if error.code != "no-horizon":
-            raise
-        task, limited = complete_task(replace(task, horizon=GUESSED_HORIZON)), False
-    with make_task_env(task, _SUITE_ENVS if suite_of(task) else 1) as task_env:
-        task_env.reset(range(task_env.num_envs))
-        if suite_of(task):
-            sim, seen, slow = task_env.sim, _watch_suite(task_env), False
-        else:
-            sim, seen, slow = _watch_env(task)
-        return Survey(
-            sim=task.train.sim,
-            horizon=task.horizon,
-            limited=limited,
-            observation_space=str(sim.observation_space),
-            action_space=str(sim.action_space),
-            images=bool(task_env.images),
-            slow=slow,
-            fields={field.name: list(field.shape) for field in task_env.fields},
-            mujoco=[] if suite_of(task) else list(sim.fields),
-            sources={key: _source_range(values) for key, values in seen.items() if len({v.shape for v in values}) == 1},
-        )
-
-
-def _watch_suite(task_env: TaskEnv) -> dict[str, list[np.ndarray]]:
-    """A suite's env keeps its goals and the like in tensors with a row for each env."""
-    import torch
-
-    sim: Any = task_env.sim
-    rng = np.random.default_rng(0)
-    seen: dict[str, list[np.ndarray]] = defaultdict(list)
-    for _ in range(_SUITE_STEPS):
-        task_env.step_at_random(rng)
-        for name, value in getattr(getattr(sim.inner, "env", None), "__dict__", {}).items():
-            if torch.is_tensor(value) and value.shape[:1] == (task_env.num_envs,) and not _BOOKKEEPING.search(name):
-                seen[f"env.{name}"] += [row for row in value.detach().cpu().numpy() if 0 < row.size <= _LARGEST]
-    return seen
-
-
-def _watch_env(task: Task) -> tuple[GenericSim, dict[str, list[np.ndarray]], bool]:
-    """Play at random in the real env. Gives its adapter, the values of each source, and whether it steps slowly."""
-    env, rng = Loader(task).env_factory()(), np.random.default_rng(0)
-    seen: dict[str, list[np.ndarray]] = defaultdict(list)
-    with closing(sim := GenericSim([env], tolerant=True)):
-        actions, over, stepping = Actions(sim.action_space), True, 0.0
-        for step in range(SURVEY_STEPS):
-            if over or step % (task.horizon or 1) == 0:
-                sim.reset(np.arange(1), [step])
-            began = time.process_time()
-            stepped = sim.step(actions.sample(rng, 1))
-            stepping += time.process_time() - began
-            over = bool(stepped.terminated[0] or stepped.truncated[0])
-            for source, value in (*_entries("info", sim.returned[0][1]), *_attributes(env.unwrapped)):
-                seen[source].append(value)
-    return sim, seen, stepping / SURVEY_STEPS > SLOW_STEP_SECONDS
-
-
-def _entries(source: str, value: Any, depth: int = 0) -> Iterator[tuple[str, np.ndarray]]:
-    if isinstance(value, Mapping):
-        for key, entry in value.items() if depth < 3 else ():
-            if isinstance(key, str):
-                yield from _entries(f"{source}[{key!r}]", entry, depth + 1)
-    elif isinstance(value, int | float | np.number | np.bool_ | np.ndarray | list | tuple):
-        try:
-            array = np.array(value)
-        except (ValueError, TypeError):
-            return
-        if array.dtype.kind in "biuf" and 0 < array.size <= _LARGEST:
-            yield source, array
-
-
-def _attributes(env: Any) -> Iterator[tuple[str, np.ndarray]]:
-    for name, value in vars(env).items():
-        if name.isidentifier() and not name.startswith("_") and name != "metadata":
-            yield from _entries(f"env.{name}", value)
-
-
-def _source_range(values: list[np.ndarray]) -> SourceRange:
-    stacked = np.array(values, float)
-    finite = stacked[np.isfinite(stacked)]
-    low, high = (float(finite.min()), float(finite.max())) if finite.size else (None, None)
-    return SourceRange(list(stacked.shape[1:]), low, high, varies=bool((stacked != stacked[0]).any()))

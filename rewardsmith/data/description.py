@@ -28,7 +28,10 @@ class FieldRange:
 
 @dataclass(frozen=True)
 class Description:
-    """`task` has been probed: it has its horizon and adapter. `measures` holds the code that a model may see."""
+    """`task` has been probed: it has its horizon and adapter. `measures` holds the code that a model may see.
+
+    `source` is the env's own code, which is read only under `search.source`.
+    """
 
     task: Task
     fields: list[FieldRange]
@@ -39,6 +42,7 @@ class Description:
     random: Result
     idle: Result
     warnings: list[str]
+    source: str = ""
 
     @property
     def names(self) -> list[str]:

@@ -2,8 +2,8 @@
 
 import json
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +11,8 @@ import numpy as np
 from ..errors import REDO, InputError
 from ..reward.program import Memory, Reward, State, Terms
 from ..status import heartbeat
-from ..task.settings import Measure
-from .metrics import Result
+from ..task.settings import Measure, Rule
+from .metrics import Result, mean_rules
 
 # A prime, so that a batch is never mistaken for another axis of a field.
 CHUNK = 509
@@ -20,7 +20,10 @@ CHUNK = 509
 
 @dataclass(frozen=True)
 class Outcome:
-    """One finished episode. A measure that the task lacks is None. A `lost` one ended in an exception."""
+    """One finished episode. A measure that the task lacks is None. A `lost` one ended in an exception.
+
+    `rules` has the value of each of the task's rules, or None where that is not finite.
+    """
 
     length: int
     success: bool | None
@@ -30,6 +33,7 @@ class Outcome:
     native_return: float
     terminated: bool
     lost: bool = False
+    rules: dict[str, float | None] = field(default_factory=dict, compare=False)
 
     @property
     def ending(self) -> str:
@@ -53,16 +57,36 @@ class Outcome:
         return good, -np.inf if self.score is None or np.isnan(self.score) else self.score
 
 
+class Fold:
+    """The mean, sum, last, max or min of a value over the current episode in each of N envs."""
+
+    def __init__(self, by: str, num_envs: int) -> None:
+        self._by, self._start = by, {"max": -np.inf, "min": np.inf}.get(by, 0.0)
+        self._folded = np.full(num_envs, self._start)
+
+    def add(self, values: np.ndarray) -> None:
+        if self._by == "last":
+            self._folded[:] = values
+        else:
+            {"max": np.maximum, "min": np.minimum}.get(self._by, np.add)(self._folded, values, out=self._folded)
+
+    def value(self, env: int, length: int) -> float:
+        return float(self._folded[env]) / (length if self._by == "mean" else 1)
+
+    def restart(self, ids: np.ndarray) -> None:
+        self._folded[ids] = self._start
+
+
 class EpisodeTracker:
     """Running measures of the current episode in each of N envs."""
 
-    def __init__(self, measure: Measure, num_envs: int) -> None:
+    def __init__(self, measure: Measure, num_envs: int, rules: Mapping[str, Rule] | None = None) -> None:
         self._measure = measure
-        self._score_start = {"max": -np.inf, "min": np.inf}.get(measure.score_by, 0.0)
+        self.rules = {name: Fold(rule.by, num_envs) for name, rule in (rules or {}).items()}
         self._streak = np.zeros(num_envs, np.int64)
         self._longest = np.zeros(num_envs, np.int64)
         self._failed = np.zeros(num_envs, bool)
-        self._score = np.full(num_envs, self._score_start)
+        self._score = Fold(measure.score_by, num_envs)
         self._native = np.zeros(num_envs)
 
     @property
@@ -79,19 +103,15 @@ class EpisodeTracker:
 
     def add_scores(self, score: np.ndarray | None, native: np.ndarray) -> None:
         self._native += native
-        if score is None:
-            return
-        if self._measure.score_by == "last":
-            self._score[:] = score
-        else:
-            fold = {"max": np.maximum, "min": np.minimum}.get(self._measure.score_by, np.add)
-            fold(self._score, score, out=self._score)
+        if score is not None:
+            self._score.add(score)
 
     def outcome(self, env: int, length: int, terminated: bool, lost: bool = False) -> Outcome:
         measure, failed = self._measure, bool(self._failed[env])
         streak = int(self._streak[env])
         run = {"any": int(self._longest[env]), "end": streak, "always": streak * (streak == length)}
-        score = float(self._score[env]) / (length if measure.score_by == "mean" else 1)
+        score = self._score.value(env, length)
+        rules = {name: fold.value(env, length) for name, fold in self.rules.items()}
         sound = not (failed or lost)
         return Outcome(
             length=length,
@@ -102,11 +122,13 @@ class EpisodeTracker:
             native_return=float(self._native[env]),
             terminated=terminated,
             lost=lost,
+            rules={name: value if np.isfinite(value) and not lost else None for name, value in rules.items()},
         )
 
     def restart(self, ids: np.ndarray) -> None:
         self._streak[ids] = self._longest[ids] = self._failed[ids] = self._native[ids] = 0
-        self._score[ids] = self._score_start
+        for fold in (self._score, *self.rules.values()):
+            fold.restart(ids)
 
 
 def summarise(outcomes: Sequence[Outcome]) -> Result:
@@ -131,6 +153,7 @@ def summarise(outcomes: Sequence[Outcome]) -> Result:
         endings={name: endings.count(name) / len(endings) for name in sorted(set(endings))},
         fail_rate=mean("failed"),
         lost=endings.count("lost"),
+        rules=mean_rules([outcome.rules for outcome in whole]),
     )
 
 

@@ -1,7 +1,7 @@
 """What the measures say of a policy's episodes, and of a training so far."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean, variance
 
@@ -12,6 +12,7 @@ class Result:
 
     `lost` of the episodes ended in an exception of the env's. They count as not succeeding, and in no other mean.
     Where several seeds disagree, their rate is only as sure as that of `effective_episodes` independent ones.
+    `rules` has the value of each of the task file's rules.
     """
 
     episodes: int
@@ -25,6 +26,7 @@ class Result:
     fail_rate: float | None = None
     lost: int = 0
     effective_episodes: float | None = None
+    rules: dict[str, float | None] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         # NaN compares false with everything, so it would rank wherever it happened to stand.
@@ -63,7 +65,14 @@ def pool(results: Sequence[Result]) -> Result:
         endings={name: fmean(result.endings.get(name, 0.0) for result in results) for name in names},
         fail_rate=mean("fail_rate"),
         lost=sum(result.lost for result in results),
+        rules=mean_rules([result.rules for result in results]),
     )
+
+
+def mean_rules(values: Sequence[Mapping[str, float | None]]) -> dict[str, float | None]:
+    """Each rule's mean, which is unknown if any of its values is."""
+    by_rule = {name: [each.get(name) for each in values] for name in values[0]}
+    return {name: None if None in own else fmean(value or 0.0 for value in own) for name, own in by_rule.items()}
 
 
 def pool_seeds(results: Sequence[Result]) -> Result:
@@ -108,6 +117,7 @@ class TrainingLog:
     """`best` is the checkpoint that is kept, and `peak` the best of the whole training, however early.
 
     `holdout` and `peak_holdout` are their results on held-out episodes. Runs of formats 1 and 2 have no `peak`.
+    `variants` are the kept checkpoint's results in the task's variants, in a training whose figure is reported.
     """
 
     env_steps: int = 0
@@ -118,6 +128,7 @@ class TrainingLog:
     holdout: Result | None = None
     peak: Evaluation | None = None
     peak_holdout: Result | None = None
+    variants: dict[str, Result] = field(default_factory=dict)
 
     @property
     def result(self) -> Result | None:
@@ -138,13 +149,13 @@ def number(value: float | None) -> str:
 
 
 def measures(result: Result) -> str:
-    """Such as `success 0.94, fail rate 0.02, score -0.0312`."""
+    """Such as `success 0.94, fail rate 0.02, score -0.0312`, and then the value of each rule."""
     parts = [] if result.success is None else [f"success {result.success:.2f}"]
     if result.fail_rate is not None:
         parts.append(f"fail rate {result.fail_rate:.2f}")
     if result.score is not None or not parts:
         parts.append(f"score {number(result.score)}")
-    return ", ".join(parts)
+    return ", ".join([*parts, *(f"{name} {number(value)}" for name, value in result.rules.items())])
 
 
 def counted(count: int, noun: str) -> str:

@@ -55,12 +55,14 @@ class NumpyPolicy:
         sizes = [len(bias) for bias in self.biases]
         return f"a {self.head} network with {len(self.obs_mean)} inputs{images} and layers of {sizes}{choices}"
 
-    def act(self, obs: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
-        """The most likely action for each row, or with `rng` a sample."""
-        chosen = self.choose(np.clip((obs - self.obs_mean) / self.obs_std, -self.obs_clip, self.obs_clip), rng)
+    def act(
+        self, obs: np.ndarray, rng: np.random.Generator | None = None, masks: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The most likely action for each row, or with `rng` a sample. `masks` flags the legal options."""
+        chosen = self.choose(np.clip((obs - self.obs_mean) / self.obs_std, -self.obs_clip, self.obs_clip), rng, masks)
         return np.clip(chosen, -self.action_high, self.action_high) if self.head == "gaussian" else chosen
 
-    def choose(self, x: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
+    def choose(self, x: np.ndarray, rng: np.random.Generator | None, masks: np.ndarray | None = None) -> np.ndarray:
         """As `act`, from normalised observations and before clipping."""
         if self.encoders:
             *images, rest = np.split(x, np.cumsum([encoder.shape.prod() for encoder in self.encoders]), axis=1)
@@ -75,6 +77,8 @@ class NumpyPolicy:
             return x if rng is None else x + np.exp(self.log_std) * rng.standard_normal(x.shape, np.float32)
         if rng is not None:
             x = x + rng.gumbel(size=x.shape)
+        if masks is not None:
+            x = np.where(masks, x, -np.inf)
         return np.stack([part.argmax(axis=1) for part in np.split(x, np.cumsum(self.choices)[:-1], axis=1)], axis=1)
 
     def save(self, path: Path) -> None:

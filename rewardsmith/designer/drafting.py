@@ -1,6 +1,5 @@
 """Drafting what a task lacks: its measures, a rule from a remark, and its file from a survey of the env."""
 
-import math
 import re
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -18,9 +17,8 @@ from ..llm.provider import Message, Reply
 from ..prompts import Templates
 from ..reward.source import why_no_expression
 from ..reward.static_checks import vet
-from ..stats.ranking import Rule
-from ..task.settings import SUITES, identifier, is_reference
-from ..task.taskfile import parse_toml
+from ..task.settings import SUITES, Rule, identifier, is_reference
+from ..task.taskfile import parse_toml, why_no_rule
 from .llm import template_values
 
 _KEYS = ("success", "success_when", "hold", "fail", "score", "score_by")
@@ -93,7 +91,7 @@ def ask_for_rule(calls: Calls, templates: Templates, key: str, values: Mapping[s
 def read_rule(text: str, names: list[str]) -> Rule:
     """Its expression must pass the same allow-list as a reward."""
     parsed = parse_toml(text, "It", "bad-rule")
-    table, keys = parsed.get("rule", parsed), [field.name for field in fields(Rule)]
+    table, keys = parsed.get("rule", parsed), [field.name for field in fields(Rule) if field.name != "drafted"]
     if not isinstance(table, dict) or not isinstance(table.get("value"), str) or table.keys() - set(keys):
         raise InputError("bad-rule", f"It needs `value`, an expression in quotes, and no keys but {', '.join(keys)}.")
     for key, choices in _CHOICES.items():
@@ -102,13 +100,11 @@ def read_rule(text: str, names: list[str]) -> Rule:
     for key in table.keys() & {"at_most", "at_least"}:
         if type(table[key]) not in (int, float) or not abs(table[key]) < 1e300:
             raise InputError("bad-rule", f"`{key}` is {table[key]!r:.40}, not a finite number.")
-    if not table.keys() & {"at_most", "at_least", "better"}:
-        raise InputError("bad-rule", "It asks for nothing. Give `at_most`, `at_least` or `better`.")
-    if table.get("at_least", -math.inf) > table.get("at_most", math.inf):
-        raise InputError("bad-rule", "`at_least` is above `at_most`, so nothing could meet it.")
     if why := _why_refused(table["value"], names):
         raise InputError("bad-rule", f"`value` is refused. {why}")
-    return Rule(**table)
+    if why := why_no_rule(rule := Rule(**table)):
+        raise InputError("bad-rule", why)
+    return rule
 
 
 def _why_refused(expression: str, fields: list[str]) -> str | None:

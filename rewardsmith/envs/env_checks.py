@@ -17,6 +17,7 @@ from ..errors import InputError
 from ..task.settings import Task
 from .generic import GenericSim
 from .loading import Loader
+from .masks import MaskReader
 from .processes import ProcessSim
 from .seeding import generators_of, rewound, seed_globals
 from .sim import Sim
@@ -215,7 +216,11 @@ def _remembers_observations(wrapper: Any, fresh: dict[str, Any]) -> bool:
 def _record(env: gym.Env, seed: int) -> Trace:
     actions, rng = Actions(env.action_space), np.random.default_rng(seed)
     trace: Trace = [copy.deepcopy(env.reset(seed=seed))]
-    while len(trace) <= _TRACE_STEPS and not any((step := env.step(actions.native(actions.sample(rng, 1)[0])))[2:4]):
+    while len(trace) <= _TRACE_STEPS:
+        mask = MaskReader(env, actions).read(trace[-1][0], trace[-1][-1]) if actions.discrete else None
+        step = env.step(actions.native(actions.sample(rng, 1, None if mask is None else mask[None])[0]))
+        if any(step[2:4]):
+            break
         trace.append(copy.deepcopy(step))
     return trace
 

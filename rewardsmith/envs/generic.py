@@ -2,7 +2,6 @@
 
 import inspect
 import math
-import sys
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from contextlib import suppress
@@ -15,8 +14,10 @@ from ..errors import InputError
 from ..status import heartbeat
 from ..task.settings import Field, FieldSpec, Probed, Task, is_reference
 from .loading import Loader, blame
+from .masks import MaskReader, made_legal
+from .physics import mujoco_reader, mujoco_state, step_seconds
 from .seeding import own_generators, reseed
-from .sim import Arrays, Reading, Stepped
+from .sim import Reading, Stepped
 from .spaces import Actions, Leaf, Observations, canonical
 from .wrappers import PinnedStatistics, time_limit
 
@@ -159,7 +160,8 @@ def _function(name: str, source: str, loader: Loader) -> Callable[[Any, Any, Any
 class GenericSim:
     """A `Sim` over `envs`. `returned` keeps each env's latest observation and info, and `rewards` its own reward.
 
-    An exception in an env's `step` or `reset` costs only that episode if the sim is `tolerant`.
+    An exception in an env's `step` or `reset` costs only that episode if the sim is `tolerant`. If it is `masked`, it
+    looks for action masks and sends no illegal action. `masks` is None until an env has given one.
     """
 
     name = "generic"
@@ -170,6 +172,7 @@ class GenericSim:
         readers: Sequence[FieldReader] = (),
         wrapper_state: Mapping[str, Any] | None = None,
         tolerant: bool = False,
+        masked: bool = True,
     ) -> None:
         self._envs, self._readers, self._tolerant = envs, readers, tolerant
         self._pinned = [PinnedStatistics(env, wrapper_state) for env in envs] if wrapper_state else []
@@ -179,20 +182,23 @@ class GenericSim:
         self.num_envs = len(envs)
         self.observation_space, self.action_space = envs[0].observation_space, envs[0].action_space
         self._observations, self._actions = Observations(self.observation_space), Actions(self.action_space)
-        dt = getattr(self._unwrapped[0], "dt", None)
-        self.dt = float(dt) if isinstance(dt, int | float | np.number) else 1.0
+        self.dt = step_seconds(self._unwrapped[0])
         self.time_limit = time_limit(envs[0])
-        self._mujoco = _mujoco_reader(self._unwrapped)
+        self._mujoco = mujoco_reader(self._unwrapped)
         self.fields: dict[str, Field] = dict(self._mujoco.fields) if self._mujoco else {}
         self.fields.update({field.name: field for reader in readers for field in reader.fields})
         self._selected: list[FieldReader] = []
         self.returned: list[tuple[Any, Any]] = [(None, None)] * self.num_envs
         self.rewards: list[Any] = [None] * self.num_envs
         self._rows: list[list[Any]] = [[]] * self.num_envs
+        self._mask_readers = [MaskReader(env, self._actions) for env in envs if masked and self._actions.discrete]
+        self.masks: np.ndarray | None = None
 
     @classmethod
     def of(cls, task: Task, loader: Loader, envs: Sequence[gym.Env], tolerant: bool = True) -> "GenericSim":
-        return cls(envs, readers_of(task, loader), task.probed.wrapper_state, tolerant)
+        sim = cls(envs, readers_of(task, loader), task.probed.wrapper_state, tolerant, task.probed.masked)
+        sim.masks = sim._all_legal() if task.probed.masked else None
+        return sim
 
     def select(self, names: Collection[str]) -> None:
         self._selected = [reader for reader in self._readers if any(f.name in names for f in reader.fields)]
@@ -209,12 +215,12 @@ class GenericSim:
             if not (isinstance(returned, tuple) and len(returned) == 2 and isinstance(returned[1], dict)):
                 raise _old_api_error("reset() must return (obs, info)")
             if self._mujoco:
-                self._mujoco.follow(env, self._unwrapped[env].model, self._unwrapped[env].data)
+                self._mujoco.follow(env, *mujoco_state(self._unwrapped[env]))
             self._store(env, *returned)
         unset = {}
         for column, reader in enumerate(self._selected):
             unset.update(reader.unset([self._rows[env][column] for env in ids]))
-        return Reading(*self._arrays(ids, "reset()"), unset, lost)
+        return self._reading(ids, "reset()", lost)._replace(unset=unset)
 
     def reseed(self, ids: np.ndarray, seeds: Sequence[int]) -> None:
         for env, seed in zip(ids.tolist(), seeds, strict=True):
@@ -224,6 +230,7 @@ class GenericSim:
     def step(self, actions: np.ndarray, live: np.ndarray | None = None) -> Stepped:
         reward, terminated, truncated = np.zeros(self.num_envs), *np.zeros((2, self.num_envs), bool)
         lost: dict[int, str] = {}
+        actions = actions if self.masks is None else made_legal(self._actions, actions, self.masks, live)
         for env in range(self.num_envs) if live is None else np.flatnonzero(live).tolist():
             try:
                 returned = self._envs[env].step(self._actions.native(actions[env]))
@@ -240,7 +247,7 @@ class GenericSim:
         ids = np.arange(self.num_envs)
         if self._mujoco and self._mujoco.diverged(np.setdiff1d(ids, list(lost)) if lost else ids):
             raise InputError("diverged", "The MuJoCo simulation became unstable. Try a smaller timestep.")
-        return Stepped(Reading(*self._arrays(ids, "step()"), lost=lost), reward, terminated, truncated)
+        return Stepped(self._reading(ids, "step()", lost), reward, terminated, truncated)
 
     def close(self) -> None:
         for env in self._envs:
@@ -271,15 +278,24 @@ class GenericSim:
     def _store(self, env: int, obs: Any, info: Any) -> None:
         self.returned[env] = obs, info
         self._rows[env] = [reader.raw(obs, info, self._unwrapped[env]) for reader in self._selected]
+        if self._mask_readers:
+            mask = self._mask_readers[env].read(obs, info)
+            if self.masks is None and mask is not None:
+                self.masks = self._all_legal()
+            if self.masks is not None:
+                self.masks[env] = True if mask is None else mask
 
-    def _arrays(self, ids: np.ndarray, call: str) -> tuple[Arrays, Arrays]:
+    def _all_legal(self) -> np.ndarray:
+        return np.ones((self.num_envs, self._actions.outputs), bool)
+
+    def _reading(self, ids: np.ndarray, call: str, lost: dict[int, str]) -> Reading:
         """The observations and the fields of the envs `ids`, as the latest `call` left them."""
         observations = [self.returned[env][0] for env in ids]
         obs = {name: _stack_leaf(name, leaf, observations, call) for name, leaf in self._observations.leaves.items()}
         values = self._mujoco.read(ids) if self._mujoco else {}
         for column, reader in enumerate(self._selected):
             values.update(reader.stack(ids.tolist(), [self._rows[env][column] for env in ids]))
-        return obs, values
+        return Reading(obs, values, lost=lost, masks=None if self.masks is None else self.masks[ids])
 
 
 def _stack_leaf(name: str, leaf: Leaf, observations: list[Any], call: str) -> np.ndarray:
@@ -313,14 +329,3 @@ def _old_api_error(rule: str) -> InputError:
     return InputError(
         "unsupported-env", f"The env does not follow Gymnasium's API: {rule}. Is it written for the old `gym`?"
     )
-
-
-def _mujoco_reader(envs: Sequence[Any]) -> Any:
-    # An env that has not imported MuJoCo cannot hold a model, and importing it takes time.
-    mujoco = sys.modules.get("mujoco")
-    model, data = getattr(envs[0], "model", None), getattr(envs[0], "data", None)
-    if not (mujoco and isinstance(model, mujoco.MjModel) and isinstance(data, mujoco.MjData)):
-        return None
-    from .mujoco_fields import MujocoReader
-
-    return MujocoReader([(env.model, env.data) for env in envs])

@@ -99,6 +99,10 @@ def _load_adapter(name: str) -> Adapter:
 def _choose_adapter(task: Task, make_env: Callable[[], gym.Env], env: gym.Env) -> str:
     """The one that the task asks for; for `auto`, the first that can run `env`, or else `generic`."""
     asked = task.train.sim
+    if task.probed.masked and asked not in ("auto", "generic", "processes"):
+        raise InputError("bad-task", f"The {asked} adapter cannot run `{task.env}`: it reads no action masks.")
+    if asked == "auto" and task.probed.masked:
+        return "generic"
     if asked == "auto":
         accepting = (name for name in _worth_asking(env) if _load_adapter(name).why_not(task, make_env) is None)
         return next(accepting, "generic")
@@ -141,6 +145,7 @@ def complete_task(task: Task) -> Task:
     task = _with_initial_values(
         replace(task, horizon=_checked_horizon(task, horizon or seen.time_limit)), readers, seen
     )
+    task = task.updated("probed", masked=sim.masks is not None)
     if (adapter := _choose_adapter(task, make, env)) in ("generic", "processes"):
         if custom_wrappers(env) and not task.probed.inherited:
             state = running_statistics(make, task.horizon or 1)
@@ -231,7 +236,7 @@ def _play_at_random(
             lost.started += 1
             given.clear()
         else:
-            stepped = sim.step(actions.sample(rng, 1))
+            stepped = sim.step(actions.sample(rng, 1, sim.masks))
             faults, length = stepped.reading.lost, (length or 0) + 1
             seen.longest = max(seen.longest, length)
             seen.truncated_at += [length] if stepped.truncated[0] and not faults else []

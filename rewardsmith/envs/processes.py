@@ -131,7 +131,9 @@ def _joined(rows: list[Reading], fresh: dict[int, Reading]) -> Reading:
     """`fresh` are those of the `rows` that this call brought, by env."""
     obs = {name: np.concatenate([row.obs[name] for row in rows]) for name in rows[0].obs}
     values = {name: np.concatenate([row.values[name] for row in rows]) for name in rows[0].values}
-    return Reading(obs, values, lost={env: reading.lost[0] for env, reading in fresh.items() if reading.lost})
+    lost = {env: reading.lost[0] for env, reading in fresh.items() if reading.lost}
+    masks = [row.masks for row in rows if row.masks is not None]
+    return Reading(obs, values, lost=lost, masks=np.concatenate(masks) if masks else None)
 
 
 def host(handles: list[int]) -> None:

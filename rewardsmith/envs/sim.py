@@ -20,12 +20,14 @@ class Reading(NamedTuple, Generic[Array]):
     (`obs` for a flat observation). `values` has the selected fields, as float64, int64 or bool.
     After a reset, `unset` flags, by field, the rows that hold a placeholder. `lost` has, by env, the message of an
     exception that cost an episode: a step then truncates it and repeats its last row, and a reset has tried again.
+    `masks` flags the legal ones among `Actions.outputs`, if the env has action masks.
     """
 
     obs: dict[str, Array]
     values: dict[str, Array]
     unset: Mapping[str, np.ndarray] = {}
     lost: Mapping[int, str] = {}
+    masks: np.ndarray | None = None
 
 
 class Stepped(NamedTuple, Generic[Array]):

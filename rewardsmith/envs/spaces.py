@@ -234,14 +234,17 @@ class Actions:
         applied = self._middle + self._half * unit
         return self.clip(np.where(self._is_integer, np.rint(applied), applied) if self._rounds else applied)
 
-    def from_outputs(self, outputs: np.ndarray) -> np.ndarray:
-        """The rows to apply for a network's outputs. Each discrete action takes its option with the highest one."""
+    def from_outputs(self, outputs: np.ndarray, masks: np.ndarray | None = None) -> np.ndarray:
+        """The rows to apply for a network's outputs. Each discrete action takes its legal option with the highest."""
         if not self.discrete:
             return self.from_unit(outputs)
+        outputs = outputs if masks is None else np.where(masks, outputs, -np.inf)
         parts = np.split(outputs, np.cumsum(self.choices)[:-1], axis=1)
         return self.decode(np.stack([part.argmax(axis=1) for part in parts], axis=1))
 
-    def sample(self, rng: np.random.Generator, count: int) -> np.ndarray:
+    def sample(self, rng: np.random.Generator, count: int, masks: np.ndarray | None = None) -> np.ndarray:
+        if masks is not None:
+            return self.from_outputs(rng.random(masks.shape), masks)
         return self.from_unit(rng.uniform(-1.0, 1.0, (count, len(self.low))))
 
     def flatten(self, action: Any) -> np.ndarray:

@@ -14,6 +14,7 @@ from ..reward.program import State
 from ..status import LostEpisodes, heartbeat
 from ..task.settings import Field, FieldSpec, Task
 from .loading import Loader
+from .masks import made_legal
 from .measures import Formula, NanInputs
 from .sim import Arrays, OptionalNativeReward, Reading, Sim, Stepped
 from .spaces import Actions, Observations, ObsScaling, canonical, side_by_side
@@ -103,7 +104,7 @@ class TaskEnv:
 
     `reads` are the fields wanted in the state besides those that the task itself needs; None is all of them.
     `needs` names all that are wanted. `obs` is the policy's input, a fresh array after each call, and
-    `unscaled` the same before `scaling`.
+    `unscaled` the same before `scaling`. `masks` flags the legal options for the next step, if the env has masks.
     """
 
     def __init__(self, task: Task, sim: Sim, loader: Loader, reads: Collection[str] | None = None) -> None:
@@ -115,14 +116,16 @@ class TaskEnv:
         self.images = [] if task.train.observe else self._observations.images
         self._task_fields = TaskFields(task, sim, self.actions, self._observations)
         self._hidden = {name for name, field in self._task_fields.fields.items() if field.hidden}
-        self._tracker = EpisodeTracker(task.measure, self.num_envs)
+        self._tracker = EpisodeTracker(task.measure, self.num_envs, task.rules)
 
-        def formula(key: str, text: str) -> Formula:
-            drafted = task.measure.drafted and key.startswith("measure.")
+        def formula(key: str, text: str, drafted: bool = False) -> Formula:
             return Formula(key, text, loader, self._task_fields.fields, self.num_envs, drafted)
 
         texts = {name: getattr(task.measure, name) for name in ("success", "fail", "score")}
-        self._measures = {name: formula(f"measure.{name}", text) for name, text in texts.items() if text}
+        self._measures = {
+            name: formula(f"measure.{name}", text, task.measure.drafted) for name, text in texts.items() if text
+        }
+        self._rules = {name: formula(f"rules.{name}", rule.value, rule.drafted) for name, rule in task.rules.items()}
         self._ends = [formula("episode.end_on", rule) for rule in task.episode.end_on if rule not in texts]
         self._select_fields(
             reads, {name: formula(f"fields.{name}", f.expr) for name, f in task.fields.items() if f.expr}
@@ -133,6 +136,7 @@ class TaskEnv:
         self._lost_episodes, self._lost = LostEpisodes(), set[int]()
         self._seeds = np.full(self.num_envs, None)
         self.obs = np.empty((self.num_envs, 0), np.float32)
+        self.masks = np.ones((self.num_envs, self.actions.outputs), bool) if task.probed.masked else None
 
     def __enter__(self) -> Self:
         return self
@@ -149,7 +153,8 @@ class TaskEnv:
         for at, formula in enumerate(derived.values()):
             formula.reads -= set() if formula.exact else {"success", *list(derived)[at:]}
         derived = _in_dependency_order(derived)
-        measured = {name for formula in (*self._measures.values(), *self._ends) for name in formula.reads}
+        judging = (*self._measures.values(), *self._rules.values(), *self._ends)
+        measured = {name for formula in judging for name in formula.reads}
         self.needs = _with_inputs(
             {*(visible if reads is None else reads), *self.task.train.observe, *measured}, derived
         )
@@ -195,6 +200,8 @@ class TaskEnv:
         self._lost_episodes.started += len(ids)
         self._seeds[ids] = seeds
         self._note_lost(reading.lost)
+        if self.masks is not None and reading.masks is not None:
+            self.masks = _merged(self.masks, ids, reading.masks)
         for name in self._unset.keys() | reading.unset.keys():
             self._unset.setdefault(name, np.zeros(self.num_envs, bool))[ids] = reading.unset.get(name, False)
         self._tracker.restart(ids)
@@ -218,11 +225,15 @@ class TaskEnv:
 
     def step(self, actions: np.ndarray, live: np.ndarray | None = None) -> Transition:
         """Apply a row of `actions` (as `Actions` makes them) to each env, or to those in the mask `live`."""
+        actions = actions if self.masks is None else made_legal(self.actions, actions, self.masks, live)
         return self.follow(actions, self.sim.step(actions, live), live)
+
+    def random_actions(self, rng: np.random.Generator) -> np.ndarray:
+        return self.actions.sample(rng, self.num_envs, self.masks)
 
     def step_at_random(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """One step, after which the envs that are done restart. Gives the `obs` and `unscaled` that it led to."""
-        ended = np.flatnonzero(self.step(self.actions.sample(rng, self.num_envs)).done)
+        ended = np.flatnonzero(self.step(self.random_actions(rng)).done)
         reached = self.obs, self.unscaled
         if len(ended):
             self.restart(ended)
@@ -233,7 +244,7 @@ class TaskEnv:
         heartbeat()
         reading, native, terminated, truncated = stepped
         self._note_lost(reading.lost)
-        self._lost = set(reading.lost)
+        self._lost, self.masks = set(reading.lost), reading.masks
         values = self._read(reading, actions)
         if self._unset:
             self._backfill(values)
@@ -263,6 +274,8 @@ class TaskEnv:
         if scoring := self._measures.get("score"):
             score = inputs.measure(scoring, scoring.scalar, s, prev).astype(float, copy=False)
         self._tracker.add_scores(score, native)
+        for name, rule in self._rules.items():
+            self._tracker.rules[name].add(inputs.measure(rule, rule.scalar, s, prev))
         self._state, self._values = s, values
         self.obs = self._require_finite(self._policy_input(reading, values, slice(None)))
         done = values["terminated"] | values["truncated"]

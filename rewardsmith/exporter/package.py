@@ -31,13 +31,13 @@ from .verify import Playthrough, TrainedPolicy, best_policy, check_export, choos
 RUNTIME = (
     *("errors", "files", "status", "task/settings", "reward/program", "reward/combiners", "exporter/runtime"),
     *("data/episodes", "data/metrics", "data/policy", "envs/loading", "envs/measures", "envs/sim", "envs/spaces"),
-    *("envs/task_env", "envs/seeding", "envs/userfiles", "envs/wrappers"),
+    *("envs/task_env", "envs/seeding", "envs/masks", "envs/userfiles", "envs/wrappers"),
 )
 _SUITE = ("envs/device", "envs/suites/__init__", "envs/suites/base")
 _BRIDGE = ("__init__", "bridge/__init__", "bridge/vectask", "bridge/wire")
 # For a Gymnasium env and for each suite: how the names of its templates begin, and the modules that it carries too.
 _KINDS = {
-    None: ("", ("envs/generic", "envs/mujoco_fields")),
+    None: ("", ("envs/generic", "envs/mujoco_fields", "envs/physics")),
     "isaaclab": ("suite_", (*_SUITE, "envs/suites/isaaclab")),
     "mjlab": ("suite_", (*_SUITE, "envs/suites/isaaclab", "envs/suites/mjlab")),
     "maniskill": ("suite_", (*_SUITE, "envs/suites/maniskill")),
@@ -96,6 +96,8 @@ class _Export:
             sandbox=replace(self.task.sandbox, python=None),
             search=replace(self.task.search, model=None, prompts=None),
             measure=replace(self.task.measure, drafted=False),
+            rules={name: replace(rule, drafted=False) for name, rule in self.task.rules.items()},
+            variants={},
         )
         self.record: dict[str, Any] = {"format": FORMAT, "candidate": candidate.id}
         if self.suite:  # A scene has many fields, and each one that is computed has to be copied from the device.

@@ -77,6 +77,8 @@ def _check_layout(data: Mapping[str, Any], path: Path) -> None:
         elif key in TABLES and (stray := set(value) & {"method", *_TEXTS}):
             wanted = "`extends`" if "method" in stray else "it"
             problem = f"`{key}.{min(stray)}` is not a recipe's setting. Put {wanted} at the top, before any [table]."
+        elif key == "search" and "source" in value:
+            problem = "A recipe cannot set `search.source`. Only --source or your task file sends the env's code."
         else:
             continue
         raise InputError("bad-method", f"{path}: {problem}")

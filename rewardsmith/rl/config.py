@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..data.description import Description
-from ..errors import InputError
+from ..errors import InputError, suggest
 from ..task.settings import SUITES, Task, TrainSettings
 
 CURVE_POINTS = 16
@@ -67,6 +67,8 @@ def resolve_config(env: Description, long_horizon: bool = True) -> TrainConfig:
 def require_learner(env: Description) -> None:
     """Refuse an env that the task's algorithm cannot take, or a trainer that lacks it."""
     train = env.task.train
+    if train.algo not in ALGORITHMS:
+        raise InputError("bad-task", f"There is no algorithm `{train.algo}`. {suggest(train.algo, ALGORITHMS)}")
     algorithm, name = ALGORITHMS[train.algo], train.algo.upper()
     if env.discrete and not algorithm.takes_discrete_actions:
         raise InputError("bad-task", f"{name} needs continuous actions. Use --algo ppo.")

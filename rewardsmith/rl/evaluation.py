@@ -74,10 +74,12 @@ def evaluate_policies(task_env: TaskEnv, policies: Policies, width: int) -> list
     unused = np.tile(task_env.actions.idle, (task_env.num_envs - width * len(policies), 1))
 
     def player(obs: np.ndarray, *_: np.ndarray) -> np.ndarray:
-        chosen = [
-            task_env.actions.decode(policy.act(obs[at * width : (at + 1) * width], rngs[at]))
-            for at, (policy, _) in enumerate(policies)
-        ]
+        chosen, masks = [], task_env.masks
+        for at, (policy, _seeds) in enumerate(policies):
+            own = slice(at * width, (at + 1) * width)
+            chosen.append(
+                task_env.actions.decode(policy.act(obs[own], rngs[at], None if masks is None else masks[own]))
+            )
         return np.concatenate([*chosen, unused.astype(chosen[0].dtype)])
 
     played = iter(play(task_env, [seed for _, seeds in policies for seed in seeds], player, "policy"))

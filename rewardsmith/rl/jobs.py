@@ -48,7 +48,8 @@ def train(
 
     Trial k reads the folder of its previous slice from the input `previous-k`, or a policy to start from from
     `start-k`. It leaves its files in the folder `k`. With `holdout`, the kept checkpoint then plays held-out episodes,
-    and with `peak` so does the best checkpoint of the whole training. Its progress is in env steps of this slice.
+    and with `peak` so does the best checkpoint of the whole training, and the kept one plays in the task's variants.
+    Its progress is in env steps of this slice.
     """
     return Slices(Runner(context, env, config, trials).run(until, holdout, peak))
 
@@ -110,7 +111,7 @@ class _RandomNetworks:
     """Random tanh networks with one hidden layer, on inputs that are normalised by a little random play."""
 
     def __init__(self, task_env: TaskEnv, rng: np.random.Generator) -> None:
-        actions = self._actions = task_env.actions
+        self._env, actions = task_env, task_env.actions
         task_env.reset(derive_seeds(task_env.num_envs, "untrained", "warm-up"))
         self._inputs = rng.permutation(task_env.obs.shape[1])[:_MOST_INPUTS]
         seen = [task_env.step_at_random(rng)[0][:, self._inputs] for _ in range(_WARM_UP_STEPS)]
@@ -124,4 +125,4 @@ class _RandomNetworks:
         """The rows to apply, each from the network with that number."""
         x = np.clip((obs[:, self._inputs] - self._mean) / self._std, -10, 10)
         hidden = np.tanh(np.einsum("ni,nih->nh", x, self._first[networks]) + self._biases[networks])
-        return self._actions.from_outputs(np.einsum("nh,nho->no", hidden, self._last[networks]))
+        return self._env.actions.from_outputs(np.einsum("nh,nho->no", hidden, self._last[networks]), self._env.masks)

@@ -25,6 +25,8 @@ PIXEL_STD = 0.25
 WARM_START_COUNT = 200_000.0
 # Convolutions shrink an image until its shorter side is no more than this.
 SMALLEST_SIDE = 8
+# The logit of an illegal option. It is finite, so that its probability times its logarithm is zero.
+MASKED_LOGIT = -1e8
 
 # A weight and a bias for each layer.
 Layers = list[tuple[Array, Array]]
@@ -40,13 +42,14 @@ class Weights(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Arrays of shape (K, rows, ...)."""
+    """Arrays of shape (K, rows, ...). `masks` flags the options that were legal, if the env has action masks."""
 
     obs: Array
     actions: Array
     log_probs: Array
     advantages: Array
     returns: Array
+    masks: Array = None
 
 
 class ActorCritic:
@@ -77,9 +80,9 @@ class ActorCritic:
     def weights_of(self, k: int) -> Weights:
         return self._group([view[k] for view in self._views(self.params)])
 
-    def sample(self, obs: Array, noise: Array) -> Array:
+    def sample(self, obs: Array, noise: Array, masks: Array = None) -> Array:
         """`noise` is standard normal for a Box and Gumbel for discrete actions, with an entry for each output."""
-        outputs = self._outputs(self.weights.actor, obs)
+        outputs = self._masked(self._outputs(self.weights.actor, obs), masks)
         if not self.choices:
             return outputs + self.xp.exp(self.weights.log_std) * noise
         noisy, spans = outputs + noise, zip(self._starts, self.choices, strict=True)
@@ -88,15 +91,15 @@ class ActorCritic:
     def value(self, obs: Array) -> Array:
         return self._outputs(self.weights.value, obs)[..., 0]
 
-    def log_prob(self, obs: Array, actions: Array) -> Array:
+    def log_prob(self, obs: Array, actions: Array, masks: Array = None) -> Array:
         """Up to a constant, which cancels in PPO's ratio."""
-        return self._log_prob(self._outputs(self.weights.actor, obs), actions)[0]
+        return self._log_prob(self._masked(self._outputs(self.weights.actor, obs), masks), actions)[0]
 
     def gradient(self, batch: Batch) -> Array:
         """Of each policy's clipped surrogate loss, value loss and entropy bonus, in the shape of `params`."""
         rows = batch.returns.shape[1]
         *hidden, outputs = _forward(self.weights.actor, batch.obs)
-        log_probs, z = self._log_prob(outputs, batch.actions)
+        log_probs, z = self._log_prob(self._masked(outputs, batch.masks), batch.actions)
         ratio = np.exp(log_probs - batch.log_probs)
         unclipped = np.where(batch.advantages > 0, ratio <= 1 + CLIP_RANGE, ratio >= 1 - CLIP_RANGE)
         d_log_prob = (batch.advantages * ratio * unclipped * (-1 / rows))[..., None]
@@ -115,6 +118,9 @@ class ActorCritic:
 
     def _outputs(self, layers: Layers, obs: Array) -> Array:
         return _forward(layers, obs)[-1]
+
+    def _masked(self, logits: Array, masks: Array) -> Array:
+        return logits if masks is None else self.xp.where(masks, logits, MASKED_LOGIT)
 
     def _log_prob(self, outputs: Array, actions: Array) -> tuple[Array, Array]:
         """Also the log-probability of each option, or for a Box the actions' standard scores."""

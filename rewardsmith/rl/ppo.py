@@ -74,7 +74,7 @@ class PPO:
         env, net, steps = self.env, self.net, self.config.rollout
         size = steps, self.config.envs, net.outputs
         noise = [rng.gumbel(size=size) if net.choices else rng.standard_normal(size, np.float32) for rng in rngs]
-        obs, actions, pending_obs, pending_returns = [], [], [], []
+        obs, masks, actions, pending_obs, pending_returns = [], [], [], [], []
         rewards, terminated, done = np.zeros((3, len(rngs), steps, self.config.envs))
         # The value of what a step led to, where that is not the next step's observation.
         final_values = net.asarray(np.zeros(rewards.shape, np.float32))
@@ -84,7 +84,8 @@ class PPO:
             if due := len(pending_obs) >= enough or step == steps - 1:
                 self.obs_rms.update(env.xp.concatenate(pending_obs, axis=1))
             obs.append(self.normalize(env.obs))
-            actions.append(net.sample(obs[-1], step_noise))
+            masks.append(None if env.masks is None else net.asarray(env.masks))
+            actions.append(net.sample(obs[-1], step_noise, masks[-1]))
             result = env.step(actions[-1] if net.choices else actions[-1].clip(*self._action_range))
             pending_returns.append(self.returns * self.gamma + result.rewards)
             self.returns[...] = pending_returns[-1] * ~result.done
@@ -103,7 +104,9 @@ class PPO:
         deltas = rewards.clip(-NORM_CLIP, NORM_CLIP) + self.gamma * next_values * (1 - terminated) - values
         advantages = compute_advantages(deltas, done, self.gamma * self.config.gae_lambda)
         targets = np.stack([advantages, advantages + values], dtype=np.float32).reshape(2, len(rngs), -1)
-        return Batch(all_obs, all_actions, net.log_prob(all_obs, all_actions), *net.asarray(targets))
+        all_masks = None if env.masks is None else net.xp.concatenate(masks, axis=1)
+        log_probs = net.log_prob(all_obs, all_actions, all_masks)
+        return Batch(all_obs, all_actions, log_probs, *net.asarray(targets))._replace(masks=all_masks)
 
     def normalize(self, obs: Array) -> Array:
         scaled = ((obs - self.obs_rms.mean) / self.obs_rms.std).clip(-NORM_CLIP, NORM_CLIP)
@@ -114,7 +117,7 @@ class PPO:
         size, minibatch = self.config.size, self.config.minibatch
         for _ in range(self.config.epochs):
             order = self.net.asarray(np.stack([k * size + rng.permutation(size) for k, rng in enumerate(rngs)]))
-            shuffled = [array.reshape(-1, *array.shape[2:])[order] for array in rollout]
+            shuffled = [array.reshape(-1, *array.shape[2:])[order] for array in rollout if array is not None]
             for start in range(0, size, minibatch):
                 batch = Batch(*(array[:, start : start + minibatch] for array in shuffled))
                 if (rows := batch.advantages.shape[1]) > 1:

@@ -20,6 +20,7 @@ from ..data.metrics import CurvePoint, Evaluation, Result, TrainingLog
 from ..data.policy import NumpyPolicy
 from ..envs.make import make_task_env
 from ..envs.seeding import derive_seeds, seed_globals
+from ..envs.variants import in_variant, variant_of
 from ..errors import Finding, InputError, RewardFault
 from ..reward.spec import RewardSpec
 from ..runs.layout import CHECKPOINT, EPISODES, LATEST_EPISODES, PEAK_POLICY, POLICY, RESULT
@@ -150,6 +151,12 @@ class Runner:
         for (trial, _, key), played in zip(due, play_held_out(self._task, policies), strict=True):
             result: Any = trial.summarise(played)
             trial.log = replace(trial.log, **{key: result})
+        for name in self._task.variants if peak else ():
+            with in_variant(name):
+                in_turn = play_held_out(variant_of(self._task, name), policies[: len(self._trials)])
+                for trial, played in zip(self._trials, in_turn, strict=True):
+                    result = trial.summarise(played)
+                    trial.log = replace(trial.log, variants={**trial.log.variants, name: result})
 
 
 class _TrialSlice:

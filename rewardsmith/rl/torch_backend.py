@@ -20,12 +20,12 @@ class TorchActorCritic(ActorCritic):
     def asarray(self, array: Array) -> Tensor:
         return torch.as_tensor(array, device=self._device)
 
-    def log_prob(self, obs: Tensor, actions: Tensor) -> Tensor:
-        return self._evaluate(self.weights, obs, actions)[0]
+    def log_prob(self, obs: Tensor, actions: Tensor, masks: Array = None) -> Tensor:
+        return self._evaluate(self.weights, obs, actions, masks)[0]
 
     def gradient(self, batch: Batch) -> Tensor:
         leaves = [view.detach().requires_grad_() for view in self._views(self.params)]
-        log_probs, entropy, values = self._evaluate(self._group(leaves), batch.obs, batch.actions)
+        log_probs, entropy, values = self._evaluate(self._group(leaves), batch.obs, batch.actions, batch.masks)
         ratio = (log_probs - batch.log_probs).exp()
         clipped = ratio.clamp(1 - CLIP_RANGE, 1 + CLIP_RANGE)
         policy_loss = -torch.minimum(batch.advantages * ratio, batch.advantages * clipped)
@@ -33,10 +33,10 @@ class TorchActorCritic(ActorCritic):
         grads = torch.autograd.grad(loss.mean(dim=1).sum(), leaves, materialize_grads=True)
         return torch.cat([grad.flatten(1) for grad in grads], dim=1)
 
-    def _evaluate(self, weights: Weights, obs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _evaluate(self, weights: Weights, obs: Tensor, actions: Tensor, masks: Array) -> tuple[Tensor, Tensor, Tensor]:
         """The log-probability, the entropy and the value of each row, the first two up to a constant."""
         features = encode(obs, self._images, weights.convs)
-        outputs, values = _mlp(weights.actor, features), _mlp(weights.value, features)[..., 0]
+        outputs, values = self._masked(_mlp(weights.actor, features), masks), _mlp(weights.value, features)[..., 0]
         if self.choices:
             logs = torch.cat([logits.log_softmax(-1) for logits in outputs.split(self.choices, -1)], -1)
             return (logs * self._one_hot(actions)).sum(-1), -(logs.exp() * logs).sum(-1), values

@@ -55,6 +55,12 @@ class VecEnv:
         self._history: deque[tuple[Array, Array]] = deque(maxlen=task_env.horizon)
         self._checksum = self.asarray(np.linspace(1, 2, self.obs.shape[-1], dtype=np.float32))
 
+    @property
+    def masks(self) -> np.ndarray | None:
+        """The legal options for the next step, of shape (K, envs, options), if the env has action masks."""
+        masks = self.task_env.masks
+        return None if masks is None else masks.reshape(*self.shape, -1)
+
     def asarray(self, array: Array) -> Array:
         """The array in the library and on the device of `obs`."""
         return to_numpy(array)
@@ -113,7 +119,8 @@ class VecEnv:
                 actions[k] = states[k]["actions"][-left]
                 strayed[k] |= live[k] & ~np.isclose(checksums[k], states[k]["checksums"][-left], atol=1e-4)
                 if strayed[k].any():
-                    actions[k, strayed[k]] = policies[k].act(to_numpy(self.obs[k])[strayed[k]], rng)
+                    masks = None if self.masks is None else self.masks[k, strayed[k]]
+                    actions[k, strayed[k]] = policies[k].act(to_numpy(self.obs[k])[strayed[k]], rng, masks)
             transition = self._step(self.asarray(actions.copy()), live.ravel())
             for k in started:
                 self._rebuild_memory(k, transition, live[k])

@@ -16,7 +16,7 @@ from ..data.description import Description
 from ..data.metrics import Result
 from ..errors import Finding, InputError, working_in, writing_to
 from ..files import from_json, read_json, write_json, write_text
-from ..task.secrets import withheld, without_secrets
+from ..task.secrets import kwargs_without_secrets, withheld
 from ..task.settings import PICKLED, Secrets, Task, files_of
 from ..task.taskfile import read_toml
 from .layout import RESULT, Layout, clear_trial
@@ -346,7 +346,7 @@ def task_at(run: RunFolder, home: Path) -> Task:
     """The stored task in the folder `home`, with the secrets that only the user's task file keeps."""
     task, secrets = run.stored_task, dict[str, str]()
     if (name := run.header.get("task_file")) and run.home:
-        without_secrets(read_toml(run.home / name, "task file").get("env_kwargs", {}), secrets)
+        kwargs_without_secrets(read_toml(run.home / name, "task file"), secrets)
     secrets |= task.secrets.values if task.secrets else {}
     return replace(task, folder=str(home), secrets=Secrets(secrets) if secrets else None)
 

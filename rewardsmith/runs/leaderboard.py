@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from ..data.metrics import Result
 from ..files import read_json
-from ..stats.ranking import Rule, favoured_and_rejected, rank_by_rules, shows_signal
+from ..stats.ranking import favoured_and_rejected, rank_by_rules, shows_signal
+from ..task.settings import Rule
 from .folder import Candidate, RunFolder
 from .layout import RESULT
 from .steering import read_steering

@@ -221,7 +221,7 @@ class Project:
         folders = list(dict.fromkeys([*beside, home, *(located(home, root) for root in [*self.roots, *roots])]))
         paths = {name: located(home, name) for name in self.files}
         needs = Dependencies(home, folders)
-        needs.add([*paths.values(), *map(Path, read)], texts_in(task.env_kwargs))
+        needs.add([*paths.values(), *map(Path, read)], texts_in(task.all_kwargs))
         paths |= {_name(path, home): path for path in sorted(needs.found - {*paths.values()})}
         made = {*map(Path, written), *(located(home, name) for name in self.outputs)}
         outputs = {*self.outputs, *(name for name in (*paths, *self.absent) if located(home, name) in made)}
@@ -291,9 +291,9 @@ class Project:
             return value
 
         env = from_folder(self.places[task.env]) if task.env.endswith(PICKLED) else None
-        kwargs, folder = map_values(task.env_kwargs, argument), os.path.normpath(copy / self.folder)
+        kwargs, folder = map_values(task.all_kwargs, argument), os.path.normpath(copy / self.folder)
         copied = map_references(task, moved)
-        return replace(copied, env=env or copied.env, env_kwargs=kwargs, folder=folder)
+        return replace(copied, env=env or copied.env, **kwargs, folder=folder)
 
     def _place_of(self, path: Path, task: Task) -> str | None:
         """That of a file, or of a folder with some of the files in it. `task.folder` is where the originals were."""

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from ..errors import writing_to
 from ..files import read_json, write_json
-from ..stats.ranking import Rule
+from ..task.settings import Rule
 from .layout import Layout
 
 Judge = Literal["person", "model"]

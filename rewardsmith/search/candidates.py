@@ -11,7 +11,8 @@ from ..files import write_json
 from ..runs.folder import Candidate, in_order
 from ..runs.layout import ANALYSIS, RESULT
 from ..runs.leaderboard import Leaderboard
-from ..stats.ranking import Rule, rank, rank_by_rules
+from ..stats.ranking import rank, rank_by_rules
+from ..task.settings import Rule
 from .context import Models, SearchContext
 from .feedback import feedback_with_retrials, write_feedback
 from .proposals import apply_critique, known_code

@@ -14,8 +14,7 @@ from ..runs.layout import ANALYSIS, RESULT, START_REWARD
 from ..runs.leaderboard import Leaderboard
 from ..runs.project import digest
 from ..runs.steering import Remark, draft_path, read_steering
-from ..stats.ranking import Rule
-from ..task.settings import Task
+from ..task.settings import Rule, Task
 from ..task.taskfile import parse_task
 from ..video.clips import make_clips
 from .candidates import add_candidates, retry_leaders

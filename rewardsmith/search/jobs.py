@@ -24,8 +24,7 @@ from ..runs.folder import RunFolder, current_task
 from ..runs.layout import EPISODES, EXPLORATION, LATEST_EPISODES, RESULT, Layout
 from ..runs.migrate import read_description
 from ..runs.project import digests
-from ..stats.ranking import Rule
-from ..task.settings import Task
+from ..task.settings import Rule, Task
 from ..workers.cluster import ClusterPool
 from ..workers.job import Job, JobFailed, Profile, Shipment, Used
 from ..workers.pool import Pool, Share, Workers
@@ -34,7 +33,7 @@ from .progress import ProgressTracker, Silent
 R = TypeVar("R")
 
 # Faults in training that no reward is to blame for.
-ENV_FAULTS = ("env-error", "diverged", "bad-field", "bad-task")
+ENV_FAULTS = ("env-error", "diverged", "bad-field", "bad-mask", "bad-task")
 # Threads only wait for workers, and each is started when it is first needed.
 _MOST_THREADS = 4096
 _MOST_CACHED = 100

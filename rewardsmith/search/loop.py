@@ -10,8 +10,7 @@ from ..files import from_json, read_json, write_json
 from ..runs.folder import Candidate
 from ..runs.leaderboard import Leaderboard
 from ..runs.tensorboard import write_curves
-from ..stats.ranking import Rule
-from ..task.settings import Task
+from ..task.settings import Rule, Task
 from .candidates import race, refresh_bank, restore_lost, tune
 from .confirmation import conclude, reached_stop_at
 from .context import Ending, SearchContext, open_models

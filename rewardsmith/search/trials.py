@@ -126,7 +126,7 @@ def _train_batch(jobs: JobClient, batch: Sequence[Trial], until: float, peak: bo
         fault = finding_for(error)
     except InputError as error:
         # An env that raises too often would decide the race, by which rewards lead to its fault. So the run stops.
-        if error.code not in ENV_FAULTS or error.code == "env-error":
+        if error.code not in ENV_FAULTS or error.code in ("env-error", "bad-mask"):
             raise
         fault = Finding(error.code, error.message)
     else:

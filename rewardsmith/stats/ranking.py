@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal, TypeVar
+from dataclasses import replace
+from typing import TypeVar
 
-from ..data.metrics import Result, number
-from ..files import short_hash
+from ..data.metrics import Result
+from ..task.settings import Rule
 
 K = TypeVar("K")
 
@@ -74,43 +74,6 @@ def clearly_above(a: Result, b: Result) -> bool:
 def shows_signal(result: Result, random: Result, idle: Result) -> bool:
     """Whether a policy ranks clearly above both random play and doing nothing."""
     return clearly_above(result, random) and clearly_above(result, idle)
-
-
-@dataclass(frozen=True)
-class Rule:
-    """`value` is an expression over `s` and `prev`, folded over an episode `by` and averaged over episodes.
-
-    With a bound it is a requirement. With `better` it is a measure.
-    """
-
-    value: str
-    by: Literal["mean", "sum", "last", "max", "min"] = "mean"
-    at_most: float | None = None
-    at_least: float | None = None
-    better: Literal["lower", "higher"] | None = None
-
-    @property
-    def source(self) -> str:
-        """The value as a reward of one term, which is how it is checked and run."""
-        return f"def reward(s, prev):\n    return ({self.value}\n)"
-
-    @property
-    def key(self) -> str:
-        """Rules that differ only in what they ask of the value share it."""
-        return "rule-" + short_hash(ascii([self.value, self.by]), 10)
-
-    def shortfall(self, value: float | None) -> float:
-        """How far `value` is outside the bounds, as a share of the bound. An unknown value is the farthest."""
-        if value is None:
-            return 1e9
-        bounds = ((self.at_most, 1.0), (self.at_least, -1.0))
-        return sum(max(side * (value - end), 0.0) / (abs(end) or 1.0) for end, side in bounds if end is not None)
-
-    def __str__(self) -> str:
-        bounds = (("at least", self.at_least), ("at most", self.at_most))
-        asked = [f"must be {words} {number(end)}" for words, end in bounds if end is not None]
-        asked += [f"is better {self.better}"] if self.better else []
-        return f"the {self.by} of `{' '.join(self.value.split())}` over an episode {' and '.join(asked)}"
 
 
 def rank_by_rules(

@@ -98,7 +98,8 @@ class Plan:
 def expand(grid: Grid, resolver: Resolver) -> list[PlannedCell]:
     """Every cell, by task, arm and repeat. Nothing is written, and no env is run."""
     for key, values in grid.vary.items():
-        if key.startswith("env_kwargs.") and any(isinstance(value, str) and is_secret(key, value) for value in values):
+        texts = (value for value in values if isinstance(value, str) and key.startswith(("env_kwargs.", "variants.")))
+        if any(is_secret(key, text) for text in texts):
             raise InputError("bad-sweep", f"{grid.file}: `{key}` under [vary] holds a secret, which would name a cell.")
     planned: list[PlannedCell] = []
     for task in grid.tasks:

@@ -19,7 +19,9 @@ from ..task.taskfile import home_of, parse_task, read_toml
 
 MOST_CELLS = 10_000
 _LISTS = ("tasks", "methods", "models", "baselines")
-_TABLES = (*SECTIONS, "env_kwargs", "fields")
+# The keys inside these are the user's own, and may hold dots.
+_OPEN_TABLES = ("env_kwargs", "fields", "rules", "variants")
+_TABLES = (*SECTIONS, *_OPEN_TABLES)
 KEYS = (*_LISTS, "repeats", "vary", "horizon", *_TABLES)
 # The list that a sweep has in place of each of these keys of a task.
 _LIST_FOR = {"search.method": "methods", "search.model": "models", "env": "tasks"}
@@ -140,8 +142,7 @@ def _settings(data: Mapping[str, Any]) -> dict[str, Any]:
         raise _BadSweep(f"In place of `{key}`, write `{_LIST_FOR[key]} = [...]` at the top, before any [table].")
     if settings.get("search.clips"):
         raise _BadSweep("A sweep films nothing. Leave out `search.clips`, and use `rewardsmith clips` on a cell.")
-    # The keys inside these two are the user's own, and may hold dots.
-    return {key: data[key] for key in ("env_kwargs", "fields") if key in data} | settings
+    return {key: data[key] for key in _OPEN_TABLES if key in data} | settings
 
 
 def _vary(table: Mapping[str, Any]) -> dict[str, list[Any]]:

@@ -3,7 +3,7 @@
 import ast
 import inspect
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from itertools import accumulate
@@ -101,15 +101,19 @@ def holds_secret(part: Any) -> bool:
 
 
 def withheld(task: Task) -> Task:
-    """The task with each secret in its `env_kwargs` taken from a variable, whose value only `secrets` holds."""
+    """The task with each secret among the env's arguments taken from a variable, whose value only `secrets` holds."""
     found = dict(task.secrets.values if task.secrets else {})
-    kwargs = without_secrets(task.env_kwargs, found)
-    return replace(task, env_kwargs=kwargs, secrets=Secrets(found) if found else None)
+    kwargs = kwargs_without_secrets(task.all_kwargs, found)
+    return replace(task, **kwargs, secrets=Secrets(found) if found else None)
 
 
-def without_secrets(env_kwargs: Any, found: dict[str, str]) -> Any:
-    """What is taken out goes into `found`, by variable."""
+def kwargs_without_secrets(task: Mapping[str, Any], found: dict[str, str]) -> dict[str, Any]:
+    """The `env_kwargs` and `variants` of a task's data. What is taken out goes into `found`, by variable."""
+    variants = _without_secrets({"variants": task.get("variants")}, found)
+    return {"env_kwargs": _without_secrets(task.get("env_kwargs"), found), **variants}
 
+
+def _without_secrets(env_kwargs: Any, found: dict[str, str]) -> Any:
     def withhold(value: Any, path: tuple[str, ...]) -> Any:
         name = next((part for part in reversed(path) if not part.isdecimal()), "")
         if type(value) not in (str, int) or not is_secret(name, str(value)):

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Annotated, Any, Literal
 
+from ..files import short_hash
+
 PICKLED = ".pickle"
 SUITES = ("isaaclab", "mjlab", "maniskill", "isaacgym")
 _SUITE = rf"(?:{'|'.join(SUITES)}):\s*"
@@ -71,6 +73,47 @@ class Measure:
 
 
 @dataclass(frozen=True)
+class Rule:
+    """`value` is an expression over `s` and `prev`, folded over an episode `by` and averaged over episodes.
+
+    With a bound it is a requirement. With `better` it is a measure. A `drafted` one runs behind the allow-list.
+    """
+
+    value: str
+    by: Literal["mean", "sum", "last", "max", "min"] = "mean"
+    at_most: FiniteFloat | None = None
+    at_least: FiniteFloat | None = None
+    better: Literal["lower", "higher"] | None = None
+    drafted: bool = False
+
+    @property
+    def source(self) -> str:
+        """The value as a reward of one term, which is how a rule from a remark is checked and run."""
+        return f"def reward(s, prev):\n    return ({self.value}\n)"
+
+    @property
+    def key(self) -> str:
+        """Rules that differ only in what they ask of the value share it."""
+        return "rule-" + short_hash(ascii([self.value, self.by]), 10)
+
+    @property
+    def aim(self) -> str:
+        bounds = (("at least", self.at_least), ("at most", self.at_most))
+        asked = [f"must be {words} {end:g}" for words, end in bounds if end is not None]
+        return " and ".join([*asked, *([f"is better {self.better}"] if self.better else [])])
+
+    def shortfall(self, value: float | None) -> float:
+        """How far `value` is outside the bounds, as a share of the bound. An unknown value is the farthest."""
+        if value is None:
+            return 1e9
+        bounds = ((self.at_most, 1.0), (self.at_least, -1.0))
+        return sum(max(side * (value - end), 0.0) / (abs(end) or 1.0) for end, side in bounds if end is not None)
+
+    def __str__(self) -> str:
+        return f"the {self.by} of `{' '.join(self.value.split())}` over an episode {self.aim}"
+
+
+@dataclass(frozen=True)
 class EpisodeRules:
     """Changes to when episodes end. Each of `end_on` is `success`, `fail` or an expression."""
 
@@ -83,7 +126,7 @@ class TrainSettings:
     """How one policy is trained. A setting left at None follows from the task."""
 
     steps: PositiveInt = 200_000
-    algo: Literal["ppo", "sac"] = "ppo"
+    algo: str = "ppo"
     device: str = "cpu"
     sim: str = "auto"
     observe: list[str] = field(default_factory=list)
@@ -98,7 +141,8 @@ class TrainSettings:
     net: list[PositiveInt] | None = None
     eval_episodes: PositiveInt | None = None
     sample_actions: bool = False
-    trainer: Literal["auto", "sb3", "population"] = "auto"
+    trainer: str = "auto"
+    kwargs: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -123,6 +167,8 @@ class SearchSettings:
     tune_share: Fraction = 0.25
     clips: NonNegativeInt = 3
     retrials: NonNegativeInt = 0
+    confirm_with: str | None = None
+    source: bool = False
 
     @property
     def rungs(self) -> list[float]:
@@ -213,6 +259,8 @@ class Probed:
     unbounded_range: float = 1e18
     # Collections are cut to `max_items` without being asked to.
     truncate_all: bool = False
+    # The env says at each step which actions are legal.
+    masked: bool = False
 
 
 class Secrets:
@@ -250,6 +298,8 @@ class Task:
     env_kwargs: dict[str, Any] = field(default_factory=dict)
     fields: dict[str, FieldSpec] = field(default_factory=dict)
     measure: Measure = Measure()
+    rules: dict[str, Rule] = field(default_factory=dict)
+    variants: dict[str, dict[str, Any]] = field(default_factory=dict)
     episode: EpisodeRules = EpisodeRules()
     train: TrainSettings = TrainSettings()
     search: SearchSettings = SearchSettings()
@@ -263,6 +313,11 @@ class Task:
 
     def to_dict(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if name != "secrets"}
+
+    @property
+    def all_kwargs(self) -> dict[str, Any]:
+        """Whatever may be passed to the env: `env_kwargs`, and what each variant has in their place."""
+        return {"env_kwargs": self.env_kwargs, "variants": self.variants}
 
     def updated(self, table: str, **settings: Any) -> "Task":
         """A copy with these settings of one table changed."""
@@ -344,6 +399,8 @@ def map_references(task: Task, change: Callable[[str], str]) -> Task:
         fields={name: replace(spec, source=changed(spec.source)) for name, spec in task.fields.items()},
         measure=replace(task.measure, **measures),
         episode=replace(task.episode, end_on=[changed(rule) for rule in task.episode.end_on]),
+        train=replace(task.train, trainer=changed(task.train.trainer)),
+        search=replace(task.search, confirm_with=changed(task.search.confirm_with)),
     )
 
 
@@ -351,7 +408,7 @@ def files_of(task: Task) -> list[str]:
     """The files that a task names, as it spells them."""
     measure = task.measure
     texts = [task.env, measure.success, measure.fail, measure.score, *task.episode.end_on]
-    texts += [spec.source for spec in task.fields.values()]
+    texts += [*(spec.source for spec in task.fields.values()), task.train.trainer, task.search.confirm_with]
     files = {split_reference(text)[0] for text in texts if text and is_reference(text)}
     return sorted(files | ({task.env} if task.env.endswith(PICKLED) else set()))
 

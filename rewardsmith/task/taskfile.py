@@ -16,7 +16,7 @@ from typing import Any
 from ..errors import InputError, suggest
 from ..files import read_text
 from ..reward.source import why_no_expression
-from .settings import SECTIONS, FieldSpec, Task, identifier, is_reference
+from .settings import SECTIONS, FieldSpec, Rule, Task, identifier, is_reference
 
 MAX_NESTING = 32
 # tomllib needs time and memory by the square of a dotted key's length, so a long one must not reach it.
@@ -90,15 +90,15 @@ def _line_at_fault(text: str, error: str) -> str:
 def overlay(base: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
     """`base` with `settings` on top. A key may be dotted (`train.steps`); tables merge, and None changes nothing.
 
-    The keys inside `env_kwargs` are the env's own, so there a dot and None are taken as they are.
+    The keys inside `env_kwargs` and `variants` are the env's own, so there a dot and None are taken as they are.
     """
     merged = dict(base)
     for key, value in settings.items():
         head, _, rest = key.partition(".")
         if value is None:
             continue
-        if key == "env_kwargs":
-            merged[key] = _merged(merged.get(key), value)
+        if key in ("env_kwargs", "variants"):
+            merged[key] = merge_tables(merged.get(key), value)
         elif rest or isinstance(value, Mapping):
             below = merged.get(head)
             merged[head] = overlay(below if isinstance(below, Mapping) else {}, {rest: value} if rest else value)
@@ -107,10 +107,10 @@ def overlay(base: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, A
     return merged
 
 
-def _merged(below: Any, above: Any) -> Any:
+def merge_tables(below: Any, above: Any) -> Any:
     if not (isinstance(below, Mapping) and isinstance(above, Mapping)):
         return above
-    return {**below, **{key: _merged(below.get(key), value) for key, value in above.items()}}
+    return {**below, **{key: merge_tables(below.get(key), value) for key, value in above.items()}}
 
 
 def parse_task(data: Mapping[str, Any], folder: Path, origin: str) -> Task:
@@ -120,7 +120,7 @@ def parse_task(data: Mapping[str, Any], folder: Path, origin: str) -> Task:
     found: Iterator[str]
     try:
         task = dataclasses.replace(_validator().validate_python(_normalised(data)), folder=str(folder.resolve()))
-        checks = (_search_problems, _field_problems, _end_problems, _code_problems, _method_problems)
+        checks = (_search_problems, _field_problems, _rule_problems, _end_problems, _code_problems, _method_problems)
         found = (problem for check in checks for problem in check(task))
     except ValidationError as error:
         found = map(_describe, error.errors())
@@ -164,6 +164,8 @@ def _describe(problem: Mapping[str, Any]) -> str:
         return f"`{key}` is missing."
     if kind in ("finite_number", "less_than", "int_parsing_size"):
         return f"`{key}` should be a finite number below 2**63."
+    if path[:-1] in (("rules",), ("variants",)) and not isinstance(value, Mapping):
+        return f"`{key}` is {value!r:.80} but should be a table. Give each its own name, as in [{path[0]}.NAME]."
     if path[:-1] == ("fields",) and isinstance(value, int | float) and (place := _place_of(path[-1])):
         return f"`{key}` is {value}, not a field. {place}"
     wanted = _WANTED[kind].format(**problem.get("ctx", {})) if kind in _WANTED else problem["msg"]
@@ -172,7 +174,10 @@ def _describe(problem: Mapping[str, Any]) -> str:
 
 
 def _unknown_key(path: tuple[Any, ...]) -> str:
-    table, key = SECTIONS.get(path[0], FieldSpec) if path[1:] else Task, str(path[-1])[:80]
+    table, key = (
+        SECTIONS.get(path[0], Rule if path[0] == "rules" else FieldSpec) if path[1:] else Task,
+        str(path[-1])[:80],
+    )
     hint = _place_of(key) or suggest(key.lower(), _keys(table))
     return f"`{'.'.join(map(str, [*path[:-1], key]))}` is not a setting. {hint}"
 
@@ -224,6 +229,29 @@ def _is_numeric(value: Any) -> bool:
         return False
 
 
+def _rule_problems(task: Task) -> Iterator[str]:
+    for table in ("rules", "variants"):
+        for name in (name for name in getattr(task, table) if not re.fullmatch(r"[\w-]{1,40}", name)):
+            yield f"The name {name!r:.60} under [{table}] should be up to 40 letters, digits, `_` and `-`."
+    for name, rule in task.rules.items():
+        if name in ("success", "fail_rate", "score"):
+            yield f"`rules.{name}` has the name of a measure. Give it another."
+        if problem := why_no_rule(rule):
+            yield f"`rules.{name}` cannot be used. {problem}"
+    for name in (name for name, kwargs in task.variants.items() if not kwargs):
+        yield f"`variants.{name}` changes nothing. Give the `env_kwargs` that differ in it."
+
+
+def why_no_rule(rule: Rule) -> str | None:
+    if not rule.aim:
+        return "It asks for nothing. Give `at_most`, `at_least` or `better`."
+    if rule.at_least is not None and rule.at_most is not None and rule.at_least > rule.at_most:
+        return "`at_least` is above `at_most`, so nothing could meet it."
+    if is_reference(rule.value):
+        return "`value` must be an expression. For a function in a file, make it a field with `from`."
+    return (reason := why_no_expression(rule.value)) and f"`value` must be one expression: {reason}"
+
+
 def _end_problems(task: Task) -> Iterator[str]:
     for rule in task.episode.end_on:
         if rule in ("success", "fail") and not getattr(task.measure, rule):
@@ -238,10 +266,11 @@ def _code_problems(task: Task) -> Iterator[str]:
     for key in ("goal", "env"):
         if not getattr(task, key).strip():
             yield f"`{key}` is empty."
-    try:
-        json.dumps(task.env_kwargs)
-    except (TypeError, ValueError, RecursionError) as error:
-        yield f"`env_kwargs` may hold only numbers, text, lists and tables ({error})."
+    for key, table in {**task.all_kwargs, "train.kwargs": task.train.kwargs}.items():
+        try:
+            json.dumps(table)
+        except (TypeError, ValueError, RecursionError) as error:
+            yield f"`{key}` may hold only numbers, text, lists and tables ({error})."
     code = {f"measure.{name}": getattr(task.measure, name) for name in ("success", "fail", "score")}
     code.update({f"fields.{name}": f.source if f.expr is None else f.expr for name, f in task.fields.items()})
     code.update({f"episode.end_on.{number}": rule for number, rule in enumerate(task.episode.end_on)})

@@ -25,7 +25,7 @@ Placement = Literal["driver", "node", "gpu"]
 # What a stored result holds besides that of the job's function.
 BOOKKEEPING = ("cpu_seconds", "digest", "lost_episodes", "lost_to")
 # The parts of a task that decide no job's result, or that change when a run is moved. The run guards the latter.
-_NOT_DIGESTED = ("search", "llm", "sandbox", "secrets", "folder", "env", "env_kwargs")
+_NOT_DIGESTED = ("search", "llm", "sandbox", "secrets", "folder", "env", "env_kwargs", "variants")
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Profile:
 
     @classmethod
     def of(cls, task: Task) -> "Profile":
-        variables = [*task.sandbox.variables, *(entry["from_env"] for entry in variables_in(task.env_kwargs))]
+        variables = [*task.sandbox.variables, *(entry["from_env"] for entry in variables_in(task.all_kwargs))]
         secrets = task.secrets.values if task.secrets else {}
         return cls(replace(task.sandbox, variables=variables), (task.folder,), task.env.strip(), secrets)
 

@@ -68,7 +68,7 @@ class RemoteJob:
             task = from_json(Task, data)
             paths.insert(0, task.folder)
             shipped = {path for file in map(Path, shipment.files) for path in (file, *file.parents[:-1])}
-            for name in (*files_of(task), *texts_in(task.env_kwargs)):
+            for name in (*files_of(task), *texts_in(task.all_kwargs)):
                 if (path := Path(os.path.expanduser(name))) in shipped:  # noqa: PTH111 - any text may be here
                     named[name] = str(path)
         profile = replace(profile, paths=tuple(dict.fromkeys(str(Path(path).absolute()) for path in paths)))

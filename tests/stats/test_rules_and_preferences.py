@@ -3,7 +3,8 @@ import math
 import pytest
 
 from rewardsmith.data.metrics import Result
-from rewardsmith.stats.ranking import Rule, favoured_and_rejected, rank_by_rules, strengths
+from rewardsmith.stats.ranking import favoured_and_rejected, rank_by_rules, strengths
+from rewardsmith.task.settings import Rule
 
 CHANCE = (Result(100, success=0.0, score=0.0, score_sd=0.1),) * 2
 
