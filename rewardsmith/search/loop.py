@@ -14,8 +14,9 @@ from ..task.settings import Rule, Task
 from .candidates import race, refresh_bank, restore_lost, tune
 from .confirmation import conclude, reached_stop_at
 from .context import Ending, SearchContext, open_models
+from .drafted_measures import probe_with_measures
 from .feedback import write_feedback
-from .human_feedback import Person, apply_human_feedback, film, probe_with_measures
+from .human_feedback import Person, apply_human_feedback, film
 from .jobs import ENV_FAULTS
 from .parents import write_briefs
 from .proposals import make_designer, propose
