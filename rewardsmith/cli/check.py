@@ -43,6 +43,7 @@ def prompt(
     steps: o.Steps = None,
     method: o.Method = None,
     prompts: o.Prompts = None,
+    source: o.Source = None,
     set_: o.Set = None,
     as_json: o.Json = False,
 ) -> None:

@@ -23,6 +23,7 @@ from ..runs.layout import EXPLORATION
 from ..task.secrets import redacted
 from ..task.settings import SUITES, Field, Task, is_reference, replays, split_reference, suite_of
 from ..workers.job import Context, job
+from .env_source import env_source
 from .episode_bank import (
     bounded,
     load_bank,
@@ -45,7 +46,7 @@ _KNOWN = ("batch", "jax", "warp", *SUITES)
 
 
 @job("driver")
-def probe(context: Context, task: Task) -> dict[str, Any]:
+def probe(context: Context, task: Task, with_source: bool = False) -> dict[str, Any]:
     """Exercise the env, describe it, and store the first part of the bank."""
     physics_warnings()  # Those of this worker's earlier jobs.
     task = complete_task(task)
@@ -79,6 +80,9 @@ def probe(context: Context, task: Task) -> dict[str, Any]:
             warnings=_seeding_warnings(lean, idle) + warnings + physics_warnings(),
         )
     require_playable(task, lean.obs.shape[1], lean.actions.outputs)
+    if with_source:
+        source, said = env_source(task)
+        description = replace(description, source=source, warnings=description.warnings + said)
     save_bank(bank, context.out)
     return {"description": asdict(description), "other_steps": searched + sum(map(len, random + idle + explored))}
 

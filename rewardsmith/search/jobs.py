@@ -74,7 +74,9 @@ class JobClient:
     def probe(self, task: Task, name: str = "probe") -> Description:
         """Describe the env, which later jobs then work in."""
         folder, cached = self.paths.job(name), _cached_exploration(task)
-        self.require("Probing the env", Job(probe(task), folder, {EXPLORATION: cached} if cached.is_file() else {}))
+        # No digest covers `search`, so a stored probe would otherwise pass for one that has read the source.
+        call = probe(task, with_source=True) if task.search.source else probe(task)
+        self.require("Probing the env", Job(call, folder, {EXPLORATION: cached} if cached.is_file() else {}))
         self.probed = read_json(folder / RESULT)
         found = read_description(self.probed["description"])
         _keep_exploration(folder / EXPLORATION, cached)
