@@ -173,6 +173,7 @@ class GenericSim:
         wrapper_state: Mapping[str, Any] | None = None,
         tolerant: bool = False,
         masked: bool = True,
+        probed: Probed | None = None,
     ) -> None:
         self._envs, self._readers, self._tolerant = envs, readers, tolerant
         self._pinned = [PinnedStatistics(env, wrapper_state) for env in envs] if wrapper_state else []
@@ -182,9 +183,9 @@ class GenericSim:
         self.num_envs = len(envs)
         self.observation_space, self.action_space = envs[0].observation_space, envs[0].action_space
         self._observations, self._actions = Observations(self.observation_space), Actions(self.action_space)
-        self.dt = step_seconds(self._unwrapped[0])
+        self.dt = (probed and probed.dt) or step_seconds(self._unwrapped[0])
         self.time_limit = time_limit(envs[0])
-        self._mujoco = mujoco_reader(self._unwrapped)
+        self._mujoco = mujoco_reader(self._unwrapped, probed or Probed())
         self.fields: dict[str, Field] = dict(self._mujoco.fields) if self._mujoco else {}
         self.fields.update({field.name: field for reader in readers for field in reader.fields})
         self._selected: list[FieldReader] = []
@@ -196,7 +197,7 @@ class GenericSim:
 
     @classmethod
     def of(cls, task: Task, loader: Loader, envs: Sequence[gym.Env], tolerant: bool = True) -> "GenericSim":
-        sim = cls(envs, readers_of(task, loader), task.probed.wrapper_state, tolerant, task.probed.masked)
+        sim = cls(envs, readers_of(task, loader), task.probed.wrapper_state, tolerant, task.probed.masked, task.probed)
         sim.masks = sim._all_legal() if task.probed.masked else None
         return sim
 

@@ -19,8 +19,9 @@ from . import ENTRY_POINTS
 from .env_checks import copies_are_independent, processes_are_independent, running_statistics
 from .generic import FieldReader, GenericSim, as_numbers, readers_of
 from .loading import Loader, blame
+from .physics_probe import dm_control_names, measured_dt
 from .sim import Sim
-from .spaces import Actions
+from .spaces import Actions, Observations
 from .task_env import TaskEnv, name_taken
 from .wrappers import custom_wrappers
 
@@ -130,7 +131,7 @@ def complete_task(task: Task) -> Task:
         with closing(open_sim(task, Loader(task), 2)) as own:
             if task.horizon and own.time_limit and task.horizon > own.time_limit:
                 raise shorter_than_horizon(own.time_limit, task.horizon)
-            limit = task.horizon or own.time_limit
+            limit = task.horizon or _shortest(own.time_limit, task.episode.time_limit)
         return replace(task, horizon=_checked_horizon(task, limit), train=replace(task.train, sim=suite))
     loader = Loader(task)
     make = loader.env_factory()
@@ -140,8 +141,11 @@ def complete_task(task: Task) -> Task:
         names = [*sim.fields, *(made.name for reader in readers for made in reader.fields)]
         if repeated := [name for name in names if names.count(name) > 1]:
             raise name_taken(min(repeated))
-        horizon = task.horizon or sim.time_limit
+        defined = [name for name, spec in task.fields.items() if spec.expr]
+        renamed = dm_control_names(env, {*names, *defined, *Observations(sim.observation_space).leaves})
+        horizon = task.horizon or _shortest(sim.time_limit, task.episode.time_limit)
         seen = _play_at_random(sim, env, task, readers, horizon)
+        task = task.updated("probed", dt=measured_dt(sim, env), dm_control=renamed is not None, renamed=renamed or {})
     task = _with_initial_values(
         replace(task, horizon=_checked_horizon(task, horizon or seen.time_limit)), readers, seen
     )
@@ -157,6 +161,18 @@ def complete_task(task: Task) -> Task:
         problem = "Copies of the env disturb one another even from separate processes, as through one server or file"
         raise InputError("unsupported-env", f"{problem}. Have each copy that the factory makes start its own.")
     return task.updated("train", sim=adapter)
+
+
+def with_own_dt(task: Task) -> Task:
+    """A completed task whose `env_kwargs` have changed, which may change how long a step takes."""
+    if task.probed.dt is None:
+        return task
+    with closing(GenericSim([env := Loader(task).env_factory()()], tolerant=True)) as sim:
+        return task.updated("probed", dt=measured_dt(sim, env))
+
+
+def _shortest(*limits: int | None) -> int | None:
+    return min(filter(None, limits), default=None)
 
 
 def shorter_than_horizon(limit: int, horizon: int) -> InputError:

@@ -42,10 +42,13 @@ class FieldView:
 
 
 class MujocoFields:
-    """The fields of one model, and how to compute the selected ones."""
+    """The fields of one model, and how to compute the selected ones. Those in `renamed` go by another name."""
 
-    def __init__(self, model: mujoco.MjModel) -> None:
-        self._views = _all_views(model)
+    def __init__(self, model: mujoco.MjModel, renamed: Mapping[str, str] | None = None) -> None:
+        self._views = {}
+        for usual, view in _all_views(model).items():
+            name = (renamed or {}).get(usual, usual)
+            self._views[name] = replace(view, field=replace(view.field, name=name))
         self.fields = {name: view.field for name, view in self._views.items()}
         self.select(())
 
@@ -257,11 +260,16 @@ class Scratch:
 class MujocoReader:
     """Reads the named fields of envs that each have their own model and data, without disturbing them."""
 
-    def __init__(self, envs: Sequence[tuple[mujoco.MjModel, mujoco.MjData]]) -> None:
-        self._envs = list(envs)
+    def __init__(
+        self,
+        envs: Sequence[tuple[mujoco.MjModel, mujoco.MjData]],
+        renamed: Mapping[str, str] | None = None,
+        watched: bool = True,
+    ) -> None:
+        self._envs, self._watched = list(envs), watched
         models = [model for model, _ in self._envs]
         _require_alike(models)
-        self._model_fields = MujocoFields(models[0])
+        self._model_fields = MujocoFields(models[0], renamed)
         self.fields = self._model_fields.fields
         self._scratches = _share_scratches(models)
         self._warnings = [data.warning.number[BAD_STATE] for _, data in self._envs]
@@ -305,7 +313,7 @@ class MujocoReader:
 
     def diverged(self, ids: np.ndarray) -> bool:
         """Whether any of `ids` blew up since its reset. MuJoCo then restarts the simulation, and only warns."""
-        return any(any(self._warnings[index].tolist()) for index in ids)
+        return self._watched and any(any(self._warnings[index].tolist()) for index in ids)
 
 
 def silence_warnings() -> None:
@@ -320,8 +328,12 @@ def dropped_contacts() -> bool:
     return dropped
 
 
+def are_alike(models: Sequence[mujoco.MjModel]) -> bool:
+    return all(_layout(model) == _layout(models[0]) for model in models)
+
+
 def _require_alike(models: Sequence[mujoco.MjModel]) -> None:
-    if any(_layout(model) != _layout(models[0]) for model in models):
+    if not are_alike(models):
         raise InputError(
             "env-error",
             "Copies of the env have MuJoCo models with different bodies, joints or geoms, so their state has "

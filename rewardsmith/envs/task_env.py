@@ -128,7 +128,7 @@ class TaskEnv:
         self._rules = {name: formula(f"rules.{name}", rule.value, rule.drafted) for name, rule in task.rules.items()}
         self._ends = [formula("episode.end_on", rule) for rule in task.episode.end_on if rule not in texts]
         self._select_fields(
-            reads, {name: formula(f"fields.{name}", f.expr) for name, f in task.fields.items() if f.expr}
+            reads, {name: formula(f"fields.{name}", f.expr, f.drafted) for name, f in task.fields.items() if f.expr}
         )
         self._constants = {"horizon": np.full(self.num_envs, self.horizon), "dt": np.full(self.num_envs, sim.dt)}
         self._values: Arrays = {}
@@ -251,6 +251,8 @@ class TaskEnv:
         prev, before, rules = self._state, self._values, self.task.episode
         step = before["step"] + 1
         values.update(self._constants, step=step, truncated=truncated | (step >= self.horizon))
+        if rules.time_limit:
+            terminated = terminated & (step < rules.time_limit)
         values["terminated"] = np.zeros(self.num_envs, bool) if rules.ignore_termination else terminated
         s, inputs = State(values), NanInputs(self._may_be_nan, values, before, live)
 

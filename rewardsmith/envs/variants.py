@@ -7,7 +7,7 @@ from dataclasses import replace
 from ..errors import InputError
 from ..task.settings import Task, suite_of
 from ..task.taskfile import merge_tables
-from .make import make_task_env
+from .make import make_task_env, with_own_dt
 from .task_env import TaskEnv
 
 
@@ -15,7 +15,7 @@ def variant_of(task: Task, name: str) -> Task:
     """The probed `task` with the variant's arguments. A fast adapter may not follow them, so the env itself runs."""
     sim = task.train.sim if suite_of(task) or task.train.sim == "processes" else "generic"
     kwargs = merge_tables(task.env_kwargs, task.variants[name])
-    return replace(task, env_kwargs=kwargs, variants={}).updated("train", sim=sim)
+    return with_own_dt(replace(task, env_kwargs=kwargs, variants={}).updated("train", sim=sim))
 
 
 def require_playable(task: Task, obs_size: int, outputs: int) -> None:

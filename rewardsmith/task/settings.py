@@ -41,7 +41,7 @@ Fraction = Annotated[float, Range(gt=0, le=1)]
 
 @dataclass(frozen=True)
 class FieldSpec:
-    """A field that the user names. `source` is the task file's `from`."""
+    """A field that the user names. `source` is the task file's `from`. A `drafted` one runs behind the allow-list."""
 
     expr: str | None = None
     source: str | None = field(default=None, metadata={"alias": "from"})
@@ -52,6 +52,7 @@ class FieldSpec:
     initial: Any = None
     max_items: PositiveInt | None = None
     truncate: bool = False
+    drafted: bool = False
 
 
 @dataclass(frozen=True)
@@ -115,10 +116,14 @@ class Rule:
 
 @dataclass(frozen=True)
 class EpisodeRules:
-    """Changes to when episodes end. Each of `end_on` is `success`, `fail` or an expression."""
+    """Changes to when episodes end. Each of `end_on` is `success`, `fail` or an expression.
+
+    `time_limit` is the step at which the env runs out of time, for one that reports this as `terminated`.
+    """
 
     end_on: list[str] = field(default_factory=list)
     ignore_termination: bool = False
+    time_limit: PositiveInt | None = None
 
 
 @dataclass(frozen=True)
@@ -261,6 +266,11 @@ class Probed:
     truncate_all: bool = False
     # The env says at each step which actions are legal.
     masked: bool = False
+    # The seconds that a step takes on the env's clock, where its `dt` is missing or says otherwise.
+    dt: float | None = None
+    # The MuJoCo model is that of the env's dm_control `physics`. Its fields whose names were taken are `renamed`.
+    dm_control: bool = False
+    renamed: dict[str, str] = field(default_factory=dict)
 
 
 class Secrets:

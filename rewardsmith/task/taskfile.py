@@ -253,6 +253,8 @@ def why_no_rule(rule: Rule) -> str | None:
 
 
 def _end_problems(task: Task) -> Iterator[str]:
+    if (limit := task.episode.time_limit) and (task.horizon or 0) > limit:
+        yield f"`horizon` is {task.horizon}, but `episode.time_limit` says that the env stops after {limit} steps."
     for rule in task.episode.end_on:
         if rule in ("success", "fail") and not getattr(task.measure, rule):
             yield f"`episode.end_on` names `{rule}`, but there is no `measure.{rule}`."

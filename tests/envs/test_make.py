@@ -83,3 +83,14 @@ def test_envs_do_not_share_their_arguments(played):
 def test_a_callers_keyword_beats_the_tasks(completed):
     make = Loader(completed(env_kwargs={"ends_at": 2})).env_factory()
     assert make(ends_at=3).ends_at == 3
+
+
+@pytest.mark.parametrize(("ends_at", "ending"), [(4, "timed out"), (3, "terminated")])
+def test_a_termination_at_the_envs_time_limit_is_no_early_end(played, ends_at, ending):
+    episode = played(horizon=None, episode={"time_limit": 4}, env_kwargs={"ends_at": ends_at})[0]
+    assert (len(episode), episode.outcome.ending) == (ends_at, ending)
+    assert episode.rows["truncated"][-1] != episode.rows["terminated"][-1]
+
+
+def test_a_horizon_beyond_the_envs_time_limit_is_refused(refusal):
+    assert "stops after 4 steps" in refusal(horizon=9, episode={"time_limit": 4})
