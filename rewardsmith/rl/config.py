@@ -1,12 +1,14 @@
 """The RL algorithms, and their hyperparameters, which by default follow from the spaces, horizon and budget."""
 
 import math
+import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from ..data.description import Description
 from ..errors import InputError, suggest
-from ..task.settings import SUITES, Task, TrainSettings
+from ..task.settings import SUITES, Task, TrainSettings, is_reference, suite_of
 
 CURVE_POINTS = 16
 # Checkpoints are evaluated only while that costs less than this share of the training steps so far.
@@ -17,6 +19,8 @@ LATE_EVALUATION_SHARE = 0.2
 LAST_QUARTER = 0.75
 LONG_HORIZON = 500
 GPU_SIMULATORS = ("warp", *SUITES)
+# Any other trainer is a `file.py:function` of the user's.
+TRAINERS = ("auto", "population", "sb3")
 
 
 @dataclass(frozen=True)
@@ -51,32 +55,83 @@ class TrainConfig:
         return self.learning_rate + (self.final_rate - self.learning_rate) * iteration / self.iterations
 
 
-def trains_together(task: Task) -> bool:
+def trainers_of(task: Task) -> list[str]:
+    """That of the search, and that of confirmation if it is another."""
+    return list(dict.fromkeys([task.train.trainer, task.search.confirm_with or task.train.trainer]))
+
+
+def settings_for(task: Task, trainer: str | None = None) -> TrainSettings:
+    """`[train]` as `trainer` takes it, by default the task's. `kwargs` and SB3's other algorithms are for `sb3`."""
+    trainer, algo = (trainer or task.train.trainer).strip(), algorithm_name(task.train.algo)
+    if trainer == "sb3":
+        return replace(task.train, trainer=trainer, algo=algo)
+    return replace(task.train, trainer=trainer, algo=algo if trainer in ALGORITHMS[algo].learners else "ppo", kwargs={})
+
+
+def trained_by(env: Description, trainer: str | None = None) -> Description:
+    return replace(env, task=replace(env.task, train=settings_for(env.task, trainer)))
+
+
+def algorithm_name(text: str) -> str:
+    """Its key in `ALGORITHMS`, however it is spelt: `RecurrentPPO` is `recurrent_ppo`."""
+    names = {name.replace("_", ""): name for name in ALGORITHMS}
+    if name := names.get(re.sub(r"[\s_-]", "", text.lower())):
+        return name
+    raise InputError("bad-task", f"There is no algorithm `{text}`. {suggest(text.lower(), ALGORITHMS)}")
+
+
+def can_pause(task: Task, trainer: str | None = None) -> bool:
+    """Whether a `Learner` trains, in slices. Otherwise a function does, in one piece (rl/external.py)."""
+    train = settings_for(task, trainer)
+    return train.trainer in ALGORITHMS[train.algo].learners and not train.kwargs
+
+
+def trains_together(task: Task, trainer: str | None = None) -> bool:
     """Whether several trials share one job and one batch of envs. By default they do on a GPU simulator."""
-    train = task.train
+    train = settings_for(task, trainer)
     by_default = train.trainer == "auto" and train.algo == "ppo" and train.sim in GPU_SIMULATORS
     return train.trainer == "population" or by_default
 
 
 def resolve_config(env: Description, long_horizon: bool = True) -> TrainConfig:
     """`long_horizon=False` gives the settings of runs of format 1, in which PPO had no rule for long horizons."""
-    algo = env.task.train.algo
-    return ALGORITHMS[algo].config(env) if long_horizon or algo != "ppo" else _short_horizon_config(env)
+    train = settings_for(env.task)
+    if is_reference(train.trainer):
+        return _stock_config(env)
+    return ALGORITHMS[train.algo].config(env) if long_horizon or train.algo != "ppo" else _short_horizon_config(env)
+
+
+def require_trainers(task: Task) -> None:
+    """Refuse trainers, an algorithm and `kwargs` that do not go together, whatever the env."""
+    algo, trainers = algorithm_name(task.train.algo), [trainer.strip() for trainer in trainers_of(task)]
+    for trainer in trainers:
+        if trainer not in TRAINERS and not is_reference(trainer):
+            hint = f"Write `{trainer}:train`." if trainer.endswith(".py") else suggest(trainer.lower(), TRAINERS)
+            hint = f"For that algorithm, use --trainer sb3 --algo {trainer}." if trainer in ALGORITHMS else hint
+            raise InputError("bad-task", f"There is no trainer `{trainer}`. {hint} Your own is FILE.py:FUNCTION.")
+        if suite_of(task) and not can_pause(task, trainer):
+            problem = f"The trainer `{trainer}` needs single Gymnasium envs here, and {suite_of(task)} has only a batch"
+            raise InputError("bad-task", f"{problem}. Use `ppo` or `sac` without [train.kwargs], and then export.")
+    if task.train.kwargs and "sb3" not in trainers:
+        remedy = "Use --trainer sb3 or --confirm-with sb3, or leave it out."
+        raise InputError("bad-task", f"[train.kwargs] holds arguments for Stable-Baselines3. {remedy}")
+    if all(settings_for(task, trainer).algo != algo for trainer in trainers):
+        others = " or ".join(sorted({"sb3", *ALGORITHMS[algo].learners} - {"population"}, reverse=True))
+        raise InputError("bad-task", f"The {trainers[0]} trainer has no {algo.upper()}. Use --trainer {others}.")
 
 
 def require_learner(env: Description) -> None:
     """Refuse an env that the task's algorithm cannot take, or a trainer that lacks it."""
-    train = env.task.train
-    if train.algo not in ALGORITHMS:
-        raise InputError("bad-task", f"There is no algorithm `{train.algo}`. {suggest(train.algo, ALGORITHMS)}")
-    algorithm, name = ALGORITHMS[train.algo], train.algo.upper()
-    if env.discrete and not algorithm.takes_discrete_actions:
-        raise InputError("bad-task", f"{name} needs continuous actions. Use --algo ppo.")
-    if env.images and not algorithm.takes_images:
-        raise InputError("bad-task", f"{name} takes no image observations. Use --algo ppo.")
-    if train.trainer not in algorithm.learners:
-        others = " or ".join(sorted(algorithm.learners, reverse=True))
-        raise InputError("bad-task", f"The {train.trainer} trainer has no {name}. Use --trainer {others}.")
+    require_trainers(env.task)
+    for trainer in trainers_of(env.task):
+        algo = settings_for(env.task, trainer).algo
+        algorithm, name = ALGORITHMS[algo], algo.upper()
+        if algorithm.actions == ("continuous" if env.discrete else "discrete"):
+            raise InputError("bad-task", f"{name} needs {algorithm.actions} actions. Use --algo ppo.")
+        if env.images and not algorithm.takes_images and can_pause(env.task, trainer):
+            raise InputError("bad-task", f"{name} takes no image observations. Use --algo ppo.")
+        if env.task.probed.masked and not algorithm.takes_masks:
+            raise InputError("bad-task", f"{name} cannot follow the env's action masks. Use --algo ppo.")
 
 
 def _ppo_config(env: Description) -> TrainConfig:
@@ -146,6 +201,12 @@ def _sac_config(env: Description) -> TrainConfig:
     )
 
 
+def _stock_config(env: Description) -> TrainConfig:
+    """For a trainer that has defaults of its own. Only the envs and the budget are ours to say."""
+    envs = env.task.train.envs or 1
+    return TrainConfig(envs, 1, max(1, env.task.train.steps // envs), 0, 0, 0.0, 0.0, 0.0, 0.0, 0.0, [])
+
+
 def _split_budget(train: TrainSettings, size: float, envs: int) -> tuple[int, int, int]:
     """The envs, rollout and iterations that fill the budget with rollouts of about `size` steps in all."""
     envs = max(1, min(train.envs or envs, train.steps // 2))
@@ -162,25 +223,49 @@ def _given(setting: float | None, usual: float) -> float:
 
 @dataclass(frozen=True)
 class Algorithm:
-    """`learners` names a `Learner` for each `train.trainer`. It is imported on first use, as torch is slow to load."""
+    """`sb3` names its class, and `learners` a `Learner` for each `train.trainer` that has one.
 
-    learners: dict[str, str]
+    They are imported on first use, as torch is slow to load.
+    """
+
+    sb3: str
     # The default hyperparameters for an env.
-    config: Callable[[Description], TrainConfig]
-    takes_discrete_actions: bool = True
+    config: Callable[[Description], TrainConfig] = _stock_config
+    learners: dict[str, str] = field(default_factory=dict)
+    actions: Literal["any", "continuous", "discrete"] = "any"
     takes_images: bool = True
+    takes_masks: bool = False
     # Keys of `[train]` that it would ignore, and that a task file therefore may not set.
     ignores: tuple[str, ...] = ()
 
 
+_ON_POLICY = ("epochs", "log_std", "sample_actions", "rollout")
+_GREEDY = (*_ON_POLICY, "entropy")
 # By `train.algo`.
 ALGORITHMS = {
-    "ppo": Algorithm({"auto": "ppo:PPO", "population": "ppo:PPO", "sb3": "sb3:Sb3Learner"}, _ppo_config),
+    "ppo": Algorithm(
+        "stable_baselines3:PPO",
+        _ppo_config,
+        {"auto": "ppo:PPO", "population": "ppo:PPO", "sb3": "sb3:Sb3Learner"},
+        takes_masks=True,
+    ),
     "sac": Algorithm(
-        {"auto": "sb3:Sb3Learner", "sb3": "sb3:Sb3Learner"},
+        "stable_baselines3:SAC",
         _sac_config,
-        takes_discrete_actions=False,
+        {"auto": "sb3:Sb3Learner", "sb3": "sb3:Sb3Learner"},
+        actions="continuous",
         takes_images=False,
         ignores=("epochs", "log_std", "sample_actions"),
     ),
+    "a2c": Algorithm("stable_baselines3:A2C", ignores=("epochs", "minibatch")),
+    "ddpg": Algorithm("stable_baselines3:DDPG", actions="continuous", ignores=_GREEDY),
+    "dqn": Algorithm("stable_baselines3:DQN", actions="discrete", ignores=_GREEDY),
+    "td3": Algorithm("stable_baselines3:TD3", actions="continuous", ignores=_GREEDY),
+    "ars": Algorithm("sb3_contrib:ARS", ignores=(*_GREEDY, "minibatch")),
+    "crossq": Algorithm("sb3_contrib:CrossQ", actions="continuous", ignores=_ON_POLICY),
+    "maskable_ppo": Algorithm("sb3_contrib:MaskablePPO", _ppo_config, actions="discrete", takes_masks=True),
+    "qrdqn": Algorithm("sb3_contrib:QRDQN", actions="discrete", ignores=_GREEDY),
+    "recurrent_ppo": Algorithm("sb3_contrib:RecurrentPPO", _ppo_config),
+    "tqc": Algorithm("sb3_contrib:TQC", actions="continuous", ignores=_ON_POLICY),
+    "trpo": Algorithm("sb3_contrib:TRPO", ignores=("epochs", "entropy")),
 }

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from ..data.metrics import measures
@@ -13,7 +13,7 @@ from ..files import from_json
 from ..llm.calls import Calls
 from ..llm.cost import SharedLimits
 from ..prompts import Templates
-from ..rl.config import TrainConfig, resolve_config
+from ..rl.config import TrainConfig, resolve_config, trained_by
 from ..runs.folder import FORMAT, Candidate, RunFolder, RunStatus, note_files
 from ..runs.integrity import clear_damage
 from ..runs.layout import START_POLICY
@@ -58,9 +58,14 @@ class SearchContext:
         """The policy that the search's trials start from, if any."""
         return self.run.path / START_POLICY if self.run.header.get("warm_start") else None
 
-    def trial(self, source: str, seed: int, folder: Path, start: Path | None = None) -> Trial:
+    def trial(
+        self, source: str, seed: int, folder: Path, start: Path | None = None, trainer: str | None = None
+    ) -> Trial:
+        """`trainer` stands in for the task's `train.trainer`."""
         config = from_json(TrainConfig, self.run.header["train_config"])
-        return Trial.open(self.jobs.reward(source), seed, config, folder, start)
+        if trainer and trainer != self.task.train.trainer:
+            config = resolve_config(trained_by(self.jobs.env, trainer))
+        return replace(Trial.open(self.jobs.reward(source), seed, config, folder, start), trainer=trainer)
 
     def plan(self, doing: str, budgets: float) -> None:
         """Tell the listener what comes next, and how many times `train.steps` it is likely to take."""

@@ -13,7 +13,7 @@ from ..data.metrics import TrainingLog
 from ..errors import Finding, InputError
 from ..files import from_json, read_json, write_json
 from ..reward.spec import RewardSpec
-from ..rl.config import TrainConfig
+from ..rl.config import TrainConfig, trained_by
 from ..rl.jobs import train
 from ..rl.runner import SliceResult, TrialState
 from ..runs import layout
@@ -27,7 +27,7 @@ from .jobs import ENV_FAULTS, JobClient, finding_for
 class Trial:
     """`steps` have been trained in `stages` slices, and `log` says what they showed. A `fault` ends the trial.
 
-    `start` is the file of a policy to start from, in place of a random one.
+    `start` is the file of a policy to start from, in place of a random one. `trainer` stands in for the task's.
     """
 
     reward: RewardSpec
@@ -39,6 +39,7 @@ class Trial:
     steps: int = 0
     log: TrainingLog = field(default_factory=TrainingLog)
     fault: Finding | None = None
+    trainer: str | None = None
 
     @classmethod
     def open(
@@ -148,7 +149,7 @@ def _run_and_store(jobs: JobClient, batch: Sequence[Trial], until: float, peak: 
     states = [TrialState(trial.reward, trial.seed, trial.log) for trial in batch]
     inputs = {f"previous-{k}": trial.stage for k, trial in enumerate(batch) if trial.stages}
     inputs |= {f"start-{k}": trial.start for k, trial in enumerate(batch) if trial.start and not trial.stages}
-    call = train(jobs.env, batch[0].config, states, until, holdout=until == 1, peak=peak)
+    call = train(trained_by(jobs.env, batch[0].trainer), batch[0].config, states, until, holdout=until == 1, peak=peak)
     out = jobs.paths.scratch / f"slice-{uuid.uuid4().hex}"
     whole = jobs.submit(Job(call, out, inputs, on_progress=report)).result()
     lost = {key: value for key, value in whole.items() if key.startswith("lost_")}
