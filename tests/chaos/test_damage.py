@@ -21,7 +21,7 @@ MADE_AGAIN = (
     *(f"candidates/BEST/stage-2/{name}" for name in STAGE),
     "untrained/result.json",
     "candidates/BEST/stage-1/result.json",
-    "candidates/r1c1/stage-1/policy.npz",
+    "candidates/r1c2/stage-1/policy.npz",
     "candidates/BEST/analysis/result.json",
     "confirm/BEST/seed-1000/stage-1/result.json",
 )
@@ -152,7 +152,7 @@ def test_what_no_job_reads_again_does_no_harm(search, undisturbed, server, name,
 @pytest.mark.parametrize("name", NAMED)
 def test_a_record_is_named_and_its_remedy_works(search, undisturbed, server, name, damage):
     path = spoil(search, name, damage)
-    with pytest.raises(rewardsmith.InputError, match=re.escape(name)):
+    with pytest.raises(rewardsmith.InputError, match=re.escape(str(path.relative_to(search.run)))):
         rewardsmith.resume(search.run)
     if name == "run.json":
         mended = rewardsmith.run(

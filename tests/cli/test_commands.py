@@ -35,10 +35,11 @@ def test_a_flag_beats_the_task_file_and_is_recorded(line, cli):
 
 
 def test_train_reports_each_seed_of_a_baseline(line, cli):
+    # With a cost for each step, the env's own reward gives a reason to finish.
+    Path("line.py").write_text(Path("line.py").read_text().replace(", float(action[0]),", ", float(action[0]) - 1,"))
     result = cli("train", line, "native", "--seeds", 2, "--seed", 5, "--json").json
     assert [entry["seed"] for entry in result["per_seed"]] == [5, 6]
-    # The env's own reward gives no reason to finish, so a training may end short of its peak.
-    assert result["peak"]["success"] == 1.0 and result["native_return"] > 7
+    assert result["success"] == result["peak"]["success"] == 1.0 and -3 < result["native_return"] <= 0
     assert result["success"] == result["success_at_end"] == sum(entry["success"] for entry in result["per_seed"]) / 2
     assert result["env_steps"] == 2 * 6144 and result["cpu_seconds"] > 0
 

@@ -31,7 +31,10 @@ def test_curves_grow_by_stage_with_no_point_twice(drawn_run, tmp_path):
     read = scalars(drawn_run / "tensorboard" / "r1c1")
     assert read["terms/gain"] == [(p["step"], pytest.approx(p["terms"]["gain"]["mean"])) for p in record["curve"]]
     assert 0 < len(early) < len(record["curve"])
-    assert read["evaluation/score"] == [(e["step"], pytest.approx(e["result"]["score"])) for e in record["evaluations"]]
+    # The evaluation that a race's pause made is only in that stage's log.
+    paused = json.loads((last.parent / "stage-1/result.json").read_text())["record"]
+    scores = {e["step"]: pytest.approx(e["result"]["score"]) for log in (paused, record) for e in log["evaluations"]}
+    assert read["evaluation/score"] == list(scores.items())
     assert "evaluation/success" not in read
     assert sum(tag.startswith("terms/") for tag in read) == 2 and not any("<" in tag for tag in read)
     assert all(path.stat().st_mtime_ns == when for path, when in written.items())
