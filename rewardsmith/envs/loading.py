@@ -1,5 +1,6 @@
 """Finding and running the user's own code, and reporting the faults in it."""
 
+import ast
 import importlib
 import importlib.util
 import os
@@ -16,7 +17,7 @@ import gymnasium as gym
 
 from ..errors import EnvLoadError, InputError, suggest
 from ..task.settings import PICKLED, Task, is_reference, map_values, split_reference
-from .userfiles import is_library
+from .userfiles import is_library, package_of
 from .wrappers import lift_time_limits
 
 _OURS = f"{Path(__file__).parent.parent}{os.sep}"
@@ -56,7 +57,10 @@ def env_arguments(task: Task) -> dict[str, Any]:
 
 
 class Loader:
-    """Loads each of a task's files afresh and once, so that no job sees what an earlier one left in them."""
+    """Loads each of a task's files afresh and once, so that no job sees what an earlier one left in them.
+
+    A file that needs its package is imported as part of it, and a worker forgets that after each job.
+    """
 
     def __init__(self, task: Task) -> None:
         self._task = task
@@ -122,16 +126,42 @@ class Loader:
     def module(self, path: Path) -> ModuleType:
         if path not in self._modules:
             _import_from(path.parent)
-            spec = importlib.util.spec_from_file_location(f"_task_{path.stem}", path)
-            assert spec is not None
-            module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
             try:
-                # Compiled from the text, since cached bytecode can miss an edit made within the same second.
-                exec(compile(path.read_bytes(), path, "exec"), vars(module))
+                code = ast.parse(path.read_bytes(), path)  # noqa: TID251 - only one thread loads
+                package = package_of(path, code, Path(self._task.folder))
+                self._modules[path] = _import_in_package(*package) if package else _run_file(path, f"_task_{path.stem}")
             except (Exception, SystemExit) as error:
                 raise blame("env-error", f"Importing {path}", error, kind=EnvLoadError) from None
-            self._modules[path] = module
         return self._modules[path]
+
+
+def _run_file(path: Path, name: str) -> ModuleType:
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    # Compiled from the text, since cached bytecode can miss an edit made within the same second.
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    return module
+
+
+def _import_in_package(root: Path, name: str) -> ModuleType:
+    """Where the package's name means another, such as an installed copy of it, the user's goes by an alias."""
+    _import_from(root)
+    top, dot, rest = name.partition(".")
+    found = sys.modules[top].__spec__ if top in sys.modules else importlib.util.find_spec(top)
+    places = [Path(place).resolve() for place in (found and found.submodule_search_locations) or ()]
+    if (folder := root / top).resolve() in places:
+        return importlib.import_module(name)
+    alias = f"_task_{top}"
+    if getattr(sys.modules.get(alias), "__path__", None) != [str(folder)]:
+        for stale in [each for each in sys.modules if each.partition(".")[0] == alias]:
+            del sys.modules[stale]
+        if (folder / "__init__.py").is_file():
+            _run_file(folder / "__init__.py", alias)
+        else:
+            sys.modules[alias] = ModuleType(alias)
+            sys.modules[alias].__path__ = [str(folder)]
+    return importlib.import_module(alias + dot + rest)
 
 
 def _import_from(folder: Path) -> None:

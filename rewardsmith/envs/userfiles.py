@@ -1,8 +1,13 @@
-"""Telling the files of a user's project from those of Python, of installed packages and of the system."""
+"""Telling the files of a user's project from those of Python, of installed packages and of the system.
 
+Also telling which package one of them is in.
+"""
+
+import ast
 import os
 import sys
 import sysconfig
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
@@ -38,6 +43,54 @@ def is_users(path: str, folder: str) -> bool:
     # Hidden folders outside a project hold caches, settings and keys.
     inside = file.is_relative_to(home) and not Path("~").expanduser().is_relative_to(home)
     return inside or not any(part.startswith(".") for part in own[:-1])
+
+
+def package_of(file: Path, code: ast.Module, folder: Path) -> tuple[Path, str] | None:
+    """The folder to import `file` from and its dotted name there, if its `code` needs the package that it is in.
+
+    `folder` is the task's, from which a package without `__init__.py` is taken to start.
+    """
+    file, nodes = Path(os.path.normpath(file)), list(ast.walk(code))
+    above = [parent for parent in file.parents if parent.name]
+    levels = [node.level for node in nodes if isinstance(node, ast.ImportFrom)]
+    levels += [1 for node in nodes if isinstance(node, ast.Name) and node.id == "__package__"]
+    imported = list(_absolute_imports(nodes))
+    depth = next((at + 1 for at, top in enumerate(above) if _is_imported(top, imported, file, folder)), 0)
+    if (level := max(levels, default=0)) > depth:
+        depth = level if _is_package(file.parent) or folder not in file.parents else file.parents.index(folder)
+        depth = max(depth, level)
+        while depth < len(above) and _is_package(above[depth]):
+            depth += 1
+    if not 0 < depth <= len(above):
+        return None
+    parts = file.with_suffix("").parts[-depth - 1 :]
+    if any("." in part for part in parts):
+        return None
+    return file.parents[depth], ".".join(parts).removesuffix(".__init__")
+
+
+def _absolute_imports(nodes: list[ast.AST]) -> Iterator[list[str]]:
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+def _is_imported(top: Path, imported: list[list[str]], file: Path, folder: Path) -> bool:
+    """Whether one of the imports means the folder `top`, and not a namesake beside the file or the task."""
+    if top == _OURS or any(_has_module(near, top.name) for near in {file.parent, folder} - {top.parent}):
+        return False
+    inner = [parts[1:2] for parts in imported if parts[0] == top.name]
+    return any(_is_package(top) or (name and _has_module(top, name[0])) for name in inner)
+
+
+def _has_module(folder: Path, name: str) -> bool:
+    return (folder / f"{name}.py").is_file() or any((folder / name).glob("*.py"))
+
+
+def _is_package(folder: Path) -> bool:
+    return folder.name.isidentifier() and (folder / "__init__.py").is_file()
 
 
 @cache
