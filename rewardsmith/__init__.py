@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from .api.doctor import doctor
     from .api.feedback import add, feedback, prefer, require, withdraw
     from .api.init import init
+    from .api.port import port
     from .api.results import export, format_table, methods, report, show, table, tasks
     from .api.run import resume, run, train
     from .api.sweep import estimate_sweep, sweep
@@ -33,6 +34,7 @@ __all__ = [
     "init",
     "judge",
     "methods",
+    "port",
     "prefer",
     "prompt",
     "report",
@@ -53,6 +55,7 @@ _HOMES = {
     "api.video": ("clips", "judge", "review"),
     "api.init": ("init",),
     "api.check": ("check", "estimate", "prompt"),
+    "api.port": ("port",),
     "api.results": ("export", "format_table", "methods", "report", "show", "table", "tasks"),
     "api.run": ("resume", "run", "train"),
     "api.feedback": ("add", "feedback", "prefer", "require", "withdraw"),

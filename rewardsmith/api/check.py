@@ -38,7 +38,10 @@ class FieldSummary:
 
 @dataclass(frozen=True)
 class CheckResult:
-    """`ok` is false only on an error. `warnings` are about the env, and `findings` about the reward."""
+    """`ok` is false only on an error. `warnings` are about the env, and `findings` about the reward.
+
+    For `native`, `native_terms` has the weight of each entry of `info` that is a term of it.
+    """
 
     ok: bool
     sim: str
@@ -52,6 +55,7 @@ class CheckResult:
     alignment: float | None
     screened_out: bool
     against: Comparison | None
+    native_terms: dict[str, float] | None = None
 
 
 def check(
@@ -62,19 +66,20 @@ def check(
     review: str | None = None,
     **settings: Any,
 ) -> CheckResult:
-    """Describe and exercise the env. Given a reward file, criticise it too.
+    """Describe and exercise the env. Given a reward file, or `native` for the env's own reward, criticise it too.
 
-    `against` is another reward file to compare it with, and `review` a language model to read it against the goal.
+    `against` is another such reward to compare it with, and `review` a language model to read it against the goal.
     """
-    source, other = (None if path is None else read_reward(path) for path in (reward, against))
-    if (source is None and (against or review)) or review == "builtin":
-        raise InputError("bad-flag", "--against and --review need a reward file, and --review a language model.")
+    source, other = (None if path is None or _is_native(path) else read_reward(path) for path in (reward, against))
+    if (reward is None and against) or (source is None and review) or review == "builtin":
+        message = "--against needs a reward to compare, and --review a reward file and a language model."
+        raise InputError("bad-flag", message)
     critique, comparison, objections = Critique([]), None, []
     with resolve(task, settings) as resolved, temporary_jobs(resolved.task) as jobs:
         env = jobs.probe(resolved.task)
-        if source is not None:
-            critique = jobs.criticise(source)
-        if source and other is not None and against and not critique.errors:
+        if reward is not None:
+            critique = jobs.criticise_native() if source is None else jobs.criticise(source)
+        if against and not critique.errors:
             comparison = _compare(jobs, source, other, against)
     if source and review and not critique.errors:
         objections = _review(env, check_model(review, env.task.llm, env.task.search.max_usd), source, critique.findings)
@@ -95,13 +100,19 @@ def check(
         alignment=critique.alignment,
         screened_out=critique.screened_out,
         against=comparison,
+        native_terms=critique.native_terms,
     )
 
 
-def _compare(jobs: JobClient, source: str, other: str, name: StrPath) -> Comparison:
-    if errors := jobs.criticise(other).errors:
+def _is_native(reward: StrPath) -> bool:
+    return str(reward) == "native"
+
+
+def _compare(jobs: JobClient, source: str | None, other: str | None, name: StrPath) -> Comparison:
+    """None stands for the env's own reward."""
+    if other is not None and (errors := jobs.criticise(other).errors):
         raise RewardError(errors[0].code, f"{name} cannot be compared. {errors[0]}")
-    call = compare(jobs.env, [jobs.reward(source), jobs.reward(other)])
+    call = compare(jobs.env, [jobs.reward(code or "native") for code in (source, other)])
     return jobs.require("Comparing the rewards", Job(call, jobs.paths.job("comparison"), jobs.bank))
 
 

@@ -19,7 +19,7 @@ from ..reward.sandbox import unknown_field
 from ..reward.source import names_in, parse_python
 from ..reward.static_checks import parameters
 from ..task.settings import replays
-from .dry_run import DryRun, NotChecked
+from .dry_run import DryRun, NotChecked, ScoredBank
 from .incentives import check_incentives
 from .returns import Rescored, alignment, quickest, term_to_blame
 
@@ -127,7 +127,7 @@ def _in_other_batches(run: DryRun, episode: Episode) -> Iterator[tuple[np.ndarra
 # Warnings.
 
 
-def _misranks(run: DryRun) -> Iterator[Finding | NotChecked]:
+def _misranks(run: ScoredBank) -> Iterator[Finding | NotChecked]:
     if finding := _misranked_pairs(run):
         yield finding
     elif not (replays(run.env.task) or run.split.good):
@@ -137,7 +137,7 @@ def _misranks(run: DryRun) -> Iterator[Finding | NotChecked]:
         yield NotChecked("misranks", "The measures do not clearly prefer any stored episode to another.")
 
 
-def _misranked_pairs(run: DryRun) -> Finding | None:
+def _misranked_pairs(run: ScoredBank) -> Finding | None:
     """A warning if poor episodes out-earn good ones in most pairs."""
     split = run.split
     by_start: dict[int, list[Rescored]] = {}
@@ -161,7 +161,7 @@ def _misranked_pairs(run: DryRun) -> Finding | None:
     return Finding("misranks", message, remedy, term, severity="warning")
 
 
-def _dominant_term(run: DryRun) -> Iterator[Finding | NotChecked]:
+def _dominant_term(run: ScoredBank) -> Iterator[Finding | NotChecked]:
     """One term is nearly all of the reward, and does not itself favour good play over doing nothing."""
     random = _shares([each for each in run.bank if each.episode.source == "random"])
     name = max(random, key=lambda name: random[name])
@@ -178,7 +178,7 @@ def _dominant_term(run: DryRun) -> Iterator[Finding | NotChecked]:
             f" and {_shares(good)[name]:.1%} in the best play, where it earns {number(earned)} against "
             f"{number(passive)} for doing nothing"
         )
-    elif not run.dataflow.of_term(name) <= _COVERED:
+    elif not (isinstance(run, DryRun) and run.dataflow.of_term(name) <= _COVERED):
         yield NotChecked("dominant-term", f"{message}, but no stored episode shows whether it carries the goal.")
         return
     remedy = f"Scale `{name}` down until the terms that carry the goal are the larger."
@@ -255,6 +255,13 @@ WARNING_CHECKS: list[Callable[[DryRun], Iterable[Finding | NotChecked]]] = [
     _dominant_term,
     _dead_terms,
     _constant_conditions,
+]
+
+# Those of them that need no code, and so serve for the env's own reward too.
+RECORDED_CHECKS: list[Callable[[ScoredBank], Iterable[Finding | NotChecked]]] = [
+    check_incentives,
+    _misranks,
+    _dominant_term,
 ]
 
 # By the value of `critic.screen`. Each is given the `DryRun`, and returns why the reward is not worth training, if so.

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..data.description import Description
+from ..data.episodes import Episode
 from ..reward.sandbox import GuardedReward
 from ..reward.source import parse_python
 from ..reward.spec import RewardSpec
@@ -29,22 +30,12 @@ class NotChecked(NamedTuple):
     reason: str
 
 
-class DryRun:
-    """The reward, and the `episodes` in the bank's `folders` with the `loops` of each. Faults raise `RewardFault`."""
+class ScoredBank:
+    """The `episodes`, and in `bank` each with a reward's terms. A check that needs no code asks for no more."""
 
-    def __init__(self, env: Description, spec: RewardSpec, folders: Iterable[Path]) -> None:
-        self.env, self.spec = env, spec
-        self.reward = GuardedReward(spec.source, env.names, combiner=spec.combiner)
-        self.episodes, self.loops = load_bank(folders, self.reward.reads)
-        self.dataflow = Dataflow(spec.source, env.names)
-        self.tracer = ConditionTracer()
-
-    @cached_property
-    def bank(self) -> list[Rescored]:
-        """The episodes with their terms. They are computed on first use, so that slow code is refused before."""
-        spec, tracer = self.spec, self.tracer
-        traced = GuardedReward(spec.source, self.env.names, tracer.visit, tracer.hooks, spec.combiner)
-        return rescored(traced, self.episodes, self.env.task)
+    env: Description
+    episodes: list[Episode]
+    bank: list[Rescored]
 
     @cached_property
     def split(self) -> Split:
@@ -66,6 +57,24 @@ class DryRun:
         if not measure.success and not any(episode.source.startswith("policy") for episode in self.episodes):
             return "no trained policy has been seen yet"
         return None
+
+
+class DryRun(ScoredBank):
+    """The reward, and the `episodes` in the bank's `folders` with the `loops` of each. Faults raise `RewardFault`."""
+
+    def __init__(self, env: Description, spec: RewardSpec, folders: Iterable[Path]) -> None:
+        self.env, self.spec = env, spec
+        self.reward = GuardedReward(spec.source, env.names, combiner=spec.combiner)
+        self.episodes, self.loops = load_bank(folders, self.reward.reads)
+        self.dataflow = Dataflow(spec.source, env.names)
+        self.tracer = ConditionTracer()
+
+    @cached_property
+    def bank(self) -> list[Rescored]:  # type: ignore[override]
+        """The terms are computed on first use, so that slow code is refused before."""
+        spec, tracer = self.spec, self.tracer
+        traced = GuardedReward(spec.source, self.env.names, tracer.visit, tracer.hooks, spec.combiner)
+        return rescored(traced, self.episodes, self.env.task)
 
 
 class Dataflow:

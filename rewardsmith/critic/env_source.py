@@ -35,7 +35,7 @@ _PLUMBING = re.compile(
     r"(numpy|scipy|pandas|torch|jax|jaxlib|flax|mujoco|pybullet\w*|Box2D|pygame|matplotlib|PIL|cv2|dm_env|tree|absl"
     r"|gymnasium(?!\.envs\.(?!registration)|\.wrappers\.\w*reward)|rewardsmith(?!\.envs\.tasks))(\.|$)"
 )
-_PAYS = re.compile(r"reward|(^|_)(rew|cost|penalty|bonus)", re.IGNORECASE)
+PAYS = re.compile(r"reward|(^|_)(rew|cost|penalty|bonus)", re.IGNORECASE)
 _ENDS_OR_OBSERVES = re.compile(r"terminat|truncat|done|success|fail|healthy|(^|_)obs|observ|info", re.IGNORECASE)
 _DRAWS = re.compile(r"render|viewer|(^|_)draw_|color|^close$|^metadata$", re.IGNORECASE)
 _PATH = re.compile(r"""(?<=["'])(?:(?:~|/[\w.-]+)/|[A-Za-z]:[\\/])(?:[^"'\n]*[\\/])?""")
@@ -126,7 +126,7 @@ class _Reader:
         """Queue the function behind `member`, if it is the env's own. `pace` is what a call from it adds."""
         owner = member.__self__ if inspect.ismethod(member) else owner
         function = _function_of(member)
-        if function is None or _is_plumbing(function.__module__) or _DRAWS.search(function.__name__):
+        if function is None or is_plumbing(function.__module__) or _DRAWS.search(function.__name__):
             return
         if rank <= _LAST and function.__name__ not in self._hidden:
             heapq.heappush(self._waiting, (rank, next(self._order), pace, function, owner))
@@ -158,9 +158,9 @@ class _Reader:
         if (function := _function_of(member)) is None:
             return
         code = function.__code__
-        if _PAYS.search(name) or name == "step" or any(map(_PAYS.search, code.co_varnames[code.co_argcount :])):
-            pays = name != "__init__" and (name != "step" or any(map(_PAYS.search, code.co_varnames + code.co_names)))
-            self._offer(member, owner, rank + (_REWARD if pays else pace), _REWARD if _PAYS.search(name) else _OTHER)
+        if PAYS.search(name) or name == "step" or any(map(PAYS.search, code.co_varnames[code.co_argcount :])):
+            pays = name != "__init__" and (name != "step" or any(map(PAYS.search, code.co_varnames + code.co_names)))
+            self._offer(member, owner, rank + (_REWARD if pays else pace), _REWARD if PAYS.search(name) else _OTHER)
         elif _ENDS_OR_OBSERVES.search(name):
             self._offer(member, owner, rank + min(pace, _STATE), min(pace, _STATE))
         else:
@@ -176,7 +176,7 @@ class _Reader:
                 self._values.setdefault(used.id, (value, reader))
         elif isinstance(used, ast.Attribute) and not used.attr.startswith("__"):
             module = owner.__name__ if isinstance(owner, ModuleType) else type(owner).__module__
-            if not _is_plumbing(module) or type(owner).__name__ == "SimpleNamespace":
+            if not is_plumbing(module) or type(owner).__name__ == "SimpleNamespace":
                 name = _heading(module) if isinstance(owner, ModuleType) else type(owner).__name__
                 self._values.setdefault(f"{name}.{used.attr}", (value, reader))
 
@@ -221,7 +221,9 @@ class _Reader:
         """The values that the code reads and only `__init__` sets: its weights and thresholds, as they were chosen."""
         withheld = {os.environ.get(variable["from_env"]) for variable in variables_in(self._task.all_kwargs)}
         text, title = "", "\n\n\n# Values in this env, after a reset"
-        for name, (value, reader) in self._values.items():
+        given = {**getattr(self._layers[-1].spec, "kwargs", {}), **self._task.env_kwargs}
+        arguments = {f"arguments.{name}": (value, kept[0]) for name, value in given.items() if name not in self._hidden}
+        for name, (value, reader) in (arguments | self._values).items():
             attribute = name.rpartition(".")[2]
             shown = _literal(attribute, value, code, withheld)
             if shown and reader in kept and attribute not in self._assigned and not _DRAWS.search(attribute):
@@ -250,11 +252,11 @@ def _helpers(layers: list[Any]) -> list[Any]:
             for value in getattr(each, "__dict__", {}).values():
                 held = list(value.values()) if isinstance(value, dict) else value
                 parts = held[:32] if isinstance(held, list | tuple) else [value]
-                waiting += [part for part in parts if not _is_plumbing(type(part).__module__)]
+                waiting += [part for part in parts if not is_plumbing(type(part).__module__)]
     return list(found.values())
 
 
-def _is_plumbing(module: str | None) -> bool:
+def is_plumbing(module: str | None) -> bool:
     if not module or _PLUMBING.match(module):
         return True
     # A user's module may have the name of one of Python's.

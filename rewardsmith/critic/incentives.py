@@ -15,7 +15,7 @@ from ..errors import Finding
 from ..reward.program import total
 from ..reward.sandbox import GuardedReward
 from ..task.settings import replays
-from .dry_run import DryRun, NotChecked
+from .dry_run import DryRun, NotChecked, ScoredBank
 from .episode_bank import Loop, spliced
 from .returns import Rescored, quickest, rescored, split_by_measures, term_to_blame
 
@@ -135,7 +135,7 @@ INCENTIVE_CHECKS = {
 }
 
 
-def check_incentives(run: DryRun) -> Iterator[Finding | NotChecked]:
+def check_incentives(run: ScoredBank) -> Iterator[Finding | NotChecked]:
     """A warning for each behaviour that wins from at least half of the starts."""
     if not replays(run.env.task):
         reason = "It compares episodes from the same start, and this simulator cannot replay a start."
@@ -171,10 +171,10 @@ def _finding(code: str, check: IncentiveCheck, start: Start, other: Rescored, co
     return Finding(code, message, remedy, term, severity="warning")
 
 
-def _starts(run: DryRun) -> list[Start]:
+def _starts(run: ScoredBank) -> list[Start]:
     """The starts that have counterfactuals and a good episode: successes, if the bank has any."""
     seeds = list(dict.fromkeys(episode.seed for episode in run.episodes if episode.source == "idle"))
-    bank, starts = [*run.bank, *_endless_loops(run, seeds)], []
+    bank, starts = [*run.bank, *(_endless_loops(run, seeds) if isinstance(run, DryRun) else [])], []
     for seed in seeds:
         own = split_by_measures([each for each in bank if each.episode.seed == seed], run.env)
         if own.good and own.poor:

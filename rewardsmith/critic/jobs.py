@@ -16,10 +16,12 @@ from ..prompts import Templates
 from ..reward.sandbox import GuardedReward
 from ..reward.spec import RewardSpec
 from ..workers.job import Context, job
-from .checks import ERROR_CHECKS, SCREENS, WARNING_CHECKS
+from .checks import ERROR_CHECKS, RECORDED_CHECKS, SCREENS, WARNING_CHECKS
 from .dry_run import DryRun, NotChecked
 from .episode_bank import load_bank
-from .returns import alignment, disagreements, rescored, starc_distance
+from .native import RecordedRun, load_native
+from .returns import alignment, disagreements, starc_distance
+from .stepwise import Payments, StepComparison, compare_steps
 
 MOST_OF_A_CODE = 3
 T = TypeVar("T", Finding, NotChecked)
@@ -31,6 +33,7 @@ class Critique:
     """`findings` are the errors, or else the warnings. `not_checked` has the `code` and `reason` of each open check.
 
     `failed_screens` names every screen that the reward fails, and it is `screened_out` if the task's is among them.
+    For the env's own reward, `native_terms` has the weight of each entry of `info` that is shown to be a term of it.
     """
 
     findings: list[Finding]
@@ -38,6 +41,7 @@ class Critique:
     alignment: float | None = None
     screened_out: bool = False
     failed_screens: list[str] = field(default_factory=list)
+    native_terms: dict[str, float] | None = None
 
     @property
     def errors(self) -> list[Finding]:
@@ -45,7 +49,7 @@ class Critique:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Comparison(StepComparison):
     """`distance` is STARC's: 0 for the same objective, 2 for the opposite. Each of `disagreements` is an episode as
     the `first` and the `second` reward see it, with its `places`: the share of episodes that each puts below it."""
 
@@ -89,6 +93,17 @@ def _warn(run: DryRun) -> Critique:
     )
 
 
+@job("driver")
+def criticise_native(context: Context, env: Description) -> Critique:
+    """The warnings about the env's own reward. They name entries of its `info`, so no model may be shown them."""
+    run = RecordedRun(env, context.inputs["explored"])
+    found = [each for check in RECORDED_CHECKS for each in check(run)]
+    findings = [each for each in found if isinstance(each, Finding)]
+    not_checked = [each for each in found if isinstance(each, NotChecked)]
+    not_checked += [each for each in run.beyond_reach() if each.code not in {other.code for other in found}]
+    return Critique(findings, [each._asdict() for each in not_checked], alignment(run.bank), native_terms=run.weights)
+
+
 def _few(entries: list[T]) -> list[T]:
     codes = [entry.code for entry in entries]
     return [entry for at, entry in enumerate(entries) if codes[:at].count(entry.code) < MOST_OF_A_CODE]
@@ -104,12 +119,21 @@ def list_terms(context: Context, source: str, fields: list[str]) -> TermNames:
 
 @job("driver")
 def compare(context: Context, env: Description, specs: list[RewardSpec]) -> Comparison:
-    """How two rewards, both free of errors, differ on the bank."""
-    rewards = [GuardedReward(spec.source, env.names, combiner=spec.combiner) for spec in specs]
-    episodes, _ = load_bank(context.inputs.values(), [name for reward in rewards for name in reward.reads])
-    sides = [rescored(reward, episodes, env.task) for reward in rewards]
-    steps = np.stack([np.concatenate([each.rewards for each in side]) for side in sides], axis=1)
-    return Comparison(starc_distance(episodes, steps, env.task.train.gamma), disagreements(*sides))
+    """How two rewards differ on the bank. Each is code that is free of errors, or `native`."""
+    task = env.task
+    rewards = [
+        None if spec.is_baseline else GuardedReward(spec.source, env.names, combiner=spec.combiner) for spec in specs
+    ]
+    native = None in rewards
+    episodes = load_native(context.inputs["explored"], task) if native else load_bank(context.inputs.values(), None)[0]
+    first, second = (Payments(reward, episodes, task) for reward in rewards)
+    steps = compare_steps(first, second)
+    # The value function is fitted to what the rewards read, and the env's own may read anything.
+    read = {"terminated", "success", *(name for reward in rewards for name in (reward.reads if reward else env.names))}
+    narrow = [replace(e, rows={name: rows for name, rows in e.rows.items() if name in read}) for e in episodes]
+    distance = starc_distance(narrow, np.stack([first.values, second.values], axis=1), task.train.gamma)
+    ranked_apart = [] if steps.equal else disagreements(first.bank, second.bank)
+    return Comparison(**vars(steps), distance=distance, disagreements=ranked_apart)
 
 
 def review(

@@ -34,6 +34,7 @@ from .episode_bank import (
     starts_that_fit,
 )
 from .explore import Exploration, Explorer, load_exploration, save_exploration
+from .native import save_native
 
 # Odd, so that code which mixes up the batch with another axis fails here.
 ENVS = 13
@@ -55,6 +56,7 @@ def probe(context: Context, task: Task, with_source: bool = False) -> dict[str, 
         task_env = stack.enter_context(make_task_env(for_few_envs(task), ENVS))
         lean = task_env if suite_of(task) else stack.enter_context(make_task_env(for_few_envs(task), ENVS, ()))
         task = _with_obs_scaling(task, [task_env, lean])
+        task_env.records_native = True
         seeds = derive_seeds(max(holdout_episodes(task), selection_episodes(task)), "probe")
         stored = min(len(seeds), _STORED_RANDOM, max(ENVS, 8000 // task_env.horizon))
         random = _play_random(task_env, seeds[:stored]) + _play_random(lean, seeds[stored:])
@@ -84,6 +86,7 @@ def probe(context: Context, task: Task, with_source: bool = False) -> dict[str, 
         source, said = env_source(task)
         description = replace(description, source=source, warnings=description.warnings + said)
     save_bank(bank, context.out)
+    save_native(bank, context.out)
     return {"description": asdict(description), "other_steps": searched + sum(map(len, random + idle + explored))}
 
 

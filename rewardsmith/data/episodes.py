@@ -159,13 +159,19 @@ def summarise(outcomes: Sequence[Outcome]) -> Result:
 
 @dataclass(frozen=True, eq=False)
 class Episode:
-    """`rows` holds each field for the start and for every step. `source` says who played."""
+    """`rows` holds each field for the start and for every step. `source` says who played.
+
+    Where they were recorded, `native` has the env's own reward at each step and `info` the numbers in its `info`. They
+    are no fields, and `save` leaves them out.
+    """
 
     source: str
     seed: int
     outcome: Outcome
     rows: dict[str, np.ndarray]
     scores: np.ndarray
+    native: np.ndarray | None = None
+    info: dict[str, np.ndarray] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return self.outcome.length

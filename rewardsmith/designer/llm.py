@@ -75,6 +75,7 @@ class LanguageDesigner(Designer):
 
     def repair(self, brief: Brief, draft: Draft, findings: Sequence[Finding]) -> Draft:
         lines = (draft.code or "").split("\n")
+        findings = [replace(finding, message=without_env_text(finding.message)) for finding in findings]
         text = self._templates.render("repair.md.j2", findings=findings, lines=lines, **template_values(self._env))
         # Only the latest attempt is shown, so that a prompt does not grow with each repair.
         dialogue = (*draft.dialogue[: draft.opening], draft.dialogue[-1], Message("user", text))
@@ -89,16 +90,28 @@ class LanguageDesigner(Designer):
     def _read(self, asked: Draft, reply: Reply | None) -> Draft:
         if reply is None:
             return replace(asked, final=True)
-        code = extract_code(reply.text) if reply.complete else None
-        lacking = _TOO_LONG if len(reply.text) > LONGEST_REPLY else _NO_CODE if reply.complete else _CUT
-        problem = None if code else lacking
+        code, problem, answer = read_reply(reply)
         if code and self._env.task.parts.prompts == "library":
             code, problem = _with_library(code)
-        # Providers reject an empty turn, and a reply that ran to the token limit need not be paid for twice.
-        answer = Message("assistant", (reply.text if code else reply.text[-4000:]).strip() or "...")
         idea = (asked.idea if asked.code else "") or extract_idea(reply.text)
         dialogue = (*asked.dialogue, answer)
         return replace(asked, code=code, idea=idea, problem=problem, dialogue=dialogue, warnings=reply.warnings)
+
+
+def read_reply(reply: Reply) -> tuple[str | None, Finding | None, Message]:
+    """Its code or else why it has none, and its turn in the conversation."""
+    code = extract_code(reply.text) if reply.complete else None
+    lacking = _TOO_LONG if len(reply.text) > LONGEST_REPLY else _NO_CODE if reply.complete else _CUT
+    # Providers reject an empty turn, and a reply that ran to the token limit need not be paid for twice.
+    answer = Message("assistant", (reply.text if code else reply.text[-4000:]).strip() or "...")
+    return code, None if code else lacking, answer
+
+
+def without_env_text(message: str) -> str:
+    """A fault's message as a model may read it: with no traceback, and nothing that the env raised or printed."""
+    message = message.partition(" Its last output:")[0]
+    message = re.sub(r"(?s)(The env's \w+\(\) raised \w+):.*", r"\1.", message)
+    return re.sub(r"\n  .+, line \d+, in .+(\n    .*)?", "", message)
 
 
 def first_messages(brief: Brief, env: Description, templates: Templates, motion: str = "") -> tuple[Message, ...]:

@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from contextlib import suppress
 from typing import Any
@@ -250,6 +250,9 @@ class GenericSim:
             raise InputError("diverged", "The MuJoCo simulation became unstable. Try a smaller timestep.")
         return Stepped(self._reading(ids, "step()", lost), reward, terminated, truncated)
 
+    def info_numbers(self, ids: Sequence[int]) -> list[dict[str, float]]:
+        return [dict(_numbers_in(self.returned[env][1])) for env in ids]
+
     def close(self) -> None:
         for env in self._envs:
             # What was played stands, and an error that is on its way up must not be masked.
@@ -319,11 +322,19 @@ def _stack_leaf(name: str, leaf: Leaf, observations: list[Any], call: str) -> np
 
 
 def _one_number(reward: Any) -> float:
-    """The env's own reward. NaN if it is not one number, which only the baseline `native` minds."""
+    """The env's own reward. NaN if it is not one number, which matters only where `native` is asked for."""
     try:
         return float(reward.item() if isinstance(reward, np.ndarray) else reward)
-    except (TypeError, ValueError, RuntimeError):
+    except (TypeError, ValueError, RuntimeError, OverflowError):
         return np.nan
+
+
+def _numbers_in(info: Any, prefix: str = "") -> Iterator[tuple[str, float]]:
+    for key, value in info.items() if isinstance(info, Mapping) and prefix.count(".") < 3 else ():
+        if isinstance(value, Mapping):
+            yield from _numbers_in(value, f"{prefix}{key}.")
+        elif isinstance(value, int | float) or getattr(value, "shape", None) in ((), (1,)):
+            yield f"{prefix}{key}", _one_number(value)
 
 
 def _old_api_error(rule: str) -> InputError:

@@ -94,6 +94,9 @@ class ProcessSim:
         rows = [self._latest[env] for env in range(self.num_envs)]
         return Stepped(_joined(rows, {env: self._latest[env] for env in steps}), reward, terminated, truncated)
 
+    def info_numbers(self, ids: Sequence[int]) -> list[dict[str, float]]:
+        return [numbers for (numbers,) in self._ask(dict.fromkeys(ids, ("info_numbers", [0]))).values()]
+
     def close(self) -> None:
         # The worker learns the project from what this process opens, so it is told what the others did.
         if self._in_sync:

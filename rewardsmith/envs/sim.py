@@ -77,6 +77,14 @@ class Reseedable(Protocol):
 
 
 @runtime_checkable
+class KeepsInfo(Protocol):
+    """A `Sim` that steps real envs, and so has their `info`."""
+
+    def info_numbers(self, ids: Sequence[int]) -> list[dict[str, float]]:
+        """For each of the envs `ids`, the single numbers in its latest `info`. Nested keys are joined by dots."""
+
+
+@runtime_checkable
 class OptionalNativeReward(Protocol):
     """A `Sim` for which the env's own reward is costly. While `wants_native` is false, it may give NaN instead."""
 

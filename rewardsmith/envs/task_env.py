@@ -16,11 +16,12 @@ from ..task.settings import Field, FieldSpec, Task
 from .loading import Loader
 from .masks import made_legal
 from .measures import Formula, NanInputs
-from .sim import Arrays, OptionalNativeReward, Reading, Sim, Stepped
+from .sim import Arrays, KeepsInfo, OptionalNativeReward, Reading, Sim, Stepped
 from .spaces import Actions, Observations, ObsScaling, canonical, side_by_side
 
 # The policy sees a larger part of an observation, and any image of bytes; rewards do not.
 _MAX_FIELD_SIZE = 4096
+_MOST_INFO_KEYS = 128
 
 STANDARD_FIELDS = (
     Field("action", "the action as applied, after clipping; zero at reset"),
@@ -136,6 +137,8 @@ class TaskEnv:
         self._lost_episodes, self._lost = LostEpisodes(), set[int]()
         self._seeds = np.full(self.num_envs, None)
         self.obs = np.empty((self.num_envs, 0), np.float32)
+        # Whether `play` keeps the env's own reward and its `info` with each episode.
+        self.records_native = False
         self.masks = np.ones((self.num_envs, self.actions.outputs), bool) if task.probed.masked else None
 
     def __enter__(self) -> Self:
@@ -376,6 +379,7 @@ def play(task_env: TaskEnv, seeds: Sequence[int], player: Player, source: str) -
     scores: list[np.ndarray] = []
     ended: dict[int, tuple[int, int, Outcome]] = {}
     waiting = iter(range(count, len(seeds)))
+    paid: list[list[tuple[float, dict[str, float]]]] = [[] for _ in seeds]
     while live.any():
         transition = task_env.step(player(task_env.obs, task_env.state.step, playing), None if live.all() else live)
         # The start is taken only now, as the first step fills in the fields that a reset does not give.
@@ -385,6 +389,11 @@ def play(task_env: TaskEnv, seeds: Sequence[int], player: Player, source: str) -
             }
         steps.append(vars(transition.s))
         scores.append(np.zeros(count) if transition.score is None else transition.score)
+        if task_env.records_native:
+            ids, sim = np.flatnonzero(live).tolist(), task_env.sim
+            infos = sim.info_numbers(ids) if isinstance(sim, KeepsInfo) else [{}] * len(ids)
+            for env, info in zip(ids, infos, strict=True):
+                paid[playing[env]].append((float(transition.native_reward[env]), info))
         finished = np.flatnonzero(transition.done & live)
         for env in finished.tolist():
             ended[int(playing[env])] = env, len(steps), task_env.outcome(env)
@@ -399,5 +408,14 @@ def play(task_env: TaskEnv, seeds: Sequence[int], player: Player, source: str) -
     for index, (env, end, outcome) in sorted(ended.items()):
         span = env, slice(end - outcome.length, end)
         rows = {name: np.concatenate([starts[index][name], column[span]]) for name, column in columns.items()}
-        episodes.append(Episode(source, int(seeds[index]), outcome, rows, all_scores[span].copy()))
+        episode = Episode(source, int(seeds[index]), outcome, rows, all_scores[span].copy())
+        episodes.append(_with_native(episode, paid[index]) if paid[index] else episode)
     return episodes
+
+
+def _with_native(episode: Episode, paid: list[tuple[float, dict[str, float]]]) -> Episode:
+    """A key that a step's `info` lacks counts as 0 there."""
+    rewards, infos = zip(*paid, strict=True)
+    keys = list(dict.fromkeys(key for info in infos for key in info))[:_MOST_INFO_KEYS]
+    columns = {key: np.array([info.get(key, 0.0) for info in infos]) for key in keys}
+    return replace(episode, native=np.array(rewards), info=columns)

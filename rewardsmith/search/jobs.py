@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..analyzer.feedback import RuleValue, measure_rule
-from ..critic.jobs import Critique, criticise
+from ..critic.jobs import Critique, criticise, criticise_native
 from ..critic.probe import extend_bank, probe
 from ..data.description import Description
 from ..errors import Finding, InputError, RewardError
@@ -105,6 +105,11 @@ class JobClient:
             return self.run(Job(call, self.paths.critique(id, source), self.bank, urgent=True))
         except JobFailed as error:
             return Critique([finding_for(error)])
+
+    def criticise_native(self) -> Critique:
+        """For the user only: it names entries of the env's `info`."""
+        job = Job(criticise_native(self.env), self.paths.job("native"), self.bank)
+        return self.require("Checking the env's own reward", job)
 
     def extend_bank(self, round: int, stages: Mapping[str, Path]) -> None:
         """Fix the bank of a round: the last one, and the episodes in `stages`, by id, trained in the round before.
