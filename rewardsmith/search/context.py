@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from ..data.metrics import measures
+from ..designer.llm import without_env_text
 from ..errors import InputError, Paused, RewardsmithError, working_in
 from ..files import from_json
 from ..llm.calls import Calls
@@ -112,7 +113,7 @@ class Models:
         """The first reply to `ask(attempt, last problem)` that `check` does not refuse with an `InputError`."""
         problem = ""
         for attempt in range(self.repairs + 1):
-            text = ask(attempt, problem)
+            text = ask(attempt, without_env_text(problem))
             try:
                 check(text)
                 return text

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from ..data.metrics import measures, number
+from ..designer.llm import without_env_text
 from ..designer.protocol import Brief, Parent, Past
 from ..runs.folder import Candidate
 from ..runs.leaderboard import Leaderboard
@@ -196,5 +197,7 @@ def _past(candidate: Candidate) -> Past:
         seeds = f", on average over {len(candidate.by_seed)} seeds" if candidate.by_seed else ""
         verdict = f"{measures(candidate.result)} after {candidate.env_steps:,} steps{cut}{seeds}."
     else:
-        verdict = f"{candidate.status}. " + " ".join(str(finding)[:700] for finding in candidate.findings[:1])
+        verdict = f"{candidate.status}. " + " ".join(
+            without_env_text(str(finding))[:700] for finding in candidate.findings[:1]
+        )
     return Past(candidate.id, candidate.idea, verdict)
