@@ -227,6 +227,9 @@ class RuleValue:
 def analyse(context: Context, env: Description, spec: RewardSpec, log: TrainingLog) -> Analysis:
     """Explain a training from its log, and from the episodes of the checkpoint that it kept, which come best first."""
     episodes = store.load(context.inputs[EPISODES])
+    if spec.is_baseline:
+        fields = [name for name in env.names if name not in COMMON_FIELDS]
+        return Analysis(result=describe_checkpoint(log), habits=_field_means(env, episodes, fields))
     try:
         reward = GuardedReward(spec.source, env.names, combiner=spec.combiner)
         terms = store.rescore(reward, episodes, reward.reads)
@@ -244,7 +247,7 @@ def analyse(context: Context, env: Description, spec: RewardSpec, log: TrainingL
         best=describe_episode("Its best episode", episodes[0], terms[0], shown),
         worst=describe_episode("Its worst episode", episodes[-1], terms[-1], shown),
         endings=[describe_episode("An episode", episodes[at], terms[at], shown, LAST_STEPS) for at in failures],
-        terms=list(log.curve[-1].terms),
+        terms=list(terms[0] if "native" in log.curve[-1].terms else log.curve[-1].terms),
         habits=_field_means(env, episodes, fields),
     )
 

@@ -8,6 +8,7 @@ from ..runs import steering
 from ..runs.folder import RunFolder
 from ..runs.summary import RemarkSummary, RunSummary, summarise_run
 from .inputs import StrPath, read_reward
+from .results import RunResult
 
 LONGEST_REMARK = 4000
 
@@ -61,7 +62,7 @@ def prefer(run: StrPath, better: str, worse: str) -> RunSummary:
     if better == worse:
         raise InputError("no-candidate", f"`{better}` cannot be preferred to itself.")
     steering.record_preference(folder.path, better, worse)
-    return summarise_run(folder)
+    return RunResult.of(folder)
 
 
 def add(run: StrPath, reward: StrPath) -> tuple[str, list[Finding]]:

@@ -19,7 +19,7 @@ from ..recipes import bundled_recipes, check_recipe, load_recipe
 from ..rl.config import ALGORITHMS
 from ..runs.folder import RunFolder
 from ..runs.layout import POLICY, START_POLICY, START_REWARD
-from ..runs.leaderboard import Leaderboard
+from ..runs.leaderboard import NATIVE, Leaderboard
 from ..search.progress import Listener
 from ..task.secrets import holds_secret, withheld
 from ..task.settings import PICKLED, SECTIONS, Probed, Task, map_values, split_reference, suite_of, with_file
@@ -177,14 +177,17 @@ def _pickle(factory: Callable[..., Any], folder: Path) -> str:
 class Start:
     """`files` are what the run copies, by their place in it. `warm` names the policy's origin, if there is one.
 
-    `probed` has the scaling of the inputs and actions that this policy knows.
+    `probed` has the scaling of the inputs and actions that this policy knows. A `native` start is the env's own reward.
     """
 
     files: dict[str, Path] = field(default_factory=dict)
     warm: str | None = None
     probed: Probed = field(default_factory=Probed)
+    native: bool = False
 
     def require_same(self, run: RunFolder) -> None:
+        if self.native and not run.header.get("from_native"):
+            raise InputError("changed-task", f"{run.path} did not start from `native`. Choose another --out.")
         for name, source in self.files.items():
             if not (run.path / name).is_file() or (run.path / name).read_bytes() != source.read_bytes():
                 raise InputError("changed-task", f"{run.path} did not start from {source}. Choose another --out.")
@@ -193,6 +196,8 @@ class Start:
 def starting_point(source: StrPath | None) -> Start:
     if source is None:
         return Start()
+    if source == NATIVE:
+        return Start(native=True)
     if not Path(source).is_dir():
         read_reward(source)
         return Start({START_REWARD: Path(source)})
@@ -200,10 +205,12 @@ def starting_point(source: StrPath | None) -> Start:
     candidates = run.candidates()
     id = Leaderboard(run).best(candidates)[0]
     best = next((candidate for candidate in candidates if candidate.id == id), None)
-    if not (best and best.stage and (reward := run.reward_path(best))):
+    if not (best and best.stage and best.code != NATIVE and (reward := run.reward_path(best))):
         raise RewardError("no-best", f"{run.path} has crowned no reward to start from. Give --from a reward file.")
     if run.is_edited(best):
         raise InputError("changed-task", f"{reward} was edited after its policy was trained. Give --from that file.")
+    if not (run.path / best.stage / POLICY).is_file():
+        raise InputError("bad-start", f"{run.path} holds no policy that another can start from. Give --from {reward}.")
     found = run.description().task.probed
     known = {name: getattr(found, name) for name in ("wrapper_state", "obs_scaling", "unbounded_range")}
     probed = Probed(**known, inherited=True)

@@ -29,9 +29,26 @@ class Method:
     recipe: str
 
 
+class InNotebook:
+    """Has a notebook show the figures, the reward and the clip of the folder `run`."""
+
+    run: str
+
+    def _repr_html_(self) -> str:
+        from ..web.notebook import run_html
+
+        return run_html(Path(self.run))
+
+
+class RunResult(RunSummary, InNotebook):
+    @classmethod
+    def of(cls, folder: RunFolder) -> "RunResult":
+        return cls(**vars(summarise_run(folder)))
+
+
 def show(run: StrPath) -> RunSummary:
     """The state of a run, finished or not."""
-    return summarise_run(RunFolder(Path(run)))
+    return RunResult.of(RunFolder(Path(run)))
 
 
 def export(run: StrPath, candidate: str | None = None, *, out: StrPath) -> Path:

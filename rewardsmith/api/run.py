@@ -17,7 +17,7 @@ from ..reward.spec import BASELINES
 from ..runs.folder import RunFolder, changed_since_start, current_task
 from ..runs.layout import Layout
 from ..runs.project import digest, digests
-from ..runs.summary import Confirmed, RunSummary, summarise_run
+from ..runs.summary import Confirmed, RunSummary
 from ..search.context import run_with_workers, templates_of
 from ..search.human_feedback import Person
 from ..search.loop import search
@@ -38,6 +38,7 @@ from .inputs import (
     starting_point,
     with_model,
 )
+from .results import InNotebook, RunResult
 
 # What a task means. If any of it changes, old results no longer compare with new ones.
 _MEANING = ("goal", "env", "horizon", "env_kwargs", "fields", "measure", "episode", "rules", "variants")
@@ -55,7 +56,7 @@ _ADJUSTABLE = (
 
 
 @dataclass(frozen=True)
-class TrainResult(Confirmed):
+class TrainResult(Confirmed, InNotebook):
     """Means over the seeds, on held-out episodes. `run` is the folder that keeps the policies."""
 
     run: str
@@ -87,8 +88,9 @@ def run(
     factory), and the bare names of `[train]` and `[search]` (`steps=`, `rounds=`, `model=`). `yes` approves
     drafted measures. A run that must wait comes back with that status. If `out` holds this same run, it goes on.
 
-    `start_from` is a reward file, or a run whose best reward and policy are taken over. `person` is called after each
-    round, and returns whether to go on; with one, a task with no measure is searched on preferences alone.
+    `start_from` is a reward file, `"native"` for the env's own reward, or a run whose best reward and policy are taken
+    over. `person` is called after each round, and returns whether to go on; with one, a task with no measure is
+    searched on preferences alone.
 
     `ray` is the address of a cluster to train on, where each job holds `ray_cpus` and `ray_gpus`. It is not stored.
     """
@@ -102,7 +104,8 @@ def run(
         by_eye = person is not None and not (resolved.task.measure.defined or yes)
         resolved = replace(resolved, task=replace(with_model(resolved.task, by_eye, listener), probed=start.probed))
         templates_of(resolved.task)
-        folder = _create(resolved, out, listener, files=start.files, warm_start=start.warm, by_eye=by_eye)
+        origin = {"files": start.files, "warm_start": start.warm, "from_native": start.native}
+        folder = _create(resolved, out, listener, **origin, by_eye=by_eye)
     return _go_on(folder, {}, yes, listener, person, ray=cluster)
 
 
@@ -237,7 +240,7 @@ def _go_on(
             run_with_workers(folder, task, listener, work, ray=ray)
         else:
             run_with_workers(folder, task, listener, partial(search, approved=yes, person=person), ray=ray)
-    return summarise_run(folder)
+    return RunResult.of(folder)
 
 
 def adjust(folder: RunFolder, changes: Mapping[str, Any]) -> None:

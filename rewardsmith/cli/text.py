@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ..data.metrics import Result, counted, listed, measures, number
 from ..runs.clips import Clips
+from ..runs.leaderboard import START
 from ..runs.summary import (
-    TITLES,
     Best,
     CandidateSummary,
     Confirmed,
@@ -21,6 +22,9 @@ from ..runs.summary import (
     peak_note,
     peak_text,
     run_columns,
+    title,
+    value_of,
+    variants_note,
 )
 from ..sweeps.cells import DONE
 
@@ -56,13 +60,14 @@ def run_summary(run: RunSummary) -> str:
     if best := run.best:
         parts += [f"# {best.reward_path}\n{best.code.strip()}"] if best.code else []
         parts.append(table(_best(run, best)))
-        parts += [peak_note(best.confirmed)] if best.confirmed else []
+        parts += [peak_note(best.confirmed), variants(best.confirmed)] if best.confirmed else []
         parts += [peak_note(best.warm, "Warm-started training")] if best.warm and best.warm.peak else []
     return "\n\n".join(filter(None, parts))
 
 
 def _best(run: RunSummary, best: Best) -> list[list[str]]:
-    rows = [["Best", f"{best.id}, by {best.selected_by}"]]
+    own = " (the env's own reward)" if run.native and best.id == START else ""
+    rows = [["Best", f"{best.id}{own}, by {best.selected_by}"]]
     if best.selected and run.model and is_measured(best.selected):
         rows.append(["In the search", measures(best.selected)])
     rows += baseline_rows(run.baselines)
@@ -72,6 +77,7 @@ def _best(run: RunSummary, best: Best) -> list[list[str]]:
         return [*rows, ["Confirmed", "not yet; `resume` does that" if confirmable else "nothing to confirm"]]
     rows += _confirmed("From scratch," if best.warm else "Confirmed", best.confirmed)
     rows += _confirmed("Warm-started,", best.warm) if best.warm else []
+    rows += _confirmed("Env's own reward,", replace(run.native, peak=None)) if run.native and best.id != START else []
     count = counted(len(best.confirmed.per_seed), "seed")
     return rows + [["Confirmed rule", f"{number(value)} on {count}; {rule}"] for rule, value in best.rules.items()]
 
@@ -81,18 +87,26 @@ def baseline_rows(baselines: Mapping[str, Result]) -> list[list[str]]:
     return [[titles[name], measures(result)] for name, result in baselines.items() if is_measured(result)]
 
 
-def _confirmed(title: str, confirmed: Confirmed) -> list[list[str]]:
+def _confirmed(heading: str, confirmed: Confirmed) -> list[list[str]]:
     rows, count = [], counted(len(confirmed.per_seed), "seed")
-    for name, words in TITLES.items():
+    for name in columns([confirmed]):
         if found := over_seeds(confirmed, name):
             said = f"{figure(found.mean, name)} on {count}"
             if found.interval:
                 low, high = (figure(end, name) for end in found.interval)
                 said += f" (95% interval {low} to {high}); by seed {', '.join(figure(v, name) for v in found.values)}"
-            rows.append([f"{title} {words}", said])
+            rows.append([f"{heading} {title(name)}", said + "; it misses its rule" * (name in confirmed.missed)])
     if rows and confirmed.peak:
-        rows.append([f"{title} peak" if title.endswith(",") else "Peak", peak_text(confirmed.peak)])
+        rows.append([f"{heading} peak" if heading.endswith(",") else "Peak", peak_text(confirmed.peak)])
     return rows
+
+
+def variants(confirmed: Confirmed) -> str:
+    if not confirmed.variants:
+        return ""
+    names, each = columns([confirmed]), {"(as trained)": confirmed, **confirmed.variants}
+    rows = [[name, *(figure(value_of(result, column), column) for column in names)] for name, result in each.items()]
+    return f"{table([['variant', *map(title, names)], *rows])}\n{variants_note(confirmed)}".strip()
 
 
 def _spent(spent: Spent) -> str:
@@ -108,11 +122,11 @@ def _spent(spent: Spent) -> str:
 def candidates(shown: Sequence[CandidateSummary], names: Sequence[str] = ()) -> str:
     """`names` are the measures to show; by default, those that the candidates have."""
     names = names or columns(shown)
-    rows = [["id", "status", "steps", *(TITLES[name] for name in names), "parents", "notes"]]
+    rows = [["id", "status", "steps", *map(title, names), "parents", "notes"]]
     for c in shown:
         codes = dict.fromkeys([*(finding.code for finding in c.findings), *c.diagnoses])
         notes = f"of {c.duplicate_of}" if c.duplicate_of else ", ".join(codes)
-        figures = [figure(getattr(c, name), name) for name in names]
+        figures = [figure(value_of(c, name), name) for name in names]
         rows.append([c.id, c.status, f"{c.env_steps:,}", *figures, " ".join(c.parents), notes])
     return table(rows)
 
@@ -131,17 +145,20 @@ def training(result: "TrainResult") -> str:
     rows = [["Run", result.run], ["Spent", f"{result.env_steps:,} env steps, {result.cpu_seconds:.0f} CPU seconds"]]
     rows += baseline_rows(result.baselines) + _confirmed("Trained", result)
     rows.append(["Env's own return", f"{number(result.native_return)} on {counted(len(result.per_seed), 'seed')}"])
-    return "\n\n".join(filter(None, [*(f"Warning: {w}" for w in result.warnings), table(rows), peak_note(result)]))
+    warnings = (f"Warning: {warning}" for warning in result.warnings)
+    return "\n\n".join(filter(None, [*warnings, table(rows), peak_note(result), variants(result)]))
 
 
 def ablation(result: "TrainResult") -> str:
-    from ..search.train import FEWEST_SEEDS, MEASURES
+    from ..search.train import FEWEST_SEEDS
 
     terms = result.ablation or []
-    shown = [name for name in MEASURES if getattr(result, name) is not None]
-    rows = [["without", *(title for name in shown for title in (TITLES[name], "change")), "the term"]]
+    shown = [name for name in columns([result]) if value_of(result, name) is not None]
+    rows = [["without", *(head for name in shown for head in (title(name), "change")), "the term"]]
     for each in terms:
-        rows.append([each.term, *(text for name in shown for text in _change(getattr(each, name), name)), each.verdict])
+        rows.append(
+            [each.term, *(text for name in shown for text in _change(value_of(each, name), name)), each.verdict]
+        )
     note = "Changes are from the whole reward on the same seeds, with 95% intervals. Unclear does not mean useless."
     if len(result.per_seed) < FEWEST_SEEDS:
         note = f"Changes on so few seeds may be chance. A verdict takes --seeds {FEWEST_SEEDS} or more."
@@ -188,9 +205,9 @@ def sweep_summary(result: "SweepResult") -> str:
 
 def _cells(cells: Sequence["CellStatus"]) -> str:
     names = columns(cells)
-    rows = [["cell", "status", *(TITLES[name] for name in names), "seeds", "peak"]]
+    rows = [["cell", "status", *map(title, names), "seeds", "peak"]]
     for cell in cells:
-        figures = [figure(getattr(cell, name), name) for name in names]
+        figures = [figure(value_of(cell, name), name) for name in names]
         peak = peak_text(cell.peak) + " *" * cell.peak.parts if cell.peak else "-"
         rows.append([cell.name, cell.status, *figures, str(cell.seeds or "-"), peak])
     lost = "\n\n* Training peaked earlier and then lost it. The figures are those of the end of training."

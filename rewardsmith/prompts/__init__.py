@@ -10,6 +10,8 @@ from jinja2.sandbox import SandboxedEnvironment
 from ..data.metrics import measures, number
 from ..errors import InputError, suggest
 from ..files import read_text
+from ..reward.source import may_read
+from ..task.settings import Task
 
 _OURS = Path(__file__).parent
 
@@ -30,6 +32,7 @@ class Templates:
             loader=jinja2.DictLoader(sources), undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
         )
         self._jinja.filters.update(number=number, measures=measures, fenced=fenced, diff=diff, quoted=quoted)
+        self._jinja.tests.update(visible=is_visible)
         for name in sources if overrides else ():
             self._template(name)
 
@@ -44,6 +47,12 @@ class Templates:
             return self._jinja.get_template(name)
         except jinja2.TemplateSyntaxError as error:
             raise InputError("bad-prompts", f"The template {name}, line {error.lineno}: {error.message}") from None
+
+
+def is_visible(expression: str, task: Task) -> bool:
+    """Whether a prompt may show it, which it may not if that would give away a hidden field."""
+    hidden = {name for name, spec in task.fields.items() if spec.hidden}
+    return ".py:" in expression or not may_read(f"({expression}\n)", hidden)
 
 
 def fenced(code: str, language: str = "python") -> str:

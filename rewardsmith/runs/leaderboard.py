@@ -10,6 +10,8 @@ from .folder import Candidate, RunFolder
 from .layout import RESULT
 from .steering import read_steering
 
+# The id of the candidate that a run starts from, and its code if that is the env's own reward.
+START, NATIVE = "start", "native"
 _JUDGES = {"person": "a person's preference", "model": "a model's verdict on its frames"}
 
 
@@ -18,6 +20,7 @@ class Leaderboard:
 
     def __init__(self, run: RunFolder) -> None:
         self._run, self._task, self.steering = run, run.stored_task, read_steering(run.path)
+        self.rules = [*self._task.rules.values(), *self.steering.rules]
         self._verdicts = {by: favoured_and_rejected(self.steering.pairs(by)) for by in ("person", "model")}
 
     def value(self, stage: str | None, rule: Rule) -> float | None:
@@ -26,21 +29,23 @@ class Leaderboard:
         return read_json(path).get("value") if stage and path.is_file() else None
 
     def values(self, candidate: Candidate) -> list[float | None]:
-        return [self.value(candidate.stage, rule) for rule in self.steering.rules]
+        """For each of `rules`: those of the task file, and then those from remarks."""
+        own = candidate.result.rules if candidate.result else {}
+        return [*map(own.get, self._task.rules), *(self.value(candidate.stage, rule) for rule in self.steering.rules)]
 
     def meets_requirements(self, candidate: Candidate) -> bool:
-        return not any(map(Rule.shortfall, self.steering.rules, self.values(candidate)))
+        return not any(map(Rule.shortfall, self.rules, self.values(candidate)))
 
     def ranked(self, candidates: Sequence[Candidate]) -> list[Candidate]:
         """Those that have a result, best first. A fully trained one comes before any that lost a race."""
         by_id = {candidate.id: candidate for candidate in candidates}
-        # Of rewards that tie exactly, the one that learnt soonest is the least likely to owe it to its seed.
-        candidates = sorted(candidates, key=lambda candidate: -candidate.success_in_training)
+        # In an exact tie the env's own reward stays. Of others, the quickest is the least likely to owe it to its seed.
+        candidates = sorted(candidates, key=lambda c: (c.code != NATIVE, -c.success_in_training))
         order: list[str] = []
         for status in ("trained", "stopped"):
             results = {c.id: c.result for c in candidates if c.result and c.status == status}
             values = {id: self.values(by_id[id]) for id in results}
-            order += rank_by_rules(results, self.steering.rules, values, self._baselines) if results else []
+            order += rank_by_rules(results, self.rules, values, self._baselines) if results else []
         # A person has the last word.
         for favoured, rejected in (self._verdicts["model"], self._verdicts["person"]):
             known = set(order)
@@ -86,9 +91,10 @@ class Leaderboard:
         first = "success" if measure.success else "fail rate" if measure.fail and measure.score else None
         measures = ", then ".join(filter(None, [first, measure.score and "score"]))
         measures += f", over {len(winner.by_seed)} seeds" if winner.by_seed else ""
-        if self.steering.rules:
+        if self.rules:
             unmet = "" if self.meets_requirements(winner) else " (which it does not meet)"
-            return f"a person's rules{unmet}" + (f" and {measures}" if measures else "")
+            whose = "a person's" if self.steering.rules else "the task's"
+            return f"{whose} rules{unmet}" + (f" and {measures}" if measures else "")
         if measures and self._task.parts.selection != "measures":
             return f"a proxy person, who goes by {measures}"
         return measures or "being the only one"

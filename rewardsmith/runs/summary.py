@@ -4,12 +4,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..data.metrics import Result, measures, number
+from ..data.metrics import Result, counted, measures, number
 from ..errors import Finding
 from ..files import from_json, read_json
 from ..llm.cost import spent as llm_spent
 from .folder import Candidate, RunFolder, RunStatus, Status
-from .leaderboard import Leaderboard
+from .leaderboard import NATIVE, START, Leaderboard
 from .steering import Preference, Remark
 
 _JOB_RESULTS = ("*/result.json", "*/*/result.json", "*/*/*/result.json", "*/*/*/*/result.json")
@@ -26,6 +26,7 @@ class SeedResult:
     native_return: float | None
     episodes: int
     fail_rate: float | None = None
+    rules: dict[str, float | None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -40,9 +41,22 @@ class Peak:
 
 
 @dataclass(frozen=True)
+class Variant:
+    """Means over the seeds in one of the task's variants. The policy `breaks` there if it does much worse."""
+
+    success: float | None
+    score: float | None
+    fail_rate: float | None
+    rules: dict[str, float | None]
+    episodes: int
+    breaks: bool
+
+
+@dataclass(frozen=True)
 class Confirmed:
     """Means over fresh trainings. `interval` is the 95% interval of success, or of score if there is no success.
 
+    `rules` has the value of each of the task file's rules, and `missed` names those whose bounds it is outside.
     Runs of formats 1 and 2 have no `peak`: their figures are those of the best checkpoint.
     """
 
@@ -55,13 +69,16 @@ class Confirmed:
     score_interval: list[float] | None
     fail_rate: float | None = field(default=None, kw_only=True)
     peak: Peak | None = field(default=None, kw_only=True)
+    rules: dict[str, float | None] = field(default_factory=dict, kw_only=True)
+    missed: list[str] = field(default_factory=list, kw_only=True)
+    variants: dict[str, Variant] = field(default_factory=dict, kw_only=True)
 
 
 @dataclass(frozen=True)
 class Best:
     """`selected` is the figure that won the search, which flatters it; report `confirmed`.
 
-    `warm` is the same on fresh seeds from the run's warm start, and `rules` has each rule's value in confirmation.
+    `warm` is the same on fresh seeds from the run's warm start, and `rules` has the confirmed value of each remark's.
     `code` is the reward that earned these figures, whatever has been done to the file at `reward_path` since.
     """
 
@@ -90,6 +107,7 @@ class CandidateSummary:
     idea: str
     duplicate_of: str | None
     fail_rate: float | None = None
+    rules: dict[str, float | None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -134,6 +152,8 @@ class Spent:
 
 @dataclass(frozen=True)
 class RunSummary:
+    """`native` is the env's own reward on the seeds of confirmation, in a run that started from it."""
+
     run: str
     status: RunStatus
     message: str
@@ -151,6 +171,7 @@ class RunSummary:
     warm_start: str | None = None
     remarks: list[RemarkSummary] = field(default_factory=list)
     preferences: list[Preference] = field(default_factory=list)
+    native: Confirmed | None = None
 
 
 def summarise_run(run: RunFolder) -> RunSummary:
@@ -182,6 +203,7 @@ def summarise_run(run: RunFolder) -> RunSummary:
             summarise_remark(run, remark, leaderboard, candidates) for remark in leaderboard.steering.remarks.values()
         ],
         preferences=leaderboard.steering.preferences,
+        native=from_json(Confirmed, state.confirmations.get(START)) if run.header.get("from_native") else None,
     )
 
 
@@ -204,7 +226,8 @@ def _best(run: RunFolder, leaderboard: Leaderboard, candidates: list[Candidate])
     confirmed, warm = (from_json(Confirmed, figures) if figures else None for figures in stored)
     values = run.state.rule_values.get(winner.id, {})
     rules = {str(rule): values[rule.key] for rule in leaderboard.steering.rules if rule.key in values}
-    return Best(winner.id, _reward_path(run, winner), reason, winner.result, confirmed, warm, rules, winner.code)
+    code = None if winner.code == NATIVE else winner.code
+    return Best(winner.id, _reward_path(run, winner), reason, winner.result, confirmed, warm, rules, code)
 
 
 def lost_warning(count: int, example: str | None) -> list[str]:
@@ -240,6 +263,7 @@ def _candidate(run: RunFolder, c: Candidate) -> CandidateSummary:
         c.idea,
         c.duplicate_of,
         c.result.fail_rate if c.result else None,
+        c.result.rules if c.result else {},
     )
 
 
@@ -276,9 +300,20 @@ def figure(value: float | None, measure: str = "score", unknown: str = "-") -> s
 
 
 def columns(results: Iterable[object]) -> list[str]:
-    """The measures in a table of `results`. Only a task with `measure.fail` gives a fail rate."""
+    """The measures and then the rules in a table of `results`. Only a task with `measure.fail` gives a fail rate."""
+    results = list(results)
     fails = any(getattr(result, "fail_rate", None) is not None for result in results)
-    return [measure for measure in TITLES if fails or measure != "fail_rate"]
+    rules = dict.fromkeys(name for result in results for name in getattr(result, "rules", ()))
+    return [*(measure for measure in TITLES if fails or measure != "fail_rate"), *rules]
+
+
+def title(column: str) -> str:
+    return TITLES.get(column, column)
+
+
+def value_of(result: Any, column: str) -> Any:
+    """The entry of a result, or of None, in one of the `columns`."""
+    return getattr(result, column, None) if column in TITLES else getattr(result, "rules", {}).get(column)
 
 
 def run_columns(run: RunSummary) -> list[str]:
@@ -290,14 +325,22 @@ def is_measured(result: Result | Confirmed | None) -> bool:
 
 
 def over_seeds(confirmed: Confirmed, measure: str) -> OverSeeds | None:
-    if (mean := getattr(confirmed, measure)) is None:
+    if (mean := value_of(confirmed, measure)) is None:
         return None
-    values = [value for seed in confirmed.per_seed if (value := getattr(seed, measure)) is not None]
+    values = [value for seed in confirmed.per_seed if (value := value_of(seed, measure)) is not None]
     if measure == "fail_rate":
         from ..stats.intervals import success_interval  # It needs NumPy, which `--help` must not wait for.
 
         return OverSeeds(mean, success_interval(values, sum(seed.episodes for seed in confirmed.per_seed)), values)
-    return OverSeeds(mean, confirmed.interval if measure == "success" else confirmed.score_interval, values)
+    return OverSeeds(mean, {"success": confirmed.interval, "score": confirmed.score_interval}.get(measure), values)
+
+
+def variants_note(confirmed: Confirmed) -> str:
+    """Where the policy breaks. Empty if the task has no variants."""
+    broken = [name for name, variant in confirmed.variants.items() if variant.breaks]
+    if broken:
+        return f"The policy breaks in {counted(len(broken), 'variant')}: {', '.join(broken)}."
+    return "The policy holds up in every variant." if confirmed.variants and is_measured(confirmed) else ""
 
 
 def peak_text(peak: Peak) -> str:

@@ -61,7 +61,8 @@ def _scalars(log: TrainingLog) -> Iterator[Scalar]:
 
 
 def _measures(step: int, group: str, result: Result | None) -> list[Scalar]:
-    return [(step, f"{group}/{name}", getattr(result, name)) for name in _MEASURES if result]
+    values = {name: getattr(result, name) for name in _MEASURES} | result.rules if result else {}
+    return [(step, f"{group}/{name}", value) for name, value in values.items()]
 
 
 def _harmless(name: str) -> str:

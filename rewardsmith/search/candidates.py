@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 
+from ..analyzer.feedback import Analysis
+from ..critic.jobs import Critique
 from ..data.metrics import Result, counted, pool_seeds
 from ..designer.tuner import describe_tuning, ranges, suggest_constants
 from ..envs.seeding import derive_seeds
@@ -10,11 +12,12 @@ from ..errors import Finding
 from ..files import write_json
 from ..runs.folder import Candidate, in_order
 from ..runs.layout import ANALYSIS, RESULT
-from ..runs.leaderboard import Leaderboard
-from ..stats.ranking import rank, rank_by_rules
+from ..runs.leaderboard import NATIVE, Leaderboard
+from ..stats.ranking import rank, rank_in_task
 from ..task.settings import Rule
 from .context import Models, SearchContext
 from .feedback import feedback_with_retrials, write_feedback
+from .parents import readable_code
 from .proposals import apply_critique, known_code
 from .scheduler import SuccessiveHalving, run_trials, train_all
 from .trials import Trial, analyse_trial, first_fault, remove_stage_files
@@ -36,9 +39,9 @@ def race(context: SearchContext, round: int, entrants: Iterable[Candidate], rule
 
     def order(front: Sequence[Trial]) -> list[Trial]:
         measured = jobs.measure_rules(rules, [trial.stage for trial in front])
-        values = {at: [each.value for each in own] for at, own in enumerate(measured)}
         results = {at: trial.log.result for at, trial in enumerate(front) if trial.log.result}
-        return [front[at] for at in rank_by_rules(results, rules, values, (jobs.env.random, jobs.env.idle))]
+        values = {at: [each.value for each in measured[at]] for at in results}
+        return [front[at] for at in rank_in_task(jobs.env, results, rules, values)]
 
     def on_slice(trial: Trial) -> None:
         _take_result(context, candidates[trial.folder.name], trial)
@@ -59,7 +62,10 @@ def add_candidates(context: SearchContext, models: Models, extras: Sequence[Cand
     context.plan(f"Training {', '.join(c.id for c in extras)}", len(extras))
     refresh_bank(context)
     known = known_code(earlier)
-    critiques = jobs.threads.map(lambda candidate: jobs.criticise(candidate.code or "", candidate.id), extras)
+    # The findings on the env's own reward would tell the model what that pays.
+    critiques = jobs.threads.map(
+        lambda c: Critique([]) if c.code == NATIVE else jobs.criticise(c.code or "", c.id), extras
+    )
     for candidate, critique in zip(extras, critiques, strict=True):
         apply_critique(candidate, replace(critique, screened_out=False), known)
         context.record(candidate)
@@ -104,15 +110,15 @@ def tune(context: SearchContext, models: Models) -> None:
         context.say(f"The constants have been tuned since the last round, into {id}.")
         return
     best = next(iter(Leaderboard(run).ranked(run.settled_candidates())), None)
-    if not (best and best.code and ranges(best.code)):
+    if not (best and (source := readable_code(run, best.code)) and ranges(source)):
         context.warn("Nothing was tuned, for want of a trained reward with upper-case constants.")
         return
     context.say(f"Tuning the constants of {best.id} in {search.tune} trials")
-    tried = _try_constants(context, best.id, best.code)
+    tried = _try_constants(context, best.id, source)
     # The first trial is the reward as it was, so it wins a tie.
     results = {code: result for code, result in tried if result}
-    code = rank(results)[0] if results else best.code
-    idea = describe_tuning(best.code, code)
+    code = rank(results)[0] if results else source
+    idea = describe_tuning(source, code)
     add_candidates(context, models, [Candidate(id, run.state.rounds_done, [best.id], "tuned", idea=idea, code=code)])
     retry_leaders(context)
 
@@ -154,13 +160,19 @@ def _finish(context: SearchContext, trained: Sequence[tuple[Candidate, Trial]]) 
     """Analyse trials that are over, and record how their candidates ended."""
 
     def analysed(trial: Trial) -> Trial:
-        return replace(trial, fault=trial.fault or analyse_trial(context.jobs, trial).finding)
+        return replace(trial, fault=trial.fault or _analyse(context, trial).finding)
 
     trials = context.jobs.threads.map(analysed, [trial for _, trial in trained])
     for (candidate, _), trial in zip(trained, trials, strict=True):
         candidate.status = "trained" if trial.log.holdout else "stopped"
         _take_result(context, candidate, trial)
         context.record(candidate)
+
+
+def _analyse(context: SearchContext, trial: Trial) -> Analysis:
+    """A port of the env's own reward says what each part of that paid."""
+    code = readable_code(context.run, trial.reward.source)
+    return analyse_trial(context.jobs, replace(trial, reward=replace(trial.reward, source=code or NATIVE)))
 
 
 def _retry(context: SearchContext, leader: Candidate) -> Finding | None:
@@ -177,7 +189,7 @@ def _retry(context: SearchContext, leader: Candidate) -> Finding | None:
     if fault := first_fault(trials):
         return fault
     results = {at: trial.log.holdout for at, trial in enumerate(trials) if trial.log.holdout}
-    weakest = analyse_trial(context.jobs, trials[rank(results)[-1]])
+    weakest = _analyse(context, trials[rank(results)[-1]])
     if weakest.finding:
         return weakest.finding
     leader.by_seed = [leader.result, *results.values()]

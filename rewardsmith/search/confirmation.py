@@ -6,16 +6,16 @@ from dataclasses import asdict
 from pathlib import Path
 from statistics import fmean
 
-from ..data.description import too_easy
+from ..data.description import Description, too_easy
 from ..data.metrics import Result, TrainingLog, counted, measures, pool
 from ..rl.jobs import play_untrained
 from ..runs.folder import Candidate
 from ..runs.layout import Purpose
-from ..runs.leaderboard import Leaderboard
+from ..runs.leaderboard import NATIVE, Leaderboard
 from ..runs.steering import read_steering
-from ..runs.summary import Confirmed, Peak, SeedResult
+from ..runs.summary import Confirmed, Peak, SeedResult, Variant
 from ..stats.intervals import beats_chance, pays_alike, score_interval, success_interval
-from ..stats.ranking import TIE_Z, clearly_above, rank, rate_lead
+from ..stats.ranking import TIE_Z, breaks_down, clearly_above, rank, rank_in_task, rate_lead
 from ..workers.job import Job
 from .context import Ending, SearchContext
 from .scheduler import train_all
@@ -59,7 +59,7 @@ def conclude(context: SearchContext, candidates: Sequence[Candidate], fault: str
     while best := select_best(context, candidates):
         if not context.task.measure.defined:
             return "finished", fault or "The task has no measure, so there is no figure to confirm."
-        if ending := _confirm(context, best):
+        if ending := _confirm_against_native(context, best, candidates):
             return ending[0], " ".join(filter(None, [fault, ending[1], _unheard(context)]))
     if not any(candidate.status in ("trained", "screened-out") for candidate in candidates):
         return "failed", fault or "No candidate could be trained."
@@ -81,24 +81,48 @@ def train_seeds(
     context: SearchContext, source: str, seeds: Sequence[int], purpose: Purpose, id: str, start: Path | None = None
 ) -> list[Trial]:
     """Train in full on each seed, for a figure to report."""
-    trials = [context.trial(source, seed, context.run.paths.seed_trial(purpose, id, seed), start) for seed in seeds]
+    paths, trainer = context.run.paths, context.task.search.confirm_with if purpose.startswith("confirm") else None
+    trials = [
+        context.trial(source, seed, paths.seed_trial(purpose, id, seed), start, trainer=trainer) for seed in seeds
+    ]
     return train_all(context.jobs, trials, peak=True)
 
 
-def confirmed_result(trials: Sequence[Trial], floor: float | None = None) -> tuple[Confirmed, Result]:
-    """The figures to report, and all their episodes as one result. `floor` is the score of learning nothing."""
+def confirmed_result(trials: Sequence[Trial], env: Description) -> tuple[Confirmed, Result]:
+    """The figures to report, and all their episodes as one result."""
     results = [trial.log.holdout for trial in trials if trial.log.holdout]
     whole = pool(results)
-    scores = None if whole.score is None else score_interval([result.score or 0.0 for result in results], floor)
+    scores = None if whole.score is None else score_interval([r.score or 0.0 for r in results], env.random.score)
     rates = [result.success or 0.0 for result in results]
     per_seed = [
-        SeedResult(trial.seed, r.success, r.success_at_end, r.score, r.native_return, r.episodes, r.fail_rate)
+        SeedResult(trial.seed, r.success, r.success_at_end, r.score, r.native_return, r.episodes, r.fail_rate, r.rules)
         for trial, r in zip(trials, results, strict=True)
     ]
     interval = scores if whole.success is None else success_interval(rates, whole.episodes)
     means = whole.success, whole.success_at_end, whole.score, whole.native_return
-    peak = _peak([trial.log for trial in trials], whole)
-    return Confirmed(*means, per_seed, interval, scores, fail_rate=whole.fail_rate, peak=peak), whole
+    logs = [trial.log for trial in trials]
+    return Confirmed(
+        *means,
+        per_seed,
+        interval,
+        scores,
+        fail_rate=whole.fail_rate,
+        peak=_peak(logs, whole),
+        rules=whole.rules,
+        missed=_missed(env, whole),
+        variants={name: _variant(env, whole, [log.variants[name] for log in logs]) for name in logs[0].variants},
+    ), whole
+
+
+def _missed(env: Description, result: Result) -> list[str]:
+    bounded = {name: rule for name, rule in env.task.rules.items() if (rule.at_least, rule.at_most) != (None, None)}
+    return [name for name, rule in bounded.items() if rule.shortfall(result.rules.get(name))]
+
+
+def _variant(env: Description, usual: Result, by_seed: Sequence[Result]) -> Variant:
+    varied = pool(by_seed)
+    breaks = breaks_down(usual, varied, env.random) or bool({*_missed(env, varied)} - {*_missed(env, usual)})
+    return Variant(varied.success, varied.score, varied.fail_rate, varied.rules, varied.episodes, breaks)
 
 
 def _peak(logs: Sequence[TrainingLog], end: Result) -> Peak | None:
@@ -114,28 +138,50 @@ def _peak(logs: Sequence[TrainingLog], end: Result) -> Peak | None:
     return Peak(whole.success, whole.score, steps, whole.fail_rate, parts=clearly_above(whole, end))
 
 
+def _confirm_against_native(context: SearchContext, best: Candidate, candidates: Sequence[Candidate]) -> Ending | None:
+    """In a run that started from the env's own reward, that stays the winner unless it is beaten on fresh seeds too."""
+    run, ending = context.run, _confirm(context, best)
+    native = next((c for c in candidates if c.code == NATIVE and c is not best and c.status == "trained"), None)
+    if not (ending and native):
+        return ending
+    crowned = {"best": run.state.best, "selected_by": run.state.selected_by}
+    native_ending = _confirm(context, native)
+    if native_ending and native_ending[0] == "finished" and Leaderboard(run).judge_of(best) != "person":
+        results = {c.id: confirmed_result(_fresh_trials(context, c), context.jobs.env)[1] for c in (native, best)}
+        rules = read_steering(run.path).rules
+        values = {id: [run.state.rule_values[id][rule.key] for rule in rules] for id in results}
+        if ending[0] != "finished" or rank_in_task(context.jobs.env, results, rules, values)[0] == native.id:
+            run.save_state(best=native.id, selected_by="being unbeaten on fresh seeds")
+            lost = f"{best.id} led the search, but got {measures(results[best.id])} on fresh seeds."
+            return "finished", f"{lost} That does not beat the env's own reward."
+    run.save_state(**crowned)
+    return ending
+
+
+def _fresh_trials(context: SearchContext, candidate: Candidate, start: Path | None = None) -> list[Trial]:
+    seeds = fresh_seeds(context.task.search.seed, context.task.search.confirm_seeds)
+    return train_seeds(
+        context, candidate.code or "", seeds, "confirm-warm" if start else "confirm", candidate.id, start
+    )
+
+
 def _confirm(context: SearchContext, best: Candidate) -> Ending | None:
     """None if its reward broke. A warm-started run is confirmed both from its start and from scratch."""
     search, env, run = context.task.search, context.jobs.env, context.run
-    seeds = fresh_seeds(search.seed, search.confirm_seeds)
-    starts: dict[Purpose, Path | None] = {"confirm": None}
-    if context.warm_start:
-        starts["confirm-warm"] = context.warm_start
-    context.say(f"Confirming {best.id} on {len(seeds)} fresh seeds")
-    context.plan(f"Confirming {best.id}", len(starts) * len(seeds))
-    trained = [
-        train_seeds(context, best.code or "", seeds, purpose, best.id, start) for purpose, start in starts.items()
-    ]
+    starts = [None, *filter(None, [context.warm_start])]
+    seeds_said = counted(search.confirm_seeds, "fresh seed")
+    context.say(f"Confirming {best.id} on {seeds_said}")
+    context.plan(f"Confirming {best.id}", len(starts) * search.confirm_seeds)
+    trained = [_fresh_trials(context, best, start) for start in starts]
     if finding := first_fault(itertools.chain(*trained)):
         best.fail(finding)
         context.record(best)
         return None
-    results = [confirmed_result(trials, env.random.score) for trials in trained]
+    results = [confirmed_result(trials, env) for trials in trained]
     for name, (confirmed, _) in zip(("confirmations", "warm_confirmations"), results, strict=False):
         run.save_state(**{name: {**getattr(run.state, name), best.id: asdict(confirmed)}})
     _confirm_rules(context, best, trained[0])
     learnt = [_beats_chance(context, trials) for trials in trained]
-    seeds_said = counted(len(seeds), "fresh seed")
     chance = f"On {seeds_said} the best candidate, {best.id}, got {measures(results[0][1])}: no better than chance."
     if all(pays_alike(trial.log, context.task.horizon or 1) for trial in trained[0]):
         chance += " Its reward paid every episode the same."

@@ -12,6 +12,7 @@ from ..runs.layout import ANALYSIS, RESULT
 from ..task.settings import Parts
 from ..workers.job import read_result
 from .context import Models, SearchContext
+from .parents import readable_code
 
 MOST_FINDINGS = 6
 LONGEST_FINDING = 900
@@ -31,7 +32,7 @@ def write_feedback(
             parent = next((parents[id] for id in candidate.parents if id in parents), None)
             candidate.diagnoses = list(dict.fromkeys(code for code, _ in analysis.diagnoses))
             changes = parent and describe_changes(
-                _trained(parent, _analysis(context, parent)), _trained(candidate, analysis)
+                _trained(context, parent, _analysis(context, parent)), _trained(context, candidate, analysis)
             )
             sections = _sections(
                 analysis,
@@ -86,13 +87,14 @@ def _reading(context: SearchContext, models: Models, candidate: Candidate, analy
     if not (context.task.search.read_failures and analysis.endings):
         return ""
     values, key = template_values(context.jobs.env), f"{candidate.id}-failures"
-    return read_failures(models.calls, models.templates, values, key, candidate.code or "", _joined(analysis.endings))
+    code = readable_code(context.run, candidate.code) or ""
+    return read_failures(models.calls, models.templates, values, key, code, _joined(analysis.endings))
 
 
-def _trained(candidate: Candidate, analysis: Analysis) -> Trained:
-    result = candidate.own_result
-    assert candidate.code and result
-    return Trained(candidate.id, candidate.code, candidate.env_steps, result, analysis.terms, analysis.habits)
+def _trained(context: SearchContext, candidate: Candidate, analysis: Analysis) -> Trained:
+    result, code = candidate.own_result, readable_code(context.run, candidate.code)
+    assert code and result
+    return Trained(candidate.id, code, candidate.env_steps, result, analysis.terms, analysis.habits)
 
 
 def _warnings(title: str, candidate: Candidate) -> list[str]:

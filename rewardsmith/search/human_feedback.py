@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from ..designer.drafting import ask_for_rule, read_rule
 from ..designer.llm import template_values
-from ..errors import InputError
+from ..errors import InputError, RewardError
 from ..files import read_json, read_text, write_text
 from ..runs.folder import Candidate, RunFolder
 from ..runs.layout import ANALYSIS, RESULT, START_REWARD
-from ..runs.leaderboard import Leaderboard
+from ..runs.leaderboard import NATIVE, START, Leaderboard
 from ..runs.steering import Remark, draft_path, read_steering
 from ..task.settings import Rule
 from ..video.clips import make_clips
@@ -17,8 +17,7 @@ from .candidates import add_candidates, retry_leaders
 from .confirmation import select_best
 from .context import Models, SearchContext, open_models
 from .jobs import JobClient, refusal
-
-START = "start"
+from .port import port_native
 
 
 @dataclass(frozen=True)
@@ -58,14 +57,30 @@ def film(context: SearchContext, candidates: Sequence[Candidate]) -> None:
     context.warn(*make_clips(context.run.paths, context.task, candidates, context.say))
 
 
+def port_start(context: SearchContext, models: Models) -> None:
+    """Where the model may read the env's source, it ports the env's own reward, to have that as its first parent."""
+    run = context.run
+    if run.header.get("from_native") and context.task.search.source and START not in run.state.extras_done:
+        context.say("Porting the env's own reward")
+        try:
+            write_text(run.path / START_REWARD, port_native(context.jobs, models).code)
+        except RewardError as error:
+            context.warn(f"The model sees only the figures of the env's own reward. {error.message}")
+
+
 def _catch_up(context: SearchContext, models: Models) -> None:
     run = context.run
     given = {START: read_text(path, "reward")} if (path := run.path / START_REWARD).is_file() else {}
-    given |= read_steering(run.path).added
-    new = [id for id in given if id not in run.state.extras_done]
-    add_candidates(context, models, [Candidate(id, run.state.rounds_done, move="given", code=given[id]) for id in new])
-    for start in (c for c in run.settled_candidates() if c.id == START and c.status == "refused"):
-        raise refusal(start.findings)
+    given |= ({START: NATIVE} if run.header.get("from_native") else {}) | read_steering(run.path).added
+    new = [
+        Candidate(id, run.state.rounds_done, move="given", idea="The env's own reward." * (code == NATIVE), code=code)
+        for id, code in given.items()
+        if id not in run.state.extras_done
+    ]
+    add_candidates(context, models, new)
+    for start in (c for c in run.settled_candidates() if c.id == START):
+        if start.status == "refused" or (start.status == "failed" and start.code == NATIVE):
+            raise refusal(start.findings)
     retry_leaders(context)
     select_best(context, run.settled_candidates())
 

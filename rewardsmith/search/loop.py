@@ -1,7 +1,7 @@
 """The search. Resuming is running it again: finished rounds, calls and jobs are found in the run folder."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 
 from ..designer.protocol import Brief
@@ -16,9 +16,9 @@ from .confirmation import conclude, reached_stop_at
 from .context import Ending, SearchContext, open_models
 from .drafted_measures import probe_with_measures
 from .feedback import write_feedback
-from .human_feedback import Person, apply_human_feedback, film
+from .human_feedback import Person, apply_human_feedback, film, port_start
 from .jobs import ENV_FAULTS
-from .parents import write_briefs
+from .parents import readable_code, write_briefs
 from .proposals import make_designer, propose
 from .scheduler import planned_steps
 
@@ -37,6 +37,7 @@ def search(context: SearchContext, task: Task, approved: bool, person: Person | 
     with open_models(task, run.paths.calls, context.limits) as models:
         probe_with_measures(context, task, models, approved)
         restore_lost(context)
+        port_start(context, models)
         designer = make_designer(context, models)
         while apply_human_feedback(context, models, person):
             round, earlier = run.state.rounds_done + 1, run.settled_candidates()
@@ -66,9 +67,9 @@ def _plan_round(context: SearchContext, round: int, earlier: Sequence[Candidate]
     if not (path.is_file() and (run.paths.has_replies(round) or run.paths.candidate_records(round))):
         leaderboard = Leaderboard(run)
         heard = [remark.id for remark in leaderboard.steering.standing_remarks]
-        write_json(
-            path, asdict(RoundPlan(write_briefs(round, task, earlier, leaderboard), leaderboard.steering.rules, heard))
-        )
+        shown = [replace(c, code=readable_code(run, c.code) or c.code) for c in earlier]
+        briefs = write_briefs(round, task, shown, leaderboard)
+        write_json(path, asdict(RoundPlan(briefs, leaderboard.steering.rules, heard)))
     return read_json(path, "Restore it, or delete it to have the round planned again.", partial(from_json, RoundPlan))
 
 

@@ -9,8 +9,10 @@ from statistics import fmean
 from ..data.metrics import measures, number
 from ..designer.llm import without_env_text
 from ..designer.protocol import Brief, Parent, Past
-from ..runs.folder import Candidate
-from ..runs.leaderboard import Leaderboard
+from ..files import read_text
+from ..runs.folder import Candidate, RunFolder
+from ..runs.layout import START_REWARD
+from ..runs.leaderboard import NATIVE, Leaderboard
 from ..task.settings import Parts, Task
 
 OPENINGS = ("direct", "staged", "progress", "dense")
@@ -134,9 +136,18 @@ def first_brief(task: Task) -> Brief:
     return Brief("r1c1", 1, 0, first_move(task.parts, 0))
 
 
+def readable_code(run: RunFolder, code: str | None) -> str | None:
+    """A candidate's code. For the env's own reward that is its port, if one was made."""
+    if code != NATIVE:
+        return code
+    return read_text(path, "reward") if (path := run.path / START_REWARD).is_file() else None
+
+
 def write_briefs(number: int, task: Task, earlier: Sequence[Candidate], leaderboard: Leaderboard) -> list[Brief]:
     # While nothing has been trained, the screen's complaint is the best evidence to work from.
     order = leaderboard.ranked(earlier) + [c for c in reversed(earlier) if c.status == "screened-out"]
+    # Without a port, the env's own reward is no parent, and the history gives only its figures.
+    order = [candidate for candidate in order if candidate.code != NATIVE]
     favoured = [candidate for candidate in order if leaderboard.judge_of(candidate)]
     pool = ParentPool(number, task.search.candidates, task.parts, order, favoured)
     remarks = tuple(
@@ -182,8 +193,8 @@ def _shown(candidate: Candidate, leaderboard: Leaderboard) -> Parent:
     """With its feedback, and what people have made of it since that was written."""
     notes = [
         f"By the rule that {rule}, it has {number(value)}."
-        for rule, value in zip(leaderboard.steering.rules, leaderboard.values(candidate), strict=True)
-        if value is not None
+        for rule in leaderboard.steering.rules
+        if (value := leaderboard.value(candidate.stage, rule)) is not None
     ]
     beaten = dict.fromkeys(worse for better, worse in leaderboard.steering.pairs("person") if better == candidate.id)
     notes += [f"A person who watched it preferred it to {', '.join(beaten)}."] if beaten else []

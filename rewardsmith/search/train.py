@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from statistics import fmean
 from typing import Literal
 
@@ -25,7 +25,6 @@ from .trials import Trial, first_fault
 # Training often either takes off or does not, and two seeds then agree by chance too often.
 FEWEST_SEEDS = 3
 
-MEASURES = ("success", "fail_rate", "score")
 Verdict = Literal["helps", "harms", "unclear", "failed"]
 
 
@@ -56,6 +55,7 @@ class Ablated:
     score: Change | None = None
     message: str = ""
     fail_rate: Change | None = None
+    rules: dict[str, Change | None] = field(default_factory=dict)
 
 
 def train_one(context: SearchContext, task: Task, reward: str, seeds: list[int], ablating: bool = False) -> Ending:
@@ -84,7 +84,7 @@ def train_one(context: SearchContext, task: Task, reward: str, seeds: list[int],
     candidate.status, candidate.result = "trained", trials[0].log.holdout
     candidate.stage = trials[0].stage.relative_to(run.path).as_posix()
     run.save_candidate(candidate)
-    confirmations = {candidate.id: asdict(confirmed_result(trials, context.jobs.env.random.score)[0])}
+    confirmations = {candidate.id: asdict(confirmed_result(trials, context.jobs.env)[0])}
     run.save_state(best=candidate.id, selected_by="the user", rounds_done=1, confirmations=confirmations)
     if ablating:
         _ablate(context, trials, terms)
@@ -140,7 +140,11 @@ def compare(term: str, whole: Sequence[Result], without: Sequence[Result]) -> Ab
     fail_rate = _change([r.fail_rate for r in whole], [r.fail_rate for r in without], episodes)
     first = success.sign if success else -fail_rate.sign if fail_rate else 0
     sign = first or (score.sign if score else 0)
-    return Ablated(term, "helps" if sign < 0 else "harms" if sign else "unclear", success, score, fail_rate=fail_rate)
+    rules = {
+        name: _change([r.rules[name] for r in whole], [r.rules[name] for r in without], None) for name in whole[0].rules
+    }
+    verdict: Verdict = "helps" if sign < 0 else "harms" if sign else "unclear"
+    return Ablated(term, verdict, success, score, fail_rate=fail_rate, rules=rules)
 
 
 def _change(whole: Sequence[float | None], without: Sequence[float | None], episodes: int | None) -> Change | None:

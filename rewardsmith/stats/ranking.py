@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
+from ..data.description import Description
 from ..data.metrics import Result
 from ..task.settings import Rule
 
@@ -15,6 +16,8 @@ TIE_Z = 1.645
 SIGNAL_Z = 2.326
 # A rule cannot lift a policy that has less than this share of the best one's success, or of its gain in score.
 ACHIEVING_SHARE = 0.5
+# A policy breaks in a variant if its rate falls by this much, or its score by this share of its gain on random play.
+BREAKING_RATE, BREAKING_SHARE = 0.1, 0.25
 # A weak pull towards 0, which gives an unbeaten candidate a finite strength.
 _PRIOR = 0.01
 
@@ -71,6 +74,18 @@ def clearly_above(a: Result, b: Result) -> bool:
     return lead > SIGNAL_Z or (lead > -TIE_Z and score_lead(a, b) > SIGNAL_Z)
 
 
+def breaks_down(usual: Result, varied: Result, random: Result) -> bool:
+    """Whether a policy does much worse in a variant of its task, and by more than the noise of the episodes."""
+    if rate_lead(usual, varied) > SIGNAL_Z and usual.rate - varied.rate >= BREAKING_RATE:
+        return True
+    if usual.success is not None or usual.score is None:
+        return False
+    if varied.score is None:
+        return True
+    gain = abs(usual.score - (random.score or 0.0))
+    return score_lead(usual, varied) > SIGNAL_Z and usual.score - varied.score >= BREAKING_SHARE * gain
+
+
 def shows_signal(result: Result, random: Result, idle: Result) -> bool:
     """Whether a policy ranks clearly above both random play and doing nothing."""
     return clearly_above(result, random) and clearly_above(result, idle)
@@ -95,6 +110,15 @@ def rank_by_rules(
         meeting = {key: replace(meeting[key], score=_places(key, list(meeting), rules, values)) for key in meeting}
     missing = {key: replace(results[key], score=-short[key]) for key in achieving if short[key]}
     return rank(meeting) + rank(missing) + rank({key: r for key, r in results.items() if key not in short})
+
+
+def rank_in_task(
+    env: Description, results: Mapping[K, Result], steered: Sequence[Rule], values: Mapping[K, Sequence[float | None]]
+) -> list[K]:
+    """By the rules of the task file, which the results have the values of, and by the `steered` ones with `values`."""
+    own = env.task.rules
+    every = {key: [*map(result.rules.get, own), *values[key]] for key, result in results.items()}
+    return rank_by_rules(results, [*own.values(), *steered], every, (env.random, env.idle))
 
 
 def _achieving(results: Mapping[K, Result], random: Result, idle: Result) -> list[K]:

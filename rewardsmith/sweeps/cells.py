@@ -3,6 +3,7 @@
 Reading them runs no stored code.
 """
 
+import itertools
 import math
 import re
 from collections import Counter, defaultdict
@@ -20,7 +21,7 @@ from ..llm.cost import spent
 from ..runs.folder import Candidate, RunFolder
 from ..runs.layout import HEADER, RESULT, Layout, stages
 from ..runs.leaderboard import Leaderboard
-from ..runs.summary import TITLES, Confirmed, Peak, RunSummary, Spent, summarise_run
+from ..runs.summary import TITLES, Confirmed, Peak, RunSummary, Spent, Variant, summarise_run
 from ..stats.ranking import rank
 
 FORMAT = 1
@@ -128,6 +129,7 @@ class CellStatus(Cell):
     fail_rate: float | None = None
     seeds: int = 0
     peak: Peak | None = None
+    rules: dict[str, float | None] = field(default_factory=dict)
 
 
 def read_status(cell: Cell, dir: Path, run: RunFolder | None = None) -> CellStatus:
@@ -146,7 +148,7 @@ def read_status(cell: Cell, dir: Path, run: RunFolder | None = None) -> CellStat
         message = f"Its folder cannot be read; delete that to redo the cell. {damage}"
         return result(status="failed", message=message, usd=None)
     if state.status in DONE:
-        figures = {name: getattr(confirmed, name) for name in (*TITLES, "peak") if confirmed}
+        figures = {name: getattr(confirmed, name) for name in (*TITLES, "peak", "rules") if confirmed}
         seeds = len(confirmed.per_seed) if confirmed else 0
         return result(status=state.status, message=state.message, usd=usd, seeds=seeds, **figures)
     return result(status="failed" if error else run.status(), message=error or state.message, usd=usd)
@@ -179,12 +181,17 @@ class CellResult:
     fail_rate: float | None = None
     seeds: int = 0
     peak: Peak | None = None
+    rules: dict[str, float | None] = field(default_factory=dict)
+    variants: dict[str, Variant] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         figures = (self.success, self.score, self.episodes, self.random_score, self.steps, self.search_steps)
         costs = [cost for cost in astuple(self.spent) if not isinstance(cost, str)] if self.spent else []
         peak = astuple(self.peak) if self.peak else ()
-        for figure in (*figures, *costs, *peak, *(number for point in self.progress for number in point)):
+        varied = [
+            value for v in self.variants.values() for value in (v.success, v.score, v.fail_rate, *v.rules.values())
+        ]
+        for figure in (*figures, *costs, *peak, *varied, *self.rules.values(), *itertools.chain(*self.progress)):
             if figure is not None and not (math.isfinite(figure) and abs(figure) < _LARGEST):
                 raise ValueError(f"{figure} is not a usable figure")
         for name, rate in (("success", self.success), ("fail", self.fail_rate)):
@@ -239,6 +246,8 @@ def _read_run(cell: Cell, folder: RunFolder, error: str | None) -> CellResult:
         fail_rate=figures.fail_rate if figures else None,
         seeds=len(confirmed.per_seed) if confirmed else 0,
         peak=confirmed.peak if confirmed else None,
+        rules=figures.rules if figures else {},
+        variants=confirmed.variants if confirmed else {},
     )
 
 

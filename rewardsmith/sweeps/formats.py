@@ -12,7 +12,7 @@ from typing import Any
 
 from ..data.metrics import counted, number
 from ..errors import InputError, suggest
-from ..runs.summary import Peak, figure
+from ..runs.summary import TITLES, Peak, columns, figure, value_of
 from ..stats.aggregate import Estimate
 from .cells import CellResult
 from .table import Cost, Row, Table
@@ -75,6 +75,7 @@ def sections(table: Table) -> list[Section]:
     unconfirmed = [[each.cell.name, each.status, note(each)] for each in table.cells if each.source != "confirmation"]
     every = [
         _by_task(table),
+        _variants(table),
         _overall(table),
         Section("Probability of improvement", ["Arm", "Over", "Probability", "Tasks"], pairs, 2),
         Section("Spent in all", ["Arm", "Env steps", "CPU s", "Tokens in", "Tokens out", "USD"], costs, 1),
@@ -102,12 +103,25 @@ def label(result: CellResult) -> str:
 
 def _by_task(table: Table) -> Section:
     fails, peaks = table.can_fail, any(row.peak for row in table.rows)
-    head = ["Task", "Arm", "Runs", "Success", *["Fail rate"] * fails, "Score", "Normalised", "Seeds", *["Peak"] * peaks]
+    head = ["Task", "Arm", "Runs", "Success", *["Fail rate"] * fails, "Score", *table.rules]
+    head += ["Normalised", "Seeds", *["Peak"] * peaks]
     rows = []
     for r in table.rows:
         figures = [_estimate(r.success), *[_estimate(r.fail_rate)] * fails, _estimate(r.score, number)]
+        figures += [_estimate(r.rules.get(name), number) for name in table.rules]
         rows.append([r.task, r.arm, _runs(r), *figures, _rate(r.normalised), str(r.seeds), *[_peak(r)] * peaks])
     return Section("By task", head, rows, 2)
+
+
+def _variants(table: Table) -> Section:
+    varied = [(row, name, variant) for row in table.rows for name, variant in row.variants.items()]
+    names = columns(variant for *_, variant in varied)
+    rows = [
+        [row.task, row.arm, name, *(figure(value_of(v, each), each) for each in names), "yes" if v.breaks else "no"]
+        for row, name, v in varied
+    ]
+    titles = [TITLES[name].capitalize() if name in TITLES else name for name in names]
+    return Section("Variants", ["Task", "Arm", "Variant", *titles, "Breaks"], rows, 3)
 
 
 def _peak(row: Row) -> str:
@@ -172,7 +186,8 @@ def as_markdown(table: Table) -> str:
 
 
 def _markdown_section(section: Section) -> str:
-    rows = [section.head, ["---"] * len(section.head), *([*map(_markdown, row)] for row in section.rows)]
+    head, *body = ([*map(_markdown, row)] for row in (section.head, *section.rows))
+    rows = [head, ["---"] * len(head), *body]
     return "\n".join([f"**{section.title}**", "", *(f"| {' | '.join(row)} |" for row in rows)])
 
 
@@ -191,7 +206,7 @@ def _latex_section(section: Section) -> str:
         figures = [re.sub(r"-(?=\d)", "$-$", _latex(t)) if t != UNKNOWN else "--" for t in row[section.names :]]
         return " & ".join([*map(_latex, row[: section.names]), *figures]) + r" \\"
 
-    columns = "l" * (len(section.head) - 1) + (r"p{0.4\linewidth}" if section.names == len(section.head) else "l")
+    layout = "l" * (len(section.head) - 1) + (r"p{0.4\linewidth}" if section.names == len(section.head) else "l")
     lines = [rf"\noindent\textbf{{{section.title}}}\par\nopagebreak"]
     for start in range(0, len(section.rows), _ROWS_PER_PAGE):
         body = [
@@ -201,7 +216,7 @@ def _latex_section(section: Section) -> str:
             *map(line, section.rows[start : start + _ROWS_PER_PAGE]),
             r"\hline",
         ]
-        lines += [rf"\noindent\begin{{tabular}}{{{columns}}}", *body, r"\end{tabular}\par\bigskip"]
+        lines += [rf"\noindent\begin{{tabular}}{{{layout}}}", *body, r"\end{tabular}\par\bigskip"]
     return "\n".join(lines)
 
 
@@ -215,8 +230,10 @@ def _latex(text: str) -> str:
 def as_csv(table: Table) -> str:
     """Numbers are bare and exact, and what is unknown is empty."""
     out = io.StringIO()
-    columns = _CSV_COLUMNS + _FAIL_COLUMNS * table.can_fail
-    writer = csv.DictWriter(out, columns, extrasaction="ignore", lineterminator="\n")
+    names = _CSV_COLUMNS + _FAIL_COLUMNS * table.can_fail
+    names += [f"rule_{name}{end}" for name in table.rules for end in ("", "_low", "_high")]
+    names += ["variant"] * any(row.variants for row in table.rows)
+    writer = csv.DictWriter(out, names, extrasaction="ignore", lineterminator="\n")
     writer.writeheader()
     writer.writerows({column: _csv_safe(value) for column, value in line.items()} for line in _csv_rows(table))
     return out.getvalue().removesuffix("\n")
@@ -231,7 +248,14 @@ def _csv_rows(table: Table) -> Iterator[dict[str, Any]]:
             | {"normalised": row.normalised}
         )
         figures |= _estimate_columns("fail_rate", row.fail_rate) | _peak_columns(row.peak) | {"seeds": row.seeds}
+        for name, estimate in row.rules.items():
+            figures |= _estimate_columns(f"rule_{name}", estimate)
         yield names | figures | asdict(row.spent)
+        for name, variant in row.variants.items():
+            said = {"kind": "variant", "variant": name, "note": "breaks" * variant.breaks}
+            yield (
+                names | said | {measure: getattr(variant, measure) for measure in TITLES} | _rule_columns(variant.rules)
+            )
     for arm in table.overall:
         for name in ("success", "fail_rate", "normalised"):
             if tasks := getattr(arm, f"{name}_tasks"):
@@ -250,6 +274,7 @@ def _csv_rows(table: Table) -> Iterator[dict[str, Any]]:
             "score": each.score,
             "seeds": each.seeds,
             "note": each.source or each.message,
+            **_rule_columns(each.rules),
         }
         yield (
             names | state | _peak_columns(each.peak) | {name: getattr(each.spent, name, None) for name in _COST_COLUMNS}
@@ -263,6 +288,10 @@ def _estimate_columns(name: str, estimate: Estimate | None) -> dict[str, Any]:
         return {}
     low, high = estimate.interval or (None, None)
     return {name: estimate.value, f"{name}_low": low, f"{name}_high": high}
+
+
+def _rule_columns(rules: dict[str, float | None]) -> dict[str, Any]:
+    return {f"rule_{name}": value for name, value in rules.items()}
 
 
 def _peak_columns(peak: Peak | None) -> dict[str, Any]:

@@ -9,10 +9,10 @@ from statistics import fmean
 
 import numpy as np
 
-from ..data.metrics import Result, listed
-from ..runs.summary import Peak
+from ..data.metrics import Result, listed, mean_rules
+from ..runs.summary import TITLES, Peak, Variant
 from ..stats.aggregate import Estimate, Runs, iqm_estimate, normalised, pairs_won, probability_of_improvement
-from ..stats.intervals import score_interval, success_interval
+from ..stats.intervals import score_interval, success_interval, t_interval
 from ..stats.ranking import TIE_Z, rate_lead
 from .cells import CellResult, Group, Measure, baselines_of, by_task, mean_of, read_cells, read_result
 
@@ -41,7 +41,8 @@ class Cost:
 class Row:
     """One arm on one task: means over the `runs` of its `cells` that have a result. `normalised` is of `measure`.
 
-    `seeds` counts the trainings behind all of those runs. `peak.parts` is true if it is for any of them.
+    `seeds` counts the trainings behind all of those runs. `peak.parts` is true if it is for any of them, and so is a
+    variant's `breaks`.
     """
 
     task: str
@@ -58,6 +59,8 @@ class Row:
     fail_rate: Estimate | None
     seeds: int
     peak: Peak | None
+    rules: dict[str, Estimate | None]
+    variants: dict[str, Variant]
 
 
 @dataclass(frozen=True)
@@ -107,6 +110,17 @@ class Table:
         """Whether any task has `measure.fail`."""
         return any(each.can_fail for each in self.cells)
 
+    @property
+    def rules(self) -> list[str]:
+        """The names of the rules of all the tasks."""
+        return list(dict.fromkeys(name for row in self.rows for name in row.rules))
+
+    def _repr_html_(self) -> str:
+        from ..web.notebook import tables_html
+        from .formats import LEGEND, sections
+
+        return tables_html(sections(self), [LEGEND, *(f"Note: {caveat.message}" for caveat in self.caveats)])
+
 
 def tabulate(dir: Path) -> Table:
     results = [read_result(dir, cell) for cell in read_cells(dir)]
@@ -146,7 +160,25 @@ def _row(group: Group, same_task: Sequence[Group]) -> Row:
         fail_rate=Estimate(fmean(fails), success_interval(fails, episodes)) if fails else None,
         seeds=group.seeds,
         peak=_peak(group),
+        rules={name: _rule(group, name) for each in group.results for name in each.rules},
+        variants=_variants(group),
     )
+
+
+def _rule(group: Group, name: str) -> Estimate | None:
+    values = [value for each in group.results if (value := each.rules.get(name)) is not None]
+    return Estimate(fmean(values), t_interval(values)) if len(values) == len(group.results) else None
+
+
+def _variants(group: Group) -> dict[str, Variant]:
+    """Those that every result has. A run with no confirmed policy has none."""
+    found = {}
+    for name in group.results[0].variants if group.results else ():
+        if len(own := [each.variants[name] for each in group.results if name in each.variants]) == len(group.results):
+            means = {measure: mean_of(getattr(each, measure) for each in own) for measure in TITLES}
+            rules, episodes = mean_rules([each.rules for each in own]), sum(each.episodes for each in own)
+            found[name] = Variant(**means, rules=rules, episodes=episodes, breaks=any(each.breaks for each in own))
+    return found
 
 
 def _peak(group: Group) -> Peak | None:

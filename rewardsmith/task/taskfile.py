@@ -333,6 +333,7 @@ def needs_a_language_model(task: Task) -> list[str]:
     needs = {
         "`critic.reviews`": task.critic.reviews,
         "`search.read_failures`": task.search.read_failures,
+        "--source": task.search.source,
         '`parts.proposer = "two-step"`': parts.proposer == "two-step",
         f'`parts.prompts = "{parts.prompts}"`': parts.prompts in ("dense-sparse", "progress", "library"),
     }

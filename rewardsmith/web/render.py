@@ -73,11 +73,17 @@ def _jinja() -> jinja2.Environment:
         auto_reload=False,
     )
     jinja.filters.update(whole=_whole, compact=compact, measures=measures, highlight=highlight)
-    jinja.filters.update(figure=partial(summary.figure, unknown=UNKNOWN), words=summary.TITLES.__getitem__)
+    jinja.filters.update(figure=partial(summary.figure, unknown=UNKNOWN), words=summary.title)
     jinja.filters.update(seeds=partial(counted, noun="seed"), peak=summary.peak_text, peak_note=summary.peak_note)
-    jinja.filters.update(columns=summary.run_columns)
+    jinja.filters.update(columns=summary.run_columns, value_of=summary.value_of, variants_note=summary.variants_note)
+    jinja.filters.update(heading=_heading)
     jinja.tests.update(measured=summary.is_measured)
     return jinja
+
+
+def _heading(column: str) -> str:
+    """A rule's name stays as the user wrote it."""
+    return summary.TITLES[column].capitalize() if column in summary.TITLES else column
 
 
 def _whole(value: float | None) -> str:

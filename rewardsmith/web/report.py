@@ -20,6 +20,7 @@ from ..llm.store import Store
 from ..runs.clips import Clips, read_clips
 from ..runs.folder import Candidate, RunFolder
 from ..runs.layout import ANALYSIS, RESULT, Layout, Purpose, stages
+from ..runs.leaderboard import NATIVE, START
 from ..runs.summary import Best, Confirmed, RunSummary, is_measured, over_seeds, summarise_run
 from . import charts
 from .render import Assets, diff_lines, render
@@ -34,7 +35,7 @@ _OPENING_LENGTH = 4096
 # What the clips of all but the winner may add to the page, so that it can still be sent and opened.
 CLIP_BYTES = 16_000_000
 _BYTES_PER_POINT = 24
-_BASELINES = {"random": "Random play", "idle": "Doing nothing"}
+BASELINE_TITLES = {"random": "Random play", "idle": "Doing nothing"}
 # A page can do without these, and reads them only through `_is_own_file`, or not at all.
 _OPTIONAL_SUFFIXES = {".md", ".mp4", ".jpg", ".py", ".npz", ".pt"}
 LONGEST_TEXT = 200_000
@@ -79,7 +80,7 @@ def report_page(path: Path) -> str:
         searched=searched,
         verdict=verdict(run, searched),
         comparisons=compared,
-        baselines={_BASELINES.get(name, name): result for name, result in run.baselines.items()},
+        baselines={BASELINE_TITLES.get(name, name): result for name, result in run.baselines.items()},
         entries=entries,
         winner=next((entry for entry in entries if entry.candidate.id == winner), None),
         tree=charts.family_tree(candidates, winner),
@@ -111,6 +112,8 @@ def verdict(run: RunSummary, searched: bool) -> Verdict:
         return Verdict("warn", f"{title}, but it never succeeded", detail)
     if (best.confirmed.fail_rate or 0.0) > 0.5:
         return Verdict("warn", f"{title}, but most episodes fail", detail)
+    if best.confirmed.missed:
+        return Verdict("warn", f"{title}, but it misses a rule", detail)
     if best.confirmed.peak and best.confirmed.peak.parts:
         return Verdict("warn", f"{title}, but below its peak", detail)
     return Verdict("good", title, detail)
@@ -127,8 +130,9 @@ def _rows(run: RunSummary, measure: str, searched: bool) -> list[charts.Row]:
     if run.best:
         rows += _over_seeds("Fresh seeds" if searched else "Trained", run.best.confirmed, measure, leading=True)
         rows += _over_seeds("Warm-started", run.best.warm, measure, leading=False)
+        rows += _over_seeds("Env's own reward", run.native, measure, leading=False) if run.best.id != START else []
     results = {"In the search": run.best.selected} if run.best and searched else {}
-    results |= {_BASELINES.get(name, name): result for name, result in run.baselines.items()}
+    results |= {BASELINE_TITLES.get(name, name): result for name, result in run.baselines.items()}
     return rows + [
         charts.Row(name, value) for name, r in results.items() if (value := getattr(r, measure, None)) is not None
     ]
@@ -140,7 +144,7 @@ def _over_seeds(name: str, trainings: Confirmed | None, measure: str, leading: b
 
 
 def _entries(run: RunFolder, candidates: Sequence[Candidate], winner: str | None) -> list[Entry]:
-    codes = {candidate.id: candidate.code for candidate in candidates}
+    codes = {candidate.id: candidate.code for candidate in candidates if candidate.code != NATIVE}
     filmed = {c.id: clips for c in candidates if (clips := read_clips(run.path, c.id))}
     episodes = _episodes(filmed, winner)
     entries = []
@@ -158,7 +162,7 @@ def _episodes(filmed: Mapping[str, Clips], winner: str | None) -> dict[str, list
     for id, clips in reversed(list(filmed.items())):
         size = 0 if id == winner else _size(clips)
         if size <= left:
-            views[id], left = charts.episode_views(clips, _data_url), left - size
+            views[id], left = charts.episode_views(clips, data_url), left - size
     return views
 
 
@@ -168,7 +172,7 @@ def _size(clips: Clips) -> int:
     return videos * 4 // 3 + points * _BYTES_PER_POINT
 
 
-def _data_url(video: Path) -> str:
+def data_url(video: Path) -> str:
     return f"data:video/mp4;base64,{base64.b64encode(video.read_bytes()).decode()}"
 
 
