@@ -13,7 +13,7 @@ import textwrap
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from importlib.util import decode_source
 from itertools import count
 from pathlib import Path
@@ -30,7 +30,7 @@ from ..task.settings import Task, is_reference, split_reference, suite_of
 
 MOST_CHARACTERS = 32_000
 _LONGEST_VALUE = 1500
-_MOST_HELPERS = 60
+_MOST_HELPERS = 1000
 _PLUMBING = re.compile(
     r"(numpy|scipy|pandas|torch|jax|jaxlib|flax|mujoco|pybullet\w*|Box2D|pygame|matplotlib|PIL|cv2|dm_env|tree|absl"
     r"|gymnasium(?!\.envs\.(?!registration)|\.wrappers\.\w*reward)|rewardsmith(?!\.envs\.tasks))(\.|$)"
@@ -91,7 +91,8 @@ class _Reader:
         self._layers: list[Any] = [env]
         while isinstance(self._layers[-1], gym.Wrapper):
             self._layers.append(self._layers[-1].env)
-        self._helpers = _helpers(self._layers)
+        self._instances = _helpers(self._layers[-1])
+        self._helpers = [instances[0] for instances in self._instances.values()]
         self._files: dict[str, _File | None] = {}
         self._waiting: list[tuple[int, int, int, FunctionType, Any]] = []
         self._order, self._seen = count(), set[tuple[Any, type]]()
@@ -124,8 +125,11 @@ class _Reader:
 
     def _offer(self, member: Any, owner: Any, rank: int, pace: int) -> None:
         """Queue the function behind `member`, if it is the env's own. `pace` is what a call from it adds."""
-        owner = member.__self__ if inspect.ismethod(member) else owner
         function = _function_of(member)
+        if inspect.ismethod(member):
+            owner = member.__self__
+        elif function and function.__name__ == "__call__" and member is not function:
+            owner = member
         if function is None or is_plumbing(function.__module__) or _DRAWS.search(function.__name__):
             return
         if rank <= _LAST and function.__name__ not in self._hidden:
@@ -155,6 +159,12 @@ class _Reader:
                     self._note(used, member, its_owner, piece, file, rank)
 
     def _follow(self, name: str, member: Any, owner: Any, rank: int, pace: int) -> None:
+        if type(member) in (list, tuple, dict) and len(member) <= 32:
+            # A reward may be a table of functions, each with its weight.
+            for entry in member.values() if isinstance(member, dict) else member:
+                for part in entry[:4] if type(entry) in (list, tuple) else [entry]:
+                    if callable(part):
+                        self._follow(name, part, owner, rank, pace)
         if (function := _function_of(member)) is None:
             return
         code = function.__code__
@@ -178,6 +188,10 @@ class _Reader:
             module = owner.__name__ if isinstance(owner, ModuleType) else type(owner).__module__
             if not is_plumbing(module) or type(owner).__name__ == "SimpleNamespace":
                 name = _heading(module) if isinstance(owner, ModuleType) else type(owner).__name__
+                if len(alike := self._instances.get(type(owner), [])) > 1 and used.attr in getattr(
+                    owner, "__dict__", ()
+                ):
+                    name, value = f"each {name}", [_member(each, used.attr) for each in alike]
                 self._values.setdefault(f"{name}.{used.attr}", (value, reader))
 
     def _lookup(self, node: ast.expr, function: FunctionType, owner: Any) -> list[tuple[Any, Any]]:
@@ -243,17 +257,18 @@ def _hidden_names(task: Task) -> set[str]:
     return names
 
 
-def _helpers(layers: list[Any]) -> list[Any]:
-    """The env and one of each class of object that it holds, the nearest first."""
-    found, waiting = dict[type, Any](), [layers[-1]]
+def _helpers(env: Any) -> dict[type, list[Any]]:
+    """The env and the objects that it holds, by class, the nearest first."""
+    found, waiting, seen = dict[type, list[Any]](), [env], set[int]()
     for each in waiting:
-        if type(each) not in found and len(found) < _MOST_HELPERS:
-            found[type(each)] = each
+        if id(each) not in seen and len(seen) < _MOST_HELPERS:
+            seen.add(id(each))
+            found.setdefault(type(each), []).append(each)
             for value in getattr(each, "__dict__", {}).values():
                 held = list(value.values()) if isinstance(value, dict) else value
                 parts = held[:32] if isinstance(held, list | tuple) else [value]
                 waiting += [part for part in parts if not is_plumbing(type(part).__module__)]
-    return list(found.values())
+    return found
 
 
 def is_plumbing(module: str | None) -> bool:
@@ -276,7 +291,7 @@ def _function_of(member: Any) -> FunctionType | None:
     for _ in range(8):
         if isinstance(member, property):
             member = member.fget
-        elif isinstance(member, partial):
+        elif isinstance(member, partial | cached_property):
             member = member.func
         elif isinstance(member, staticmethod | classmethod) or inspect.ismethod(member):
             member = member.__func__

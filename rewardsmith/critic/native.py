@@ -19,7 +19,7 @@ from ..task.settings import Task, replays
 from .dry_run import NotChecked, ScoredBank
 from .episode_bank import load_bank
 from .explore import ActionSequence, actions_of, play_sequences
-from .native_terms import fit_weights, split_into_terms
+from .native_terms import REMAINDER, fit_weights, split_into_terms
 from .returns import Rescored
 
 NATIVE = "native.npz"
@@ -97,7 +97,7 @@ class RecordedRun(ScoredBank):
         rewards, info = _end_to_end(self.episodes)
         self.weights = fit_weights(rewards, info)
         terms = split_into_terms(rewards, info, self.weights)
-        self.weights |= dict.fromkeys(terms.keys() - self.weights.keys() if self.weights else (), 1.0)
+        self.weights |= {REMAINDER: 1.0} if REMAINDER in terms else {}
         self.bank, start = [], 0
         for episode in self.episodes:
             span, start = slice(start, start + len(episode)), start + len(episode)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from enum import Enum
 from operator import attrgetter
 from typing import Any
 
@@ -123,6 +124,8 @@ def _entries(key: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:
     if isinstance(value, Mapping) and len(value) <= _LARGEST and key.count("[") < 3:
         for name, entry in value.items():
             yield from _entries(f"{key}[{name!r}]", entry) if isinstance(name, str) else ()
+    elif isinstance(value, Enum):
+        yield from _entries(f"{key}.value", value.value)
     elif isinstance(value, int | float | np.generic | np.ndarray | list | tuple):
         with suppress(ValueError, TypeError):
             if (array := np.array(value)).dtype.kind in "biuf" and 0 < array.size <= _LARGEST:
@@ -188,7 +191,7 @@ def _names_in_reward_code(source: str) -> set[str]:
 
 
 def _last_name(key: str) -> str:
-    return str(re.findall(r"\w+", key)[-1])
+    return str(re.findall(r"\w+", key.removesuffix(".value"))[-1])
 
 
 def _lines(env: Description, keys: list[str], opening: str) -> str:

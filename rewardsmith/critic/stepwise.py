@@ -165,6 +165,8 @@ def _scale_and_offset(first: Payments, second: Payments) -> tuple[float | None, 
     fits = [(1.0, np.mean(y - x)), (x @ y / (x @ x or 1.0), 0.0)]
     fits += [tuple(np.polyfit(x, y, 1))] if np.ptp(x) > 0 and np.ptp(y) > 0 else []
     for scale, offset in fits:
-        if scale and (np.abs(scale * x + offset - y) <= 2 * (first.slack + abs(scale) * second.slack)).all():
+        fitted, slack = scale * x + offset, first.slack + abs(scale) * second.slack
+        # A change that is itself within rounding explains nothing.
+        if scale and (np.abs(fitted - y) <= slack).all() and (np.abs(fitted - x) > slack).any():
             return float(f"{scale:.6g}"), float(f"{offset:.6g}")
     return None, None

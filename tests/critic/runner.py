@@ -57,5 +57,27 @@ def doubled():
     return gym.wrappers.TransformReward(Runner(), lambda reward: 2.5 * reward)
 
 
+class Weighted:
+    def __init__(self, weight):
+        self.weight = weight
+
+    def __call__(self, env):
+        return self.weight * env.x
+
+
+def lean(env):
+    return 8.8123 * env.x
+
+
+class Tabled(Runner):
+    def __init__(self):
+        super().__init__()
+        self.table = [Weighted(0.31), Weighted(0.47), lean]
+
+    def step(self, action):
+        obs, _, *rest = super().step(action)
+        return obs, sum(term(self) for term in self.table), *rest
+
+
 def unrelated():
     return "never reached from step"

@@ -22,6 +22,12 @@ def test_it_follows_the_reward_into_helpers_and_gives_their_values(runner):
     assert "drawn at length" not in text and "never reached" not in text
 
 
+def test_it_follows_a_table_of_terms_and_gives_the_weight_of_each(runner):
+    text, _ = source_of(runner("Tabled"))
+    assert "8.8123 * env.x" in text and "self.weight * env.x" in text and "each Weighted.weight = [0.31, 0.47]" in text
+    assert "class Tabled(Runner)" in text and "3.7219" in text
+
+
 def test_it_holds_no_secret_and_no_path(runner):
     text, _ = source_of(runner())
     assert 'API_KEY = "REMOVED"' in text and "a81b7c2d9e4f" not in text

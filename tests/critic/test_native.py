@@ -82,10 +82,12 @@ def test_rewards_are_compared_step_for_step(runner, probed):
     jobs = probed(runner())
     same = _compare(jobs, code(), None, "native")
     assert same.equal and 0 < same.largest_difference < 1e-5 and same.distance < 1e-4 and not same.disagreements
-    # A weight that is off by one part in a hundred, in the smallest term.
+    # A weight that is off by under 1%, in the smallest term.
     near = _compare(jobs, code(effort=0.0126), None, "native")
     assert not near.equal and near.scale is None and near.largest_difference == pytest.approx(1e-4, rel=0.02)
     assert near.where.second - near.where.first == pytest.approx(near.largest_difference)
+    barely = _compare(jobs, code(effort=0.012503), None, "native")
+    assert not barely.equal and barely.offset is None
     moved = _compare(jobs, code(scale=2, offset=-0.5), None, "native")
     assert (moved.equal, moved.scale, moved.offset) == (False, 2.0, -0.5)
     assert _compare(jobs, None, code(scale=2), "other").scale == 0.5
