@@ -75,7 +75,7 @@ def test_a_rule_decides_the_winner_and_has_a_column_wherever_results_are_shown(c
     assert [each.rules["push"] for each in run.baselines.values()] == pytest.approx([0.5, 0.0], abs=0.05)
     prompt = Path("run/calls/r1c1-a0.prompt.md").read_text()
     assert "`push`, the mean of `np.abs(s.action[:, 0])` over an episode, must be at most 0.9." in prompt
-    assert "icy" not in prompt
+    assert "variant" not in prompt
     printed, page = text.run_summary(run), rewardsmith.report("run", out="page.html").read_text()
     assert "score  push" in printed and "Confirmed push" in printed and "breaks in 1 variant: icy." in printed
     assert '<span class="num">push</span>' in page and '<th class="num">push</th>' in page
