@@ -7,7 +7,7 @@ from typing import Any
 from ..critic.jobs import Comparison, Critique, compare
 from ..critic.jobs import review as review_code
 from ..data.description import Description
-from ..data.metrics import Result
+from ..data.metrics import Result, measures
 from ..designer.drafting import measures_messages
 from ..designer.llm import describe_field, first_messages, template_values
 from ..errors import Finding, InputError, RewardError
@@ -56,6 +56,20 @@ class CheckResult:
     screened_out: bool
     against: Comparison | None
     native_terms: dict[str, float] | None = None
+
+    def _repr_html_(self) -> str:
+        from ..web.notebook import tables_html
+
+        findings = [[each.severity, each.code, f"{each.message} {each.remedy}"] for each in self.findings]
+        sections = [
+            ("Findings", ["Kind", "Code", "Message"], findings),
+            ("Not checked", ["Code", "Reason"], [[each["code"], each["reason"]] for each in self.not_checked]),
+            ("Baselines", ["Play", "Result"], [[name, measures(result)] for name, result in self.baselines.items()]),
+            ("Fields", ["Field"], [[field.text] for field in self.fields]),
+        ]
+        notes = [] if self.alignment is None else [f"Alignment with the measures: {self.alignment:.2f}, from -1 to 1."]
+        notes += [self.against.describe("this reward", "the other")] if self.against else []
+        return tables_html(sections, [*notes, *(f"Warning: {warning}" for warning in self.warnings)])
 
 
 def check(

@@ -16,9 +16,9 @@ from ..files import read_text
 from ..llm.calls import Calls
 from ..llm.extract import LONGEST_REPLY, extract_code, extract_idea
 from ..llm.provider import Message, Reply
-from ..prompts import Templates, fenced
+from ..prompts import Templates, fenced, is_visible
 from ..reward.combiners import COMBINERS
-from ..reward.source import may_read, parse, without_statements
+from ..reward.source import parse, without_statements
 from ..task.settings import Task
 from ..task.taskfile import read_toml
 from .protocol import Brief, Designer, Draft
@@ -242,7 +242,7 @@ def describe_field(entry: FieldRange, task: Task) -> str:
     kind = {"bool": "bool", "int64": "int"}.get(field.dtype, "float")
     spec = task.fields.get(field.name)
     parts = [", ".join(filter(None, (field.about, field.unit)))]
-    if spec and spec.expr and _is_visible(spec.expr, task):
+    if spec and spec.expr and is_visible(spec.expr, task):
         parts.append(f"equals `{' '.join(spec.expr.split())}`")
     of_entries = bool(field.shape) and len(field.labels) == field.shape[-1]
     if field.labels and not of_entries and (field.dtype != "float64" or not field.shape):
@@ -281,11 +281,6 @@ def _ends(env: Description) -> list[str]:
         rules.append("if the env terminates it")
     for rule in task.episode.end_on:
         said = {"success": "on success", "fail": "on failure"}.get(rule)
-        shown = _is_visible(rule, task) and ".py:" not in rule
+        shown = is_visible(rule, task) and ".py:" not in rule
         rules.append(f"{said or (f'when `{rule}`' if shown else 'on a rule of the task')}, which sets `s.terminated`")
     return rules
-
-
-def _is_visible(expression: str, task: Task) -> bool:
-    hidden = {name for name, spec in task.fields.items() if spec.hidden}
-    return ".py:" in expression or not may_read(f"({expression}\n)", hidden)

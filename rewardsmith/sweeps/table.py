@@ -119,7 +119,8 @@ class Table:
         from ..web.notebook import tables_html
         from .formats import LEGEND, sections
 
-        return tables_html(sections(self), [LEGEND, *(f"Note: {caveat.message}" for caveat in self.caveats)])
+        shown = [(section.title, section.head, section.rows) for section in sections(self)]
+        return tables_html(shown, [LEGEND, *(f"Note: {caveat.message}" for caveat in self.caveats)])
 
 
 def tabulate(dir: Path) -> Table:

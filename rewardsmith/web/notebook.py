@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from ..runs.clips import read_clips
 from ..runs.summary import summarise_run
@@ -24,6 +23,6 @@ def run_html(path: Path) -> str:
     return render_macro(_TEMPLATE, "search", run, verdict(run, searched), searched, baselines, filmed, video)
 
 
-def tables_html(sections: Iterable[Any], notes: Iterable[str]) -> str:
-    """Each section has a `title`, a `head` and `rows` of text."""
+def tables_html(sections: Iterable[tuple[str, list[str], list[list[str]]]], notes: Iterable[str]) -> str:
+    """Each section is a title, the heads of its columns, and rows."""
     return render_macro(_TEMPLATE, "tables", sections, notes)
