@@ -1,12 +1,16 @@
 """What a probe of the env found: the input to prompts, checks and baselines."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field
+from typing import Literal
 
 from ..task.settings import Field, Task
 from .metrics import Result
 
 # The fields that any task may have, which say nothing of its env's own state.
 COMMON_FIELDS = {"action", "step", "horizon", "dt", "terminated", "truncated", "success"}
+# Names that a reward or one of its terms goes by.
+REWARD_LIKE = re.compile(r"rew|cost|penalt|bonus|shaping|return|\b_?r_|\[.r.\]", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -51,32 +55,39 @@ class Description:
 
 @dataclass(frozen=True)
 class SourceRange:
-    """The values seen in an entry of `info` or an attribute of the env."""
+    """The values seen in an entry of `info` or an attribute. If `reward_like`, it may be part of the env's reward."""
 
     shape: list[int]
     low: float | None
     high: float | None
     varies: bool
+    reward_like: bool
+
+
+# How an env reports its time limit. One that is `likely` showed too seldom in the time, and one `unseen` not at all.
+Limit = Literal["truncated", "terminated", "likely", "unseen", "none"]
 
 
 @dataclass(frozen=True)
 class Survey:
-    """What an env offers to a task file. `horizon` is a guess unless the env is `limited` in time.
+    """What an env offers to a task file. `step_seconds` is how long a step took here.
 
     `fields` has the shape of each field that needs no naming, and `mujoco` names those from the MuJoCo model.
     `sources` are what a `from` field could read, by their expressions.
     """
 
     sim: str
-    horizon: int | None
-    limited: bool
+    horizon: int
+    limit: Limit
     observation_space: str
     action_space: str
     images: bool
-    slow: bool
+    masked: bool
     fields: dict[str, list[int]]
-    mujoco: list[str]
     sources: dict[str, SourceRange]
+    mujoco: list[str] = field(default_factory=list)
+    slow: bool = False
+    step_seconds: float = 0.0
 
 
 def too_easy(random: Result, idle: Result) -> str | None:

@@ -124,8 +124,11 @@ def _worth_asking(env: gym.Env) -> Iterator[str]:
         yield "jax"
 
 
-def complete_task(task: Task) -> Task:
-    """The task with its adapter, its horizon, the starting value of each `from` field and `probed` filled in."""
+def complete_task(task: Task, test_copies: bool = True) -> Task:
+    """The task with its adapter, its horizon, the starting value of each `from` field and `probed` filled in.
+
+    Without `test_copies`, which takes thousands of steps, it is fit only for a look at one env.
+    """
     if suite := suite_of(task):
         # Two envs, or a `from` field without a row for each could pass.
         with closing(open_sim(task, Loader(task), 2)) as own:
@@ -150,7 +153,10 @@ def complete_task(task: Task) -> Task:
         replace(task, horizon=_checked_horizon(task, horizon or seen.time_limit)), readers, seen
     )
     task = task.updated("probed", masked=sim.masks is not None)
-    if (adapter := _choose_adapter(task, make, env)) in ("generic", "processes"):
+    adapter = _choose_adapter(task, make, env)
+    if not test_copies:
+        return task.updated("train", sim=adapter)
+    if adapter in ("generic", "processes"):
         if custom_wrappers(env) and not task.probed.inherited:
             state = running_statistics(make, task.horizon or 1)
             task = task.updated("probed", wrapper_state=state)
