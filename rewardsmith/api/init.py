@@ -33,7 +33,7 @@ from ..workers.job import Job
 from .inputs import StrPath, resolve
 
 _NEWS_SECONDS = 4
-_FEWEST_EPISODES, _SHORTEST_EPISODE = 2, 20
+_FEWEST_EPISODES, _SHORTEST_EPISODE = 8, 5
 
 
 def init(
@@ -123,7 +123,7 @@ def _draft(path: Path, model: str, source: bool | None, listener: Listener, foun
         write_json(stored, asdict(found))
         _begin("Probing the env", listener)
         offer = Offer.of(env := _probe(jobs, task, found, "probe"), found)
-        for warning in env.warnings if task.search.source else ():
+        for warning in (warning for warning in env.warnings if "--source" in warning):
             listener.say(f"Warning: {warning}")
 
         def tried(reply: str, strict: bool) -> tuple[str, DraftedMeasures | None, Description]:
@@ -144,6 +144,7 @@ def _draft(path: Path, model: str, source: bool | None, listener: Listener, foun
     write_text(target, filled)
     if drafts:
         listener.say("\n".join(clause_lines(drafts.clauses)))
+    if drafts and not under.task.probed.inherited:  # A brief probe's figures are not those of whole episodes.
         listener.say(f"Random play gets {measures(under.random)}; doing nothing gets {measures(under.idle)}.")
     return target
 
@@ -171,4 +172,5 @@ def _probe(jobs: JobClient, task: Task, found: Survey, name: str) -> Description
     brief = replace(task, horizon=length).updated("train", eval_episodes=max(episodes, _FEWEST_EPISODES))
     # As for a warm start, the wrappers' statistics and the policy's scaling are not measured.
     env = jobs.probe(brief.updated("probed", inherited=True), name)
-    return replace(env, task=replace(env.task, horizon=horizon))
+    fields = [replace(f, lows=[horizon], highs=[horizon]) if f.field.name == "horizon" else f for f in env.fields]
+    return replace(env, fields=fields, task=replace(env.task, horizon=horizon))

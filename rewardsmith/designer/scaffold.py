@@ -54,14 +54,14 @@ def scaffold(
     lines += [f'# {name} = {{ labels = ["first", "second"] }}  # {_LABELS[bool(fields[name])]}' for name in vague]
     lines += [example, *_sources(found, {*fields, "goal_distance"}), "", "[measure]"]
     lines += comment("What you want: success, score or both. With neither, `run` has a language model draft them.")
-    lines += [*(f"# {test}" for test in tests), "", *_optional_tables(fields["action"])]
+    lines += [f"# {test}" for test in tests]
     if found.limit == "terminated":
         lines += ["", "[episode]", *comment(_TERMINATES), f"time_limit = {found.horizon}"]
     lines += ["", "[train]", f"steps = {50_000 if slow else 200_000:_}  # for each fully trained candidate"]
     lines += ["", "[search]", "rounds = 3", "candidates = 4"]
     lines += ["", "[critic]", "explore_steps = 5_000  # low, as this env is slow"] if slow else []
     lines += ["", "[sandbox]", f"python = {_quoted(python)}"] if python else []
-    return "\n".join(lines) + "\n"
+    return "\n".join([*lines, "", *_optional_tables(fields["action"])]) + "\n"
 
 
 def _example(fields: Mapping[str, list[int]]) -> tuple[str, list[str]]:

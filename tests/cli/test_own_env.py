@@ -114,7 +114,7 @@ def test_a_run_keeps_drafted_rules_beside_the_users_own(line, replay, reply):
     waiting = rewardsmith.run(task, model=model, out="run", **settings)
     assert '"Go right": success, calm' in waiting.message and '"quietly": NOT MEASURED' in waiting.message
     assert 'No clause has "quietly"' in Path("run/calls/measures-a1.prompt.md").read_text()
-    assert rewardsmith.resume("run", yes=True).best.confirmed.rules.keys() == {"far", "calm"}
+    assert rewardsmith.resume("run", yes=True).best.selected.rules.keys() == {"far", "calm"}
     stored = RunFolder(Path("run")).stored_task
     assert (stored.measure.fail, [rule.drafted for rule in stored.rules.values()]) == ("s.x < -5", [False, True])
     probes = list(Path("run").glob("probe*"))
