@@ -27,7 +27,8 @@ TRAINERS = ("auto", "population", "sb3")
 class TrainConfig:
     """A training is `iterations` rollouts of `rollout` steps in each of `envs` envs, never more than the budget.
 
-    `entropy` is the weight of the entropy bonus. SAC tunes it if it is 0.
+    `entropy` is the weight of the entropy bonus. SAC tunes it if it is 0. An `external` trainer cannot pause, and has
+    defaults of its own for what is 0 or empty here.
     """
 
     envs: int
@@ -41,6 +42,7 @@ class TrainConfig:
     entropy: float
     log_std: float
     net: list[int]
+    external: bool = False
 
     @property
     def size(self) -> int:
@@ -96,8 +98,9 @@ def trains_together(task: Task, trainer: str | None = None) -> bool:
 def resolve_config(env: Description, long_horizon: bool = True) -> TrainConfig:
     """`long_horizon=False` gives the settings of runs of format 1, in which PPO had no rule for long horizons."""
     train = settings_for(env.task)
-    if is_reference(train.trainer):
-        return _stock_config(env)
+    if not can_pause(env.task):
+        config = _stock_config if is_reference(train.trainer) else ALGORITHMS[train.algo].config
+        return replace(config(env), external=True)
     return ALGORITHMS[train.algo].config(env) if long_horizon or train.algo != "ppo" else _short_horizon_config(env)
 
 

@@ -2,7 +2,7 @@
 
 import time
 from contextlib import closing
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,13 +14,16 @@ from ..envs.seeding import derive_seeds
 from ..envs.task_env import TaskEnv, play
 from ..reward.spec import RewardSpec
 from ..workers.job import Context, job
-from .config import TrainConfig, resolve_config
+from .config import TrainConfig, resolve_config, trained_by
 from .evaluation import Evaluator
+from .external import TRIVIAL_REWARD, ExternalTraining, time_external
 from .learner import make_learner
 from .reward_manager import RewardManager
 from .runner import Runner, SliceResult, TrialState, open_vec_env
 
 TIMED_SECONDS = 2.5
+# An external trainer cannot be stopped, so it is timed on a small budget.
+TIMED_STEPS = 2048
 UNTRAINED_NETWORKS = 48
 # Each plays as many episodes in this range as keep them all within a quarter of one training's steps.
 _EPISODES = 2, 8
@@ -51,7 +54,24 @@ def train(
     and with `peak` so does the best checkpoint of the whole training, and the kept one plays in the task's variants.
     Its progress is in env steps of this slice.
     """
-    return Slices(Runner(context, env, config, trials).run(until, holdout, peak))
+    env = trained_by(env)
+    if not config.external:
+        return Slices(Runner(context, env, config, trials).run(until, holdout, peak))
+    (trial,), steps = trials, max(1, round(until * env.task.train.steps))
+    with ExternalTraining(context, env, config, trial.reward, trial.seed, steps) as training:
+        return Slices([training.run(holdout, peak)])
+
+
+@job("driver")
+def check_trainer(context: Context, env: Description) -> dict[str, Any]:
+    """Load an external trainer, and for `sb3` make its model. This machine may lack the device."""
+    env = trained_by(replace(env, task=env.task.updated("train", device="cpu")))
+    with ExternalTraining(context, env, resolve_config(env), RewardSpec(TRIVIAL_REWARD), 0, 1) as training:
+        trainer = training.load()
+        if env.task.train.trainer == "sb3":
+            with training.blamed():
+                trainer.build(training.make_env, 0, envs=1)
+    return {}
 
 
 @job("gpu")
@@ -65,9 +85,12 @@ def check_device(context: Context, device: str) -> dict[str, Any]:
 @job("gpu")
 def time_training(context: Context, env: Description, members: int) -> dict[str, Any]:
     """Wall seconds to set a slice up, and for all the `members` to train on one step each and to evaluate for one."""
+    env = trained_by(env)
     task, config, seeds = env.task, resolve_config(env), list(range(members))
+    if config.external:
+        return time_external(context, env, config, min(task.train.steps, TIMED_STEPS))
     began, episodes = time.monotonic(), min(selection_episodes(task), config.envs)
-    rewards = [RewardManager(RewardSpec("def reward(s):\n    return 0.01 * s.step"), env.names, config) for _ in seeds]
+    rewards = [RewardManager(RewardSpec(TRIVIAL_REWARD), env.names, config) for _ in seeds]
     with open_vec_env(task, rewards, seeds) as vec_env:
         learner = make_learner(vec_env, config, task.train, seeds)
         # The first iteration also loads code.

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection
-from dataclasses import astuple
+from dataclasses import astuple, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,54 @@ from ..reward.program import Terms
 from ..reward.sandbox import GuardedReward
 from ..reward.spec import RewardSpec
 from .config import TrainConfig
+
+
+@dataclass
+class CurveLog:
+    """A stretch of training. `sums` has each term's sum, sum of squares, least and most over `count` steps.
+
+    `episodes` are those that ended, each with its return, and `pending` the terms that are not in the sums yet.
+    """
+
+    sums: dict[str, tuple[float, float, float, float]] = field(default_factory=dict)
+    count: int = 0
+    episodes: list[tuple[Outcome, float]] = field(default_factory=list)
+    pending: list[Terms] = field(default_factory=list)
+
+    def sum_pending(self, num_envs: int) -> None:
+        absent, sums = np.zeros(num_envs), {}
+        for name in dict.fromkeys(name for terms in self.pending for name in terms):
+            values = np.concatenate([terms.get(name, absent) for terms in self.pending])
+            sums[name] = float(values.sum()), float(values @ values), float(values.min()), float(values.max())
+        self.merge(CurveLog(sums, len(self.pending) * num_envs))
+        self.pending = []
+
+    def merge(self, later: "CurveLog") -> "CurveLog":
+        for name, more in later.sums.items():
+            total, squares, low, high = self.sums.get(name, (0.0, 0.0, np.inf, -np.inf))
+            self.sums[name] = total + more[0], squares + more[1], min(low, more[2]), max(high, more[3])
+        self.count += later.count
+        self.episodes += later.episodes
+        return self
+
+    def point(self, step: int) -> CurvePoint:
+        terms = {}
+        for name, (total, squares, low, high) in self.sums.items():
+            mean = total / self.count
+            sd = 0.0 if low == high else max(squares / self.count - mean**2, 0.0) ** 0.5
+            terms[name] = TermStats(mean, sd, low, high)
+        if not self.episodes:
+            return CurvePoint(step, terms, None, None)
+        outcomes, returns = zip(*self.episodes, strict=True)
+        return CurvePoint(step, terms, summarise(outcomes), float(np.mean(returns)))
+
+    def to_json(self) -> str:
+        return json.dumps([self.sums, self.count, [(astuple(outcome), earned) for outcome, earned in self.episodes]])
+
+    @classmethod
+    def from_json(cls, text: str) -> "CurveLog":
+        sums, count, episodes = json.loads(text)
+        return cls(sums, count, [(Outcome(*outcome), earned) for outcome, earned in episodes])
 
 
 class RewardManager:
@@ -52,10 +100,10 @@ class RewardManager:
         reward = self.combiner.pay(terms, transition.sparse)
         self.steps += len(reward)
         self._returns += reward
-        self._pending.append(terms)
+        self._log.pending.append(terms)
         # Training pauses only after whole rollouts, so a pause cannot change how the sums round.
-        if len(self._pending) == self._rollout:
-            self._sum_pending()
+        if len(self._log.pending) == self._rollout:
+            self._log.sum_pending(self.num_envs)
         return reward
 
     def reset(self, envs: np.ndarray) -> None:
@@ -63,50 +111,22 @@ class RewardManager:
             self._memory._restart(envs)
 
     def log_episode(self, env: int, outcome: Outcome) -> None:
-        self._episodes.append((outcome, float(self._returns[env])))
+        self._log.episodes.append((outcome, float(self._returns[env])))
         self._returns[env] = 0.0
 
     def curve_point(self, step: int) -> CurvePoint:
         """A summary of the rollouts since `clear_log`."""
-        terms = {}
-        for name, (total, squares, low, high) in self._sums.items():
-            mean = total / self._count
-            sd = 0.0 if low == high else max(squares / self._count - mean**2, 0.0) ** 0.5
-            terms[name] = TermStats(mean, sd, low, high)
-        if not self._episodes:
-            return CurvePoint(step, terms, None, None)
-        outcomes, returns = zip(*self._episodes, strict=True)
-        return CurvePoint(step, terms, summarise(outcomes), float(np.mean(returns)))
+        return self._log.point(step)
 
     def clear_log(self) -> None:
-        self._pending: list[Terms] = []
-        self._episodes: list[tuple[Outcome, float]] = []
-        self._sums: dict[str, tuple[float, float, float, float]] = {}
-        self._count = 0
+        self._log = CurveLog()
 
     def state_dict(self) -> dict[str, Any]:
         """The reward's memory is left out: `VecEnv.resume` rebuilds it."""
-        episodes = [(astuple(outcome), own_return) for outcome, own_return in self._episodes]
-        return {"returns": self._returns, "log": json.dumps([self._sums, self._count, episodes])}
+        return {"returns": self._returns, "log": self._log.to_json()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._returns = state["returns"]
-        self._sums, self._count, episodes = json.loads(str(state["log"]))
-        self._episodes = [(Outcome(*outcome), own_return) for outcome, own_return in episodes]
-
-    def _sum_pending(self) -> None:
-        absent = np.zeros_like(self._returns)
-        for name in dict.fromkeys(name for terms in self._pending for name in terms):
-            values = np.concatenate([terms.get(name, absent) for terms in self._pending])
-            total, squares, low, high = self._sums.get(name, (0.0, 0.0, np.inf, -np.inf))
-            self._sums[name] = (
-                total + float(values.sum()),
-                squares + float(values @ values),
-                min(low, float(values.min())),
-                max(high, float(values.max())),
-            )
-        self._count += len(self._pending) * len(absent)
-        self._pending = []
+        self._returns, self._log = state["returns"], CurveLog.from_json(str(state["log"]))
 
 
 def _baseline_terms(name: str, transition: Transition) -> Terms:

@@ -42,12 +42,16 @@ class TrialState:
 
 @dataclass(frozen=True)
 class SliceResult:
-    """The steps that one slice of a trial took, and the trial's log (`record`) after it, or else the reward's fault."""
+    """The steps that one slice of a trial took, and the trial's log (`record`) after it, or else the reward's fault.
+
+    An external trainer lists the `files` that it left, as they are not the usual ones.
+    """
 
     env_steps: int
     other_steps: int
     record: TrainingLog | None = None
     finding: Finding | None = None
+    files: list[str] | None = None
 
 
 @contextmanager

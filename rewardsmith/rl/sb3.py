@@ -1,6 +1,7 @@
-"""Stable-Baselines3's PPO and SAC as they are, with its `VecNormalize` and our resolved settings."""
+"""Stable-Baselines3's PPO, MaskablePPO and SAC as they are, with its `VecNormalize` and our resolved settings."""
 
 import math
+import pkgutil
 import warnings
 from dataclasses import replace
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import torch
-from stable_baselines3 import PPO, SAC
+from stable_baselines3 import SAC
 from stable_baselines3.common import vec_env
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.running_mean_std import RunningMeanStd
@@ -18,12 +19,27 @@ from ..data.policy import NumpyPolicy
 from ..envs.seeding import derive_seeds
 from ..task.settings import TrainSettings
 from . import networks
-from .config import TrainConfig
+from .config import ALGORITHMS, TrainConfig
 from .torch_backend import encode
 from .vec_env import VecEnv, to_numpy
 
 _REPLAY_ARRAYS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
-_REPLAY_SIZE = 300_000
+REPLAY_SIZE = 300_000
+
+
+def resolved_arguments(config: TrainConfig, settings: TrainSettings, masked: bool) -> dict[str, Any]:
+    """Our settings, for the constructor of SAC or of any kind of PPO."""
+    first, last, policy = config.learning_rate, config.final_rate, dict[str, Any](net_arch=config.net)
+    arguments: dict[str, Any] = {"gamma": settings.gamma, "device": settings.device, "policy_kwargs": policy}
+    arguments.update(batch_size=config.minibatch, learning_rate=lambda left: last + (first - last) * left)
+    if settings.algo == "sac":
+        steps = config.size * config.iterations
+        policy.update(optimizer_kwargs={"fused": True})
+        arguments.update(buffer_size=min(steps, REPLAY_SIZE), learning_starts=min(1000, steps // 10))
+        return arguments | {"gradient_steps": max(1, config.envs // 2), "ent_coef": config.entropy or "auto"}
+    policy.update({} if masked else {"log_std_init": config.log_std})
+    arguments.update(n_steps=config.rollout, n_epochs=config.epochs)
+    return arguments | {"gae_lambda": config.gae_lambda, "ent_coef": config.entropy}
 
 
 class Sb3Learner:
@@ -33,24 +49,15 @@ class Sb3Learner:
         self._task_env, self._config, self._iteration, (self._seed,) = env.task_env, config, 0, seeds
         self.normalizer: Any
         self.normalizer = vec_env.VecNormalize(_Sb3Env(env), gamma=settings.gamma)
-        policy: dict[str, Any] = {"net_arch": config.net}
+        arguments = resolved_arguments(config, settings, masked := env.masks is not None)
+        arguments.update(seed=self._seed, learning_rate=lambda _: config.learning_rate_at(self._iteration))
         if images := env.task_env.images:
             self.normalizer.obs_rms = _PixelStatistics(env.obs.shape[-1], sum(map(math.prod, images)))
-            policy.update(features_extractor_class=_Convolutions, features_extractor_kwargs={"images": images})
-        arguments: dict[str, Any] = {"gamma": settings.gamma, "seed": self._seed, "device": settings.device}
-        arguments.update(batch_size=config.minibatch, learning_rate=lambda _: config.learning_rate_at(self._iteration))
-        if settings.algo == "ppo":
-            policy.update(log_std_init=config.log_std)
-            arguments.update(n_steps=config.rollout, n_epochs=config.epochs)
-            arguments.update(gae_lambda=config.gae_lambda, ent_coef=config.entropy)
-        else:
-            steps = config.size * config.iterations
-            policy.update(optimizer_kwargs={"fused": True})
-            arguments.update(buffer_size=min(steps, _REPLAY_SIZE), learning_starts=min(1000, steps // 10))
-            arguments.update(gradient_steps=max(1, config.envs // 2), ent_coef=config.entropy or "auto")
+            extractor = {"features_extractor_class": _Convolutions, "features_extractor_kwargs": {"images": images}}
+            arguments["policy_kwargs"] |= extractor
         with warnings.catch_warnings(action="ignore"):
-            algorithm = {"ppo": PPO, "sac": SAC}[settings.algo]
-            self.model: Any = algorithm("MlpPolicy", self.normalizer, policy_kwargs=policy, **arguments)
+            algorithm = pkgutil.resolve_name(ALGORITHMS["maskable_ppo" if masked else settings.algo].sb3)
+            self.model: Any = algorithm("MlpPolicy", self.normalizer, **arguments)
         self.model.set_logger(Logger(None, []))
 
     def learn(self, until: int) -> None:
@@ -142,7 +149,9 @@ class _Sb3Env(vec_env.VecEnv):
         """The runner closes the simulator."""
 
     def get_attr(self, attr_name: str, *args: Any, **kwargs: Any) -> list[Any]:
-        """The envs are not objects of their own, so they have no attributes, methods or wrappers."""
+        """The envs are not objects of their own, so they have no wrappers, and little else."""
+        if attr_name == "action_masks" and self._env.masks is not None:
+            return list(self._env.masks[0])
         if attr_name != "render_mode":
             raise AttributeError(attr_name)
         return [None] * self.num_envs

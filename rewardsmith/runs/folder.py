@@ -21,7 +21,7 @@ from ..task.settings import PICKLED, Secrets, Task, files_of
 from ..task.taskfile import read_toml
 from .layout import RESULT, Layout, clear_trial
 from .migrate import read_description, upgrade_header
-from .project import Project, located, remove_copies
+from .project import Project, digest, located, remove_copies, trainer_files
 
 FORMAT = 4
 # Marks a folder as ours while it is being filled, before it has a run.json.
@@ -326,10 +326,11 @@ def _relative(path: Path, start: Path) -> str:
 
 
 def current_task(run: RunFolder) -> Task:
-    """The task on the user's own files, which must be unchanged, or else on the run's copies."""
-    if home := run.home:
-        _require_unchanged(run, home)
-    if home is None or run.project.missing(home):
+    """The task on the user's own files, unchanged but for a mended trainer, or else on the run's copies."""
+    mended = mended_files(run, home) if (home := run.home) else set()
+    if home:
+        _require_unchanged(run, home, mended)
+    if home is None or {*run.project.missing(home)} - mended:
         return copied_task(run)
     task = task_at(run, home)
     # A pickled factory is only in the run.
@@ -366,8 +367,12 @@ def note_files(
     written: Collection[str],
     roots: list[str],
     absent: Collection[str],
+    stored: bool = True,
 ) -> None:
-    """Take in the files that a job of `task` has used. Refuse the job if a known one has changed or gone."""
+    """Take in the files that a job of `task` has used. Refuse the job if a known one has changed or gone.
+
+    If its result is to be `stored`, they can no longer be mended.
+    """
     home = Path(task.folder)
     if home.is_relative_to(run.path):
         return
@@ -390,6 +395,45 @@ def note_files(
         _require_unchanged(run, home)
         for name in run.project.missing(home):
             raise InputError("changed-task", f"{located(home, name)} has gone. Resume to go on with the run's copy.")
+        if stored and trainer_files(task):
+            paths = set(read)
+            relied_on = {name for name in run.project.files if str(located(home, name)) in paths}
+            if relied_on - {*(before := run.header.get("relied_on", []))}:
+                run.header["relied_on"] = sorted({*before, *relied_on})
+                run.save_settings()
+
+
+def mendable_files(run: RunFolder, home: Path) -> set[str]:
+    """Those that only a trainer of the user's needs, and that no stored result has come from."""
+    task = replace(run.stored_task, folder=str(home))
+    if not trainer_files(task) or home.is_relative_to(run.path):
+        return set()
+    named = files_of(task.updated("train", trainer="auto").updated("search", confirm_with=None))
+    return run.project.unreached_by(task, [*named, *run.header.get("relied_on", [])])
+
+
+def mended_files(run: RunFolder, home: Path) -> set[str]:
+    """The mendable files that have changed, and those that have gone with that change."""
+    if not (changed := {*run.project.changed(home)}):
+        return set()
+    mendable = mendable_files(run, home)
+    return mendable & {*changed, *run.project.missing(home)} if changed & mendable else set()
+
+
+def take_mended_trainer(run: RunFolder, task: Task) -> None:
+    """Make the mended files the run's own. The caller holds the lock."""
+    home, old = Path(task.folder), run.project
+    if mended := mended_files(run, home):
+        kept = {name: known for name, known in old.files.items() if name not in mended}
+        there = [str(path) for name in mended if (path := located(home, name)).is_file()]
+        stored = replace(run.stored_task, folder=task.folder)
+        project = replace(
+            old, files=kept | {name: digest(located(home, name)) for name in mended & trainer_files(stored)}
+        ).extended(stored, there)
+        new = [name for name, place in project.places.items() if name in mended or old.places.get(name) != place]
+        project.copy({name: located(home, name) for name in new}, run.paths.project)
+        run.save_project(project)
+        remove_copies(run.paths.project, {*old.places.values()} - {*project.places.values()})
 
 
 def changed_since_start(what: str, remedy: str = "Start a new run, or undo the change.") -> InputError:
@@ -397,8 +441,10 @@ def changed_since_start(what: str, remedy: str = "Start a new run, or undo the c
     return InputError("changed-task", f"{what} {why}. {remedy}")
 
 
-def _require_unchanged(run: RunFolder, home: Path) -> None:
-    for name in run.project.changed(home):
+def _require_unchanged(run: RunFolder, home: Path, but: Collection[str] = ()) -> None:
+    for name in (name for name in run.project.changed(home) if name not in but):
+        if name in mendable_files(run, home):
+            raise changed_since_start(str(located(home, name)), "No result has come from it yet, so just resume.")
         undo = "Remove it" if name in run.project.absent else f"Restore it (the run's copy is {run.copy_of(name)})"
         remedy = f"{undo}, or start a new run. {run.reuse_advice}"
         raise changed_since_start(str(located(home, name)), remedy.strip())

@@ -74,7 +74,7 @@ def _is_whole(path: Path) -> bool:
     """NumPy and torch write zip archives, whose checksums torch does not read."""
     with path.open("rb") as file:
         try:
-            if path.suffix in (".npz", ".pt"):
+            if path.suffix in (".npz", ".pt", ".zip"):
                 return zipfile.ZipFile(file).testzip() is None
             if path.suffix == ".json":
                 data = json.load(file)
@@ -91,9 +91,9 @@ def _still_needed(folder: Path, paths: Layout) -> Iterator[str]:
     if folder in (*paths.probes(), *paths.banks()[-1:]):
         yield from (EPISODES, LOOPS)
     elif is_stage(folder) and folder == stages(folder.parent)[-1] and folder.parent not in paths.tuning_trials():
-        record = read_json(folder / RESULT).get("record")
+        record = (result := read_json(folder / RESULT)).get("record")
         over = record and (record["holdout"] or (folder.parent / ANALYSIS).is_dir())
-        yield from (file for file in STAGE_FILES if record and not (over and file == CHECKPOINT))
+        yield from (file for file in result.get("files", STAGE_FILES) if record and not (over and file == CHECKPOINT))
         if record and not over and record.get("peak") not in (None, record["best"]):
             yield PEAK_POLICY
 

@@ -21,6 +21,8 @@ LATEST_EPISODES = "latest-episodes.npz"
 STAGE_FILES = (CHECKPOINT, POLICY, EPISODES, LATEST_EPISODES)
 # Only while the best checkpoint of the whole training is not the one that is kept.
 PEAK_POLICY = "peak.npz"
+# An external trainer leaves no checkpoint. These are SB3's own files, and what a trainer wrote to its working folder.
+MODEL, NORMALIZER, TRAINER_FILES = "model.zip", "vecnormalize.pkl", "trainer-files.zip"
 # In a probe's folder, and in a bank's.
 LOOPS = "loops.json"
 EXPLORATION = "leads.npz"

@@ -31,6 +31,7 @@ from ..task.settings import (
     PICKLED,
     Task,
     files_of,
+    is_reference,
     is_variable,
     map_references,
     map_values,
@@ -253,6 +254,13 @@ class Project:
                 total += size
         return left_out
 
+    def unreached_by(self, task: Task, names: Iterable[str]) -> set[str]:
+        """The files that neither those of these `names` nor the env's arguments lead to."""
+        home, paths = Path(task.folder), {located(Path(task.folder), name) for name in names}
+        needs = Dependencies(home, [located(home, root) for root in self.roots])
+        needs.add(paths, texts_in(task.all_kwargs))
+        return {name for name in self.files if located(home, name) not in paths | needs.found}
+
     def changed(self, home: Path) -> list[str]:
         """The files that are there, and are not as they were."""
         there = {name: path for name in (*self.files, *self.absent) if (path := located(home, name)).is_file()}
@@ -305,6 +313,11 @@ class Project:
 
 def located(home: Path, name: str) -> Path:
     return Path(os.path.normpath(home / Path(name).expanduser()))
+
+
+def trainer_files(task: Task) -> set[str]:
+    """The files of the user's own trainers, as the task spells them."""
+    return {split_reference(t)[0] for t in (task.train.trainer, task.search.confirm_with) if t and is_reference(t)}
 
 
 def digests(task: Task) -> dict[str, str]:

@@ -14,20 +14,22 @@ from ..files import from_json
 from ..llm.calls import Calls
 from ..llm.cost import SharedLimits
 from ..prompts import Templates
-from ..rl.config import TrainConfig, resolve_config, trained_by
-from ..runs.folder import FORMAT, Candidate, RunFolder, RunStatus, note_files
+from ..rl.config import TrainConfig, can_pause, resolve_config, trained_by, trainers_of
+from ..rl.gym_env import BAD_TRAINER
+from ..rl.jobs import check_trainer
+from ..runs.folder import FORMAT, Candidate, RunFolder, RunStatus, mendable_files, note_files, take_mended_trainer
 from ..runs.integrity import clear_damage
 from ..runs.layout import START_POLICY
 from ..runs.migrate import clear_unfinished_trials
 from ..runs.project import located
 from ..runs.summary import job_totals
-from ..task.settings import PICKLED, Task
+from ..task.settings import PICKLED, Task, is_reference, split_reference
 from ..workers.cluster import Cluster, ClusterPool
-from ..workers.job import Profile, Shipment
+from ..workers.job import Job, JobFailed, Profile, Shipment, Used
 from ..workers.pool import Workers
 from .jobs import ENV_FAULTS, JobClient, open_jobs
 from .progress import Listener, ProgressTracker
-from .trials import Trial
+from .trials import Trial, trainer_failed
 
 Ending = tuple[RunStatus, str]
 # These say nothing of the run, which can go on once the disk is seen to.
@@ -66,7 +68,8 @@ class SearchContext:
         config = from_json(TrainConfig, self.run.header["train_config"])
         if trainer and trainer != self.task.train.trainer:
             config = resolve_config(trained_by(self.jobs.env, trainer))
-        return replace(Trial.open(self.jobs.reward(source), seed, config, folder, start), trainer=trainer)
+        trial = Trial.open(self.jobs.reward(source), seed, config, folder, start)
+        return replace(trial, trainer=trainer, warn=self.warn)
 
     def plan(self, doing: str, budgets: float) -> None:
         """Tell the listener what comes next, and how many times `train.steps` it is likely to take."""
@@ -86,12 +89,30 @@ class SearchContext:
         """Probe the env. The first probe also fixes the run's hyperparameters, whatever release resumes it."""
         self.jobs.progress.plan("Probing the env", 0)
         env, header = self.jobs.probe_for_training(task, name), self.run.header
+        for number, trainer in enumerate(trainers_of(env.task)):
+            if not can_pause(env.task, trainer):
+                self._check_trainer(trainer, self.run.paths.scratch / f"trainer-{number}")
         if "train_config" not in header:
             header["train_config"] = asdict(resolve_config(env, not header.pop("short_horizon_settings", False)))
             self.run.save_settings()
         baselines = {"random": asdict(env.random), "idle": asdict(env.idle)}
         self.run.save_state(sim=env.task.train.sim, baselines=baselines, probe=name)
         self.warn(*env.warnings)
+
+    def _check_trainer(self, trainer: str, folder: Path) -> None:
+        """Find what can be found of an external trainer's faults before a model is asked or anything is trained."""
+        if self.warm_start:
+            problem = f"The trainer {trainer} makes its own network here, so it cannot start from a run's policy"
+            raise InputError("bad-start", f"{problem}. Give --from that run's reward file.")
+        env = trained_by(self.jobs.env, trainer)
+
+        def on_used(used: Used) -> None:
+            note_files(self.run, self.task, **vars(used), stored=False)
+
+        try:
+            self.jobs.pool.submit(Job(check_trainer(env), folder, on_used=on_used)).result()
+        except JobFailed as error:
+            raise trainer_failed(trainer, error) from None
 
     def record(self, candidate: Candidate) -> None:
         self.run.save_candidate(candidate)
@@ -168,6 +189,7 @@ def run_with_workers(
     try:
         with working_in(run.path), open_jobs(task, run.path, progress, shared.workers if shared else None, own) as jobs:
             run.save_state(status="running", message="", job_totals=None)
+            take_mended_trainer(run, task)
             jobs.on_used = lambda used: note_files(run, task, **vars(used))
             jobs.shipment = (lambda: _shipment(run, Path(task.folder))) if ray or shared else Shipment
             context = SearchContext(run, jobs, shared.limits if shared else None)
@@ -182,6 +204,8 @@ def run_with_workers(
     except RewardsmithError as error:
         if error.code in ENV_FAULTS and run.reuse_advice:
             error.message += f"\nA mended env needs a new run. {run.reuse_advice}"
+        if error.code == BAD_TRAINER:
+            error.message += f"\n{_mending_advice(run, task, error.message)}".rstrip()
         ending = "interrupted" if error.code in _DISK_FAULTS else "failed", error.message
         raise
     except Exception as error:
@@ -190,6 +214,16 @@ def run_with_workers(
     finally:
         spent = run.state.main_cpu_seconds + clock() - began
         run.save_state(status=ending[0], message=ending[1], main_cpu_seconds=spent)
+
+
+def _mending_advice(run: RunFolder, task: Task, message: str) -> str:
+    """`message` names the trainer that is at fault."""
+    files = [split_reference(each)[0] for each in trainers_of(task) if is_reference(each) and each in message]
+    if files and files[0] in mendable_files(run, Path(task.folder)):
+        return f"No reward is blamed, and all that was done is kept. Mend it, then: rewardsmith resume {run.path}"
+    return (
+        f"No reward is blamed. A run can change its [sandbox], but another trainer needs a new one. {run.reuse_advice}"
+    )
 
 
 def _migrate(context: SearchContext) -> None:

@@ -9,17 +9,18 @@ from typing import Any
 
 from ..data.description import Description, holdout_episodes, selection_episodes
 from ..designer.llm import first_messages
+from ..files import short_hash
 from ..llm.cost import Prices
 from ..llm.provider import DEFAULT_URLS, Endpoint, Usage, render
 from ..prompts import Templates
-from ..rl.config import LATE_EVALUATION_SHARE, trains_together
+from ..rl.config import LATE_EVALUATION_SHARE, can_pause, trained_by, trainers_of, trains_together
 from ..rl.jobs import time_training
 from ..task.settings import Task
 from ..workers.job import Job
 from .context import templates_of
 from .jobs import JobClient
 from .parents import first_brief
-from .scheduler import planned_rungs, planned_steps
+from .scheduler import as_raced, planned_rungs, planned_steps
 
 # Assumed, since no model is asked. Prompts are dense with numbers, which take more tokens than prose.
 CHARACTERS_PER_TOKEN = 3.0
@@ -52,7 +53,8 @@ class Estimate(Totals):
 class Pace:
     """Measured wall seconds: to start and probe, to set a stage up, and to train and evaluate for one step.
 
-    In a population, each member after the first adds the share `each_more` to that time.
+    In a population, each member after the first adds the share `each_more` to that time. `confirming` is the pace
+    of `search.confirm_with`.
     """
 
     env: Description
@@ -61,20 +63,23 @@ class Pace:
     training: float
     evaluation: float
     each_more: float | None = None
+    confirming: "Pace | None" = None
 
     def stage_seconds(self, task: Task, share: float) -> float:
         steps = share * task.train.steps
-        evaluated = max(LATE_EVALUATION_SHARE * steps, selection_episodes(task) * self._length)
+        evaluated = max(
+            LATE_EVALUATION_SHARE * steps * can_pause(self.env.task), selection_episodes(task) * self._length
+        )
         return (self.setup + steps * self.training + evaluated * self.evaluation) * _REWARD_OVERHEAD
 
     def confirming_seconds(self, task: Task, workers: int) -> float:
-        return self.seeds_seconds(task, task.search.confirm_seeds, workers)
+        return (self.confirming or self).seeds_seconds(task, task.search.confirm_seeds, workers)
 
     def seeds_seconds(self, task: Task, seeds: int, workers: int) -> float:
         return self._turns(seeds, workers) * (self.stage_seconds(task, 1.0) + self._holdout(task))
 
     def search_seconds(self, task: Task, workers: int) -> float:
-        search = task.search
+        search = as_raced(task)
         each_round = sum(
             self._turns(count, workers) * self.stage_seconds(task, share) for count, share in planned_rungs(search)
         )
@@ -100,20 +105,27 @@ class Pace:
 def measure_pace(jobs: JobClient, task: Task) -> Pace:
     began = time.monotonic()
     env = jobs.probe_for_training(task)
+    pace, *others = (_pace_of(jobs, trained_by(env, trainer), began) for trainer in trainers_of(task))
+    return replace(pace, confirming=others[0] if others else None)
+
+
+def _pace_of(jobs: JobClient, env: Description, began: float) -> Pace:
     together = trains_together(env.task)
-    paces = _time_training(jobs, 1 if together else jobs.pool.size, 1)
+    paces = _time_training(jobs, env, 1 if together else jobs.pool.size, 1)
     start_up = time.monotonic() - began - max(pace["seconds"] for pace in paces)
-    pace = Pace(env, start_up, *(fmean(pace[key] for pace in paces) for key in ("setup", "training", "evaluation")))
+    setup, training, evaluation = (fmean(pace[key] for pace in paces) for key in ("setup", "training", "evaluation"))
+    pace = Pace(env, start_up, setup, training, evaluation)
     if not together:
         return pace
-    members = max(task.search.candidates, 2)
-    (crowded,) = _time_training(jobs, 1, members)
+    members = max(env.task.search.candidates, 2)
+    (crowded,) = _time_training(jobs, env, 1, members)
     return replace(pace, each_more=max(crowded["training"] / pace.training - 1, 0.0) / (members - 1))
 
 
-def _time_training(jobs: JobClient, workers: int, members: int) -> list[dict[str, Any]]:
+def _time_training(jobs: JobClient, env: Description, workers: int, members: int) -> list[dict[str, Any]]:
     """The pace of each of `workers` while all are busy."""
-    timings = [Job(time_training(jobs.env, members), jobs.paths.job(f"pace-{members}-{n}")) for n in range(workers)]
+    name = f"pace-{short_hash(env.task.train.trainer, 6)}-{members}"
+    timings = [Job(time_training(env, members), jobs.paths.job(f"{name}-{n}")) for n in range(workers)]
     return list(jobs.threads.map(partial(jobs.require, "Timing the training"), timings))
 
 

@@ -8,12 +8,12 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
 from ..data.metrics import Result
-from ..rl.config import trains_together
+from ..rl.config import can_pause, trains_together
 from ..stats.ranking import is_better
 from ..task.settings import SearchSettings, Task
 from .jobs import JobClient
@@ -39,18 +39,19 @@ def run_trials(jobs: JobClient, scheduler: Scheduler, peak: bool = False) -> Non
     """Train what the scheduler asks for, until nothing is running and it asks for no more."""
     running: set[Future[list[Trial]]] = set()
     while True:
-        for trials, until in _batches(scheduler.ask(), trains_together(jobs.env.task)):
+        for trials, until in _batches(scheduler.ask(), jobs.env.task):
             running.add(jobs.threads.submit(train_slice, jobs, trials, until, peak))
         if not running:
             return
         done, running = wait(running, return_when=FIRST_COMPLETED)
         for future in done:
             for trial in future.result():
+                trial.warn_of_steps(jobs.env.task)
                 scheduler.tell(trial)
 
 
 class FixedBudget:
-    """Trains each trial up to the last of `pauses`, whatever the others do."""
+    """Trains each trial up to the last of `pauses`, whatever the others do. An external trainer goes straight there."""
 
     def __init__(self, trials: Iterable[Trial], pauses: Sequence[float]) -> None:
         self.trials = {trial.folder: trial for trial in trials}
@@ -60,7 +61,7 @@ class FixedBudget:
         ready, self._ready = self._ready, []
         for trial in ready:
             if not trial.fault and (ahead := [pause for pause in self._pauses if not trial.has_reached(pause)]):
-                yield trial, ahead[0]
+                yield trial, ahead[-1 if trial.config.external else 0]
 
     def tell(self, trial: Trial) -> None:
         self.trials[trial.folder] = trial
@@ -80,7 +81,8 @@ class SuccessiveHalving:
     """All trials train to the first of `rungs`, the better share `keep` of them to the next, and so on.
 
     `entrants` may still be arriving, so that one trains while a model writes the next. `order` ranks those at a rung,
-    best first. `on_slice` hears of each slice, and `cuts` is the log of the decisions.
+    best first. `on_slice` hears of each slice, and `cuts` is the log of the decisions. An external trainer cannot
+    pause, so its trials all go to the last rung.
     """
 
     def __init__(
@@ -100,7 +102,7 @@ class SuccessiveHalving:
 
     def ask(self) -> Iterator[tuple[Trial, float]]:
         for trial in self._entrants:
-            yield self._promote(trial, 0)
+            yield self._promote(trial, len(self._rungs) - 1 if trial.config.external else 0)
         sound = [trial for trial in self.trials.values() if not trial.fault]
         if self._running or not sound:
             return
@@ -149,18 +151,25 @@ def planned_rungs(search: SearchSettings) -> list[tuple[int, float]]:
     return list(zip(counts, (end - start for start, end in itertools.pairwise([0.0, *search.rungs])), strict=True))
 
 
+def as_raced(task: Task) -> SearchSettings:
+    """`[search]`, without cuts where the trainer cannot pause."""
+    return task.search if can_pause(task) else replace(task.search, cuts=[])
+
+
 def planned_steps(task: Task, rounds: int) -> int:
     """The steps that `rounds` more rounds would train for, with the tuning and the confirmation that follow them."""
-    search = task.search
+    search = as_raced(task)
     each_round = sum(count * share for count, share in planned_rungs(search)) + search.retrials
     tuning = (search.tune + 1) * search.tune_share + 1 if search.tune else 0
     return round((rounds * each_round + tuning + search.confirm_seeds) * task.train.steps)
 
 
-def _batches(asked: Iterable[tuple[Trial, float]], together: bool) -> Iterable[tuple[list[Trial], float]]:
+def _batches(asked: Iterable[tuple[Trial, float]], task: Task) -> Iterator[tuple[list[Trial], float]]:
     """A job for each trial as soon as it is asked for, or else one for all those that go equally far."""
-    if not together:
-        return (([trial], until) for trial, until in asked)
-    asked = list(asked)
-    ends = sorted({until for _, until in asked})
-    return [([trial for trial, until in asked if until == end], end) for end in ends]
+    together: dict[tuple[float, str], list[Trial]] = {}
+    for trial, until in asked:
+        if trains_together(task, trial.trainer):
+            together.setdefault((until, trial.trainer or ""), []).append(trial)
+        else:
+            yield [trial], until
+    yield from ((together[key], key[0]) for key in sorted(together))

@@ -2,7 +2,7 @@
 
 import shutil
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -10,15 +10,28 @@ from typing import Any
 
 from ..analyzer.feedback import Analysis, analyse
 from ..data.metrics import TrainingLog
-from ..errors import Finding, InputError
+from ..errors import Finding, InputError, RewardFault
 from ..files import from_json, read_json, write_json
 from ..reward.spec import RewardSpec
 from ..rl.config import TrainConfig, trained_by
+from ..rl.gym_env import BAD_TRAINER
 from ..rl.jobs import train
 from ..rl.runner import SliceResult, TrialState
 from ..runs import layout
-from ..runs.layout import ANALYSIS, EPISODES, PEAK_POLICY, STAGE_FILES, TRIAL_SETTINGS, clear_trial
-from ..workers.job import Job, JobFailed, read_result
+from ..runs.layout import (
+    ANALYSIS,
+    EPISODES,
+    MODEL,
+    NORMALIZER,
+    PEAK_POLICY,
+    STAGE_FILES,
+    TRAINER_FILES,
+    TRIAL_SETTINGS,
+    clear_trial,
+)
+from ..runs.project import located
+from ..task.settings import Task, is_reference, split_reference
+from ..workers.job import Job, JobFailed, Used, read_result
 from ..workers.pool import store, stored
 from .jobs import ENV_FAULTS, JobClient, finding_for
 
@@ -28,6 +41,7 @@ class Trial:
     """`steps` have been trained in `stages` slices, and `log` says what they showed. A `fault` ends the trial.
 
     `start` is the file of a policy to start from, in place of a random one. `trainer` stands in for the task's.
+    `warn` tells the user.
     """
 
     reward: RewardSpec
@@ -40,6 +54,7 @@ class Trial:
     log: TrainingLog = field(default_factory=TrainingLog)
     fault: Finding | None = None
     trainer: str | None = None
+    warn: Callable[[str], None] = field(default=lambda warning: None, compare=False)
 
     @classmethod
     def open(
@@ -66,8 +81,20 @@ class Trial:
 
     def has_reached(self, share: float) -> bool:
         """The whole budget counts as reached only once the held-out episodes have been played."""
+        if self.config.external:
+            return self.stages > 0
         steps = self.config.iteration_at(share) * self.config.size
         return self.log.env_steps >= steps and (share < 1 or self.log.holdout is not None)
+
+    def warn_of_steps(self, task: Task) -> None:
+        """An external trainer takes as many as it likes."""
+        if not self.config.external or self.fault:
+            return
+        whose = f"The trainer {self.trainer or task.train.trainer}"
+        if not self.steps:
+            self.warn(f"{whose} took no step in an env from make_env(), so its policy owes nothing to the reward.")
+        elif self.steps > 2 * task.train.steps:
+            self.warn(f"{whose} took more than twice the {task.train.steps:,} steps that it was asked for.")
 
 
 def train_slice(jobs: JobClient, trials: Sequence[Trial], until: float, peak: bool) -> list[Trial]:
@@ -100,8 +127,12 @@ def first_fault(trials: Iterable[Trial]) -> Finding | None:
     return fault
 
 
+def trainer_failed(trainer: str, error: JobFailed) -> InputError:
+    return InputError(BAD_TRAINER, f"The trainer {trainer} did not finish. {error.message}")
+
+
 def remove_stage_files(trial: Trial) -> None:
-    for name in (*STAGE_FILES, PEAK_POLICY, *trial.reward.assets):
+    for name in (*STAGE_FILES, PEAK_POLICY, MODEL, NORMALIZER, TRAINER_FILES, *trial.reward.assets):
         (trial.stage / name).unlink(missing_ok=True)
 
 
@@ -124,7 +155,12 @@ def _train_batch(jobs: JobClient, batch: Sequence[Trial], until: float, peak: bo
     try:
         _run_and_store(jobs, batch, until, peak)
     except JobFailed as error:
+        # A reward that hangs or runs out of memory is caught within the job.
+        if batch[0].config.external:
+            raise trainer_failed(batch[0].trainer or jobs.env.task.train.trainer, error) from None
         fault = finding_for(error)
+    except RewardFault as error:
+        fault = error.finding
     except InputError as error:
         # An env that raises too often would decide the race, by which rewards lead to its fault. So the run stops.
         if error.code not in ENV_FAULTS or error.code in ("env-error", "bad-mask"):
@@ -149,9 +185,13 @@ def _run_and_store(jobs: JobClient, batch: Sequence[Trial], until: float, peak: 
     states = [TrialState(trial.reward, trial.seed, trial.log) for trial in batch]
     inputs = {f"previous-{k}": trial.stage for k, trial in enumerate(batch) if trial.stages}
     inputs |= {f"start-{k}": trial.start for k, trial in enumerate(batch) if trial.start and not trial.stages}
-    call = train(trained_by(jobs.env, batch[0].trainer), batch[0].config, states, until, holdout=until == 1, peak=peak)
+    env = trained_by(jobs.env, batch[0].trainer) if batch[0].trainer else jobs.env
+    call = train(env, batch[0].config, states, until, holdout=until == 1, peak=peak)
     out = jobs.paths.scratch / f"slice-{uuid.uuid4().hex}"
     whole = jobs.submit(Job(call, out, inputs, on_progress=report)).result()
+    if batch[0].config.external and is_reference(trainer := env.task.train.trainer):
+        # A node of a cluster does not say what a job has used.
+        jobs.on_used(Used([str(located(Path(env.task.folder), split_reference(trainer)[0]))], [], [], []))
     lost = {key: value for key, value in whole.items() if key.startswith("lost_")}
     for k, (trial, own) in enumerate(zip(batch, whole["trials"], strict=True)):
         result = {key: value for key, value in own.items() if value is not None} | (lost if k == 0 else {})

@@ -186,6 +186,11 @@ def _record(task: Task, stored: Sequence[Episode], context: Context) -> list[_Re
             recorder.expected_length = len(episode)
             seed_globals(episode.seed)
             played = replayed = _replay(task_env, episode)
+            if played is None and not context.inputs[POLICY].is_file():
+                why = (
+                    "The env did not repeat a stored episode from its seed, and its trainer left no policy.npz to play."
+                )
+                raise InputError(CANNOT_RENDER, why)
             if played is None:
                 policy = NumpyPolicy.load(context.inputs[POLICY]), [episode.seed]
                 played = evaluate_policies(task_env, [policy], task_env.num_envs)[0][0]

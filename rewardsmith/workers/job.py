@@ -107,11 +107,13 @@ class Context:
     """What a job's function is given: files to read, and an empty folder for files to return.
 
     A job that leaves its process unfit for another sets `retire`. Stepping an env and re-scoring episodes show that
-    the job is alive; any other long work must call `heartbeat`.
+    the job is alive; any other long work must call `heartbeat`. Any thread may `abort` the job with an error, which
+    ends its process.
     """
 
     inputs: dict[str, Path]
     out: Path
+    abort: Callable[[Exception], None] = lambda error: None
     retire: bool = field(default=False, init=False)
 
 

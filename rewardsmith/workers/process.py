@@ -63,6 +63,7 @@ _checked_pythons: set[str] = set()
 # Starting and importing give no beats, and take long on a cold or busy disk.
 _IMPORT_SECONDS = 300.0
 _TAIL_BYTES = 3000
+_LOST_CHILD = re.compile("raised (EOFError|BrokenPipeError|ConnectionResetError)")
 
 
 def variables(temporary: Path, paths: Sequence[str]) -> dict[str, str]:
@@ -191,8 +192,12 @@ class Worker:
         reply = self._await_reply(job.on_progress)
         if "error" in reply:
             error = rebuild_error(self._redacted(reply["error"]))
-            if isinstance(error, JobFailed):
-                self.kill()  # A failed allocation can leave a library in any state.
+            # A failed allocation can leave a library in any state.
+            if isinstance(error, JobFailed) or reply["retire"]:
+                self.kill()
+            # Python says no more than this of a subprocess that has raised.
+            if reply["retire"] and isinstance(error, InputError) and _LOST_CHILD.search(error.message):
+                error.message += "\nOne of its subprocesses has ended." + self._last_output()
             raise error
         if reply["retire"]:
             self.kill()
@@ -294,9 +299,12 @@ class Worker:
             self._process.wait(timeout=2)
         self.kill()
         ending = _ending(self._process.wait())
+        return JobFailed("died", f"The worker {ending}.{self._last_output()}")
+
+    def _last_output(self) -> str:
         self._tail_reader.join(timeout=1)
         output = self._redacted(self._tail.decode(errors="replace").strip())
-        return JobFailed("died", f"The worker {ending}." + (f" Its last output:\n{output}" if output else ""))
+        return f" Its last output:\n{output}" if output else ""
 
     def _read_tail(self) -> None:
         assert self._process.stderr is not None

@@ -26,6 +26,7 @@ from ..task.settings import SUITES
 from .job import Context, JobFailed, Used
 from .sandbox import confine, die_with
 from .wire import Channel, Message, describe_error
+from .working_copy import in_use, original_of
 
 # torch, MuJoCo and C++ code have no class of error for a failed allocation, so only their words show one.
 _NO_MEMORY = ("can't allocate memory", "could not allocate memory", "std::bad_alloc")
@@ -100,7 +101,7 @@ class Isolation:
 
         def watched_stat(path: Any, **options: Any) -> os.stat_result:
             if isinstance(path, str | bytes | os.PathLike) and self._asked_by_user():
-                self._sought.add(os.path.abspath(os.fsdecode(path)))  # noqa: PTH100
+                self._sought.add(_absolute(path))
             return stat(path, **options)
 
         kind.__getitem__, os.stat = watched_lookup, watched_stat  # type: ignore[method-assign]
@@ -119,12 +120,12 @@ class Isolation:
         if event == "subprocess.Popen":
             words = [arguments[1]] if isinstance(arguments[1], str | bytes | os.PathLike) else arguments[1]
             named = (part for word in map(os.fsdecode, words) for part in (word, *word.split()) if len(part) < 250)
-            self._read.update(map(os.path.abspath, named))
+            self._read.update(map(_absolute, named))
         if event not in ("open", "os.listdir", "os.scandir", "sqlite3.connect", "ctypes.dlopen"):
             return
-        if not isinstance(arguments[0], str | bytes | os.PathLike):
+        if not isinstance(arguments[0], str | bytes | os.PathLike) or in_use.copying:
             return
-        path = os.path.abspath(os.fsdecode(arguments[0]))  # noqa: PTH100 - a link keeps the name that the env knows
+        path = _absolute(arguments[0])
         if event == "open" and arguments[2] & _WRITING:
             self._written.add(path)
         elif event not in ("os.listdir", "os.scandir"):
@@ -159,6 +160,10 @@ class Isolation:
                 del registry[id]
 
 
+def _absolute(path: Any) -> str:
+    return original_of(os.path.abspath(os.fsdecode(path)))  # noqa: PTH100 - a link keeps the name that the env knows
+
+
 def _root_of(name: str, file: str) -> str | None:
     """The folder on the import path in which the module `name` was found."""
     parts, steps = name.split("."), [*Path(file).parent.parts, Path(file).name.partition(".")[0]]
@@ -189,6 +194,10 @@ def serve(setup: dict[str, Any]) -> NoReturn:
     channel = Channel.to_parent(on_end=_exit)
     isolation = Isolation(setup["folder"], setup["env"], setup["private"], setup["withheld"])
     channel.send({"ready": True})
+
+    def abort(error: Exception) -> None:
+        channel.send({"error": describe_error(error), "retire": True})
+
     while request := channel.receive():
         if "import" in request:
             # The job that needs the module will meet the same error, and has someone to report it to.
@@ -196,22 +205,25 @@ def serve(setup: dict[str, Any]) -> NoReturn:
                 importlib.import_module(request["import"])
             channel.send({"ready": True})
             continue
+        inputs = {key: Path(path) for key, path in request["inputs"].items()}
+        context = Context(inputs, Path(request["out"]), abort)
         try:
-            channel.send(_run(request, channel, isolation))
+            channel.send(_run(request, context, channel, isolation))
         except BaseException as error:
             cause = _out_of_memory(error, setup["memory_gb"]) if _is_failed_allocation(error) else error
-            channel.send({"error": describe_error(cause)})
+            channel.send({"error": describe_error(cause), "retire": context.retire})
     _exit()
 
 
-def _run(request: Message, channel: Channel, isolation: Isolation) -> Message:
+def _run(request: Message, context: Context, channel: Channel, isolation: Isolation) -> Message:
+    pid = os.getpid()
+
     def beat(progress: float | None = None) -> None:
-        channel.send({"beat": progress})
+        if os.getpid() == pid:  # A forked process may have copied the channel's lock while it was held.
+            channel.send({"beat": progress})
 
     module, _, name = request["call"].partition(":")
     function = getattr(importlib.import_module(module), name)
-    inputs = {key: Path(path) for key, path in request["inputs"].items()}
-    context = Context(inputs, Path(request["out"]))
     beat()
     status.messages.clear()
     isolation.begin()

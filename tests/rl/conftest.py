@@ -91,7 +91,7 @@ def train(tmp_path_factory):
             trials = [replace(trial, log=result.record) for trial, result in zip(trials, results, strict=True)]
             inputs = {f"previous-{k}": Path(context.out, str(k)) for k in range(len(trials))}
             for own, result, folder in zip(slices, results, inputs.values(), strict=True):
-                state = result.record and load_checkpoint(folder / CHECKPOINT)
+                state = result.record and not config.external and load_checkpoint(folder / CHECKPOINT)
                 own.append(SimpleNamespace(**vars(result), folder=folder, state=state))
         return slices
 

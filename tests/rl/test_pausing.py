@@ -23,6 +23,7 @@ CASES = {
     "generic": ("known.py:Walk", {"env_kwargs": {"edge": 0.7}, "measure": MEASURE}, ["native"]),
     "generator of its own": ("known.py:Levels", {"env_kwargs": {"advance": 0}, "horizon": 7}, ["native"]),
     "discrete": ("CartPole-v1", {}, ["native"]),
+    "masks": ("known.py:Masked", {"env_kwargs": {"kind": "multi"}}, ["native"]),
     "mujoco": ("Hopper-v5", {"horizon": 40, "sim": "batch", "measure": MEASURE}, ["native"]),
     "memory": ("known.py:Walk", {"env_kwargs": {"edge": 0.7}}, [REMEMBERS]),
     "combiner": ("known.py:Walk", {"env_kwargs": {"edge": 0.7}}, [RewardSpec(REMEMBERS, "counts")]),

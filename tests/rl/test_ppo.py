@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 import torch
+from sb3_contrib import MaskablePPO
 from stable_baselines3.common import running_mean_std
 from stable_baselines3.common.buffers import RolloutBuffer
 
@@ -15,6 +16,8 @@ from rewardsmith.rl.torch_backend import TorchActorCritic
 from rewardsmith.rl.vec_env import to_numpy
 
 ENVS = {kind: ("known.py:Identity", {"kind": kind}) for kind in ("box", "discrete", "multi")}
+ENVS["masked"] = "known.py:Masked", {"kind": "discrete"}
+ENVS["masked multi"] = "known.py:Masked", {"kind": "multi"}
 ENVS["image"] = "kinds.py:Lamp", {}
 
 
@@ -31,7 +34,7 @@ def pairs(weights, theirs):
 
 
 @pytest.mark.parametrize(
-    ("kind", "kernel"), [*itertools.product(list(ENVS)[:3], ["numpy", "torch"]), ("image", "torch")]
+    ("kind", "kernel"), [*itertools.product(list(ENVS)[:-1], ["numpy", "torch"]), ("image", "torch")]
 )
 def test_an_update_moves_every_weight_of_each_policy_as_sb3_does(describe, start, monkeypatch, device, kind, kernel):
     name, kwargs = ENVS[kind]
@@ -50,7 +53,11 @@ def test_an_update_moves_every_weight_of_each_policy_as_sb3_does(describe, start
         return ours.net.asarray(np.stack([getattr(model.rollout_buffer, name)[:, 0] for model in models]))
 
     obs, actions, before = stacked("observations"), stacked("actions"), to_numpy(ours.net.params).copy()
-    batch = Batch(obs, actions, ours.net.log_prob(obs, actions), stacked("advantages"), stacked("returns"))
+    masks = stacked("action_masks") > 0 if "masked" in kind else None
+    assert masks is None or (type(models[0]) is MaskablePPO and not masks.all())
+    batch = Batch(
+        obs, actions, ours.net.log_prob(obs, actions, masks), stacked("advantages"), stacked("returns"), masks
+    )
     np.testing.assert_allclose(to_numpy(ours.net.value(obs)), to_numpy(stacked("values")), atol=1e-5)
     # SB3 shuffles with the global generator, which these copy.
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):

@@ -26,6 +26,29 @@ class Identity(gym.Env):
         return self.shown, -float(np.mean(error)), False, False, {}
 
 
+class Masked(Identity):
+    """What it shows is always legal, and each other option is at random. It raises on an illegal one."""
+
+    def reset(self, *, seed=None, options=None):
+        self.rng = np.random.default_rng(seed) if seed is not None else self.rng
+        self.action_space.seed(int(self.rng.integers(2**31)))
+        return self.show(), {}
+
+    def step(self, action):
+        assert all(legal[option] for legal, option in zip(self.legal, np.ravel(action), strict=True))
+        error = np.mean(action != self.shown)
+        return self.show(), -float(error), False, False, {}
+
+    def show(self):
+        self.shown, space = self.action_space.sample(), self.action_space
+        sizes = zip(np.ravel(space.nvec if space.shape else space.n), np.ravel(self.shown), strict=True)
+        self.legal = [(self.rng.random(size) < 0.5) | (np.arange(size) == shown) for size, shown in sizes]
+        return self.shown
+
+    def action_masks(self):
+        return np.concatenate(self.legal)
+
+
 class Walk(gym.Env):
     """A point that is steered against noise, and falls if it strays. `noise` names the generator that it draws from."""
 
