@@ -1,18 +1,15 @@
-"""What an export's wrappers share: its copy of the user's project, and its reward. It runs only inside an export."""
+"""What the exports of suites share: their copy of the user's project, and their reward."""
 
-import gc
 import hashlib
 import json
 import os
 import runpy
 import sys
-import weakref
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 
 from ..envs.task_env import Transition
@@ -24,9 +21,15 @@ from ..task.settings import Task
 
 
 class ExportedReward:
-    """The reward.py in the folder `export`, with its combiner and with its memory for `num_envs` envs."""
+    """The reward.py in the folder `export`, with its combiner and with its memory for `num_envs` envs.
+
+    Without that file, it is the env's own reward.
+    """
 
     def __init__(self, export: Path, task: Task, num_envs: int) -> None:
+        self._is_native = not (export / "reward.py").is_file()
+        if self._is_native:
+            return
         code = runpy.run_path(str(export / "reward.py"))
         self._reward = Reward(code["reward"], code.get("MEMORY"))
         self._memory = self._reward.memory(num_envs)
@@ -36,11 +39,14 @@ class ExportedReward:
 
     def __call__(self, transition: Transition, rows: np.ndarray | slice = slice(None)) -> tuple[np.ndarray, Terms]:
         """The reward of the envs `rows`, and the terms of all."""
+        if self._is_native:
+            return transition.native_reward[rows], {"native": transition.native_reward}
         terms = self._combiner.transform(self._reward.terms(transition.s, transition.prev, self._memory))
         return self._combiner.pay({name: term[rows] for name, term in terms.items()}, transition.sparse[rows]), terms
 
     def restart(self, ids: np.ndarray) -> None:
-        self._memory._restart(ids)
+        if not self._is_native:
+            self._memory._restart(ids)
 
 
 class ExportedProject:
@@ -54,21 +60,15 @@ class ExportedProject:
         self.reads = record.get("reads")
         self.task = replace(from_json(Task, record["task"]), folder=str(export / record["task"]["folder"]))
         self._export, self._project = export, record["project"]
-        self._roots = [os.path.normpath(Path(self.task.folder, root)) for root in self._project["roots"]]
+        self.roots = [os.path.normpath(Path(self.task.folder, root)) for root in self._project["roots"]]
         self._working_folder = self.task.folder
-        self.open_envs: weakref.WeakKeyDictionary[gym.Env, int] = weakref.WeakKeyDictionary()
+        self.modules = self._project["modules"]
         self._own: dict[str, Any] = {}
         self._outside: list[tuple[Path, list[str], dict[str, Any]]] = []
 
     def prepare(self) -> None:
         """Before an env is made: see that it will play as in the run, and give it its folders and large files."""
         self._working_folder = self.task.folder
-        if self.task.probed.shares_simulator and self.open_envs:
-            gc.collect()
-            if os.getpid() in self.open_envs.values():
-                remedy = "Close the other, or give each a process of its own, as SubprocVecEnv and AsyncVectorEnv do."
-                problem = "Two copies of this env in one process share a simulator."
-                raise InputError("unsupported-env", f"{problem} {remedy}")
         for place, digest in self._project["lacking_secrets"].items():
             if hashlib.sha256((self._export / place).read_bytes()).hexdigest() == digest:
                 problem = f"The env needs what stands as REMOVED in {self._export / place}."
@@ -90,7 +90,7 @@ class ExportedProject:
         theirs = {} if self._outside else self._take_modules()
         sys.modules.update({} if self._outside else self._own)
         self._outside.append((Path.cwd(), sys.path[:], theirs))
-        sys.path[:0] = self._roots
+        sys.path[:0] = self.roots
         os.chdir(self._working_folder)
 
     def __exit__(self, *_: object) -> None:
@@ -102,30 +102,4 @@ class ExportedProject:
             sys.modules.update(theirs)
 
     def _take_modules(self) -> dict[str, Any]:
-        return {name: sys.modules.pop(name) for name in self._project["modules"] if name in sys.modules}
-
-
-class InProject(gym.Wrapper):
-    """Makes each call within the project, as an env may open or import more of it at any time."""
-
-    def __init__(self, env: gym.Env, project: ExportedProject) -> None:
-        super().__init__(env)
-        self._project = project
-        project.open_envs[self] = os.getpid()
-
-    def reset(self, **options: Any) -> Any:
-        with self._project:
-            return self.env.reset(**options)
-
-    def step(self, action: Any) -> Any:
-        with self._project:
-            return self.env.step(action)
-
-    def render(self) -> Any:
-        with self._project:
-            return self.env.render()
-
-    def close(self) -> None:
-        self._project.open_envs.pop(self, None)
-        with self._project:
-            self.env.close()
+        return {name: sys.modules.pop(name) for name in self.modules if name in sys.modules}

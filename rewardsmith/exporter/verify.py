@@ -1,122 +1,202 @@
-"""Choosing the policy to export, and playing the export in a clean process against the run's figure."""
+"""Testing an export in clean processes: its wrapper against training's env, its policy against the run's figure."""
 
 import importlib
+import json
 import math
+import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
+from ..data import episodes
 from ..data.description import holdout_episodes
-from ..data.episodes import Outcome, summarise
+from ..data.episodes import Outcome, evenly, summarise
 from ..data.metrics import Result, measures
-from ..envs.loading import blame
+from ..envs.loading import Loader, blame
 from ..envs.make import make_task_env
 from ..envs.seeding import derive_seeds
 from ..envs.task_env import play
-from ..errors import InputError, RewardError, suggest
-from ..runs.folder import Candidate, RunFolder
-from ..runs.layout import POLICY, Purpose, number_of, read_log, stages
-from ..runs.leaderboard import Leaderboard
-from ..stats.ranking import rank_by_rules, rate_lead, score_lead
+from ..errors import InputError, RewardFault
+from ..files import read_json
+from ..reward.spec import RewardSpec
+from ..runs.layout import EPISODES, POLICY
+from ..stats.ranking import rate_lead, score_lead
 from ..status import LostEpisodes, heartbeat
 from ..task.settings import Task, suite_of
 from ..workers.job import Call, Context, Job, JobFailed, Profile, Used, job
 from ..workers.pool import Pool
+from .blueprint import Blueprint, draw_blueprint
+from .choice import TrainedPolicy
+from .runtime import ExportedProject
+from .traces import Echo, Exported, SideBySide, Trace, Training, first_difference, is_close, trace
 
 R = TypeVar("R")
 
-# Where a run trains a candidate on further seeds, and what each kind of training is called.
-_TRAININGS: dict[Purpose, str] = {
-    "candidates": "training",
-    "confirm": "confirmation",
-    "retrials": "retrial",
-    "confirm-warm": "confirmation",
-}
 _SUITE_ENVS, _RANDOM_EPISODES = 32, 4
+# Of the run's stored episodes, so many are replayed where there is a policy to play as well.
+_REPLAYED = 3
 # In standard errors, either way.
 _NOISE_Z = 3.0
 # Where every episode is alike there is no noise, and rounding alone moves a score by this share of its size.
 _ROUNDING = 1e-3
+_TRACES, _SAMPLE = "traces.json", "sample.npz"
+_NOT_CARRIED = (
+    "Nothing was exported. The env depends on something that was not carried, such as a folder's listing or a file "
+    "that only compiled code opens. To have a file carried, open it once in the env's Python code."
+)
 
 
 @dataclass(frozen=True)
-class TrainedPolicy:
-    """The policy in the folder `stage` got `result` on the episodes of `seed` that are drawn for `purpose`."""
+class Setup:
+    """What a job needs to play a copy of the export, with none of the folders `away_from` to import from.
 
-    stage: Path
-    origin: str
-    seed: int
-    purpose: str
-    result: Result
-    warm: bool
+    `restored` are the user's files, by place, to put back in it with their secrets. `seeds` are those of the episodes
+    to compare, of which the first have the actions of the stored episodes `replayed`, and the last random ones.
+    """
 
-
-def choose_candidate(run: RunFolder, id: str | None) -> Candidate:
-    candidates = {candidate.id: candidate for candidate in run.candidates()}
-    usable = [name for name, c in candidates.items() if c.stage and c.code and c.status != "failed"]
-    if not (id := id or Leaderboard(run).best(list(candidates.values()))[0]):
-        raise RewardError("no-best", f"This run has crowned no candidate. Name one to export. {suggest('', usable)}")
-    if id not in candidates:
-        raise InputError("no-candidate", f"This run has no candidate `{id}`. {suggest(id, usable)}")
-    if (candidate := candidates[id]).status == "failed" and candidate.findings:
-        raise InputError("no-candidate", f"`{id}` failed, so there is nothing to export. {candidate.findings[0]}")
-    if id not in usable:
-        lacks = "no reward code" if candidate.stage else f"no policy (it is {candidate.status})"
-        raise InputError("no-candidate", f"`{id}` has {lacks}, so there is nothing to export.")
-    return candidate
+    away_from: list[str]
+    restored: dict[str, str]
+    reward: RewardSpec
+    dt: float | None
+    seeds: list[int]
+    replayed: list[int]
 
 
-def best_policy(run: RunFolder, candidate: Candidate) -> TrainedPolicy:
-    """By the run's own ranking, a person's rules included. The candidate's own policy wins a tie."""
-    assert candidate.stage and candidate.own_result
-    own, warm = run.path / candidate.stage, bool(run.header.get("warm_start"))
-    purpose = "holdout" if read_log(own).holdout else "select"
-    origin = "training" if run.header.get("train") else "search"
-    policies = {own: TrainedPolicy(own, origin, run.stored_task.search.seed, purpose, candidate.own_result, warm)}
-    for top, origin in _TRAININGS.items():
-        for stage in (stage for trial in run.paths.seed_trials(top, candidate.id) for stage in stages(trial)[-1:]):
-            if stage != own and (stage / POLICY).is_file() and (holdout := read_log(stage).holdout):
-                seed = number_of(stage.parent)
-                policies[stage] = TrainedPolicy(stage, origin, seed, "holdout", holdout, warm and top != "confirm")
-    leaderboard, env = Leaderboard(run), run.description()
-    rules = leaderboard.steering.rules
-    values = {stage: [leaderboard.value(str(stage), rule) for rule in rules] for stage in policies}
-    results = {stage: policy.result for stage, policy in policies.items()}
-    return policies[rank_by_rules(results, rules, values, (env.random, env.idle))[0]]
+@dataclass(frozen=True)
+class Recording:
+    """What training's env did. `folder` has its traces, and a `sample` of the policy's inputs and actions."""
+
+    blueprint: Blueprint
+    traces: list[Trace]
+    folder: Path
+
+    @property
+    def sample(self) -> dict[str, np.ndarray]:
+        with np.load(self.folder / _SAMPLE) as file:
+            return dict(file)
+
+
+@dataclass(frozen=True)
+class Played:
+    """`difference` is the first between the wrapper and training's env. With one, the policy is not played."""
+
+    result: Result | None = None
+    difference: str | None = None
 
 
 @dataclass(frozen=True)
 class Playthrough:
-    """`outside` are the user's files that the export read from their own places, and not from its copies."""
+    """`outside` are the user's files that the export read from their own places, and not from its copies.
 
-    result: Result
+    The wrapper equalled training's env on `compared` steps. With no policy there is no `result`, and `repeated`
+    says how many of the run's stored episodes came out as they did there, and of how many.
+    """
+
+    result: Result | None
     outside: list[str]
+    compared: int = 0
+    repeated: tuple[int, int] = (0, 0)
 
 
-def check_export(
-    export: Path, task: Task, policy: TrainedPolicy, away_from: Sequence[Path], restored: Mapping[str, Path]
-) -> Playthrough:
-    """What it gets on new episodes. `restored` are files, by place, to put back for the play with their secrets."""
-    seeds = derive_seeds(holdout_episodes(task), policy.seed, "export")
-    played = _play_in_worker(export, task, seeds, away_from, restored)
-    if differs(played.result, policy.result):
+class Checker:
+    """Tests the export in the folder `export`, whose export.json is written. `task` has the secrets that it may use."""
+
+    def __init__(
+        self,
+        export: Path,
+        task: Task,
+        policy: TrainedPolicy,
+        reward: RewardSpec,
+        away_from: Sequence[Path],
+        restored: Mapping[str, Path],
+    ) -> None:
+        self._export, self._task, self._policy = export, task, policy
+        self._inputs, self._has_policy = {"export": export}, (export / POLICY).is_file()
+        stored = []
+        if (path := policy.stage / EPISODES).is_file() and not suite_of(task):
+            self._inputs["episodes"], stored = path, episodes.load(path, ["dt"])
+        count = min(_REPLAYED, len(stored)) if self._has_policy else len(stored)
+        replayed = evenly(len(stored), count) if stored else []
+        self._outcomes = [stored[index].outcome for index in replayed]
+        seeds = [*(stored[index].seed for index in replayed), *derive_seeds(1, policy.seed, "export", "random")]
+        dt = float(stored[0].rows["dt"][0]) if stored else None
+        originals = {place: str(path) for place, path in restored.items()}
+        self._setup = Setup(list(map(str, away_from)), originals, reward, dt, seeds, replayed)
+
+    def record(self) -> Recording:
+        """Have training's env play on the export's copy of the project."""
+        blueprint, _, folder = self._run_away(record_training(self._setup), self._inputs)
+        return Recording(blueprint, read_json(folder / _TRACES), folder)
+
+    def check(self, recording: Recording | None, original: Callable[[], Task]) -> Playthrough:
+        """A suite has no `recording`. `original` gives the task on the user's own files."""
+        seeds = derive_seeds(holdout_episodes(self._task), self._policy.seed, "export") if self._has_policy else []
+        played, outside = self._play(seeds, recording)
+        if recording and played.difference and first_difference(recording.traces, self.record().traces):
+            played, outside = self._play(seeds, recording, side_by_side=True)
+        if played.difference:
+            problem = f"The export's wrapper differs from training's env. {played.difference} Nothing was exported."
+            cause = "A field or measure must depend on one env alone; if yours do, this is a fault of rewardsmith's."
+            raise InputError("export-differs", f"{problem} {cause}")
+        compared = sum("reward" in step for each in recording.traces for step in each) if recording else 0
+        if not played.result:
+            assert recording
+            return Playthrough(None, outside, compared, (self._repeated(recording, original), len(self._outcomes)))
+        self._require_same_figure(played.result)
+        return Playthrough(played.result, outside, compared)
+
+    def _require_same_figure(self, result: Result) -> None:
+        policy = self._policy
+        if not differs(result, policy.result):
+            return
         # New episodes part from the run's by chance now and then. The run's own episodes do not.
-        seeds = derive_seeds(policy.result.episodes, policy.seed, policy.purpose)
-        if differs(again := _play_in_worker(export, task, seeds, away_from, restored).result, policy.result):
-            raise InputError(
-                "export-differs",
-                f"Away from your project the export gets {measures(again)}, where the same policy got "
-                f"{measures(policy.result)} in the run. Nothing was exported. The env depends on something that was "
-                "not carried, such as a folder's listing or a file that only compiled code opens. To have a file "
-                "carried, open it once in the env's Python code.",
-            )
-    return played
+        again = self._play(derive_seeds(policy.result.episodes, policy.seed, policy.purpose), None)[0].result
+        if again and differs(again, policy.result):
+            figures = f"gets {measures(again)}, where the same policy got {measures(policy.result)} in the run"
+            raise InputError("export-differs", f"Away from your project the export {figures}. {_NOT_CARRIED}")
+
+    def _repeated(self, recording: Recording, original: Callable[[], Task]) -> int:
+        """The stored episodes that replay alike. Some envs repeat none; if the original repeats all, so must this."""
+
+        def alike(traces: list[Trace]) -> int:
+            pairs = zip(traces, self._outcomes, strict=False)
+            return sum(is_close(steps[-1].get("outcome"), asdict(outcome)) for steps, outcome in pairs)
+
+        count, in_place = alike(recording.traces), 0
+        if count < len(self._outcomes):
+            with suppress(InputError, JobFailed):  # The project may have changed or gone.
+                task = original().with_probed(self._task)
+                folder = _run(record_original(task, self._setup), task, self._export.parent, self._inputs)[2]
+                in_place = alike(read_json(folder / _TRACES))
+        if count < in_place == len(self._outcomes):
+            figures = f"only {count} of the run's {in_place} stored episodes replay as they went; in it, all do"
+            raise InputError("export-differs", f"Away from your project {figures}. {_NOT_CARRIED}")
+        return count
+
+    def _play(
+        self, seeds: list[int], recording: Recording | None, side_by_side: bool = False
+    ) -> tuple[Played, list[str]]:
+        inputs = self._inputs | ({"traces": recording.folder / _TRACES} if recording else {})
+        played, used, _ = self._run_away(play_export(self._setup, seeds, side_by_side), inputs)
+        return played, [path for path in used.read if path not in self._setup.restored.values()]
+
+    def _run_away(self, call: Call[R], inputs: dict[str, Path]) -> tuple[R, Used, Path]:
+        task, export = self._task, self._export
+        # The export makes the folders that it writes to in its own copy.
+        sandbox = replace(task.sandbox, writes=[path for path in task.sandbox.writes if path.startswith(("/", "~"))])
+        (empty := export.with_name("elsewhere")).mkdir(exist_ok=True)
+        try:
+            return _run(call, replace(task, folder=str(empty), sandbox=sandbox), export.parent, inputs)
+        except (JobFailed, InputError) as error:
+            message = f"The export does not play away from your project, so nothing was exported. {error.message}"
+            raise InputError("export-fails", message) from None
 
 
 def differs(a: Result, b: Result) -> bool:
@@ -128,46 +208,106 @@ def differs(a: Result, b: Result) -> bool:
     return max(map(abs, (rate_lead(a, b), rate_lead(*not_failing), 0.0 if same_score else score_lead(a, b)))) > _NOISE_Z
 
 
-def _play_in_worker(
-    export: Path, task: Task, seeds: list[int], away_from: Sequence[Path], restored: Mapping[str, Path]
-) -> Playthrough:
-    originals = {place: str(path) for place, path in restored.items()}
-    call = play_export(seeds, bool(suite_of(task)), list(map(str, away_from)), originals)
-    # The export makes the folders that it writes to in its own copy.
-    sandbox = replace(task.sandbox, writes=[path for path in task.sandbox.writes if path.startswith(("/", "~"))])
-    (empty := export.with_name("elsewhere")).mkdir(exist_ok=True)
-    try:
-        result, used = _run(call, replace(task, folder=str(empty), sandbox=sandbox), export.parent, {"export": export})
-    except (JobFailed, InputError) as error:
-        message = f"The export does not play away from your project, so nothing was exported. {error.message}"
-        raise InputError("export-fails", message) from None
-    return Playthrough(result, [path for path in used.read if Path(path) not in restored.values()])
+@job("driver")
+def record_training(context: Context, setup: Setup) -> Blueprint:
+    with _copy_of_export(context, setup) as copy:
+        project = ExportedProject(copy)
+        project.prepare()
+        os.chdir(project.task.folder)
+        sys.path.extend(project.roots)
+        loader = Loader(project.task)
+        env, training = _record(context, project.task, loader, setup)
+        blueprint = draw_blueprint(env, training.task_env, loader, training.reward, copy, project.modules)
+        training.task_env.sim.close()
+    return blueprint
 
 
 @job("driver")
-def play_export(
-    context: Context, seeds: list[int], suite: bool, away_from: list[str], restored: dict[str, str]
-) -> Result:
-    """Play a copy of the export, with none of the folders `away_from` to import from. `restored` replace its files."""
+def record_original(context: Context, task: Task, setup: Setup) -> dict[str, Any]:
+    _record(context, task, Loader(task), setup)[1].task_env.sim.close()
+    return {}
+
+
+def _record(context: Context, task: Task, loader: Loader, setup: Setup) -> tuple[Any, Training]:
+    env, export = loader.env_factory()(), context.inputs["export"]
+    training = Training(task, env, loader, setup.reward, export, setup.dt)
+    traces = [trace(training, seed, training.actions(script, seed)) for seed, script in _scripts(context, setup)]
+    if not any("outcome" in steps[-1] for steps in traces):
+        raise InputError("env-error", traces[0][-1]["lost"])
+    (context.out / _TRACES).write_text(json.dumps(traces), encoding="utf-8")
+    if (export / POLICY).is_file():
+        np.savez(context.out / _SAMPLE, **training.sample())  # type: ignore[arg-type]
+    return env, training
+
+
+def _scripts(context: Context, setup: Setup) -> list[tuple[int, Any]]:
+    stored = episodes.load(context.inputs["episodes"], ["action"]) if setup.replayed else []
+    return list(zip(setup.seeds, [*(stored[index].rows["action"][1:] for index in setup.replayed), ()], strict=True))
+
+
+@job("driver")
+def play_export(context: Context, setup: Setup, seeds: list[int], side_by_side: bool) -> Played:
+    """Compare the wrapper with the input `traces`, if that is given, and then play the policy on `seeds`."""
+    with _copy_of_export(context, setup) as copy:
+        sys.path.insert(0, str(copy))
+        wrapper, task = importlib.import_module("wrapper"), ExportedProject(copy).task
+        policy = importlib.import_module("policy") if seeds else None
+        if suite_of(task):
+            return Played(summarise(list(_play_batch(wrapper, policy, seeds))))
+        exported = Exported(wrapper.make_env(), policy and policy.Policy, task)
+        if "traces" in context.inputs:
+            compare = _compare_side_by_side if side_by_side else _compare
+            if difference := compare(context, setup, exported, copy):
+                return Played(difference=difference)
+            # An env may count its episodes, so the figure is that of a new one. Some can be made only once.
+            if policy and not task.probed.shares_simulator:
+                with suppress(Exception):
+                    exported.env.close()
+                exported = Exported(wrapper.make_env(), policy.Policy, task)
+        return Played(summarise(list(_play(exported, task, seeds))) if policy else None)
+
+
+def _compare(context: Context, setup: Setup, exported: Exported, copy: Path) -> str | None:
+    expected = json.loads(context.inputs["traces"].read_bytes())
+    scripts = ([np.array(step["action"]) for step in steps if "action" in step] for steps in expected)
+    found = [trace(exported, seed, script) for seed, script in zip(setup.seeds, scripts, strict=True)]
+    return first_difference(expected, found)
+
+
+def _compare_side_by_side(context: Context, setup: Setup, exported: Exported, copy: Path) -> str | None:
+    project, outside = ExportedProject(copy), (Path.cwd(), sys.path[:])
+    task = project.task.updated("probed", wrapper_state={})  # The wrapper pins them.
+    os.chdir(task.folder)
+    sys.path.extend(project.roots)
+    both = SideBySide(
+        exported, training := Training(task, Echo(exported.tap), Loader(task), setup.reward, copy, setup.dt)
+    )
+    for seed, script in _scripts(context, setup):
+        trace(both, seed, training.actions(script, seed))
+    os.chdir(outside[0])
+    sys.path[:] = outside[1]
+    return both.difference
+
+
+@contextmanager
+def _copy_of_export(context: Context, setup: Setup) -> Iterator[Path]:
     context.retire = True
     copy = Path(tempfile.mkdtemp(), "export")
     shutil.copytree(context.inputs["export"], copy)
-    for place, original in restored.items():
+    for place, original in setup.restored.items():
         shutil.copyfile(original, copy / place)
-    sys.path[:] = [str(copy), *(entry for entry in sys.path if entry not in away_from)]
+    sys.path[:] = [entry for entry in sys.path if entry not in setup.away_from]
     try:
-        wrapper, policy = (importlib.import_module(name) for name in ("wrapper", "policy"))
-        outcomes = list((_play_batch if suite else _play)(wrapper, policy, seeds))
+        yield copy
     except Exception as error:
-        # The export's own errors are of its own copy of our classes.
-        fault = error if hasattr(error, "exit_status") else blame("env-error", "It", error)
+        # A suite's export has its own copy of our classes.
+        ours = hasattr(error, "exit_status") or isinstance(error, RewardFault)
+        fault = error if ours else blame("env-error", "It", error)
         raise InputError("env-error", str(fault).replace(f"{copy}/", "")) from None
-    return summarise(outcomes)
 
 
-def _play(wrapper: Any, policy: Any, seeds: list[int]) -> Iterator[Outcome]:
-    env, losses = wrapper.make_env(), LostEpisodes()
-    act, measure = policy.Policy(env), wrapper.TASK.measure
+def _play(exported: Exported, task: Task, seeds: list[int]) -> Iterator[Outcome]:
+    env, act, losses = exported.env, exported.policy, LostEpisodes()
     for seed in seeds:
         losses.started += 1
         try:
@@ -176,13 +316,10 @@ def _play(wrapper: Any, policy: Any, seeds: list[int]) -> Iterator[Outcome]:
             while not done:
                 obs, _, terminated, truncated, info = env.step(act(obs))
                 done = terminated or truncated
-                heartbeat()
             yield Outcome(**info["outcome"])
-        except Exception as error:
-            if getattr(error, "code", None) != "env-error":
-                raise
+        except InputError as error:
             losses.note(str(error), seed)
-            no = False if measure.success else None
+            no = False if task.measure.success else None
             yield Outcome(0, no, no, None, None, 0.0, False, lost=True)
 
 
@@ -219,9 +356,9 @@ def play_at_random(context: Context, task: Task) -> dict[str, Any]:
     return {}
 
 
-def _run(call: Call[R], task: Task, scratch: Path, inputs: dict[str, Path]) -> tuple[R, Used]:
-    """Run one job in a new worker, which reports the user's files that it used."""
+def _run(call: Call[R], task: Task, scratch: Path, inputs: dict[str, Path]) -> tuple[R, Used, Path]:
+    """Run one job in a new worker. Gives its result, the user's files that it used, and the folder of its own."""
     used: list[Used] = []
     into = Path(tempfile.mkdtemp(dir=scratch), "result")
     with Pool(1, Profile.of(task), scratch / "scratch") as pool:
-        return call.read(pool.submit(Job(call, into, inputs, on_used=used.append)).result()), used[0]
+        return call.read(pool.submit(Job(call, into, inputs, on_used=used.append)).result()), used[0], into

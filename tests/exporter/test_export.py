@@ -12,6 +12,7 @@ import pytest
 
 import rewardsmith
 from rewardsmith.data import episodes as store
+from rewardsmith.exporter import package
 from rewardsmith.exporter.package import copy_runtime
 from rewardsmith.reward.program import total
 from rewardsmith.reward.sandbox import GuardedReward
@@ -41,15 +42,13 @@ print(json.dumps(played))
 IMPORT_ALL = """
 import importlib, json, re
 from pathlib import Path
-import gymnasium, mujoco, numpy
+import gymnasium, mujoco, numpy, torch
 
 def packages():
     return {name.partition(".")[0] for name in sys.modules} - sys.stdlib_module_names - {"_runtime", "__mp_main__"}
 
 added = {}
 for export in map(Path, sys.argv[1:]):
-    if export.name != "None":
-        import torch
     sys.path[0], before = str(export), packages()
     for file in export.glob("_runtime/**/*.py"):
         importlib.import_module(".".join(file.relative_to(export).with_suffix("").parts).removesuffix(".__init__"))
@@ -78,10 +77,84 @@ CART = {
 }
 
 
-def isolated(code, *arguments):
-    done = subprocess.run([sys.executable, "-c", BLOCK + code, *map(str, arguments)], capture_output=True, text=True)
+# Two exports of one project, as packages, beside the caller's own modules and id of the same names.
+TOGETHER = """
+import os
+import gymnasium as gym
+import pack.envs, speed
+from slow.wrapper import make_env as slow
+from fast.wrapper import make_env as fast
+
+before = sys.path[:], os.getcwd(), gym.spec("Mine-v0")
+envs = [slow(), fast(), slow(), gym.make(fast().spec), gym.make("Mine-v0")]
+starts = [env.reset(seed=0)[0]["x"] for env in envs]
+print([round(float(env.step([1.0])[0]["x"] - start) / 0.12, 3) for env, start in zip(envs, starts)])
+assert before == (sys.path, os.getcwd(), gym.spec("Mine-v0")) and sys.modules["speed"] is speed
+apart = gym.vector.AsyncVectorEnv([slow, fast], context="forkserver")
+start = apart.reset(seed=0)[0]["x"]
+assert ((apart.step([[1.0], [1.0]])[0]["x"] - start) / 0.12).round(3).tolist() == [0.5, 1.0]
+apart.close()
+"""
+PACK = """
+import gymnasium
+from line import Line
+from . import unit
+
+class Mine(Line):
+    def step(self, action):
+        import speed
+        return super().step([action[0] * speed.SPEED * unit.ONE])
+
+gymnasium.register("Mine-v0", Mine)
+"""
+NOISY = """
+import os
+from line import Line
+
+class Mine(Line):
+    def step(self, action):
+        return super().step(action + os.urandom(1)[0] / 2550)
+"""
+QUICK = {"steps": 1024, "eval_episodes": 4, "critic": {"explore_steps": 0}}
+GAIN = "def reward(s, prev):\n    return s.x - prev.x"
+
+
+def isolated(code, *arguments, cwd=None):
+    command = [sys.executable, "-c", BLOCK + code, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=cwd)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def example(export, heading):
+    return re.search(rf"## {heading}\n.*?```python\n(.*?)```", (export / "README.md").read_text(), re.DOTALL)[1]
+
+
+def report(export):
+    return json.loads((export / "export.json").read_text())["report"]
+
+
+@pytest.fixture
+def mean_returns(monkeypatch, capsys):
+    """Each `ep_rew_mean` that the training in an export's README logs, on one env in place of four."""
+    import torch
+
+    def train(export):
+        monkeypatch.chdir(export)
+        monkeypatch.syspath_prepend(export)
+        exec(example(export, "Train").replace("n_envs=4", "n_envs=1"), {"__name__": "__main__"})
+        return set(re.findall(r"ep_rew_mean +\| (\S+)", capsys.readouterr().out))
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield train
+    torch.set_num_threads(threads)
+    sys.modules.pop("wrapper", None)
+
+
+def trained(source=GAIN, task="line.toml", **settings):
+    Path("reward.py").write_text(source)
+    return Path(rewardsmith.train(task, "reward.py", **QUICK | settings).run)
 
 
 @pytest.mark.parametrize(
@@ -107,13 +180,67 @@ def test_an_export_gives_the_actions_rewards_and_score_of_the_run(line, task, so
         np.testing.assert_array_equal(again["actions"], episode.rows["action"][1:])
         np.testing.assert_allclose(again["rewards"], total(terms), atol=1e-9)
         assert again["score"] == pytest.approx(episode.outcome.score)
-    example = re.search(r"```python\n(.*?)```", (out / "README.md").read_text(), re.DOTALL)[1]
-    assert "'score'" in isolated(example, out)
+    assert "'score'" in isolated(example(out, "Play"), out)
+    assert (out / "policy.onnx").is_file() and not (out / "_runtime").exists()
 
 
-def test_every_kind_of_export_imports_with_nothing_but_its_own_files(tmp_path):
-    exports = [tmp_path / str(suite) for suite in (None, *SUITES)]
-    for export, suite in zip(exports, (None, *SUITES), strict=True):
+def test_the_export_of_every_suite_imports_with_nothing_but_its_own_files(tmp_path):
+    exports = [tmp_path / suite for suite in SUITES]
+    for export, suite in zip(exports, SUITES, strict=True):
         export.mkdir()
         copy_runtime(export, suite)
     assert json.loads(isolated(IMPORT_ALL, *exports)) == {export.name: [] for export in exports}
+
+
+def test_the_readme_trains_on_the_new_reward_and_runs_the_onnx_policy(line, mean_returns):
+    rules = {"effort": {"value": "np.abs(s.action[:, 0])", "better": "lower"}}
+    run = trained("def reward(s):\n    return 3.0 + 0 * s.x", rules=rules, episode={"ignore_termination": True})
+    out = rewardsmith.export(run, out="mine")
+    assert report(out)["rules"].keys() == report(out)["in_run"]["rules"].keys() == {"effort"}
+    assert ", effort " in report(out)["text"].splitlines()[0]
+    onnx = example(out, "ONNX") + "from policy import Policy\nprint(session.run(None, inputs)[0][0] - Policy(env)(obs))"
+    assert abs(float(isolated(onnx, out, cwd=out).splitlines()[-1].strip("[]"))) < 1e-5
+    assert mean_returns(out) == {"60"}
+
+
+def test_a_masked_env_is_played_and_trained_on_with_legal_actions_only(cases, tmp_path, monkeypatch, mean_returns):
+    monkeypatch.chdir(shutil.copytree(cases / "projects/masked-actions", tmp_path / "jobs"))
+    out = rewardsmith.export(trained("def reward(s):\n    return 2.0 + 0 * s.wait", "task.toml"), out="mine")
+    assert report(out)["lost"] == 0 and "`masks`" in (out / "README.md").read_text()
+    assert mean_returns(out) == {"12"}  # The env raises on an illegal action.
+
+
+def test_exports_are_packages_that_share_no_module_or_id_with_one_another_or_the_caller(line):
+    Path("pack").mkdir()
+    for name, text in {"pack/__init__": "", "pack/unit": "ONE = 1", "pack/envs": PACK, "speed": "SPEED = 1"}.items():
+        Path(f"{name}.py").write_text(text)
+    fast = rewardsmith.export(trained(env="pack/envs.py:Mine"), out="fast")
+    shutil.copytree(fast, "slow")
+    Path("slow/task/speed.py").write_text("SPEED = 0.5")
+    Path("speed.py").write_text("SPEED = 0.25")
+    assert json.loads(isolated(TOGETHER, ".")) == [0.5, 1.0, 0.5, 1.0, 0.25]
+
+
+def test_an_env_that_plays_no_seed_twice_alike_is_compared_side_by_side(line, monkeypatch):
+    Path("noisy.py").write_text(NOISY)
+    run = trained(env="noisy.py:Mine", sim="generic")
+    assert report(rewardsmith.export(run, out="mine"))["compared_steps"] > 0
+    monkeypatch.setattr(package, "standalone", lambda code: code.replace("s.x", "1.01 * s.x"))
+    with pytest.raises(rewardsmith.InputError, match=r"differs from training's env.*`reward_terms`"):
+        rewardsmith.export(run, out="wrong")
+    assert not Path("wrong").exists()
+
+
+def test_a_wrapper_that_pays_otherwise_than_training_is_not_written(tmp_path, monkeypatch):
+    monkeypatch.setattr(package, "standalone", lambda code: code.replace("prev.x", "s.x"))
+    with pytest.raises(rewardsmith.InputError, match="At step 1 of episode 1, `reward_terms`") as refusal:
+        rewardsmith.export(Path(__file__).parents[1] / "stored/run-format-4", out=tmp_path / "mine")
+    assert refusal.value.code == "export-differs" and not (tmp_path / "mine").exists()
+
+
+def test_the_envs_own_reward_is_passed_through(line):
+    run = rewardsmith.run(line, model="builtin", start_from="native", candidates=1, confirm_seeds=1, **QUICK).run
+    out = rewardsmith.export(run, "start", out="mine")
+    assert not (out / "reward.py").exists() and "The reward is the env's own" in report(out)["text"]
+    (played,) = json.loads(isolated(PLAY, out, [0]))
+    assert played["rewards"] == [action for (action,) in played["actions"]]

@@ -156,6 +156,27 @@ def test_an_export_of_format_2_plays_the_episode_that_its_run_stored(copy, renew
     episode = episodes.load(third / "candidates/r1c1/stage-1/episodes.npz")[0]
     printed = subprocess.check_output([sys.executable, "-c", PLAY, str(episode.seed)], cwd=export)
     np.testing.assert_allclose(np.transpose(json.loads(printed))[0], episode.rows["action"][1:, 0], atol=1e-5)
+    assert (export / "_runtime").exists() != renewed
+
+
+def test_an_export_of_format_2_whose_runtime_was_edited_is_not_written_over(copy):
+    export = copy("export-format-2")
+    (export / "_runtime/envs/world.py").write_text("# mine\n")
+    before = contents(export)
+    with pytest.raises(rewardsmith.InputError, match=r"_runtime/envs/world\.py"):
+        rewardsmith.export(STORED / "run-format-3", out=export)
+    assert contents(export) == before
+
+
+@pytest.mark.parametrize("renewed", [False, True], ids=["as stored", "exported over"])
+def test_an_export_of_format_3_plays_the_episode_that_its_run_stored(copy, renewed):
+    export, fourth = copy("export-format-3"), STORED / "run-format-4"
+    if renewed:
+        rewardsmith.export(fourth, out=export)
+    stage = json.loads((export / "export.json").read_text())["report"]["policy"]
+    episode = episodes.load(fourth / stage / "episodes.npz")[0]
+    printed = subprocess.check_output([sys.executable, "-c", PLAY, str(episode.seed)], cwd=export)
+    np.testing.assert_allclose(np.transpose(json.loads(printed))[0], episode.rows["action"][1:, 0], atol=1e-5)
 
 
 def test_a_sweep_of_format_1_is_tabled_reported_and_found_complete_by_its_own_files(copy, tmp_path):
@@ -180,6 +201,7 @@ def test_an_export_of_format_1_plays_the_episode_that_its_run_stored(copy, secon
     actions, rewards = np.transpose(json.loads(printed))
     np.testing.assert_allclose(actions, episode.rows["action"][1:, 0], atol=1e-5)
     np.testing.assert_allclose(rewards, -np.abs(actions - 0.6), atol=1e-6)
+    assert (export / "_runtime").exists() != renewed == (export / "previous/_runtime/envs/world.py").exists()
 
 
 @pytest.mark.parametrize("name", ["reward.py", "wrapper.py", "task/line.py"])
