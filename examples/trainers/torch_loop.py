@@ -1,6 +1,6 @@
 """PPO as a plain torch loop, for a Discrete or a Box action space, with action masks if the env has them.
 
-    rewardsmith train benchmarks/tasks/cartpole.toml native --trainer examples/trainers/torch_loop.py:train
+    rewardsmith train benchmarks/tasks/cartpole.toml native --steps 20000 --trainer examples/trainers/torch_loop.py:train
 """
 
 import gymnasium as gym

@@ -7,6 +7,7 @@ import inspect
 import multiprocessing
 import multiprocessing.util
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -44,6 +45,8 @@ from .watchdog import Watchdog, too_many_steps
 TRIVIAL_REWARD = "def reward(s):\n    return 0.01 * s.step"
 # The address of a Unix socket has about 100 bytes, of which multiprocessing needs 32 for its own names.
 _LONGEST_SOCKET_FOLDER = 64
+# A write that the sandbox has denied, in the words of Python and of torch.save.
+_DENIED = re.compile("Permission denied: |open file failed.*Permission denied|File .* cannot be opened")
 
 
 class ExternalTraining:
@@ -146,10 +149,11 @@ class ExternalTraining:
 
     def _raised(self, error: BaseException) -> BaseException:
         fault = blame(BAD_TRAINER, f"The trainer {self._name}", error)
-        if isinstance(error, PermissionError) and isinstance(error.filename, str) and isinstance(fault, InputError):
-            folder = Path(original_of(str(Path(error.filename).absolute())))
-            folder = folder.parent if folder.suffix else folder
-            fault.message += f'\nTo write there, add `writes = ["{folder}"]` to it. A new relative path needs nothing.'
+        if isinstance(fault, InputError) and _DENIED.search(str(error)):
+            path = Path(original_of(str(Path(file).absolute()))) if (file := getattr(error, "filename", None)) else None
+            folder = (path.parent if path.suffix else path) if path else "THAT FOLDER"
+            remedy = f'or add `writes = ["{folder}"]` under [sandbox] in the task file'
+            fault.message += f"\nWrite to a new relative path, which is kept in the stage's {TRAINER_FILES}, {remedy}."
         return fault
 
     def _arguments(self, trainer: Callable[..., Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:

@@ -1,5 +1,6 @@
 """What every step of a run works with: its folder, its workers, its model and its listener."""
 
+import shutil
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor
@@ -113,6 +114,7 @@ class SearchContext:
             self.jobs.pool.submit(Job(check_trainer(env), folder, on_used=on_used)).result()
         except JobFailed as error:
             raise trainer_failed(trainer, error) from None
+        shutil.rmtree(folder)
 
     def record(self, candidate: Candidate) -> None:
         self.run.save_candidate(candidate)

@@ -74,7 +74,7 @@ def test_a_trainer_that_raises_loses_nothing_and_can_be_mended_until_it_has_give
     ("settings", "cause"),
     [
         ({"confirm_with": "mine.py:trian"}, "Did you mean `train`"),
-        ({"trainer": "mine.py:play"}, r"takes \(env, steps\)"),
+        pytest.param({"trainer": "mine.py:play"}, r"takes \(env, steps\)", marks=pytest.mark.opt_in),
         ({"trainer": "other.py:train"}, "There is no file"),
     ],
 )
@@ -89,7 +89,7 @@ def test_a_trainer_that_cannot_be_called_is_found_before_a_model_is(line, model,
     ("body", "cause"),
     [
         ("while True: pass", rf"seems to hang.*\n.*mine.py, line {FIRST_LINE}, in train\n.*stall_seconds"),
-        ("os._exit(3)", "did not finish. The worker exited with status 3"),
+        pytest.param("os._exit(3)", "did not finish. The worker exited with status 3", marks=pytest.mark.opt_in),
         pytest.param("play(make_env(), 10**9)", "asked for 200 steps, and went on past", marks=pytest.mark.opt_in),
     ],
 )
@@ -100,6 +100,7 @@ def test_a_trainer_that_never_returns_stops_the_run_and_is_blamed(line, body, ca
     assert raised.value.code == "bad-trainer" and stored("candidates/*/candidate.json")[0]["status"] == "pending"
 
 
+@pytest.mark.opt_in
 def test_a_fault_of_the_reward_ends_a_trainer_that_goes_on_for_ever(line):
     Path("reward.py").write_text("def reward(s):\n    return {'far': s.x + 1 / (s.action[:, 0] != 0.123046875)}")
     write("env = make_env()\nwhile True:\n    try: env.reset(), env.step([0.123046875])\n    except: time.sleep(0.1)")
@@ -131,3 +132,40 @@ def test_a_scripted_policy_is_evaluated_and_said_to_owe_nothing_to_the_reward(li
     write("return lambda obs: np.ones(1)")
     trained = rewardsmith.train(line, "native", **MINE)
     assert (trained.success, trained.env_steps) == (1.0, 0) and "owes nothing to the reward" in trained.warnings[0]
+
+
+@pytest.mark.opt_in
+def test_a_trainer_for_confirmation_alone_gives_the_confirmed_figure(line, model):
+    write("play(make_env(), steps)\nreturn lambda obs: [0.5]")
+    settings = {**QUICK, "steps": 3072, "candidates": 1, "confirm_with": "mine.py:train"}
+    summary = rewardsmith.run(line, model=model, out="run", **settings)
+    assert list(Path("run").glob("candidates/r1c1/stage-*/policy.npz"))
+    (confirmed,) = stored("confirm/r1c1/seed-*/stage-*/result.json")
+    assert summary.best.confirmed.success == 1 and 15 < confirmed["record"]["holdout"]["length"] < 20
+
+
+@pytest.mark.opt_in
+def test_a_long_update_is_no_hang(line):
+    write(
+        """
+        import torch
+        optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)])
+        for _ in range(60):
+            optimizer.step(), time.sleep(0.1)
+        play(make_env(), steps)
+        return lambda obs: np.ones(1)
+        """
+    )
+    assert rewardsmith.train(line, "native", sandbox={"stall_seconds": 3}, **MINE).success == 1
+
+
+@pytest.mark.opt_in
+def test_what_a_subprocess_raised_is_shown(line):
+    write(
+        """
+        from stable_baselines3.common.vec_env import SubprocVecEnv
+        SubprocVecEnv([lambda: {}["no such key"]], start_method="fork")
+        """
+    )
+    with pytest.raises(rewardsmith.InputError, match=r"(?s)subprocesses has ended.*KeyError: 'no such key'"):
+        rewardsmith.train(line, "native", **MINE)

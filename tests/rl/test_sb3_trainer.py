@@ -34,6 +34,13 @@ CASES = {
 }
 
 
+@pytest.fixture(autouse=True)
+def _small_working_folder(tmp_path, monkeypatch):
+    """A trainer works in a copy of it."""
+    (folder := tmp_path / "a" / "b").mkdir(parents=True)
+    monkeypatch.chdir(folder)
+
+
 @pytest.mark.parametrize("algo", CASES)
 def test_each_algorithm_trains_and_its_numpy_policy_plays_the_episode_that_its_model_played(describe, train, algo):
     name, settings = CASES[algo]
