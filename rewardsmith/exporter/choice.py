@@ -6,13 +6,11 @@ from pathlib import Path
 from ..data.metrics import Result
 from ..errors import REDO, InputError, RewardError, suggest
 from ..runs.folder import Candidate, RunFolder
-from ..runs.layout import EPISODES, POLICY, Purpose, number_of, read_log, stages
+from ..runs.layout import EPISODES, MODEL, NORMALIZER, POLICY, Purpose, number_of, read_log, stages
 from ..runs.leaderboard import Leaderboard
 from ..stats.ranking import rank_in_task
 from ..task.settings import is_reference
 
-# What a stage has in place of a policy.npz, if Stable-Baselines3 trained a network that ours cannot hold.
-MODEL, NORMALIZER = "model.zip", "vecnormalize.pkl"
 # Where a run trains a candidate on further seeds, and what each kind of training is called.
 _TRAININGS: dict[Purpose, str] = {
     "candidates": "training",

@@ -20,10 +20,9 @@ from ..files import from_json, write_text
 from ..reward.combiners import COMBINERS
 from ..reward.source import names_read, parse_python
 from ..rl.config import ALGORITHMS, algorithm_name
-from ..runs.layout import POLICY
+from ..runs.layout import MODEL, POLICY
 from ..task.settings import Task, is_reference, split_reference
 from .blueprint import HARMLESS, SLOT, Blueprint, Part, measure_texts, rule_functions, source_suffixes
-from .choice import MODEL
 from .literals import array, comment, expression, literal, spread
 
 # The import of each name that generated code may use, in groups.

@@ -115,6 +115,22 @@ class Mine(Line):
     def step(self, action):
         return super().step(action + os.urandom(1)[0] / 2550)
 """
+TRAINER = """
+def train(make_env, steps, seed):
+    env = make_env()
+    env.reset(seed=seed)
+    for _ in range(5):
+        env.step(env.action_space.sample())
+    return lambda obs: [0.9]
+"""
+LISTS = """
+import os
+from line import Line
+
+class Mine(Line):
+    def step(self, action):
+        return super().step(action * ("marker" in os.listdir(os.path.dirname(__file__))))
+"""
 QUICK = {"steps": 1024, "eval_episodes": 4, "critic": {"explore_steps": 0}}
 GAIN = "def reward(s, prev):\n    return s.x - prev.x"
 
@@ -244,3 +260,42 @@ def test_the_envs_own_reward_is_passed_through(line):
     assert not (out / "reward.py").exists() and "The reward is the env's own" in report(out)["text"]
     (played,) = json.loads(isolated(PLAY, out, [0]))
     assert played["rewards"] == [action for (action,) in played["actions"]]
+
+
+def test_a_run_of_the_users_own_trainer_is_exported_without_a_policy_or_that_trainer(line):
+    Path("loop.py").write_text(TRAINER)
+    out = rewardsmith.export(trained(trainer="loop.py:train"), out="mine")
+    files = {path.name for path in out.rglob("*") if path.is_file()}
+    assert files == {"README.md", "export.json", "reward.py", "wrapper.py", "line.py"}
+    assert "has no policy" in report(out)["text"] and "4 of the run's 4 stored episodes" in report(out)["text"]
+    assert (report(out)["success"], report(out)["policy"], report(out)["in_run"]["success"]) == (None, None, 1.0)
+    assert "'score'" in isolated(example(out, "Play"), out)
+
+
+def test_an_export_without_a_policy_must_replay_the_stored_episodes(line):
+    for name, text in {"loop.py": TRAINER, "lists.py": LISTS, "marker": ""}.items():
+        Path(name).write_text(text)
+    with pytest.raises(rewardsmith.InputError, match="only 0 of the run's 4 stored episodes"):
+        rewardsmith.export(trained(env="lists.py:Mine", trainer="loop.py:train"), out="mine")
+
+
+def test_a_policy_that_has_gone_from_the_run_is_missed(tmp_path):
+    run = shutil.copytree(Path(__file__).parents[1] / "stored/run-format-4", tmp_path / "run")
+    for policy in run.rglob("policy.npz"):
+        policy.unlink()
+    with pytest.raises(rewardsmith.InputError, match=r"policy\.npz is missing"):
+        rewardsmith.export(run, out=tmp_path / "mine")
+
+
+@pytest.mark.opt_in
+@pytest.mark.parametrize("env", ["line.py:Line", "toys.py:Market", "CartPole-v1"])
+def test_a_recurrent_model_is_loaded_by_the_readme_and_acts_as_in_the_run(line, env):
+    shutil.copy(Path(__file__).with_name("toys.py"), ".")
+    task = {"goal": "Any.", "env": env, "horizon": 8, "measure": {"score": "1.0 * s.step"}}
+    run = trained("def reward(s):\n    return 0.1 * s.step", task, trainer="sb3", algo="recurrent_ppo", steps=256)
+    out = rewardsmith.export(run, out="mine")
+    assert not (out / "policy.py").exists() and (out / "vecnormalize.pkl").is_file()
+    stored = store.load(run / report(out)["policy"] / "episodes.npz")[0]
+    code = example(out, "The trained model").replace("seed=0", f"seed={stored.seed}")
+    played = isolated(code + "print(info['outcome']['native_return'])", out, cwd=out)
+    assert float(played.split()[-1]) == pytest.approx(stored.outcome.native_return, rel=1e-5)
