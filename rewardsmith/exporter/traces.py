@@ -62,10 +62,15 @@ def trace(side: Side, seed: int, actions: Iterable[np.ndarray]) -> Trace:
 def first_difference(expected: Sequence[Trace], found: Sequence[Trace]) -> str | None:
     for episode, (own, other) in enumerate(zip(expected, found, strict=True), 1):
         for number, (a, b) in enumerate(zip(own, other, strict=False), 1):
-            for key in {**a, **b}:
-                if not ((key in a) == (key in b) and (key == "lost" or is_close(a[key], b[key]))):
-                    values = f"is {b.get(key)!r:.400}, and in training {a.get(key)!r:.400}"
-                    return f"At step {number} of episode {episode}, `{key}` {values}."
+            if difference := _difference(a, b):
+                return f"At step {number} of episode {episode}, {difference}"
+    return None
+
+
+def _difference(expected: Step, found: Step) -> str | None:
+    for key in {**expected, **found}:
+        if not (key in expected and key in found and (key == "lost" or is_close(expected[key], found[key]))):
+            return f"`{key}` is {found.get(key)!r:.400}, and in training {expected.get(key)!r:.400}."
     return None
 
 
@@ -228,5 +233,5 @@ class SideBySide:
     def step(self, action: np.ndarray) -> Step:
         shown, found = self._training.shown(), self._exported.step(action)
         expected = shown | self._training.paid(action)
-        self.difference = self.difference or first_difference([[expected]], [[found]])
+        self.difference = self.difference or _difference(expected, found)
         return found

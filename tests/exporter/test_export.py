@@ -237,14 +237,10 @@ def test_exports_are_packages_that_share_no_module_or_id_with_one_another_or_the
     assert json.loads(isolated(TOGETHER, ".")) == [0.5, 1.0, 0.5, 1.0, 0.25]
 
 
-def test_an_env_that_plays_no_seed_twice_alike_is_compared_side_by_side(line, monkeypatch):
+def test_an_env_that_plays_no_seed_twice_alike_is_compared_side_by_side(line):
     Path("noisy.py").write_text(NOISY)
     run = trained(env="noisy.py:Mine", sim="generic")
     assert report(rewardsmith.export(run, out="mine"))["compared_steps"] > 0
-    monkeypatch.setattr(package, "standalone", lambda code: code.replace("s.x", "1.01 * s.x"))
-    with pytest.raises(rewardsmith.InputError, match=r"differs from training's env.*`reward_terms`"):
-        rewardsmith.export(run, out="wrong")
-    assert not Path("wrong").exists()
 
 
 def test_a_wrapper_that_pays_otherwise_than_training_is_not_written(tmp_path, monkeypatch):

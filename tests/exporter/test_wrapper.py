@@ -11,8 +11,10 @@ from gymnasium.wrappers import FrameStackObservation, NormalizeObservation, Resc
 
 from rewardsmith import InputError
 from rewardsmith.data.policy import NumpyPolicy
+from rewardsmith.envs.loading import Loader
 from rewardsmith.exporter.onnx_policy import write_onnx
-from rewardsmith.exporter.traces import Exported, first_difference, trace
+from rewardsmith.exporter.traces import Echo, Exported, SideBySide, Training, first_difference, trace
+from rewardsmith.reward.spec import RewardSpec
 
 # Pays each field that it names, and its change, so that any difference in one shows.
 EVERY = """
@@ -183,6 +185,10 @@ def test_a_wrapper_that_differs_is_found_out(generate, old, new, key):
     code = (made.folder / "wrapper.py").read_text()
     exec(code.replace(old, new), vars(made.wrapper))
     assert f"`{key}" in first_difference(made.traces, replayed(made))
+    exported = Exported(made.wrapper.make_env(), made.policy.Policy, made.task)
+    training = Training(made.task, Echo(exported.tap), Loader(made.task), RewardSpec(every("dt")), made.folder, None)
+    trace(both := SideBySide(exported, training), 0, training.actions([0.0] * 5, 0))
+    assert f"`{key}" in both.difference
 
 
 @pytest.mark.parametrize("settings", [PENDULUM, {"env": "toys.py:Camera", "horizon": 8}], ids=["box", "choices"])
