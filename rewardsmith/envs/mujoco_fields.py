@@ -45,16 +45,16 @@ class MujocoFields:
     """The fields of one model, and how to compute the selected ones. Those in `renamed` go by another name."""
 
     def __init__(self, model: mujoco.MjModel, renamed: Mapping[str, str] | None = None) -> None:
-        self._views = {}
+        self.by_name = {}
         for usual, view in _all_views(model).items():
             name = (renamed or {}).get(usual, usual)
-            self._views[name] = replace(view, field=replace(view.field, name=name))
-        self.fields = {name: view.field for name, view in self._views.items()}
+            self.by_name[name] = replace(view, field=replace(view.field, name=name))
+        self.fields = {name: view.field for name, view in self.by_name.items()}
         self.select(())
 
     def select(self, names: Collection[str]) -> None:
         """Compute only these fields. Names that are not ours are ignored."""
-        self._selected = [(name, view) for name, view in self._views.items() if name in names]
+        self._selected = [(name, view) for name, view in self.by_name.items() if name in names]
         self.needs = frozenset(need for _, view in self._selected for need in view.needs)
 
     def compute(self, arrays: Mapping[str, np.ndarray]) -> Arrays:

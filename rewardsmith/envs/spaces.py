@@ -190,8 +190,8 @@ class Actions:
             raise InputError("unsupported-env", f"The action space {space} is not supported. Use {wanted}.")
         self.low, self.high = (np.concatenate(side) for side in zip(*(x.bounds for x in self._leaves), strict=True))
         self.discrete = not any(isinstance(leaf.space, Box) for leaf in self._leaves)
-        self._is_integer = np.concatenate([np.full(x.size, x.space.dtype.kind != "f") for x in self._leaves])
-        self._rounds = bool(self._is_integer.any())
+        self.is_integer = np.concatenate([np.full(x.size, x.space.dtype.kind != "f") for x in self._leaves])
+        self._rounds = bool(self.is_integer.any())
         self._dtype = np.result_type(*(leaf.space.dtype for leaf in self._leaves))
         self.shape: tuple[int, ...] = self._leaves[0].space.shape if isinstance(space, _ARRAYS) else self.low.shape
         # Halved, as the range of a float64 overflows.
@@ -199,7 +199,7 @@ class Actions:
         # An unbounded entry is centred on zero, or as near to it as a bound on one side allows.
         centre = np.clip(0.0, self.low + 1, self.high - 1)
         low, high = np.where(unbounded, centre - 1, self.low), np.where(unbounded, centre + 1, self.high)
-        self._middle, self._half = (high + low) / 2, (high - low + self._is_integer) / 2
+        self.middle, self.half = (high + low) / 2, (high - low + self.is_integer) / 2
         self.choices: list[int] = (self.high - self.low + 1).astype(int).tolist() if self.discrete else []
         self.outputs = sum(self.choices) or len(self.low)
         self.policy_space: gym.Space
@@ -231,8 +231,8 @@ class Actions:
 
     def from_unit(self, unit: np.ndarray) -> np.ndarray:
         """The rows to apply for numbers that span each entry's range from -1 to 1, discrete entries too."""
-        applied = self._middle + self._half * unit
-        return self.clip(np.where(self._is_integer, np.rint(applied), applied) if self._rounds else applied)
+        applied = self.middle + self.half * unit
+        return self.clip(np.where(self.is_integer, np.rint(applied), applied) if self._rounds else applied)
 
     def from_outputs(self, outputs: np.ndarray, masks: np.ndarray | None = None) -> np.ndarray:
         """The rows to apply for a network's outputs. Each discrete action takes its legal option with the highest."""

@@ -83,7 +83,7 @@ class Signature:
     @classmethod
     def of(cls, program: Program) -> "Signature":
         kinds = {start.dtype.kind for start in program.memory(1)._starts.values()} if program.remembers else set()
-        return cls(program._arity, program.remembers, bool(kinds - {"f"}))
+        return cls(program.arity, program.remembers, bool(kinds - {"f"}))
 
 
 @dataclass(frozen=True)
@@ -255,7 +255,7 @@ def _part(name: str, leaf: Leaf) -> Part:
 
 def _action_form(space: gym.Space, actions: Actions) -> ActionForm:
     parts = [_part(name, leaf) for name, leaf in leaves(space).items()]
-    vectors = (actions.low, actions.high, actions._middle, actions._half, actions._is_integer)
+    vectors = (actions.low, actions.high, actions.middle, actions.half, actions.is_integer)
     layout, dtype = _layout(space), actions.idle.dtype.name
     return ActionForm(parts, layout, actions.shape, dtype, actions.choices, *(each.tolist() for each in vectors))
 

@@ -13,7 +13,7 @@ from .literals import literal
 def describe_physics(
     model: mujoco.MjModel, data: mujoco.MjData, renamed: Mapping[str, str], names: list[str]
 ) -> Physics:
-    views = MujocoFields(model, renamed)._views
+    views = MujocoFields(model, renamed).by_name
     code = {name: _code(model, data, views[name]) for name in names}
     return Physics(
         views={name: text for name, (kind, text) in code.items() if kind == "view"},

@@ -154,14 +154,14 @@ class Program:
     def __init__(self, function: Callable[..., Any], declared: Any = None) -> None:
         self._function = function
         self._declared = {} if declared is None else declared
-        self._arity = _arity(function)
-        self.remembers = self._arity == 3 and bool(self.memory(1)._starts)
+        self.arity = _arity(function)
+        self.remembers = self.arity == 3 and bool(self.memory(1)._starts)
 
     def memory(self, num_envs: int) -> Memory:
         return Memory(self._declared, num_envs)
 
     def __call__(self, s: State, prev: State, mem: Memory) -> Any:
-        return self._function(*(s, prev, mem)[: self._arity])
+        return self._function(*(s, prev, mem)[: self.arity])
 
 
 class Reward(Program):
