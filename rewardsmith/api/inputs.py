@@ -16,7 +16,7 @@ from ..errors import InputError, RewardError, suggest
 from ..files import read_text
 from ..llm.calls import check_model, default_model
 from ..recipes import bundled_recipes, check_recipe, load_recipe
-from ..rl.config import ALGORITHMS
+from ..rl.config import ALGORITHMS, require_trainers, settings_for, trainers_of
 from ..runs.folder import RunFolder
 from ..runs.layout import POLICY, START_POLICY, START_REWARD
 from ..runs.leaderboard import NATIVE, Leaderboard
@@ -74,7 +74,7 @@ def resolve(task: TaskLike | None, settings: Mapping[str, Any]) -> Iterator[Reso
         given |= {key: with_file(text, Path.cwd() / split_reference(text)[0]) for key, text in own_code.items()}
     if bundled:  # Its folder is ours, so a file of the user's can only be meant from where they are.
         given |= {key: map_values(value, _from_here) for key, value in given.items() if key.startswith(_ENV_ARGUMENTS)}
-    _require_used(overlay({} if bundled else data, given), overlay(data, given))
+    own = overlay({} if bundled else data, given)
     data, recipe = _with_recipe(overlay(data, given), folder)
     if task is None and not (data.get("env") and data.get("goal")):
         raise InputError("no-task", "Name a task, or give both --env and --goal. `rewardsmith tasks` lists ours.")
@@ -82,6 +82,8 @@ def resolve(task: TaskLike | None, settings: Mapping[str, Any]) -> Iterator[Reso
         if callable(data.get("env")):
             data["env"] = _pickle(data["env"], Path(temporary))
         resolved = _fit_sandbox(parse_task(data, folder, str(file or "The task")), data.get("sandbox", {}))
+        require_trainers(resolved)
+        _require_used(own.get("train", {}), resolved)
         if prompts := resolved.search.prompts:
             resolved = resolved.updated("search", prompts=str(folder / prompts))
         name = name or Path(resolved.env.partition(":")[0]).stem
@@ -114,17 +116,12 @@ def _from_here(value: Any, keys: tuple[str, ...]) -> Any:
     return str(Path(value).absolute()) if is_file else value
 
 
-def _require_used(own: Mapping[str, Any], whole: Mapping[str, Any]) -> None:
-    """`own` is what the user wrote of the `whole` task."""
-    train, resolved = own.get("train"), whole.get("train")
-    if (
-        isinstance(train, Mapping)
-        and isinstance(resolved, Mapping)
-        and (algo := str(resolved.get("algo"))) in ALGORITHMS
-    ):
-        for key in (key for key in ALGORITHMS[algo].ignores if train.get(key, False) is not False):
-            problem = f"`train.{key}` is a setting of PPO, and {algo.upper()} would ignore it."
-            raise InputError("bad-task", f"{problem} Leave it out.")
+def _require_used(own: Mapping[str, Any], task: Task) -> None:
+    """`own` is what the user wrote under `[train]`. A setting is used if either of the task's trainers uses it."""
+    ignored = [ALGORITHMS[settings_for(task, trainer).algo].ignores for trainer in trainers_of(task)]
+    for key in (key for key in own if own[key] is not False and all(key in keys for keys in ignored)):
+        problem = f"`train.{key}` is a setting of PPO, and {task.train.algo.upper()} would ignore it."
+        raise InputError("bad-task", f"{problem} Leave it out.")
 
 
 def _with_recipe(data: dict[str, Any], folder: Path) -> tuple[dict[str, Any], Path | None]:

@@ -14,7 +14,7 @@ from typing import Any
 from ..errors import InputError, writing_to
 from ..llm.calls import check_model
 from ..reward.spec import BASELINES
-from ..runs.folder import RunFolder, changed_since_start, current_task
+from ..runs.folder import RunFolder, changed_since_start, current_task, mended_files
 from ..runs.layout import Layout
 from ..runs.project import digest, digests
 from ..runs.summary import Confirmed, RunSummary
@@ -276,7 +276,8 @@ def differences(folder: RunFolder, task: Task, order: Any) -> dict[str, Any]:
         new["measure"] = old["measure"]
         new["rules"] |= {name: rule for name, rule in old["rules"].items() if rule["drafted"]}
     changed = [f"`{key}`" for key in _MEANING if old[key] != new[key]]
-    changed += [] if changed else folder.project.changed(Path(task.folder))
+    home = Path(task.folder)
+    changed += [] if changed else sorted({*folder.project.changed(home)} - mended_files(folder, home))
     changed += ["the reward to train"] if order != folder.header.get("train") else []
     if changed:
         message = f"{folder.path} holds a different run ({', '.join(changed)} changed). Choose another --out."

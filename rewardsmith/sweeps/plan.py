@@ -14,7 +14,7 @@ from typing import Any
 from ..errors import InputError
 from ..files import short_hash
 from ..llm.calls import default_model
-from ..runs.folder import RunFolder
+from ..runs.folder import RunFolder, mended_files
 from ..runs.layout import stages
 from ..runs.project import digests
 from ..search.confirmation import fresh_seeds
@@ -283,7 +283,8 @@ def plan_in(dir: Path, planned: list[PlannedCell]) -> Plan:
         if name in stored:
             keys = sorted(key for key in {*own, *stored[name]} if own.get(key) != stored[name].get(key))
             project, home = runs[name].project, Path(each.task.folder)
-            if keys := [*keys, *project.changed(home), *project.missing(home)]:
+            files = {*project.changed(home), *project.missing(home)} - mended_files(runs[name], home)
+            if keys := [*keys, *sorted(files)]:
                 changed[name] = keys
     stale = {name for name in changed if _did_no_work(runs[name])}
     if refused := {name: keys for name, keys in changed.items() if name not in stale}:

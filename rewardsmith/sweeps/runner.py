@@ -22,6 +22,7 @@ from ..errors import InputError, RewardsmithError
 from ..llm.cost import Budget, charged
 from ..llm.provider import DEFAULT_URLS
 from ..prompts import Templates
+from ..rl.config import trainers_of
 from ..runs.folder import RunFolder
 from ..runs.layout import Layout
 from ..runs.summary import TITLES, figure
@@ -275,7 +276,8 @@ def estimate_cells(todo: Sequence[PlannedCell], workers: Workers, scratch: Path,
     for each in todo:
         cell, task = each.cell, each.task
         # Only another kind of training is timed anew. The cell's other settings are applied to that pace.
-        if (kind := (cell.task, task.train.algo, task.train.device, task.train.sim)) not in timed:
+        trainers = *trainers_of(task), repr(task.train.kwargs)
+        if (kind := (cell.task, task.train.algo, task.train.device, task.train.sim, *trainers)) not in timed:
             listener.say(f"Timing {cell.task}")
             timed[kind] = _time(each, workers, scratch / str(len(timed)))
         task = replace(task, horizon=task.horizon or timed[kind].env.task.horizon)
