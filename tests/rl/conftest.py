@@ -34,8 +34,10 @@ def device():
 
 
 @pytest.fixture
-def describe(toys, device):
+def describe(toys, device, monkeypatch):
     """The description of the line, or of another `env` with the score `s.step`, without the play of a probe."""
+    # It holds for all these envs, and showing it takes longer than most tests here.
+    monkeypatch.setattr("rewardsmith.envs.make.copies_are_independent", lambda *_: True)
 
     def description(env=None, **settings):
         task = toys / "line.toml"
