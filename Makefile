@@ -41,7 +41,7 @@ lint: install-all
 docs: install
 	$(BIN)/python docs/generate.py
 
-BENCHMARKS := training population breakdown searching busy builtin critic chance scaling sweeping coverage tabling
+BENCHMARKS := training population breakdown searching busy builtin critic export chance scaling sweeping coverage tabling
 
 bench: install-all
 	set -e; for name in $(BENCHMARKS) metaworld_speed warp_physics bundled cluster; do $(BIN)/python benchmarks/$$name.py; done

@@ -4,7 +4,7 @@ import inspect
 import os
 import re
 import sys
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -107,6 +107,7 @@ class Blueprint:
     Of the expressions, the `late` ones read this step's success and the `constant` ones read nothing. `signatures` are
     those of the reward and of the task's functions. `libraries` are names of the user's modules that a library has too.
     A file that is `packaged` is imported from a folder, given as a path from the task's, by a dotted name.
+    As in training, NaN is an error in the fields `never_nan`, where it would pass a test unnoticed.
     """
 
     factory: Literal["file", "pickle", "module", "id"]
@@ -128,6 +129,7 @@ class Blueprint:
     late: list[str]
     constant: list[str]
     hidden: list[str]
+    never_nan: list[str]
     signatures: dict[str, Signature]
     libraries: list[str]
     packaged: dict[str, tuple[str, str]]
@@ -174,6 +176,7 @@ def draw_blueprint(
         late=[name for name in used if name in reads and name in late],
         constant=[name for name in used if name in reads and not reads[name]],
         hidden=[name for name in known.fields if known.fields[name].hidden],
+        never_nan=sorted(_never_nan(task, texts, loader, known.fields)),
         signatures={text: Signature.of(program) for text, program in programs.items()},
         libraries=[name for name in modules if "." not in name and _is_library(name)],
         packaged=dict(_packaged(task, loader)),
@@ -202,6 +205,18 @@ def _reads(text: str, loader: Loader, fields: Collection[str], export: Path, lat
         code = "\n".join(file.read_text("utf-8", "replace") for file in export.glob("task/**/*.py"))
         return formula.reads if _LOOKS_NAMES_UP.search(code) else formula.reads & set(re.findall(r"\w+", code))
     return formula.reads if formula.exact or not later else formula.reads - {"success", *later}
+
+
+def _never_nan(task: Task, texts: Iterable[str], loader: Loader, fields: Collection[str]) -> Iterator[str]:
+    """The task's own fields that these expressions read without asking about NaN. A collection's padding may be NaN."""
+    found, left = set[str](), list(texts)
+    while left:
+        formula = Formula("", left.pop(), loader, fields, 1)
+        for name in (formula.reads - formula.nan_expected - found) & task.fields.keys() if formula.exact else ():
+            found.add(name)
+            spec = task.fields[name]
+            left += [spec.expr] if spec.expr else []
+            yield from [name] if (spec.expr or spec.source) and not spec.max_items else []
 
 
 def _with_inputs(names: set[str], reads: dict[str, set[str]], order: list[str]) -> list[str]:

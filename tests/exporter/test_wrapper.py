@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from contextlib import nullcontext
 from dataclasses import replace
 
 import gymnasium as gym
@@ -199,6 +200,15 @@ def test_a_graph_that_acts_otherwise_than_the_policy_is_not_written(generate, se
     with pytest.raises(InputError, match="its actions differ"):
         write_onnx(made.folder / "policy.onnx", made.task, made.plan, other, made.training.sample())
     assert not (made.folder / "policy.onnx").exists()
+
+
+@pytest.mark.parametrize(("fail", "raises"), [("s.gap < -9", True), ("np.nan_to_num(s.gap) < -9", False)])
+def test_nan_in_what_a_measure_reads_is_an_error_as_in_training(generate, fail, raises):
+    fields = {"gap": "np.where(s.step > 7, np.nan, s.obs[:, 0])"}
+    made = generate({**PENDULUM, "fields": fields, "measure": {"score": "s.step", "fail": fail}}, every("step"))
+    env = made.wrapper.RewardWrapper(gym.make("Pendulum-v1"), horizon=9)
+    with pytest.raises(ValueError, match="`gap` is NaN at step 8") if raises else nullcontext():
+        assert length(env) == 9
 
 
 def test_only_what_is_used_is_computed(generate):
