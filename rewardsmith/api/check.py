@@ -155,6 +155,6 @@ def estimate(task: TaskLike | None = None, *, start_from: StrPath | None = None,
     with resolve(task, settings) as resolved, temporary_jobs(given := resolved.task) as jobs:
         model = (given.search.model or default_model()[0]) if asks_a_model(given) else "builtin"
         split_model(model)
-        # The reward that it starts from is trained once, and a warm start is confirmed twice over.
-        more = bool(start.files) + (given.search.confirm_seeds if start.warm else 0)
+        # The reward that it starts from is trained once, and a warm start or `native` doubles confirmation.
+        more = bool(start.files or start.native) + (given.search.confirm_seeds if start.warm or start.native else 0)
         return estimate_search(jobs, given.updated("search", model=model), more)

@@ -17,9 +17,9 @@ from ..files import read_text
 from ..llm.calls import check_model, default_model
 from ..recipes import bundled_recipes, check_recipe, load_recipe
 from ..rl.config import ALGORITHMS, require_trainers, settings_for, trainers_of
-from ..runs.folder import RunFolder
+from ..runs.folder import NATIVE, RunFolder
 from ..runs.layout import POLICY, START_POLICY, START_REWARD
-from ..runs.leaderboard import NATIVE, Leaderboard
+from ..runs.leaderboard import Leaderboard
 from ..search.progress import Listener
 from ..task.secrets import holds_secret, withheld
 from ..task.settings import PICKLED, SECTIONS, Probed, Task, map_values, split_reference, suite_of, with_file
@@ -202,7 +202,7 @@ def starting_point(source: StrPath | None) -> Start:
     candidates = run.candidates()
     id = Leaderboard(run).best(candidates)[0]
     best = next((candidate for candidate in candidates if candidate.id == id), None)
-    if not (best and best.stage and best.code != NATIVE and (reward := run.reward_path(best))):
+    if not (best and best.stage and (reward := run.reward_path(best))):
         raise RewardError("no-best", f"{run.path} has crowned no reward to start from. Give --from a reward file.")
     if run.is_edited(best):
         raise InputError("changed-task", f"{reward} was edited after its policy was trained. Give --from that file.")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from ..data.metrics import Result, counted, listed, measures, number
 from ..runs.clips import Clips
-from ..runs.leaderboard import START
+from ..runs.folder import START
 from ..runs.summary import (
     Best,
     CandidateSummary,

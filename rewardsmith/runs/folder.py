@@ -24,6 +24,8 @@ from .migrate import read_description, upgrade_header
 from .project import Project, digest, located, remove_copies, trainer_files
 
 FORMAT = 4
+# The id of the candidate that a run starts from, and its code if that is the env's own reward.
+START, NATIVE = "start", "native"
 # Marks a folder as ours while it is being filled, before it has a run.json.
 _BEGUN = ".begun"
 _PACKAGES = ("rewardsmith", "numpy", "gymnasium", "mujoco", "stable-baselines3", "torch", "openai", "anthropic")
@@ -235,7 +237,7 @@ class RunFolder:
         return read_json(self.probe_folder / RESULT, parse=lambda result: read_description(result["description"]))
 
     def reward_path(self, candidate: Candidate) -> Path | None:
-        return None if candidate.code is None else self.paths.reward(candidate.id)
+        return None if candidate.code in (None, NATIVE) else self.paths.reward(candidate.id)
 
     def is_edited(self, candidate: Candidate) -> bool:
         """Whether somebody has changed its reward.py, which is then theirs and is left alone."""

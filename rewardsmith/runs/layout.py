@@ -32,7 +32,7 @@ START_REWARD, START_POLICY = "start/reward.py", "start/policy.npz"
 # The top folders that jobs and model calls write to. People may keep files of their own anywhere else.
 WORK_FOLDERS = (
     *("probe*", "signals", "terms", "untrained", "banks", "rounds", "calls", "candidates"),
-    *("retrials", "confirm*", "tuning", "ablate", "clips"),
+    *("retrials", "confirm*", "tuning", "ablate", "clips", "port"),
 )
 # The top folders that hold a trial for each seed. Under `candidates` those are the seeds of a `train` run.
 Purpose = Literal["candidates", "confirm", "confirm-warm", "retrials", "ablate"]

@@ -6,12 +6,10 @@ from ..data.metrics import Result
 from ..files import read_json
 from ..stats.ranking import favoured_and_rejected, rank_by_rules, shows_signal
 from ..task.settings import Rule
-from .folder import Candidate, RunFolder
+from .folder import NATIVE, Candidate, RunFolder
 from .layout import RESULT
 from .steering import read_steering
 
-# The id of the candidate that a run starts from, and its code if that is the env's own reward.
-START, NATIVE = "start", "native"
 _JUDGES = {"person": "a person's preference", "model": "a model's verdict on its frames"}
 
 

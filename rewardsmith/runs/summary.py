@@ -8,8 +8,8 @@ from ..data.metrics import Result, counted, measures, number
 from ..errors import Finding
 from ..files import from_json, read_json
 from ..llm.cost import spent as llm_spent
-from .folder import Candidate, RunFolder, RunStatus, Status
-from .leaderboard import NATIVE, START, Leaderboard
+from .folder import NATIVE, START, Candidate, RunFolder, RunStatus, Status
+from .leaderboard import Leaderboard
 from .steering import Preference, Remark
 
 _JOB_RESULTS = ("*/result.json", "*/*/result.json", "*/*/*/result.json", "*/*/*/*/result.json")

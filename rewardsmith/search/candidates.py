@@ -10,9 +10,9 @@ from ..designer.tuner import describe_tuning, ranges, suggest_constants
 from ..envs.seeding import derive_seeds
 from ..errors import Finding
 from ..files import write_json
-from ..runs.folder import Candidate, in_order
+from ..runs.folder import NATIVE, Candidate, in_order
 from ..runs.layout import ANALYSIS, RESULT
-from ..runs.leaderboard import NATIVE, Leaderboard
+from ..runs.leaderboard import Leaderboard
 from ..stats.ranking import rank, rank_in_task
 from ..task.settings import Rule
 from .context import Models, SearchContext

@@ -9,9 +9,9 @@ from statistics import fmean
 from ..data.description import Description, too_easy
 from ..data.metrics import Result, TrainingLog, counted, measures, pool
 from ..rl.jobs import play_untrained
-from ..runs.folder import Candidate
+from ..runs.folder import NATIVE, Candidate
 from ..runs.layout import Purpose
-from ..runs.leaderboard import NATIVE, Leaderboard
+from ..runs.leaderboard import Leaderboard
 from ..runs.steering import read_steering
 from ..runs.summary import Confirmed, Peak, SeedResult, Variant
 from ..stats.intervals import beats_chance, pays_alike, score_interval, success_interval

@@ -7,9 +7,9 @@ from ..designer.drafting import ask_for_rule, read_rule
 from ..designer.llm import template_values
 from ..errors import InputError, RewardError
 from ..files import read_json, read_text, write_text
-from ..runs.folder import Candidate, RunFolder
+from ..runs.folder import NATIVE, START, Candidate, RunFolder
 from ..runs.layout import ANALYSIS, RESULT, START_REWARD
-from ..runs.leaderboard import NATIVE, START, Leaderboard
+from ..runs.leaderboard import Leaderboard
 from ..runs.steering import Remark, draft_path, read_steering
 from ..task.settings import Rule
 from ..video.clips import make_clips

@@ -10,9 +10,9 @@ from ..data.metrics import measures, number
 from ..designer.llm import without_env_text
 from ..designer.protocol import Brief, Parent, Past
 from ..files import read_text
-from ..runs.folder import Candidate, RunFolder
+from ..runs.folder import NATIVE, Candidate, RunFolder
 from ..runs.layout import START_REWARD
-from ..runs.leaderboard import NATIVE, Leaderboard
+from ..runs.leaderboard import Leaderboard
 from ..task.settings import Parts, Task
 
 OPENINGS = ("direct", "staged", "progress", "dense")

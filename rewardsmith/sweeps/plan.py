@@ -14,6 +14,7 @@ from typing import Any
 from ..errors import InputError
 from ..files import short_hash
 from ..llm.calls import default_model
+from ..rl.config import settings_for, trainers_of
 from ..runs.folder import RunFolder, mended_files
 from ..runs.layout import stages
 from ..runs.project import digests
@@ -26,9 +27,9 @@ from .spec import Grid, changes_no_result, flattened
 
 _LONGEST_PART, _LONGEST_NAME = 48, 160
 _MOST_NAMED = 10
-# A baseline's training reads nothing in these, apart from the three keys that follow.
+# A baseline's training reads nothing in these, apart from the keys that follow.
 _SEARCH_ONLY = ("goal", "search", "parts", "critic", "llm")
-_ALSO_TRAINING = ("search.confirm_seeds", "search.seed", "parts.checkpoint")
+_ALSO_TRAINING = ("search.confirm_seeds", "search.confirm_with", "search.seed", "parts.checkpoint")
 _PROMPT_ONLY = ("about", "unit", "labels", "hidden")
 
 
@@ -181,9 +182,10 @@ def _repeats(
 def _task_of(cell: Cell, task: Task) -> Task:
     seed, count = task.search.seed + cell.repeat, task.search.confirm_seeds
     if cell.baseline:
-        # A `train` run on the very seeds that confirm this repeat's searches, with nothing of any method's in it.
+        # A `train` run on the seeds and trainer that confirm this repeat's searches, with nothing of any method's.
         search = SearchSettings(seed=fresh_seeds(seed, count)[0], confirm_seeds=count)
-        return replace(task, search=search, parts=Parts(checkpoint=task.parts.checkpoint))
+        train = settings_for(task, trainers_of(task)[-1])
+        return replace(task, train=train, search=search, parts=Parts(checkpoint=task.parts.checkpoint))
     # Filming needs workers of its own, which would crowd out the shared ones.
     return task.updated("search", seed=seed, model=cell.model or "builtin", clips=0)
 

@@ -18,9 +18,8 @@ from ..errors import InputError, writing_to
 from ..files import from_json, read_json
 from ..llm.store import Store
 from ..runs.clips import Clips, read_clips
-from ..runs.folder import Candidate, RunFolder
+from ..runs.folder import NATIVE, START, Candidate, RunFolder
 from ..runs.layout import ANALYSIS, RESULT, Layout, Purpose, stages
-from ..runs.leaderboard import NATIVE, START
 from ..runs.summary import Best, Confirmed, RunSummary, is_measured, over_seeds, summarise_run
 from . import charts
 from .render import Assets, diff_lines, render

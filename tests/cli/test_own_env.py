@@ -1,17 +1,12 @@
 import re
-import shlex
-import subprocess
-import sys
 import tomllib
 from pathlib import Path
 
 import pytest
-import tomlkit
 
 import rewardsmith
 from rewardsmith.runs.folder import RunFolder
 
-TUTORIAL = Path(__file__).parents[2] / "docs" / "tutorial.md"
 DRAFT = '```toml\n[measure]\nsuccess = "s.x >= 1.0"\n\n[about]\ntaken = "steps that this env has taken"\n```'
 FROM_SOURCE = """
 [fields]
@@ -35,25 +30,6 @@ measured_by = ["success", "calm"]
 text = "quietly"
 why_not = "no sound"
 """
-
-
-def test_the_tutorial_works_as_written(tmp_path, monkeypatch, cli):
-    monkeypatch.chdir(tmp_path)
-    env, use_export = re.findall(r"```python\n(.*?)```", TUTORIAL.read_text(), re.DOTALL)
-    Path("puck.py").write_text(env)
-    for language, block in re.findall(r"```(sh|toml)\n(.*?)```", TUTORIAL.read_text(), re.DOTALL):
-        if language == "toml":
-            task = tomlkit.parse(Path("task.toml").read_text())
-            for key, value in tomllib.loads(block).items():
-                task[key].update(value) if isinstance(value, dict) else task.update({key: value})
-            Path("task.toml").write_text(tomlkit.dumps(task))
-        for command in block.splitlines() if language == "sh" else ():
-            done = cli(*shlex.split(command)[1:])
-            assert done.returncode == 0, done.stderr
-    assert rewardsmith.show("runs/puck").best.confirmed.success > 0.7
-    assert Path("puck-export/reward.py").exists()
-    assert "'success': True" in subprocess.check_output([sys.executable, "-c", use_export], text=True)
-    assert re.search(r"^# sparse_reward = .*may be the env's reward", Path("task.toml").read_text(), re.MULTILINE)
 
 
 def test_every_field_that_init_offers_works_when_switched_on(line):

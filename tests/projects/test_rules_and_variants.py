@@ -144,3 +144,11 @@ def test_a_sweep_tables_rules_and_variants(cart):
 def test_without_success_a_variant_breaks_on_losing_much_of_the_gain_on_random_play(varied, breaks):
     usual, random = Result(100, score=-10.0, score_sd=1.0), Result(100, score=-100.0, score_sd=1.0)
     assert breaks_down(usual, Result(100, score=varied, score_sd=1.0), random) == breaks
+
+
+def test_a_sweeps_baselines_train_with_the_trainer_that_confirms_its_searches(cart, write):
+    write({"mine.py": "def train(make_env, steps, seed):\n    return lambda obs: [0.5]\n"})
+    grid = 'tasks = ["cart.toml"]\nmethods = []\nbaselines = ["sparse"]\n[search]\nconfirm_with = "mine.py:train"\n'
+    Path("grid.toml").write_text(grid)
+    (cell,) = rewardsmith.sweep("grid.toml", out="grid").cells
+    assert (cell.success, cell.rules) == (1.0, {"push": 0.5})
