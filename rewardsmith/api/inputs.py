@@ -202,6 +202,8 @@ def starting_point(source: StrPath | None) -> Start:
     candidates = run.candidates()
     id = Leaderboard(run).best(candidates)[0]
     best = next((candidate for candidate in candidates if candidate.id == id), None)
+    if best and best.code == NATIVE:
+        raise InputError("bad-start", f"The env's own reward won {run.path}. To start from that, use --from native.")
     if not (best and best.stage and (reward := run.reward_path(best))):
         raise RewardError("no-best", f"{run.path} has crowned no reward to start from. Give --from a reward file.")
     if run.is_edited(best):

@@ -215,7 +215,9 @@ class _Reader:
         return []
 
     def _keep(self, piece: _Piece, rank: int) -> _Piece:
-        piece = replace(piece, text=redacted("env.py", piece.text.encode()).decode(errors="replace"))
+        # Some secrets are found only in code that parses. A comment in the first column keeps a method indented.
+        opening = "if True:\n" * piece.text[:1].isspace()
+        piece = replace(piece, text=redacted("env.py", (opening + piece.text).encode()).decode().removeprefix(opening))
         self._ranks[piece] = min(rank, self._ranks.get(piece, rank))
         return piece
 

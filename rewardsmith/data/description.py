@@ -10,7 +10,7 @@ from .metrics import Result
 # The fields that any task may have, which say nothing of its env's own state.
 COMMON_FIELDS = {"action", "step", "horizon", "dt", "terminated", "truncated", "success"}
 # Names that a reward or one of its terms goes by.
-REWARD_LIKE = re.compile(r"rew|cost|penalt|bonus|shaping|return|\b_?r_|\[.r.\]", re.IGNORECASE)
+REWARD_LIKE = re.compile(r"reward|(?<![a-z])rew|cost|penalt|bonus|shaping|return|\[.r(_|.\])", re.IGNORECASE)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import inspect
 import math
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from collections.abc import Set as AbstractSet
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import gymnasium as gym
@@ -243,7 +243,7 @@ class GenericSim:
             except (TypeError, ValueError):
                 raise _old_api_error("step() must return (obs, reward, terminated, truncated, info)") from None
             reward[env] = _one_number(self.rewards[env])
-            self._store(env, obs, info)
+            self._store(env, obs, info, ended=terminated[env] or truncated[env])
         heartbeat()
         ids = np.arange(self.num_envs)
         if self._mujoco and self._mujoco.diverged(np.setdiff1d(ids, list(lost)) if lost else ids):
@@ -279,11 +279,14 @@ class GenericSim:
             raise fault from None
         return str(fault)
 
-    def _store(self, env: int, obs: Any, info: Any) -> None:
+    def _store(self, env: int, obs: Any, info: Any, ended: bool = False) -> None:
         self.returned[env] = obs, info
         self._rows[env] = [reader.raw(obs, info, self._unwrapped[env]) for reader in self._selected]
         if self._mask_readers:
-            mask = self._mask_readers[env].read(obs, info)
+            mask = None
+            # Trainers reset before they ask, so many envs have no sound mask for an episode's last state.
+            with suppress(InputError) if ended else nullcontext():
+                mask = self._mask_readers[env].read(obs, info)
             if self.masks is None and mask is not None:
                 self.masks = self._all_legal()
             if self.masks is not None:

@@ -3,7 +3,8 @@
 A mask has a flag for each option of each discrete action, end to end, as sb3-contrib lays it out.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import gymnasium as gym
@@ -18,7 +19,7 @@ class MaskReader:
     """An env's mask is its `action_masks()`, or else `action_mask` in `info` or in the observation."""
 
     def __init__(self, env: gym.Env, actions: Actions) -> None:
-        self._actions = actions
+        self._actions, self._space = actions, env.action_space
         self._method: Callable[[], Any] | None = None
         if env.has_wrapper_attr("action_masks") and callable(method := env.get_wrapper_attr("action_masks")):
             self._method = method
@@ -36,12 +37,24 @@ class MaskReader:
         return None if mask is None else self._flat(mask)
 
     def _flat(self, mask: Any) -> np.ndarray:
-        parts = mask.values() if isinstance(mask, Mapping) else mask if isinstance(mask, tuple | list) else [mask]
-        flat = np.concatenate([np.zeros(0), *map(np.ravel, parts)])
-        if flat.shape != (self._actions.outputs,) or not np.isin(flat, (0, 1)).all():
-            wanted = f"{self._actions.outputs} flags, one for each option, true or 1 where it is legal"
-            raise InputError("bad-mask", f"The env's action mask is {mask!r:.80}, but should be {wanted}.")
-        return flat.astype(bool)
+        with suppress(LookupError, TypeError, ValueError):
+            flat = np.concatenate(list(_parts(mask, self._space)))
+            if flat.shape == (self._actions.outputs,) and np.isin(flat, (0, 1)).all():
+                return flat.astype(bool)
+        wanted = f"{self._actions.outputs} flags, one for each option, true or 1 where it is legal"
+        raise InputError("bad-mask", f"The env's action mask is {mask!r:.80}, but should be {wanted}.")
+
+
+def _parts(mask: Any, space: Any) -> Iterator[np.ndarray]:
+    """A mask may be nested as its `space` is. A Dict space has its own order of keys."""
+    if isinstance(mask, Mapping):
+        for key, part in space.spaces.items():
+            yield from _parts(mask[key], part)
+    elif isinstance(mask, tuple | list) and not np.isscalar(mask[0]):
+        for at, part in enumerate(mask):
+            yield from _parts(part, space[at] if isinstance(space, gym.spaces.Tuple) else None)
+    else:
+        yield np.ravel(mask)
 
 
 def made_legal(actions: Actions, rows: np.ndarray, masks: np.ndarray, live: np.ndarray | None = None) -> np.ndarray:

@@ -1,14 +1,21 @@
 """A task's variants: its env with other arguments, in which trained policies are evaluated and never trained."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeVar
 
+import numpy as np
+
+from .. import status
 from ..errors import InputError
 from ..task.settings import Task, suite_of
 from ..task.taskfile import merge_tables
 from .make import make_task_env, with_own_dt
-from .task_env import TaskEnv
+from .task_env import TaskEnv, play
+
+R = TypeVar("R")
+
+_TRIED_EPISODES = 2
 
 
 def variant_of(task: Task, name: str) -> Task:
@@ -19,19 +26,29 @@ def variant_of(task: Task, name: str) -> Task:
 
 
 def require_playable(task: Task, obs_size: int, outputs: int) -> None:
-    """Refuse, before anything is trained, a variant that cannot be made or that a policy of the task does not fit."""
-    for name in task.variants:
-        with in_variant(name), make_task_env(variant_of(task, name), 2 if suite_of(task) else 1, ()) as task_env:
+    """Refuse, before anything is trained, a variant that a policy of the task does not fit or that cannot be played."""
+
+    def attempt(varied: Task) -> None:
+        with make_task_env(varied, 2 if suite_of(task) else 1, ()) as task_env:
             _require_fit(task_env, obs_size, outputs)
+            rng, before = np.random.default_rng(0), len(status.messages)
+            played = play(task_env, range(_TRIED_EPISODES), lambda *_: task_env.random_actions(rng), "random")
+            if all(episode.outcome.lost for episode in played):
+                raise InputError("env-error", status.messages[before])
+
+    for name, fault in play_variants(task, attempt)[1].items():
+        raise InputError("bad-task", f"In the variant `{name}`: {fault}")
 
 
-@contextmanager
-def in_variant(name: str) -> Iterator[None]:
-    """Has an error say which variant it came from."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(error.code, f"In the variant `{name}`: {error.message}") from None
+def play_variants(task: Task, played: Callable[[Task], R]) -> tuple[dict[str, R], dict[str, str]]:
+    """What `played` gives in each variant, or else the fault that it met. That is a result, and stops no run."""
+    results, faults = {}, {}
+    for name in task.variants:
+        try:
+            results[name] = played(variant_of(task, name))
+        except InputError as error:
+            faults[name] = error.message
+    return results, faults
 
 
 def _require_fit(task_env: TaskEnv, obs_size: int, outputs: int) -> None:

@@ -15,6 +15,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Self
@@ -27,7 +28,7 @@ from ..data.description import Description, holdout_episodes, selection_episodes
 from ..data.metrics import CurvePoint, Evaluation, Result, TrainingLog
 from ..envs.loading import blame
 from ..envs.seeding import derive_seeds, seed_globals
-from ..envs.variants import in_variant, variant_of
+from ..envs.variants import play_variants
 from ..errors import EnvLoadError, InputError, RewardFault
 from ..reward.spec import RewardSpec
 from ..runs.layout import EPISODES, LATEST_EPISODES, TRAINER_FILES
@@ -129,9 +130,9 @@ class ExternalTraining:
         shutil.copyfile(self.out / EPISODES, self.out / LATEST_EPISODES)
         last = Evaluation(steps, store.summarise([episode.outcome for episode in played]))
         log = TrainingLog(steps, 0, curve, [last], last, self._held_out(policy, task) if holdout else None, last)
-        for name in task.variants if holdout and variants else ():
-            with in_variant(name):
-                log.variants[name] = self._held_out(policy, variant_of(task, name))
+        if holdout and variants:
+            results, faults = play_variants(task, partial(self._held_out, policy))
+            log = replace(log, variants=results, variant_faults=faults)
         if not is_reference(self._name):
             trainer.save(self.out)
         files = sorted(path.name for path in self.out.iterdir())

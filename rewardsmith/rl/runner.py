@@ -20,14 +20,14 @@ from ..data.metrics import CurvePoint, Evaluation, Result, TrainingLog
 from ..data.policy import NumpyPolicy
 from ..envs.make import make_task_env
 from ..envs.seeding import derive_seeds, seed_globals
-from ..envs.variants import in_variant, variant_of
+from ..envs.variants import play_variants
 from ..errors import Finding, InputError, RewardFault
 from ..reward.spec import RewardSpec
 from ..runs.layout import CHECKPOINT, EPISODES, LATEST_EPISODES, PEAK_POLICY, POLICY, RESULT
 from ..task.settings import Task
 from ..workers.job import Context
 from .config import CURVE_POINTS, EVALUATION_SHARE, GPU_SIMULATORS, LAST_QUARTER, LATE_EVALUATION_SHARE, TrainConfig
-from .evaluation import Evaluator, choose_checkpoints, play_held_out, representative
+from .evaluation import Evaluator, Policies, choose_checkpoints, play_held_out, representative
 from .learner import Learner, make_learner
 from .reward_manager import RewardManager
 from .vec_env import VecEnv
@@ -155,12 +155,18 @@ class Runner:
         for (trial, _, key), played in zip(due, play_held_out(self._task, policies), strict=True):
             result: Any = trial.summarise(played)
             trial.log = replace(trial.log, **{key: result})
-        for name in self._task.variants if peak else ():
-            with in_variant(name):
-                in_turn = play_held_out(variant_of(self._task, name), policies[: len(self._trials)])
-                for trial, played in zip(self._trials, in_turn, strict=True):
-                    result = trial.summarise(played)
-                    trial.log = replace(trial.log, variants={**trial.log.variants, name: result})
+        if peak:
+            self._play_variants(policies[: len(self._trials)])
+
+    def _play_variants(self, policies: Policies) -> None:
+        def played(task: Task) -> list[Result]:
+            return list(map(_TrialSlice.summarise, self._trials, play_held_out(task, policies)))
+
+        results, faults = play_variants(self._task, played)
+        for k, trial in enumerate(self._trials):
+            trial.log = replace(
+                trial.log, variants={name: own[k] for name, own in results.items()}, variant_faults=faults
+            )
 
 
 class _TrialSlice:

@@ -100,7 +100,8 @@ class RunState:
 
     `extras_done` are the settled candidates that belong to no round. `entries_seen` counts the steering that `best`
     takes into account, and `remarks_heard` are those that some round's prompts have held. `job_totals` spares
-    the readers of a run that has ended from adding up its jobs.
+    the readers of a run that has ended from adding up its jobs. `lost_to_native` is a leader that did no better than
+    the env's own reward on fresh seeds.
     """
 
     status: RunStatus = "interrupted"
@@ -121,6 +122,7 @@ class RunState:
     rounds_shown: int = 0
     probe: str | None = None
     job_totals: dict[str, Any] | None = None
+    lost_to_native: list[str] = field(default_factory=list)
 
 
 class RunFolder:

@@ -64,7 +64,10 @@ class Leaderboard:
         ]
 
     def leader(self, candidates: Sequence[Candidate]) -> Candidate | None:
-        return next(iter(self.contenders(candidates)), None)
+        first = next(iter(self.contenders(candidates)), None)
+        if first and first.id in self._run.state.lost_to_native and self.judge_of(first) != "person":
+            return next((candidate for candidate in candidates if candidate.code == NATIVE), first)
+        return first
 
     def best(self, candidates: Sequence[Candidate]) -> tuple[str | None, str | None]:
         """The winner's id and what chose it: as the search left them, unless somebody has spoken since."""
@@ -85,6 +88,8 @@ class Leaderboard:
         if judge := self.judge_of(winner):
             count = len(self.steering.pairs("person" if judge == "person" else "model"))
             return _JUDGES[judge] + (f" (Bradley-Terry over {count} choices)" if count > 1 else "")
+        if winner.code == NATIVE and self._run.state.lost_to_native:
+            return "being unbeaten on fresh seeds"
         measure = self._task.measure
         first = "success" if measure.success else "fail rate" if measure.fail and measure.score else None
         measures = ", then ".join(filter(None, [first, measure.score and "score"]))

@@ -42,7 +42,10 @@ class Peak:
 
 @dataclass(frozen=True)
 class Variant:
-    """Means over the seeds in one of the task's variants. The policy `breaks` there if it does much worse."""
+    """Means over the seeds in one of the task's variants. The policy `breaks` there if it does much worse.
+
+    If the env broke on any seed, `fault` says how, and there are no figures.
+    """
 
     success: float | None
     score: float | None
@@ -50,6 +53,7 @@ class Variant:
     rules: dict[str, float | None]
     episodes: int
     breaks: bool
+    fault: str | None = None
 
 
 @dataclass(frozen=True)
@@ -338,8 +342,9 @@ def over_seeds(confirmed: Confirmed, measure: str) -> OverSeeds | None:
 def variants_note(confirmed: Confirmed) -> str:
     """Where the policy breaks. Empty if the task has no variants."""
     broken = [name for name, variant in confirmed.variants.items() if variant.breaks]
+    faults = "".join(f"\nIn {name}: {each.fault}" for name, each in confirmed.variants.items() if each.fault)
     if broken:
-        return f"The policy breaks in {counted(len(broken), 'variant')}: {', '.join(broken)}."
+        return f"The policy breaks in {counted(len(broken), 'variant')}: {', '.join(broken)}.{faults}"
     return "The policy holds up in every variant." if confirmed.variants and is_measured(confirmed) else ""
 
 

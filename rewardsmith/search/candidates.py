@@ -10,8 +10,9 @@ from ..designer.tuner import describe_tuning, ranges, suggest_constants
 from ..envs.seeding import derive_seeds
 from ..errors import Finding
 from ..files import write_json
+from ..reward.spec import RewardSpec
 from ..runs.folder import NATIVE, Candidate, in_order
-from ..runs.layout import ANALYSIS, RESULT
+from ..runs.layout import ANALYSIS, RESULT, START_REWARD
 from ..runs.leaderboard import Leaderboard
 from ..stats.ranking import rank, rank_in_task
 from ..task.settings import Rule
@@ -24,6 +25,7 @@ from .trials import Trial, analyse_trial, first_fault, remove_stage_files
 
 # Constants are suggested this many at a time, however many workers there are.
 TUNING_BATCH = 4
+NO_PORT = "The model sees only the figures of the env's own reward."
 
 
 def race(context: SearchContext, round: int, entrants: Iterable[Candidate], rules: Sequence[Rule]) -> list[Candidate]:
@@ -170,9 +172,14 @@ def _finish(context: SearchContext, trained: Sequence[tuple[Candidate, Trial]]) 
 
 
 def _analyse(context: SearchContext, trial: Trial) -> Analysis:
-    """A port of the env's own reward says what each part of that paid."""
-    code = readable_code(context.run, trial.reward.source)
-    return analyse_trial(context.jobs, replace(trial, reward=replace(trial.reward, source=code or NATIVE)))
+    """A port of the env's own reward says what each part of that paid. If the port breaks, `start` is not to blame."""
+    if trial.reward.source == NATIVE and (port := readable_code(context.run, NATIVE)):
+        analysis = analyse_trial(context.jobs, replace(trial, reward=RewardSpec(port)))
+        if not analysis.finding:
+            return analysis
+        context.warn(f"{NO_PORT} Its port breaks where the trained policy goes. {analysis.finding.message}")
+        (context.run.path / START_REWARD).unlink()
+    return analyse_trial(context.jobs, trial)
 
 
 def _retry(context: SearchContext, leader: Candidate) -> Finding | None:

@@ -56,6 +56,7 @@ def select_best(context: SearchContext, candidates: Sequence[Candidate]) -> Cand
 def conclude(context: SearchContext, candidates: Sequence[Candidate], fault: str | None) -> Ending:
     """Confirm the winner. If its reward breaks on a fresh seed, the next best takes its place."""
     env = context.jobs.env
+    context.run.save_state(lost_to_native=[])
     while best := select_best(context, candidates):
         if not context.task.measure.defined:
             return "finished", fault or "The task has no measure, so there is no figure to confirm."
@@ -110,7 +111,7 @@ def confirmed_result(trials: Sequence[Trial], env: Description) -> tuple[Confirm
         peak=_peak(logs, whole),
         rules=whole.rules,
         missed=_missed(env, whole),
-        variants={name: _variant(env, whole, [log.variants[name] for log in logs]) for name in logs[0].variants},
+        variants={name: _variant(env, whole, logs, name) for name in env.task.variants},
     ), whole
 
 
@@ -119,8 +120,10 @@ def _missed(env: Description, result: Result) -> list[str]:
     return [name for name, rule in bounded.items() if rule.shortfall(result.rules.get(name))]
 
 
-def _variant(env: Description, usual: Result, by_seed: Sequence[Result]) -> Variant:
-    varied = pool(by_seed)
+def _variant(env: Description, usual: Result, logs: Sequence[TrainingLog], name: str) -> Variant:
+    if fault := next((log.variant_faults[name] for log in logs if name in log.variant_faults), None):
+        return Variant(None, None, None, {}, 0, breaks=True, fault=fault)
+    varied = pool([log.variants[name] for log in logs])
     breaks = breaks_down(usual, varied, env.random) or bool({*_missed(env, varied)} - {*_missed(env, usual)})
     return Variant(varied.success, varied.score, varied.fail_rate, varied.rules, varied.episodes, breaks)
 
@@ -151,7 +154,8 @@ def _confirm_against_native(context: SearchContext, best: Candidate, candidates:
         rules = read_steering(run.path).rules
         values = {id: [run.state.rule_values[id][rule.key] for rule in rules] for id in results}
         if ending[0] != "finished" or rank_in_task(context.jobs.env, results, rules, values)[0] == native.id:
-            run.save_state(best=native.id, selected_by="being unbeaten on fresh seeds")
+            run.save_state(lost_to_native=[best.id])
+            select_best(context, candidates)
             lost = f"{best.id} led the search, but got {measures(results[best.id])} on fresh seeds."
             return "finished", f"{lost} That does not beat the env's own reward."
     run.save_state(**crowned)

@@ -13,7 +13,7 @@ from ..runs.leaderboard import Leaderboard
 from ..runs.steering import Remark, draft_path, read_steering
 from ..task.settings import Rule
 from ..video.clips import make_clips
-from .candidates import add_candidates, retry_leaders
+from .candidates import NO_PORT, add_candidates, retry_leaders
 from .confirmation import select_best
 from .context import Models, SearchContext, open_models
 from .jobs import JobClient, refusal
@@ -61,11 +61,14 @@ def port_start(context: SearchContext, models: Models) -> None:
     """Where the model may read the env's source, it ports the env's own reward, to have that as its first parent."""
     run = context.run
     if run.header.get("from_native") and context.task.search.source and START not in run.state.extras_done:
+        if not context.jobs.env.source:
+            context.warn(f"{NO_PORT} None of its source was found to port.")
+            return
         context.say("Porting the env's own reward")
         try:
             write_text(run.path / START_REWARD, port_native(context.jobs, models).code)
         except RewardError as error:
-            context.warn(f"The model sees only the figures of the env's own reward. {error.message}")
+            context.warn(f"{NO_PORT} {error.message}")
 
 
 def _catch_up(context: SearchContext, models: Models) -> None:

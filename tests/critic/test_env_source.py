@@ -6,6 +6,7 @@ import rewardsmith
 from rewardsmith.api.inputs import resolve
 from rewardsmith.critic import env_source as module
 from rewardsmith.critic.env_source import env_source
+from rewardsmith.data.description import REWARD_LIKE
 from rewardsmith.designer.llm import without_env_text
 
 
@@ -32,6 +33,19 @@ def test_it_holds_no_secret_and_no_path(runner):
     text, _ = source_of(runner())
     assert 'API_KEY = "REMOVED"' in text and "a81b7c2d9e4f" not in text
     assert "/home/someone" not in text and str(Path(__file__).parent) not in text
+
+
+def test_a_secret_is_found_in_a_method_with_a_comment_in_the_first_column(line):
+    opening = "    def reset(self, *, seed=None, options=None):\n"
+    secret = '#       self.debug = True\n        self.api_key = options or "q8Zr41LmX0pTv7Ka"\n'
+    Path("line.py").write_text(Path("line.py").read_text().replace(opening, opening + secret))
+    text, _ = source_of(line)
+    assert 'options or "REMOVED"' in text and "if True" not in text
+
+
+@pytest.mark.parametrize("source", ["info['screw_depth']", "env.r_foot", "env.crew"])
+def test_state_is_not_taken_for_a_reward_by_its_name(source):
+    assert not REWARD_LIKE.search(source) and REWARD_LIKE.search(source + "_rew")
 
 
 def test_it_shows_a_wrapper_that_changes_the_reward_but_none_of_gymnasiums_core(runner):

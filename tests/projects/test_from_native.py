@@ -53,6 +53,11 @@ def test_a_leader_that_does_no_better_on_fresh_seeds_does_not_replace_it(paying,
     record.write_text(json.dumps(lucky))
     run = rewardsmith.resume("run")
     assert (run.status, run.best.id) == ("finished", "start") and "r1c1 led the search" in run.message
+    rewardsmith.feedback("run", "Smoother.")
+    assert rewardsmith.show("run").best.id == "start"
+    with pytest.raises(rewardsmith.InputError, match="--from native"):
+        rewardsmith.run(task, start_from="run")
+    assert rewardsmith.prefer("run", "r1c1", "start").best.id == "r1c1"
 
 
 def test_with_source_its_port_is_the_first_parent(paying, reply, replay):
@@ -65,8 +70,13 @@ def test_with_source_its_port_is_the_first_parent(paying, reply, replay):
     assert '"push": s.action[:, 0]' in prompt and "`time` -" in prompt
 
 
-def test_a_port_that_differs_leaves_the_model_with_the_figures(paying, reply, replay):
-    model = replay(reply('{"push": s.action[:, 0]}'), reply(GOOD))
+@pytest.mark.parametrize(
+    "port",
+    ['{"push": s.action[:, 0]}', '{"push": s.action[:, 0] - 1 + 0 * np.sqrt(1 - s.x)}'],
+    ids=["differs", "breaks later"],
+)
+def test_a_bad_port_leaves_the_model_with_the_figures(paying, reply, replay, port):
+    model = replay(reply(port, "import numpy as np"), reply(GOOD))
     run = rewardsmith.run(
         paying("float(action[0]) - 1"), start_from="native", source=True, model=model, repairs=0, **SEARCH
     )

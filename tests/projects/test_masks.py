@@ -1,15 +1,16 @@
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
-from gymnasium.spaces import Discrete, MultiDiscrete
+from gymnasium.spaces import Dict, Discrete, MultiDiscrete, Tuple
 from hypothesis import given
 from hypothesis import strategies as st
 
 import rewardsmith
 from rewardsmith.api.inputs import resolve
 from rewardsmith.envs.make import complete_task, make_task_env
-from rewardsmith.envs.masks import made_legal
+from rewardsmith.envs.masks import MaskReader, made_legal
 from rewardsmith.envs.spaces import Actions
 
 QUICK = {"critic": {"explore_steps": 500}, "eval_episodes": 32}
@@ -60,6 +61,29 @@ def test_a_mask_that_cannot_be_followed_is_named(project, change, cause):
     with pytest.raises(rewardsmith.InputError, match=cause) as raised:
         rewardsmith.check("task.toml", horizon=10)
     assert raised.value.code == "bad-mask"
+
+
+def test_a_mask_is_not_needed_once_the_episode_has_ended(project):
+    project("masked-actions")
+    edit(
+        *ONLY_BY_METHOD,
+        ("        return self.length > 0", "        return self.length >= self.length[self.length > 0].min()"),
+    )
+    assert rewardsmith.check("task.toml", critic={"explore_steps": 0}).baselines["random"].length == 6
+
+
+@pytest.mark.parametrize(
+    ("space", "mask"),
+    [
+        (Dict({"move": Discrete(3), "fire": Discrete(2)}), {"move": [0, 1, 1], "fire": [1, 0]}),
+        (Tuple([MultiDiscrete([1, 1]), Dict(a=Discrete(3))]), (([1], [0]), {"a": np.int8([0, 1, 1])})),
+        (MultiDiscrete([2, 3]), [True, False, False, True, True]),
+    ],
+)
+def test_a_nested_mask_is_laid_out_as_the_action_is(space, mask):
+    env = gym.Env()
+    env.action_space = space
+    assert MaskReader(env, Actions(space)).read(None, {"action_mask": mask}).tolist() == [1, 0, 0, 1, 1]
 
 
 def test_random_play_is_even_among_legal_actions():

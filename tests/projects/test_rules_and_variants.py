@@ -16,8 +16,8 @@ ENV = """
     class Cart(gym.Env):
         action_space = gym.spaces.Box(-1.0, 1.0, (1,), np.float32)
 
-        def __init__(self, speed=0.2, sensors=1, api_key=None):
-            self.speed, self.sensors = speed, sensors
+        def __init__(self, speed=0.2, sensors=1, api_key=None, wall=9.0):
+            self.speed, self.sensors, self.wall = speed, sensors, wall
             self.observation_space = gym.spaces.Box(-np.inf, np.inf, (sensors,), np.float64)
 
         def reset(self, *, seed=None, options=None):
@@ -27,6 +27,7 @@ ENV = """
 
         def step(self, action):
             self.x += self.speed * float(action[0])
+            assert self.x < self.wall, "hit the wall"
             return np.full(self.sensors, self.x), 0.0, self.x >= 1.5, False, {}
 """
 TASK = """
@@ -88,12 +89,16 @@ def test_a_rule_decides_the_winner_and_has_a_column_wherever_results_are_shown(c
 
 def test_a_variant_is_evaluated_and_changes_nothing_that_is_learnt(cart):
     secret = "sk-" + "a1b2c3d4" * 3
-    varied = rewardsmith.train(cart, "hard.py", out="run", **{"variants.quick.api_key": secret})
+    varied = rewardsmith.train(
+        cart, "hard.py", out="run", **{"variants.quick.api_key": secret, "variants.short.wall": 1.4}
+    )
     assert (varied.success, varied.missed) == (1.0, ["push"])
     assert {name: (each.success, each.breaks) for name, each in varied.variants.items()} == {
         "quick": (1.0, False),
         "icy": (0.0, True),
+        "short": (None, True),
     }
+    assert "hit the wall" in varied.variants["short"].fault and "In short: " in text.training(varied)
     assert varied.variants["quick"].score > varied.score
     assert not [path for path in Path("run").rglob("*") if path.is_file() and secret.encode() in path.read_bytes()]
     Path(cart).write_text(
@@ -107,6 +112,7 @@ def test_a_variant_is_evaluated_and_changes_nothing_that_is_learnt(cart):
     [
         ({"variants.icy.sped": 1}, "In the variant `icy`: .*sped"),
         ({"variants.icy.sensors": 2}, "In the variant `icy`: A policy would need 2 inputs"),
+        ({"variants.icy.wall": -1}, "In the variant `icy`: .*hit the wall"),
         ({"variants": {"speed": 1}}, r"should be a table\. Give each its own name"),
         ({"variants": {"same": {}}}, "changes nothing"),
         ({"rules.push.at_mots": 1}, "at_most"),
