@@ -75,6 +75,7 @@ def _best(run: RunSummary, best: Best) -> list[list[str]]:
         # A search on `fail` alone has no measure to confirm by.
         confirmable = best.selected and (best.selected.success, best.selected.score) != (None, None)
         return [*rows, ["Confirmed", "not yet; `resume` does that" if confirmable else "nothing to confirm"]]
+    rows += [["Confirmed with", f"{run.confirmed_with}, not the search's trainer"]] if run.confirmed_with else []
     rows += _confirmed("From scratch," if best.warm else "Confirmed", best.confirmed)
     rows += _confirmed("Warm-started,", best.warm) if best.warm else []
     rows += _confirmed("Env's own reward,", replace(run.native, peak=None)) if run.native and best.id != START else []

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+_TASKS = Path(__file__).parent / "tasks"
 ENTRY_POINTS = "rewardsmith.simulators"
 # For each family of tasks, the module that it needs and the command that installs it.
 EXTRAS = {
@@ -13,4 +14,9 @@ EXTRAS = {
 
 
 def bundled_tasks() -> dict[str, Path]:
-    return {path.stem: path for path in sorted((Path(__file__).parent / "tasks").glob("*.toml"))}
+    return {path.stem: path for path in sorted(_TASKS.glob("*.toml"))}
+
+
+def is_bundled(folder: Path) -> bool:
+    """Whether it is the folder of our tasks, or the copy of that in a run or on a node."""
+    return folder.parts[-3:] == _TASKS.parts[-3:]

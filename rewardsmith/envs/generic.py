@@ -19,7 +19,7 @@ from .physics import mujoco_reader, mujoco_state, step_seconds
 from .seeding import own_generators, reseed
 from .sim import Reading, Stepped
 from .spaces import Actions, Leaf, Observations, canonical
-from .wrappers import PinnedStatistics, time_limit
+from .wrappers import PinnedStatistics, resume_monitors, time_limit
 
 _INPUTS = ("obs", "info", "env")
 _INPUTS_HINT = "`from` reads `obs`, `info` and `env`, as in from = \"info['key']\". To read `s`, use `expr`."
@@ -242,6 +242,8 @@ class GenericSim:
                 obs, self.rewards[env], terminated[env], truncated[env], info = returned
             except (TypeError, ValueError):
                 raise _old_api_error("step() must return (obs, reward, terminated, truncated, info)") from None
+            if terminated[env]:
+                resume_monitors(self._envs[env])
             reward[env] = _one_number(self.rewards[env])
             self._store(env, obs, info, ended=terminated[env] or truncated[env])
         heartbeat()

@@ -35,7 +35,7 @@ def blame(
     places = "".join(f"\n  {frame.filename}, line {frame.lineno}, in {frame.name}" for frame in shown)
     places += f"\n    {shown[-1].line}" if shown and not str(error) else ""
     hint = f"\n{remedy}" if remedy else ""
-    if isinstance(error, PermissionError):
+    if isinstance(error, PermissionError) and not remedy:
         hint = "\nWorkers have no network and write only to TMPDIR; `[sandbox]` in the task file can allow more."
     return kind(code, f"{doing} raised {type(error).__name__}: {str(error)[:1000]}{places}{hint}")
 

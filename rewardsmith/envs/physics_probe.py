@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections.abc import Collection
+from operator import attrgetter
 from typing import Any
 
 import gymnasium as gym
@@ -19,26 +20,30 @@ _COMPARED_RESETS = 4
 def measured_dt(sim: GenericSim, env: gym.Env) -> float | None:
     """The seconds that a step of `env`, the only one in `sim`, takes. None where its `dt` is right or nothing tells."""
     inner = env.unwrapped
-    if _clock(inner) is None:
+    if read_clock(inner) is None:
         return float(inner.sim.dt) if _comes_from(inner, "panda_gym") and not hasattr(inner, "dt") else None  # type: ignore[attr-defined]
     actions, rng, spans, over = Actions(sim.action_space), np.random.default_rng(0), [], True
     for seed in range(_TIMED_STEPS):
         if over:
             sim.reset(np.arange(1), [seed])
-        before = _clock(inner) or 0.0
+        before = read_clock(inner) or 0.0
         stepped = sim.step(actions.sample(rng, 1, sim.masks))
-        spans.append((_clock(inner) or 0.0) - before)
+        spans.append((read_clock(inner) or 0.0) - before)
         over = bool(stepped.terminated[0] or stepped.truncated[0])
     # A clock is a running sum, whose last digits are rounding.
     dt = float(f"{statistics.median(spans):.9g}")
     return dt if dt > 0 and not math.isclose(dt, step_seconds(inner), rel_tol=1e-6) else None
 
 
-def _clock(env: Any) -> float | None:
-    """Only clocks that are known to count seconds: any other `time` may count steps, or hours."""
-    if state := mujoco_state(env):
-        return state[1].time
-    return getattr(env, "time", None) if _comes_from(env, "highway_env") else None
+def clock_path(env: Any) -> str | None:
+    """The attributes that lead to its clock. Only one that is known to count seconds: others count steps, or hours."""
+    if mujoco_state(env):
+        return "physics.data.ptr.time" if is_dm_control(env) else "data.time"
+    return "time" if _comes_from(env, "highway_env") and hasattr(env, "time") else None
+
+
+def read_clock(env: Any) -> float | None:
+    return attrgetter(path)(env) if (path := clock_path(env)) else None
 
 
 def _comes_from(env: Any, package: str) -> bool:

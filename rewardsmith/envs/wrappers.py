@@ -45,6 +45,18 @@ def lift_time_limits(env: gym.Env, horizon: int | None) -> None:
             layer._max_episode_steps = max(layer._max_episode_steps, horizon)
 
 
+def monitors(env: gym.Env) -> list[Any]:
+    """The wrappers that put an episode's return into `info["episode"]`."""
+    return [layer for layer in layers(env) if type(layer).__name__ in ("Monitor", "RecordEpisodeStatistics")]
+
+
+def resume_monitors(env: gym.Env) -> None:
+    """SB3's `Monitor` refuses a step after a termination, which a task may ignore."""
+    for monitor in monitors(env):
+        if getattr(monitor, "needs_reset", False):
+            monitor.needs_reset, monitor.allow_early_resets = False, True
+
+
 class PinnedStatistics:
     """Starts every episode of `env` from the same running statistics: `state`, by the name of their wrapper.
 

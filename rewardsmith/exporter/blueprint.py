@@ -1,6 +1,7 @@
 """What the generated code must know of an env, read from a live one in a worker."""
 
 import inspect
+import math
 import os
 import re
 import sys
@@ -17,14 +18,16 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 from ..envs.loading import Loader
 from ..envs.measures import Formula
 from ..envs.physics import mujoco_state
+from ..envs.physics_probe import clock_path
 from ..envs.spaces import Actions, Leaf, Observations, leaves
-from ..envs.task_env import STANDARD_FIELDS, TaskEnv, TaskFields
+from ..envs.task_env import STANDARD_FIELDS, TaskFields
 from ..envs.userfiles import is_library, package_of
 from ..envs.wrappers import layers
 from ..reward.program import Program
 from ..reward.source import parse_python
 from ..task.settings import PICKLED, Task, files_of, is_reference
 from .literals import literal
+from .traces import Training
 
 # Where a part goes in an action's `layout`.
 SLOT = "\0"
@@ -108,10 +111,13 @@ class Blueprint:
     those of the reward and of the task's functions. `libraries` are names of the user's modules that a library has too.
     A file that is `packaged` is imported from a folder, given as a path from the task's, by a dotted name.
     As in training, NaN is an error in the fields `never_nan`, where it would pass a test unnoticed.
+    `dt` is that of training. The env's own is at the attributes `dt_path`, or shows on the clock at `clock_path`.
     """
 
     factory: Literal["file", "pickle", "module", "id"]
     dt: float
+    dt_path: str | None
+    clock_path: str | None
     wrappers: list[str]
     time_limits: int
     observations: list[Part]
@@ -136,9 +142,10 @@ class Blueprint:
 
 
 def draw_blueprint(
-    env: gym.Env, task_env: TaskEnv, loader: Loader, reward: Any, export: Path, modules: Collection[str]
+    env: gym.Env, training: Training, loader: Loader, export: Path, modules: Collection[str]
 ) -> Blueprint:
-    """`task_env` runs `env`, and has been reset. `reward` is a `GuardedReward`, or None for the env's own."""
+    """`training` has played some episodes in `env`."""
+    task_env, reward = training.task_env, training.reward
     task, space = task_env.task, env.observation_space
     known = TaskFields(task, task_env.sim, task_env.actions, Observations(space))
     reads = {
@@ -156,9 +163,12 @@ def draw_blueprint(
     programs = {text: Program(f, getattr(module, "MEMORY", None)) for text, (f, module) in functions.items()}
     programs |= {"reward": reward} if reward else {}
     numeric = {leaf.path[0] for leaf in leaves(space).values() if leaf.path}
+    dt_path, clock = _step_time_paths(env.unwrapped, training) if "dt" in used else (None, None)
     return Blueprint(
         factory=_factory_kind(task),
         dt=task_env.sim.dt,
+        dt_path=dt_path,
+        clock_path=clock,
         wrappers=[type(layer).__name__ for layer in list(layers(env))[:-1] if _may_change(type(layer))],
         time_limits=sum(isinstance(layer, gym.wrappers.TimeLimit) for layer in layers(env)),
         observations=[_part(name, leaf) for name, leaf in leaves(space).items()],
@@ -230,6 +240,18 @@ def _with_inputs(names: set[str], reads: dict[str, set[str]], order: list[str]) 
 
     add(names)
     return found
+
+
+def _step_time_paths(env: Any, training: Training) -> tuple[str | None, str | None]:
+    """Where steps differ in length, training gave the reward one `dt` for all, and so must the export."""
+    measured, dt = training.task_env.task.probed.dt, training.task_env.sim.dt
+    if measured and not clock_path(env):
+        return "sim.dt", None  # panda-gym's
+    if not all(math.isclose(seconds, dt, rel_tol=1e-6) for seconds in training.step_times if seconds > 0):
+        return None, None
+    if measured:
+        return None, clock_path(env)
+    return "dt" if isinstance(getattr(env, "dt", None), int | float | np.number) else None, None
 
 
 def _factory_kind(task: Task) -> Literal["file", "pickle", "module", "id"]:

@@ -166,6 +166,12 @@ class _WrapperCode:
             own |= module_names(file.relative_to(start) for file in start.glob(f"{name.partition('.')[0]}/**/*.py"))
         return literal(sorted(own))
 
+    @property
+    def env_file(self) -> str | None:
+        """The place of the factory's file, if `load` runs that."""
+        file = split_reference(self._task.env.strip())[0] if self._plan.factory == "file" else None
+        return self.place(file) if file and file not in self._plan.packaged else None
+
     def module(self, reference: str) -> str:
         if (file := split_reference(reference)[0]) in self._plan.packaged:
             return f"importlib.import_module({literal(self._plan.packaged[file][1])})"

@@ -6,7 +6,6 @@ That of a Gymnasium env has a generated wrapper. That of a suite carries copies 
 import copy
 import hashlib
 import json
-import os
 import shutil
 import tempfile
 from collections.abc import Collection, Iterable, Mapping
@@ -21,10 +20,10 @@ from ..errors import REDO, InputError
 from ..files import keep_executable, read_json, write_bytes, write_json, write_text
 from ..reward.source import names_read, standalone
 from ..reward.spec import BASELINES, RewardSpec
-from ..runs.folder import Candidate, RunFolder, current_task, require_whole_copies, task_at
+from ..runs.folder import Candidate, RunFolder, current_task, env_project, require_whole_copies, task_at
 from ..runs.integrity import require_whole
 from ..runs.layout import POLICY
-from ..runs.project import Dependencies, Project, located, remove_copies
+from ..runs.project import Project, located, remove_copies, without_trainers
 from ..task.secrets import REMOVED, WITHHELD, variables_in
 from ..task.settings import Task, files_of, suite_of
 from .choice import TrainedPolicy, best_policy, choose_candidate
@@ -93,7 +92,7 @@ class _Export:
         require_whole(policy.stage, *policy.files, *self._reward.assets)
         env, homes = run.description(), run.header["homes"]
         self._home = run.home or Path(homes[-1] if homes else run.paths.project)
-        own = _without_trainers(task_at(run, self._home))
+        own = without_trainers(task_at(run, self._home))
         self._project = self._copy_project(own)
         self.task = self._project.on_copies(own, Path("task")).with_probed(env.task)
         self.suite = suite_of(self.task)
@@ -170,36 +169,19 @@ class _Export:
 
     def _copy_project(self, task: Task) -> Project:
         """`task` names no trainer."""
-        run, project = self._run, self._run.project
-        require_whole_copies(run, but=project.too_large)
+        run, project = self._run, env_project(self._run)
+        require_whole_copies(run, but=[*project.too_large, *(run.project.files.keys() - project.files.keys())])
         sources = {name: run.copy_of(name) for name in project.files}
         if not project.traced and run.home and not (project.changed(run.home) or project.missing(run.home)):
             used = files_used(current_task(run).with_probed(run.description().task), self.folder.parent)
             read = [path for path in used.read if not Path(path).is_relative_to(run.path)]
             project = project.extended(task_at(run, run.home), read, used.written, used.roots)
-        left_out = self._only_for_training(project, task)
-        project = replace(
-            project,
-            files={name: digest for name, digest in project.files.items() if name not in left_out},
-            places={name: place for name, place in project.places.items() if name not in left_out},
-        )
         if project.files or task.sandbox.writes or project.absent or suite_of(task):
             sources = {name: sources.get(name) or located(self._home, name) for name in project.files}
             project.copy(sources, self.folder / "task")
         if name := next((name for name in project.too_large if name in project.changed(self._home)), None):
             raise InputError("changed-task", f"{located(self._home, name)} has changed since the run. Restore it.")
         return project
-
-    def _only_for_training(self, project: Project, task: Task) -> set[str]:
-        """The files of the user's trainers, unless the env or the measures are in them or import them."""
-        if not (trainers := {*files_of(self._run.stored_task)} - {*files_of(task)}):
-            return set()
-        copies = {name: Path(os.path.normpath(self._run.copy_of(name))) for name in project.files}
-        home = self._run.paths.project / project.folder
-        needs = Dependencies(home, [located(home, root) for root in project.roots])
-        theirs = {copies[name] for name in trainers} - {copies[name] for name in files_of(task)}
-        needs.add([*({*copies.values()} - theirs), *needs.module(task.env.strip().partition(":")[0])])
-        return {name for name, copy in copies.items() if copy in theirs - needs.found}
 
     def _layout(self, task: Task) -> dict[str, Any]:
         """What a wrapper needs to know of the project. A `self_contained` one can run from any folder."""
@@ -209,7 +191,8 @@ class _Export:
         starts = [located(Path("/", project.folder), root) for root in roots]
         modules = module_names(file.relative_to(start) for start in starts for file in files if start in file.parents)
         too_large = {f"task/{project.places[name]}": str(self._original(name)) for name in project.too_large}
-        alone = len(project.files) <= 1 and project.files.keys() <= {*files_of(task)}
+        places = {*project.places.values()}
+        alone = len(places) <= 1 and places <= {project.places.get(name) for name in files_of(task)}
         return {
             "roots": roots,
             "modules": sorted(modules),
@@ -219,8 +202,8 @@ class _Export:
         }
 
     def _original(self, name: str) -> Path:
-        kept = self._run.paths.project / self._project.places[name]
-        return kept if kept.is_file() else located(self._home, name)
+        kept = name in self._run.project.places and self._run.copy_of(name).is_file()
+        return self._run.copy_of(name) if kept else located(self._home, name)
 
     def stripped(self) -> dict[str, Path]:
         """The user's files whose copies lack a secret, by their place in the export."""
@@ -231,10 +214,6 @@ class _Export:
             if name not in self._project.too_large and path.is_file() and self._project.is_same(name, path)
             if path.read_bytes().splitlines() != (self.folder / place).read_bytes().splitlines()
         }
-
-
-def _without_trainers(task: Task) -> Task:
-    return task.updated("train", trainer="auto", kwargs={}).updated("search", confirm_with=None)
 
 
 def _as_shipped(task: Task) -> Task:
@@ -359,6 +338,7 @@ def report(
         "compared_steps": played.compared if played else 0,
         "policy": policy.stage.relative_to(run.path).as_posix() if policy.files else None,
         "in_run": {name: getattr(policy.result, name) for name in _FIGURES},
+        "confirmed_with": _confirmed_with(run) if candidate.id in run.state.confirmations else None,
         "text": "\n".join(lines),
     }
 
@@ -415,4 +395,10 @@ def _in_the_run(run: RunFolder, candidate: Candidate, policy: TrainedPolicy) -> 
     means = Result(0, confirmed["success"], score=confirmed["score"], fail_rate=confirmed.get("fail_rate"))
     means = replace(means, rules=confirmed.get("rules", {}))
     seeds = counted(len(confirmed["per_seed"]), "seed")
-    return [*lines, f"Trained from scratch on {seeds}, the reward got {measures(means)}."]
+    by = f" by {trainer}, which was not the search's trainer" if (trainer := _confirmed_with(run)) else ""
+    return [*lines, f"Trained from scratch on {seeds}{by}, the reward got {measures(means)}."]
+
+
+def _confirmed_with(run: RunFolder) -> str | None:
+    """Without the folder of its file, which may name this machine."""
+    return run.confirmed_with and Path(run.confirmed_with).name

@@ -14,6 +14,8 @@ from ..data.policy import NumpyPolicy
 from ..envs.generic import GenericSim
 from ..envs.loading import Loader, blame
 from ..envs.masks import made_legal
+from ..envs.physics import step_seconds
+from ..envs.physics_probe import read_clock
 from ..envs.seeding import seed_globals
 from ..envs.spaces import Actions, Observations
 from ..envs.task_env import TaskEnv, TaskFields
@@ -93,13 +95,17 @@ def _parts(observations: Observations, obs: Any) -> dict[str, np.ndarray]:
 
 
 class Training:
-    """`env` under the classes that run it in training. The policy and the combiner's state are those in `export`."""
+    """`env` under the classes that run it in training. The policy and the combiner's state are those in `export`.
+
+    `step_times` are the seconds that its steps took: on its clock where the task goes by that, or else by its `dt`.
+    """
 
     def __init__(
         self, task: Task, env: gym.Env, loader: Loader, spec: RewardSpec, export: Path, dt: float | None
     ) -> None:
         self._sim = GenericSim.of(task, loader, [env], tolerant=False)
         self._sim.dt = dt or self._sim.dt
+        self._unwrapped, self.step_times = env.unwrapped, set[float]()
         self._observations = Observations(env.observation_space)
         fields = TaskFields(task, self._sim, Actions(env.action_space), self._observations).fields
         visible = [name for name, field in fields.items() if not field.hidden]
@@ -125,7 +131,11 @@ class Training:
         self._memory = self.reward.memory(1) if self.reward else None
 
     def step(self, action: np.ndarray) -> Step:
-        return self.shown() | self.paid(action)
+        env = self._unwrapped
+        began = read_clock(env) if self.task_env.task.probed.dt else None
+        step = self.shown() | self.paid(action)
+        self.step_times.add(step_seconds(env) if began is None else (read_clock(env) or 0.0) - began)
+        return step
 
     def paid(self, action: np.ndarray) -> Step:
         task_env, step = self.task_env, Step()

@@ -217,7 +217,7 @@ def record_training(context: Context, setup: Setup) -> Blueprint:
         sys.path.extend(project.roots)
         loader = Loader(project.task)
         env, training = _record(context, project.task, loader, setup)
-        blueprint = draw_blueprint(env, training.task_env, loader, training.reward, copy, project.modules)
+        blueprint = draw_blueprint(env, training, loader, copy, project.modules)
         training.task_env.sim.close()
     return blueprint
 

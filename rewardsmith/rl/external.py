@@ -26,15 +26,17 @@ import gymnasium as gym
 from ..data import episodes as store
 from ..data.description import Description, holdout_episodes, selection_episodes
 from ..data.metrics import CurvePoint, Evaluation, Result, TrainingLog
+from ..envs import is_bundled
 from ..envs.loading import blame
 from ..envs.seeding import derive_seeds, seed_globals
 from ..envs.variants import play_variants
 from ..errors import EnvLoadError, InputError, RewardFault
 from ..reward.spec import RewardSpec
 from ..runs.layout import EPISODES, LATEST_EPISODES, TRAINER_FILES
-from ..task.settings import Task, is_reference
+from ..runs.project import located
+from ..task.settings import Task, is_reference, split_reference
 from ..workers.job import Context
-from ..workers.working_copy import original_of, working_copy
+from ..workers.working_copy import in_use, is_in_copy, working_copy
 from .config import TrainConfig
 from .evaluation import representative
 from .external_policy import ExternalPolicy, defined_at
@@ -46,8 +48,8 @@ from .watchdog import Watchdog, too_many_steps
 TRIVIAL_REWARD = "def reward(s):\n    return 0.01 * s.step"
 # The address of a Unix socket has about 100 bytes, of which multiprocessing needs 32 for its own names.
 _LONGEST_SOCKET_FOLDER = 64
-# A write that the sandbox has denied, in the words of Python and of torch.save.
-_DENIED = re.compile("Permission denied: |open file failed.*Permission denied|File .* cannot be opened")
+# A write that the sandbox has denied, in the words of Python, and of torch and HDF5.
+_DENIED = re.compile("Permission denied: |(open|create) file.*Permission denied|File .* cannot be opened")
 
 
 class ExternalTraining:
@@ -67,8 +69,8 @@ class ExternalTraining:
         with ExitStack() as stack:
             stack.callback(shutil.rmtree, self.log.folder, ignore_errors=True)
             stack.enter_context(self.watchdog)
-            task = self._task
-            stack.enter_context(working_copy(Path(task.folder), task.sandbox.writes, self.out / TRAINER_FILES))
+            writes = [located(Path(self._task.folder), path) for path in self._task.sandbox.writes]
+            stack.enter_context(working_copy(self._folder(), writes, self.out / TRAINER_FILES))
             stack.callback(self.make_env.close)
             stack.callback(_end_subprocesses, {*multiprocessing.active_children()})
             self._stack = stack.pop_all()
@@ -83,8 +85,11 @@ class ExternalTraining:
             from .sb3_trainer import Sb3Trainer
 
             return Sb3Trainer(self._task, self.make_env.config)
+        loader = self.make_env.in_this_process.loader
+        loader.env_factory()  # Envs in subprocesses may send this one instances of the classes in their file.
         try:
-            function, module = self.make_env.in_this_process.loader.function(self._name)
+            with in_use.set(by_trainer=True):
+                function, module = loader.function(self._name)
         except InputError as error:
             raise EnvLoadError(BAD_TRAINER, f"The trainer {self._name} cannot be loaded. {error.message}") from None
         _make_importable(module, self.log.folder / "modules")
@@ -97,7 +102,7 @@ class ExternalTraining:
         _shorten_socket_addresses()
         seed_globals(self._seed)
         args, kwargs = self._arguments(trainer)
-        with self.blamed(), _counting_resets() as resets:
+        with self.blamed(), _counting_resets() as resets, in_use.set(by_trainer=True):
             returned = trainer(*args, **kwargs)
         self.make_env.in_this_process.writer.flush()
         if error := too_many_steps(self._task, self._budget, self.log.steps()):
@@ -149,13 +154,15 @@ class ExternalTraining:
             raise fault
 
     def _raised(self, error: BaseException) -> BaseException:
-        fault = blame(BAD_TRAINER, f"The trainer {self._name}", error)
-        if isinstance(fault, InputError) and _DENIED.search(str(error)):
-            path = Path(original_of(str(Path(file).absolute()))) if (file := getattr(error, "filename", None)) else None
-            folder = (path.parent if path.suffix else path) if path else "THAT FOLDER"
-            remedy = f'or add `writes = ["{folder}"]` under [sandbox] in the task file'
-            fault.message += f"\nWrite to a new relative path, which is kept in the stage's {TRAINER_FILES}, {remedy}."
-        return fault
+        remedy = _where_to_write(getattr(error, "filename", None)) if _DENIED.search(str(error)) else ""
+        return blame(BAD_TRAINER, f"The trainer {self._name}", error, remedy)
+
+    def _folder(self) -> Path:
+        """The one that it works in a copy of. A bundled task's is ours, and holds none of the trainer's files."""
+        folder = Path(self._task.folder)
+        if is_bundled(folder) and is_reference(self._name):
+            return located(folder, split_reference(self._name)[0]).parent
+        return folder
 
     def _arguments(self, trainer: Callable[..., Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """By name where it has our names, in whatever order, and else by position."""
@@ -199,6 +206,16 @@ def time_external(context: Context, env: Description, config: TrainConfig, steps
         "training": max(trained - stepping, 0.0) / max(taken, 1),
         "evaluation": (time.monotonic() - trained) / policy.steps,
     }
+
+
+def _where_to_write(denied: Any) -> str:
+    """With `writes` for a folder of the project, trainings would overwrite the user's files."""
+    advice = f"Write to a new relative path, which is kept in the stage's {TRAINER_FILES}"
+    if not isinstance(denied, str | os.PathLike):
+        return f"{advice}. For a place outside your project, list its folder in `writes` under [sandbox]."
+    if is_in_copy(path := Path(denied)):
+        return f"{advice}."
+    return f'{advice}, or add `writes = ["{path.parent if path.suffix else path}"]` under [sandbox] in the task file.'
 
 
 @contextmanager

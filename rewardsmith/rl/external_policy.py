@@ -14,6 +14,7 @@ from ..envs.seeding import seed_globals
 from ..envs.task_env import play
 from ..errors import InputError
 from ..task.settings import Task
+from ..workers.working_copy import in_use
 from .gym_env import BAD_TRAINER, BadAction, RewardEnv, SingleEnv
 
 # SB3's vector wrappers that change neither observations nor actions, or whose change `ModelPolicy` makes too.
@@ -74,9 +75,10 @@ class ExternalPolicy:
         self._on_step()
         whose = f"The policy from the trainer {self._name}"
         try:
-            if single.task_env.state.step[0] == 0 and hasattr(self._policy, "reset"):
-                self._policy.reset()
-            action = self._policy(single.obs, **({"action_masks": single.masks} if self._takes_masks else {}))
+            with in_use.set(by_trainer=True):
+                if single.task_env.state.step[0] == 0 and hasattr(self._policy, "reset"):
+                    self._policy.reset()
+                action = self._policy(single.obs, **({"action_masks": single.masks} if self._takes_masks else {}))
         except (Exception, SystemExit) as error:
             remedy = "It is called with one observation of make_env(), which is no batch and no tensor."
             raise blame(BAD_TRAINER, whose, error, remedy if isinstance(error, TypeError) else "") from None

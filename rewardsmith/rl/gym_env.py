@@ -21,9 +21,11 @@ from ..envs.masks import made_legal
 from ..envs.seeding import derive_seeds
 from ..envs.task_env import TaskEnv
 from ..envs.userfiles import is_library
+from ..envs.wrappers import monitors
 from ..errors import InputError, RewardFault, RewardsmithError
 from ..reward.spec import RewardSpec
 from ..task.settings import Task
+from ..workers.working_copy import in_use
 from .config import TrainConfig
 from .reward_manager import RewardManager
 from .step_log import StepLog, StepWriter
@@ -141,7 +143,7 @@ class EnvFactory:
     @contextmanager
     def noting_faults(self) -> Iterator[None]:
         try:
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), in_use.set(by_trainer=False):
                 yield
         except (RewardFault, RewardsmithError) as fault:
             StepLog(self.log).note_fault(fault)
@@ -197,6 +199,7 @@ class RewardEnv(gym.Wrapper):
         self._first_seed: int | None = seed
         # None before the first reset, and after an episode's end.
         self._return: float | None = None
+        self._monitored = bool(monitors(env))
         self.action_space.seed(seed)
         if factory.task.train.observe:
             self.single.task_env.reset([seed])
@@ -230,6 +233,9 @@ class RewardEnv(gym.Wrapper):
         if transition.done[0]:
             info["outcome"] = asdict(outcome := single.task_env.outcome(0))
             episode, self._return = None if self._return is None else (outcome, self._return), None
+        if self._monitored:  # A monitor under this wrapper has seen only the env's own reward and ends.
+            own = info.pop("episode", {})
+            info |= {"episode": {"t": 0.0, **own, "r": episode[1], "l": episode[0].length}} if episode else {}
         process.writer.add(terms, episode)
         return single.obs, reward, bool(transition.s.terminated[0]), bool(transition.s.truncated[0]), info
 

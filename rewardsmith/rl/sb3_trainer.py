@@ -39,6 +39,7 @@ _SHORTEST_SIDE = 36
 # That of the TD3 paper. Without noise, these algorithms do not explore at all.
 _ACTION_NOISE = {"td3": 0.1, "ddpg": 0.1}
 _CHECKED_EPISODES = 2
+_KINDS = {bool: "true or false", int: "a number", float: "a number", list: "a list"}
 
 
 class Sb3Trainer:
@@ -49,7 +50,7 @@ class Sb3Trainer:
         self._algo = "maskable_ppo" if task.probed.masked else task.train.algo
         self._class = pkgutil.resolve_name(ALGORITHMS[self._algo].sb3)
         self._parameters = inspect.signature(self._class).parameters
-        self._normalize = self._kwargs.pop("normalize", True)
+        self._normalize = _normalize_arguments(self._kwargs.pop("normalize", True))
         self.model: Any = None
 
     def __call__(self, make_env: Callable[[], gym.Env], steps: int, seed: int) -> Callable[..., Any]:
@@ -67,11 +68,11 @@ class Sb3Trainer:
         arguments, envs = self._arguments(), envs or self._envs()
         kind = SubprocVecEnv if self._task.probed.shares_simulator and envs > 1 else DummyVecEnv
         vec_env: Any = VecMonitor(kind([lambda: adapter.wrap(make_env())] * envs))
-        if self._normalize:
+        if self._normalize is not None:
             space, gamma = vec_env.observation_space, arguments.get("gamma", self._task.train.gamma)
             keys = [key for key, part in space.items() if _is_vector(part)] if isinstance(space, spaces.Dict) else None
-            normalized = bool(keys) or _is_vector(space)
-            vec_env = VecNormalize(vec_env, norm_obs=normalized, norm_obs_keys=keys or None, gamma=gamma)
+            usual = {"norm_obs": bool(keys) or _is_vector(space), "norm_obs_keys": keys or None, "gamma": gamma}
+            vec_env = VecNormalize(vec_env, **usual | self._normalize)
         with warnings.catch_warnings(action="ignore"):
             self.model = self._class(env=vec_env, seed=seed, **arguments)
 
@@ -159,6 +160,23 @@ class Sb3Trainer:
                 value = int(value)
             checked[key] = tuple(value) if key == "train_freq" and isinstance(value, list) else value
         return checked
+
+
+def _normalize_arguments(given: Any) -> dict[str, Any] | None:
+    """Those of `VecNormalize`, or None to do without it."""
+    if isinstance(given, bool):
+        return {} if given else None
+    if not isinstance(given, Mapping):
+        wanted = "true, false or a table such as { norm_obs = true, norm_reward = false }"
+        raise InputError("bad-task", f"`train.kwargs.normalize` is {given!r:.80} but should be {wanted}.")
+    defaults = {key: each.default for key, each in inspect.signature(VecNormalize).parameters.items() if key != "venv"}
+    for key, value in given.items():
+        setting = f"`train.kwargs.normalize.{key}`"
+        if key not in defaults:
+            raise InputError("bad-task", f"{setting} is no argument of VecNormalize. {suggest(key, defaults)}")
+        if _KINDS.get(type(value)) != (wanted := _KINDS.get(type(defaults[key]), "a list")):
+            raise InputError("bad-task", f"{setting} is {value!r:.80} but should be {wanted}.")
+    return dict(given)
 
 
 def _torch_class(setting: str, name: str, module: Any, base: type) -> type:

@@ -21,7 +21,7 @@ from ..task.settings import PICKLED, Secrets, Task, files_of
 from ..task.taskfile import read_toml
 from .layout import RESULT, Layout, clear_trial
 from .migrate import read_description, upgrade_header
-from .project import Project, digest, located, remove_copies, trainer_files
+from .project import Project, digest, located, remove_copies, trainer_files, without_trainers
 
 FORMAT = 4
 # The id of the candidate that a run starts from, and its code if that is the env's own reward.
@@ -199,6 +199,13 @@ class RunFolder:
         homes = [(self.path / home).resolve() for home in self.header["homes"]]
         return next((home for home in homes if home.is_dir() and all(located(home, f).is_file() for f in files)), None)
 
+    @property
+    def confirmed_with(self) -> str | None:
+        """The trainer of the confirmed figures, if it is not that of the search."""
+        task = self.stored_task
+        other = task.search.confirm_with != task.train.trainer and not self.header.get("train")
+        return task.search.confirm_with if other else None
+
     def copy_of(self, name: str) -> Path:
         return self.paths.project / self.header["project"]["places"][name]
 
@@ -371,6 +378,7 @@ def note_files(
     written: Collection[str],
     roots: list[str],
     absent: Collection[str],
+    for_trainer: Collection[str] = (),
     stored: bool = True,
 ) -> None:
     """Take in the files that a job of `task` has used. Refuse the job if a known one has changed or gone.
@@ -399,6 +407,8 @@ def note_files(
         _require_unchanged(run, home)
         for name in run.project.missing(home):
             raise InputError("changed-task", f"{located(home, name)} has gone. Resume to go on with the run's copy.")
+        if trainer_files(task):
+            _note_env_needs(run, task, {*read, *absent} - {*for_trainer}, [] if for_trainer else roots)
         if stored and trainer_files(task):
             paths = set(read)
             relied_on = {name for name in run.project.files if str(located(home, name)) in paths}
@@ -407,12 +417,31 @@ def note_files(
                 run.save_settings()
 
 
+def _note_env_needs(run: RunFolder, task: Task, paths: Collection[str], roots: Collection[str]) -> None:
+    """Keep apart the files and import roots that the task needs without its trainers."""
+    project, home, old = run.project, Path(task.folder), run.header.get("env_needs", {"files": [], "roots": []})
+    names = {name for name in (*project.files, *project.absent) if str(located(home, name)) in paths}
+    names |= {*old["files"], *files_of(without_trainers(run.stored_task))}
+    own_roots = {*old["roots"], *(root for root in project.roots if str(located(home, root)) in roots)}
+    if (needs := {"files": sorted(names), "roots": sorted(own_roots)}) != old:
+        needs["files"] = sorted(names | (project.files.keys() - project.unreached_by(task, names)))
+        run.header["env_needs"] = needs
+        run.save_settings()
+
+
+def env_project(run: RunFolder) -> Project:
+    """The run's project, without what only its trainers have used."""
+    if not (needs := run.header.get("env_needs")):
+        return run.project
+    return run.project.part(without_trainers(run.stored_task), needs["files"], needs["roots"])
+
+
 def mendable_files(run: RunFolder, home: Path) -> set[str]:
     """Those that only a trainer of the user's needs, and that no stored result has come from."""
     task = replace(run.stored_task, folder=str(home))
     if not trainer_files(task) or home.is_relative_to(run.path):
         return set()
-    named = files_of(task.updated("train", trainer="auto").updated("search", confirm_with=None))
+    named = files_of(without_trainers(task))
     return run.project.unreached_by(task, [*named, *run.header.get("relied_on", [])])
 
 

@@ -14,7 +14,7 @@ import pickletools
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -261,6 +261,28 @@ class Project:
         needs.add(paths, texts_in(task.all_kwargs))
         return {name for name in self.files if located(home, name) not in paths | needs.found}
 
+    def part(self, task: Task, names: Collection[str], roots: Collection[str]) -> "Project":
+        """Only these files and `roots`, placed as if there were no others. `task` names no other file."""
+        home, paths = (
+            Path("/", self.folder),
+            {name: Path("/", self.places[name]) for name in self.files if name in names},
+        )
+        lying = {name: path for name, path in paths.items() if name != task.env}
+        wanted = {home, *(located(home, root) for root in roots)}
+        wanted |= {lying[name].parent for name in files_of(task) if name in lying}
+        folders = {root: folder for root in self.roots if (folder := located(home, root)) in wanted}
+        used = {root: folder for root, folder in folders.items() if any(folder in p.parents for p in lying.values())}
+        top = Path(os.path.commonpath([home, *used.values(), *(path.parent for path in lying.values())]))
+        return replace(
+            self,
+            files={name: self.files[name] for name in paths},
+            places={name: _name(path, top) if name in lying else path.name for name, path in paths.items()},
+            folder=_name(home, top),
+            roots=list(used),
+            too_large=[name for name in self.too_large if name in names],
+            absent=[name for name in self.absent if name in names],
+        )
+
     def changed(self, home: Path) -> list[str]:
         """The files that are there, and are not as they were."""
         there = {name: path for name in (*self.files, *self.absent) if (path := located(home, name)).is_file()}
@@ -318,6 +340,10 @@ def located(home: Path, name: str) -> Path:
 def trainer_files(task: Task) -> set[str]:
     """The files of the user's own trainers, as the task spells them."""
     return {split_reference(t)[0] for t in (task.train.trainer, task.search.confirm_with) if t and is_reference(t)}
+
+
+def without_trainers(task: Task) -> Task:
+    return task.updated("train", trainer="auto", kwargs={}).updated("search", confirm_with=None)
 
 
 def digests(task: Task) -> dict[str, str]:

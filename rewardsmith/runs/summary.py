@@ -156,7 +156,10 @@ class Spent:
 
 @dataclass(frozen=True)
 class RunSummary:
-    """`native` is the env's own reward on the seeds of confirmation, in a run that started from it."""
+    """`native` is the env's own reward on the seeds of confirmation, in a run that started from it.
+
+    `confirmed_with` is the trainer on those seeds, if it is not that of the search.
+    """
 
     run: str
     status: RunStatus
@@ -176,6 +179,7 @@ class RunSummary:
     remarks: list[RemarkSummary] = field(default_factory=list)
     preferences: list[Preference] = field(default_factory=list)
     native: Confirmed | None = None
+    confirmed_with: str | None = None
 
 
 def summarise_run(run: RunFolder) -> RunSummary:
@@ -208,6 +212,7 @@ def summarise_run(run: RunFolder) -> RunSummary:
         ],
         preferences=leaderboard.steering.preferences,
         native=from_json(Confirmed, state.confirmations.get(START)) if run.header.get("from_native") else None,
+        confirmed_with=run.confirmed_with,
     )
 
 

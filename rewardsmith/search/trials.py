@@ -191,7 +191,8 @@ def _run_and_store(jobs: JobClient, batch: Sequence[Trial], until: float, peak: 
     whole = jobs.submit(Job(call, out, inputs, on_progress=report)).result()
     if batch[0].config.external and is_reference(trainer := env.task.train.trainer):
         # A node of a cluster does not say what a job has used.
-        jobs.on_used(Used([str(located(Path(env.task.folder), split_reference(trainer)[0]))], [], [], []))
+        files = [str(located(Path(env.task.folder), split_reference(trainer)[0]))]
+        jobs.on_used(Used(files, [], [], [], for_trainer=files))
     lost = {key: value for key, value in whole.items() if key.startswith("lost_")}
     for k, (trial, own) in enumerate(zip(batch, whole["trials"], strict=True)):
         result = {key: value for key, value in own.items() if value is not None} | (lost if k == 0 else {})

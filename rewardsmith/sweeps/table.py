@@ -178,7 +178,8 @@ def _variants(group: Group) -> dict[str, Variant]:
         if len(own := [each.variants[name] for each in group.results if name in each.variants]) == len(group.results):
             means = {measure: mean_of(getattr(each, measure) for each in own) for measure in TITLES}
             rules, episodes = mean_rules([each.rules for each in own]), sum(each.episodes for each in own)
-            found[name] = Variant(**means, rules=rules, episodes=episodes, breaks=any(each.breaks for each in own))
+            breaks = any(each.breaks for each in own)
+            found[name] = Variant(**means, rules=rules, episodes=episodes, breaks=breaks, fault=None)
     return found
 
 

@@ -69,9 +69,13 @@ def is_secret(name: str, value: str) -> bool:
     return random and bool(_KEY_NAME.search(name) or (_TELLING_NAME.search(name) and "/" not in value))
 
 
+def is_binary(content: bytes) -> bool:
+    return b"\0" in content[:8192]
+
+
 def redacted(name: str, content: bytes) -> bytes:
     """The content of the file `name`, with each secret in it replaced by REMOVED."""
-    if b"\0" in content[:8192] or (len(content) > 4096 and not any(map(content.lower().__contains__, _HINTS))):
+    if is_binary(content) or (len(content) > 4096 and not any(map(content.lower().__contains__, _HINTS))):
         return content
     text, path = content.decode("latin-1"), PurePath(name)
     if (

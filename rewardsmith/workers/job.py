@@ -51,13 +51,14 @@ class Profile:
 class Used:
     """The user's files that a job imported or `read`, those that it has `written`, and the `roots` of its imports.
 
-    `absent` are those that their code looked for in vain.
+    `absent` are those that their code looked for in vain. Of all these, the env had no use for those `for_trainer`.
     """
 
     read: list[str]
     written: list[str]
     roots: list[str]
     absent: list[str]
+    for_trainer: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,8 @@ class Isolation:
         self._listed: set[str] = set()
         self._sought: set[str] = set()
         self._missed: list[str] = []
+        # The paths that were used, by whether a trainer did so.
+        self._used_by: dict[bool, set[str]] = {False: set(), True: set()}
         sys.addaudithook(self._audit)
         self._watch_lookups(set(withheld))
 
@@ -57,6 +59,7 @@ class Isolation:
             os.chdir(self._folder)
         self._path, self._before = sys.path[:], set(sys.modules)
         self._read, self._written, self._listed, self._sought, self._missed = set(), set(), set(), set(), []
+        self._used_by = {False: set(), True: set()}
         importlib.invalidate_caches()
         random.seed(0)
         if numpy := sys.modules.get("numpy"):
@@ -82,12 +85,19 @@ class Isolation:
             remedy = f'Let it through with `variables = ["{name}"]` under [sandbox], or unset it'
             raise InputError("withheld-variable", f"{problem}. It might then run otherwise than for you. {remedy}.")
         code = {name: file for name, file in modules.items() if not file.startswith(skipped)}
+        read = data | _siblings(data, listed) | set(code.values())
+        for_env = self._used_by[False] | _siblings(data & self._used_by[False], listed)
         return Used(
-            read=sorted(data | _siblings(data, listed) | set(code.values())),
+            read=sorted(read),
             written=sorted(path for path in written if not path.startswith(skipped)),
             roots=sorted({root for name, file in code.items() if (root := _root_of(name, file))}),
             absent=sorted(absent),
+            for_trainer=sorted((read | absent) - for_env) if self._used_by[True] else [],
         )
+
+    def _note(self, kind: set[str], path: str) -> None:
+        kind.add(path)
+        self._used_by[in_use.by_trainer].add(path)
 
     def _watch_lookups(self, withheld: set[str]) -> None:
         """Python has no audit event for reading a variable, or for asking whether a file exists."""
@@ -101,7 +111,7 @@ class Isolation:
 
         def watched_stat(path: Any, **options: Any) -> os.stat_result:
             if isinstance(path, str | bytes | os.PathLike) and self._asked_by_user():
-                self._sought.add(_absolute(path))
+                self._note(self._sought, _absolute(path))
             return stat(path, **options)
 
         kind.__getitem__, os.stat = watched_lookup, watched_stat  # type: ignore[method-assign]
@@ -120,7 +130,8 @@ class Isolation:
         if event == "subprocess.Popen":
             words = [arguments[1]] if isinstance(arguments[1], str | bytes | os.PathLike) else arguments[1]
             named = (part for word in map(os.fsdecode, words) for part in (word, *word.split()) if len(part) < 250)
-            self._read.update(map(_absolute, named))
+            for part in named:
+                self._note(self._read, _absolute(part))
         if event not in ("open", "os.listdir", "os.scandir", "sqlite3.connect", "ctypes.dlopen"):
             return
         if not isinstance(arguments[0], str | bytes | os.PathLike) or in_use.copying:
@@ -129,7 +140,7 @@ class Isolation:
         if event == "open" and arguments[2] & _WRITING:
             self._written.add(path)
         elif event not in ("os.listdir", "os.scandir"):
-            (self._sought if self._asked_by_user() else self._read).add(path)
+            self._note(self._sought if self._asked_by_user() else self._read, path)
         elif "importlib" not in sys._getframe(1).f_code.co_filename:
             self._listed.add(path)
 

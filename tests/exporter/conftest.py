@@ -87,7 +87,7 @@ def generate(tmp_path, toys, monkeypatch):
             spec.save_assets(learnt, folder)
         training = Training(task, env := loader.env_factory()(), loader, spec, folder, None)
         traces = [trace(training, seed, training.actions((), seed)) for seed in range(4)]
-        plan = draw_blueprint(env, training.task_env, loader, training.reward, folder, [])
+        plan = draw_blueprint(env, training, loader, folder, [])
         project = {"self_contained": True, "lacking_secrets": {}, "too_large": {}, "modules": [], "roots": []}
         record = {"task": replace(task, folder="task").to_dict(), "project": project}
         write_json(folder / "export.json", record)

@@ -1,6 +1,7 @@
 """An export, loaded where rewardsmith cannot be imported, against the episodes that its run stored."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -11,11 +12,14 @@ import numpy as np
 import pytest
 
 import rewardsmith
+from rewardsmith.cli.text import run_summary
 from rewardsmith.data import episodes as store
 from rewardsmith.exporter import package
+from rewardsmith.exporter.choice import best_policy, choose_candidate
 from rewardsmith.exporter.package import copy_runtime
 from rewardsmith.reward.program import total
 from rewardsmith.reward.sandbox import GuardedReward
+from rewardsmith.runs.folder import RunFolder
 from rewardsmith.task.settings import SUITES
 
 BLOCK = "import sys\nsys.modules['rewardsmith'] = None\nsys.path.insert(0, sys.argv[1])\n"
@@ -79,7 +83,7 @@ CART = {
 
 # Two exports of one project, as packages, beside the caller's own modules and id of the same names.
 TOGETHER = """
-import os
+import os, pickle
 import gymnasium as gym
 import pack.envs, speed
 from slow.wrapper import make_env as slow
@@ -92,18 +96,25 @@ print([round(float(env.step([1.0])[0]["x"] - start) / 0.12, 3) for env, start in
 assert before == (sys.path, os.getcwd(), gym.spec("Mine-v0")) and sys.modules["speed"] is speed
 apart = gym.vector.AsyncVectorEnv([slow, fast], context="forkserver")
 start = apart.reset(seed=0)[0]["x"]
-assert ((apart.step([[1.0], [1.0]])[0]["x"] - start) / 0.12).round(3).tolist() == [0.5, 1.0]
+obs, *_, info = apart.step([[1.0], [1.0]])
+assert ((obs["x"] - start) / 0.12).round(3).tolist() == [0.5, 1.0]
+assert [gear.name for gear in info["gear"]] == ["LOW", "LOW"]
+pickle.dump(info["gear"][1], open("sent", "wb"))
 apart.close()
 """
 PACK = """
+import enum
 import gymnasium
 from line import Line
 from . import unit
 
 class Mine(Line):
+    class Gear(enum.Enum):
+        LOW = 0
+
     def step(self, action):
         import speed
-        return super().step([action[0] * speed.SPEED * unit.ONE])
+        return *super().step([action[0] * speed.SPEED * unit.ONE])[:4], {"gear": self.Gear.LOW}
 
 gymnasium.register("Mine-v0", Mine)
 """
@@ -122,6 +133,24 @@ def train(make_env, steps, seed):
     for _ in range(5):
         env.step(env.action_space.sample())
     return lambda obs: [0.9]
+"""
+# It has files of its own, and the env opens one of its own only after the trainer has made it.
+WITH_FILES = """
+import json, os
+import algo
+
+def train(make_env, steps, seed):
+    assert not os.path.exists("checkpoint.zip") and json.load(open("config.json"))
+    open("demos.npy", "rb").close()
+    make_env(level="hard.txt")
+    algo.train(make_env, steps, seed)
+    return lambda obs: json.load(open("action.json"))
+"""
+LEVELS = """
+from line import Line
+
+def make(level=None):
+    return level and open(level).close() or Line()
 """
 LISTS = """
 import os
@@ -235,6 +264,7 @@ def test_exports_are_packages_that_share_no_module_or_id_with_one_another_or_the
     Path("slow/task/speed.py").write_text("SPEED = 0.5")
     Path("speed.py").write_text("SPEED = 0.25")
     assert json.loads(isolated(TOGETHER, ".")) == [0.5, 1.0, 0.5, 1.0, 0.25]
+    assert isolated("import fast.wrapper, pickle\nprint(pickle.load(open('sent', 'rb')).name)", ".") == "LOW\n"
 
 
 def test_an_env_that_plays_no_seed_twice_alike_is_compared_side_by_side(line):
@@ -266,6 +296,46 @@ def test_a_run_of_the_users_own_trainer_is_exported_without_a_policy_or_that_tra
     assert "has no policy" in report(out)["text"] and "4 of the run's 4 stored episodes" in report(out)["text"]
     assert (report(out)["success"], report(out)["policy"], report(out)["in_run"]["success"]) == (None, None, 1.0)
     assert "'score'" in isolated(example(out, "Play"), out)
+
+
+def test_what_only_the_trainer_used_is_left_out_and_may_change(line):
+    Path("mine").mkdir()
+    files = {"mine/loop.py": WITH_FILES, "mine/algo.py": TRAINER, "config.json": "1", "action.json": "[0.9]"}
+    for name, text in {**files, "levels.py": LEVELS, "hard.txt": "", "demos.npy": ""}.items():
+        Path(name).write_text(text)
+    os.truncate("demos.npy", 2**25 + 1)
+    run = trained(env="levels.py:make", trainer="mine/loop.py:train")
+    Path("demos.npy").write_text("other")
+    out = rewardsmith.export(run, out="out")
+    assert {path.name for path in (out / "task").rglob("*")} == {"levels.py", "line.py", "hard.txt"}
+    project = json.loads((out / "export.json").read_text())["project"]
+    assert (project["roots"], project["too_large"]) == (["."], {})
+
+
+def test_the_trainer_of_a_bundled_task_works_beside_its_file_and_leaves_no_path_in_the_export(line):
+    pytest.importorskip("minigrid")
+    Path("config.json").write_text("{}")
+    Path("loop.py").write_text(
+        TRAINER.replace("return lambda obs: [0.9]", "return open('config.json') and (lambda _: 1)")
+    )
+    settings = {"trainer": "loop.py:train", "horizon": 5, "sim": "generic"}
+    out = rewardsmith.export(trained("def reward(s):\n    return s.step", "minigrid-doorkey", **settings), out="out")
+    assert [path.name for path in (out / "task").rglob("*")] == ["gridworld.py"]
+    project = json.loads((out / "export.json").read_text())["project"]
+    assert project["roots"] == ["."] and project["self_contained"]
+
+
+def test_another_trainer_for_confirmation_is_named(tmp_path):
+    run = shutil.copytree(Path(__file__).parents[1] / "stored/run-format-4", tmp_path / "run")
+    assert "Confirmed with" not in run_summary(rewardsmith.show(run))
+    header = json.loads((run / "run.json").read_text())
+    header["task"]["search"]["confirm_with"] = "sb3"
+    (run / "run.json").write_text(json.dumps(header))
+    assert (summary := rewardsmith.show(run)).confirmed_with == "sb3"
+    assert re.search("Confirmed with +sb3", run_summary(summary))
+    candidate = choose_candidate(folder := RunFolder(run), None)
+    said = package.report(folder, candidate, best_policy(folder, candidate), None, [])
+    assert said["confirmed_with"] == "sb3" and " by sb3, which was not the search's trainer" in said["text"]
 
 
 def test_an_export_without_a_policy_must_replay_the_stored_episodes(line):

@@ -1,5 +1,6 @@
 """The generated wrapper, policy and ONNX graph against the classes that run in training, feature by feature."""
 
+import pickle
 import subprocess
 import sys
 from contextlib import nullcontext
@@ -114,6 +115,7 @@ CASES = {
         SCALED,
     ),
     "pinned statistics": ({**DRIFT, "env": "toys.py:normalised"}, every(f"obs {STANDARD}"), {"head": "squashed"}),
+    "a dt that varies": ({**DRIFT, "env": "toys.py:Jittery"}, every("dt"), {}),
     "clip": (DRIFT, TWO_TERMS.format("a", "b"), {"combiner": "clip"}),
     "sign": (DRIFT, TWO_TERMS.format("dense", "sparse"), {"combiner": "sign"}),
     "counts": (measured(success=None), TWO_TERMS.format("a", "b"), {"combiner": "counts"}),
@@ -257,6 +259,62 @@ def test_the_callers_time_limit_is_kept_and_is_the_rewards_horizon(generate, lim
     for each in (env, gym.make(env.spec)):
         assert length(each) == steps == each.step(np.zeros(1))[1]
     assert isinstance(theirs, TimeLimit) and theirs._max_episode_steps == limit
+
+
+@pytest.mark.parametrize(
+    ("last", "horizon", "ending"),
+    [
+        (12, 100, (12, False)),
+        (12, None, (12, False)),
+        (30, None, (30, True)),
+        (15, 100, (15, True)),
+        (30, 20, (20, False)),
+    ],
+)
+def test_only_a_termination_at_the_envs_time_limit_is_a_truncation(generate, last, horizon, ending):
+    wrapper = generate({**DRIFT, "env": "toys.py:Timed", "episode": {"time_limit": 12}}, "native").wrapper
+    env = wrapper.RewardWrapper(wrapper.load("task/toys.py").Timed(last=last), horizon)
+    env.reset(seed=0)
+    ends = [env.step(np.zeros(1))[2:4] for _ in range(ending[0])]
+    assert ends == [(False, False)] * (ending[0] - 1) + [(ending[1], not ending[1])]
+
+
+@pytest.mark.parametrize(
+    ("env", "kwargs", "dt"),
+    [
+        ("toys.py:Timed", {"dt": 0.02}, 0.02),
+        ("Reacher-v5", {"frame_skip": 5}, 0.05),
+        ("sliders.py:Slider", {"substeps": 2}, 0.008),
+        ("sliders.py:Composed", {"substeps": 10}, 0.04),
+    ],
+)
+def test_dt_is_that_of_the_callers_env(generate, env, kwargs, dt):
+    made = generate({"env": env, "horizon": 4}, "def reward(s, prev):\n    return {'now': s.dt, 'last': prev.dt}")
+    env = made.wrapper.make_env(**kwargs)
+    env.reset(seed=0)
+    for _ in range(2):
+        assert env.step(env.action_space.sample())[-1]["reward_terms"] == pytest.approx({"now": dt, "last": dt})
+
+
+def test_a_process_that_has_made_no_env_unpickles_what_one_puts_in_info(generate):
+    made = generate({**DRIFT, "env": "toys.py:Timed"}, "native")
+    env = made.wrapper.make_env()
+    env.reset(seed=0)
+    sent = pickle.dumps(side := env.step(np.zeros(1))[-1]["side"])
+    del sys.modules[type(side).__module__]
+    made.wrapper.load.cache_clear()
+    assert pickle.loads(sent).name == side.name
+
+
+def test_a_monitor_under_the_wrapper_goes_on_where_the_task_ignores_termination(generate):
+    from stable_baselines3.common.env_util import make_vec_env
+
+    settings = {**DRIFT, "horizon": 15, "episode": {"ignore_termination": True}}
+    wrapper = generate(settings, "def reward(s):\n    return 2.0").wrapper
+    envs = make_vec_env(wrapper.load("task/toys.py").Drift, wrapper_class=wrapper.RewardWrapper)
+    envs.reset()
+    infos = [envs.step(np.zeros((1, 1)))[-1][0] for _ in range(30)]
+    assert [(info["episode"]["r"], info["episode"]["l"]) for info in infos if "episode" in info] == [(30.0, 15)] * 2
 
 
 def test_the_env_of_a_factory_is_made_again_from_its_spec(generate):

@@ -1,5 +1,7 @@
 """Envs with every kind of space, field and wrapper that a generated wrapper has code for."""
 
+import enum
+
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
@@ -60,6 +62,27 @@ class Drift(gym.Env):
     def step(self, action):
         self.x, self.time = self.x + 0.2 * float(action[0]), self.time + 1
         return np.array([5e6 + self.x, self.time]), self.x, self.time == 12, False, {}
+
+
+class Timed(Drift):
+    """It terminates at step `last`."""
+
+    def __init__(self, dt=0.1, last=12):
+        self.dt, self.last = dt, last
+
+    def step(self, action):
+        obs, reward, *_ = super().step(action)
+        return obs, reward, self.time == self.last, False, {"side": Side(int(self.x > 0))}
+
+
+class Jittery(Timed):
+    def reset(self, *, seed=None, options=None):
+        self.dt = 0.1 * (1 + (seed or 0) % 2)
+        return super().reset(seed=seed)
+
+
+class Side(enum.Enum):
+    LEFT, RIGHT = 0, 1
 
 
 def normalised():

@@ -1,5 +1,6 @@
 """A trainer of the user's, in this process: the env that it is given, and what is made of its policy."""
 
+import sys
 import textwrap
 import zipfile
 from dataclasses import replace
@@ -34,9 +35,10 @@ LEGAL = "play(make_env(), steps, lambda env: env.action_masks().argmax())\n"
 def own(describe, train, line):
     """Trains with a function that has this body, on the line in a folder of its own."""
 
-    def trained(body, reward='{"gain": s.x - prev.x, "cost": -0.5}', head=HEAD, **settings):
+    def trained(body, reward='{"gain": s.x - prev.x, "cost": -0.5}', head=HEAD, before=lambda: None, **settings):
         Path("mine.py").write_text(head + textwrap.indent(textwrap.dedent(body).strip(), "    "))
         env = describe(**{"trainer": "mine.py:train", "steps": 160, "eval_episodes": 4, **settings})
+        before()
         return train(replace(env, task=replace(env.task, folder=str(line.parent))), reward)[0][0]
 
     return trained
@@ -157,6 +159,46 @@ def test_it_reads_the_tasks_folder_and_what_it_writes_there_goes_to_the_stage(ow
     with zipfile.ZipFile(done.folder / "trainer-files.zip") as kept:
         assert kept.namelist() == ["logs/best.txt"] and kept.read("logs/best.txt") == b"old new\n"
     assert Path("logs/best.txt").read_text() == "old"
+
+
+@pytest.mark.parametrize(("path", "advised"), [("logs/x.txt", False), ("{folder}/x.txt", False), ("/a/x.txt", True)])
+def test_writes_is_advised_only_for_a_place_outside_the_project(own, path, advised):
+    with pytest.raises(InputError, match="Write to a new relative path") as raised:
+        own(f"raise PermissionError(13, 'Permission denied', {path.format(folder=Path.cwd())!r})")
+    assert ("sandbox" in raised.value.message) == ('writes = ["/a"]' in raised.value.message) == advised
+
+
+MONITORED = """
+from line import Line
+from stable_baselines3.common.monitor import Monitor
+
+def make():
+    return Monitor(Line())
+"""
+
+
+@pytest.mark.parametrize("ignored", [False, True])
+def test_a_monitor_in_the_factory_reports_the_new_reward_at_the_tasks_ends(own, ignored):
+    Path("monitored.py").write_text(MONITORED)
+    body = """
+        env = make_env()
+        for push in (1, -1):
+            env.reset()
+            steps = 1
+            while "outcome" not in (info := env.step([push])[-1]):
+                assert "episode" not in info
+                steps += 1
+            assert (info["episode"]["r"], info["episode"]["l"], info["outcome"]["lost"]) == (3 * steps, steps, False)
+        return lambda obs: np.ones(1)
+        """
+    done = own(body, "3.0", env=f"{Path.cwd()}/monitored.py:make", episode={"ignore_termination": ignored})
+    assert done.record.holdout.lost == 0 and (done.record.holdout.length == 20) == ignored
+
+
+def test_it_can_unpickle_the_envs_classes_before_it_has_made_an_env(own):
+    Path("sent").write_text("c_task_line\nLine\n.")
+    head = HEAD + "    import pickle\n    assert pickle.load(open('sent', 'rb')).__name__ == 'Line'\n"
+    assert own(RIGHT, head=head, before=lambda: sys.modules.pop("_task_line")).env_steps == 160
 
 
 SB3 = """

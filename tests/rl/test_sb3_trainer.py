@@ -1,5 +1,6 @@
 """Every algorithm of Stable-Baselines3 and sb3-contrib, and `[train.kwargs]`."""
 
+import pickle
 import pkgutil
 from dataclasses import replace
 
@@ -67,9 +68,12 @@ def test_an_actor_of_another_form_is_kept_as_sb3_saves_it(describe, train, setti
 def test_kwargs_beat_our_settings_and_leave_the_others(describe, train):
     policy = {"activation_fn": "ReLU", "net_arch": {"pi": [5], "vf": [6]}}
     kwargs = {"policy": "MlpPolicy", "n_steps": 16, "clip_range": 0.1, "gamma": 0.5, "policy_kwargs": policy}
+    kwargs["normalize"] = {"norm_obs": True, "norm_reward": False, "clip_obs": 5}
     ((done,),) = train(describe("Pendulum-v1", **TINY, entropy=0.07, kwargs=kwargs), "native")
     model = PPO.load(done.folder / "model.zip")
     assert (model.n_steps, model.clip_range(1), model.gamma, model.ent_coef) == (16, 0.1, 0.5, 0.07)
+    normalizer = pickle.loads((done.folder / "vecnormalize.pkl").read_bytes())
+    assert (normalizer.norm_obs, normalizer.norm_reward, normalizer.clip_obs, normalizer.gamma) == (True, False, 5, 0.5)
     assert model.policy.activation_fn is torch.nn.ReLU and done.env_steps == 64
     assert NumpyPolicy.load(done.folder / "policy.npz").layout.endswith("layers of [5, 1]")
 
@@ -87,6 +91,9 @@ def test_kwargs_beat_our_settings_and_leave_the_others(describe, train):
         ({"kwargs": {"policy_kwargs": "dict(net_arch=[4])"}}, "takes no text|should be a table"),
         ({"kwargs": {"policy": "MLPPolicy"}}, "Did you mean `MlpPolicy`"),
         ({"kwargs": {"learning_rate": "lin_3e-4"}}, "takes no text"),
+        ({"kwargs": {"normalize": "{'norm_obs': True}"}}, "should be true, false or a table"),
+        ({"kwargs": {"normalize": {"norm_rewards": False}}}, "of VecNormalize. Did you mean `norm_reward`"),
+        ({"kwargs": {"normalize": {"norm_obs": "false"}}}, "`train.kwargs.normalize.norm_obs` .* true or false"),
         ({"kwargs": {"seed": 1}}, "Each training is given its own"),
         ({"kwargs": {"n_steps": 8}, "trainer": "auto"}, "Use --trainer sb3 or --confirm-with sb3"),
         ({"algo": "recurent_ppo"}, "Did you mean `recurrent_ppo`"),
