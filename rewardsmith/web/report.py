@@ -105,7 +105,8 @@ def verdict(run: RunSummary, searched: bool) -> Verdict:
     trained = f"was trained from scratch on {counted(len(best.confirmed.per_seed), 'fresh ' * searched + 'seed')}"
     if not is_measured(best.confirmed):
         return Verdict("warn", "Not measured", f"{best.id} {trained}, but the task has no measure to judge it by.")
-    detail = f"{best.id if searched else 'The reward'} {trained}, and evaluated on held-out episodes."
+    name = "The reward" if not searched else "The env's own reward" if run.native and best.id == START else best.id
+    detail = f"{name} {trained}, and evaluated on held-out episodes."
     title = "Confirmed" if searched else "Trained"
     if best.confirmed.success == 0:
         return Verdict("warn", f"{title}, but it never succeeded", detail)
