@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install install-all demo test chaos test-packaging test-simulators lint docs bench bench-quick bench-gpu
+.PHONY: install install-all demo test test-slow chaos test-packaging test-simulators lint docs bench bench-quick bench-gpu
 
 install: .venv/.installed
 
@@ -22,6 +22,9 @@ demo: install
 
 test: install-all
 	$(BIN)/python -m pytest -q -n 2
+
+test-slow: install-all
+	$(BIN)/python -m pytest -q -m opt_in tests/cli tests/exporter tests/rl
 
 chaos: install
 	$(BIN)/python -m pytest -q -s -m opt_in tests/chaos

@@ -16,12 +16,12 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds processes
 
 STAGE = ("result.json", "checkpoint.npz", "policy.npz", "episodes.npz", "latest-episodes.npz")
 MADE_AGAIN = (
-    *(f"probe/{name}" for name in ("result.json", "episodes.npz", "loops.json")),
+    *(f"probe/{name}" for name in ("result.json", "episodes.npz", "loops.json", "native.npz")),
     *(f"banks/3/{name}" for name in ("result.json", "episodes.npz", "loops.json")),
     *(f"candidates/BEST/stage-2/{name}" for name in STAGE),
     "untrained/result.json",
     "candidates/BEST/stage-1/result.json",
-    "candidates/r1c2/stage-1/policy.npz",
+    "candidates/STOPPED/stage-1/policy.npz",
     "candidates/BEST/analysis/result.json",
     "confirm/BEST/seed-1000/stage-1/result.json",
 )
@@ -87,7 +87,9 @@ def search(new_search, undisturbed, warm_worker, monkeypatch):
 def find(search, name):
     if name.startswith(UNDER_WAY):
         RunFolder(search.run).save_state(rounds_done=2)
-    return next(search.run.glob(name.replace("BEST", rewardsmith.show(search.run).best.id)))
+    shown = rewardsmith.show(search.run)
+    stopped = next(candidate.id for candidate in shown.candidates if candidate.status == "stopped")
+    return next(search.run.glob(name.replace("BEST", shown.best.id).replace("STOPPED", stopped)))
 
 
 def spoil(search, name, damage):
@@ -108,7 +110,9 @@ def spoil(search, name, damage):
 def test_the_lists_hold_each_kind_of_file(undisturbed):
     def kind(name):
         return re.sub(
-            r"BEST|r\dc\d(-a\d)?|check-[^/]+|\d+", "*", re.sub(r"^confirm/.*/(?=stage)", "candidates/BEST/", name)
+            r"BEST|STOPPED|r\dc\d(-a\d)?|check-[^/]+|\d+",
+            "*",
+            re.sub(r"^confirm/.*/(?=stage)", "candidates/BEST/", name),
         )
 
     files = [name for name in undisturbed.outcome() if (undisturbed.run / name).is_file()]

@@ -76,6 +76,7 @@ def test_an_interrupt_ends_the_work_on_the_nodes(ray_cluster, start, line):
     assert not psutil.wait_procs(started, 20)[1]
 
 
+@pytest.mark.opt_in  # Ray waits a minute for its head.
 def test_a_lost_cluster_leaves_a_run_that_resumes_without_it(loopback_cluster, start, line, cli, replay, reply):
     arguments = "run", line, "--model", replay(reply('{"move": s.x - prev.x}')), "--candidates", 1, "--out", "run"
     with loopback_cluster(nodes=1) as cluster:

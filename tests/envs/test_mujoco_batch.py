@@ -111,7 +111,7 @@ def test_readings_are_not_touched_again():
     sim = LocomotionSim(gym.make("Ant-v5"), 3)
     sim.select(sim.fields)
     readings = [sim.reset(ALL, [0, 1, 2]), sim.step(np.ones((3, 8))).reading]
-    arrays = [array for reading in readings for part in reading for array in part.values()]
+    arrays = [array for reading in readings for part in (reading.obs, reading.values) for array in part.values()]
     before = [array.copy() for array in arrays]
     sim.step(np.ones((3, 8)))
     sim.reset(ALL, None)

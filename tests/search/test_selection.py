@@ -48,7 +48,7 @@ def test_the_least_negative_score_wins_everywhere_over_a_lower_one_nan_and_a_cra
     unknown, crashed, low, high = result.candidates[:4]
     assert (unknown.status, unknown.score, crashed.status, crashed.score) == ("trained", None, "refused", None)
     assert low.score < -3 < high.score < 0 and result.best.id == "r1c4"
-    assert "Confirming r1c4 on 1 fresh seeds" in log
+    assert "Confirming r1c4 on 1 fresh seed" in log
     prompt = Path(result.run, "calls/r2c1-a0.prompt.md").read_text()
     assert RIGHT in prompt and halfway not in prompt
     assert "r1c4 was trained from scratch" in rewardsmith.report(result.run, out="page.html").read_text("utf-8")
