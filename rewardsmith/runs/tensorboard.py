@@ -1,15 +1,16 @@
 """Training curves for TensorBoard, copied from the stages' stored records."""
 
 import importlib.util
+import io
 import re
-import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from ..data.metrics import Result, TrainingLog
 from ..errors import InputError
-from ..files import short_hash
+from ..files import short_hash, write_bytes
 from .folder import RunFolder
 from .layout import RESULT, read_log, stages
 
@@ -31,10 +32,10 @@ def write_curves(run: RunFolder) -> None:
     for trial, name in trials.items():
         # An old TensorBoard under a new protobuf fails to import, with any of several errors.
         with suppress(OSError, InputError, ImportError, TypeError):
-            _write_trial(trial, paths.tensorboard / name, paths.scratch)
+            _write_trial(trial, paths.tensorboard / name)
 
 
-def _write_trial(trial: Path, folder: Path, scratch: Path) -> None:
+def _write_trial(trial: Path, folder: Path) -> None:
     """One file for each stage, never rewritten, so that a TensorBoard that is running follows along."""
     digests = {stage: short_hash((stage / RESULT).read_bytes(), 10) for stage in stages(trial)}
     files = {stage: folder / f"{_EVENTS}{at:04}.{digest}" for at, (stage, digest) in enumerate(digests.items(), 1)}
@@ -47,7 +48,7 @@ def _write_trial(trial: Path, folder: Path, scratch: Path) -> None:
     for stage, file in files.items():
         log = read_log(stage)
         if not file.exists():
-            _write_events([scalar for scalar in _scalars(log) if scalar[0] > written], file, scratch)
+            _write_events([scalar for scalar in _scalars(log) if scalar[0] > written], file)
         written = log.env_steps
 
 
@@ -71,15 +72,15 @@ def _harmless(name: str) -> str:
     return name if plain == name else f"{plain}-{short_hash(ascii(name), 4)}"
 
 
-def _write_events(scalars: list[Scalar], file: Path, scratch: Path) -> None:
-    from tensorboard.summary import Writer  # type: ignore[import-untyped,import-not-found,unused-ignore]
+def _write_events(scalars: list[Scalar], file: Path) -> None:
+    """In memory first. TensorBoard's `Writer` has a thread of its own, which prints a traceback if the disk is full."""
+    from tensorboard.compat.proto.event_pb2 import Event
+    from tensorboard.plugins.scalar.summary_v2 import scalar_pb
+    from tensorboard.summary.writer.record_writer import RecordWriter
 
-    for folder in (scratch, file.parent):
-        folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=scratch) as temporary:
-        writer = Writer(temporary)
-        for step, tag, value in sorted(scalars, key=lambda scalar: scalar[0]):
-            if value is not None:
-                writer.add_scalar(tag, value, step)
-        writer.close()
-        next(Path(temporary).iterdir()).replace(file)
+    records, now = RecordWriter(content := io.BytesIO()), time.time()
+    records.write(Event(wall_time=now, file_version="brain.Event:2").SerializeToString())
+    for step, tag, value in sorted(scalars, key=lambda scalar: scalar[0]):
+        if value is not None:
+            records.write(Event(wall_time=now, step=step, summary=scalar_pb(tag, value)).SerializeToString())
+    write_bytes(file, content.getvalue())
