@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from measuring import command, table
 
 import rewardsmith
-from rewardsmith.workers.pool import usable_cores
+from rewardsmith.workers.cores import usable_cores
 
 
 def row(name: str) -> list[object]:

@@ -5,7 +5,7 @@ from functools import partial
 
 from measuring import QUICK, ROOT, command, ratios, spread, table
 
-from rewardsmith.workers.pool import usable_cores
+from rewardsmith.workers.cores import usable_cores
 
 TASK = "metaworld-drawer-open"
 REWARD = ROOT / "rewardsmith/prompts/examples/metaworld-drawer-open.py"

@@ -14,7 +14,8 @@ from pathlib import Path
 from measuring import table
 
 from rewardsmith.rl.config import resolve_config
-from rewardsmith.runs.folder import Candidate, RunFolder, current_task
+from rewardsmith.runs.folder import Candidate, RunFolder
+from rewardsmith.runs.task_files import current_task
 from rewardsmith.search.jobs import open_jobs
 from rewardsmith.search.scheduler import train_all
 from rewardsmith.search.trials import Trial

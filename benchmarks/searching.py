@@ -7,7 +7,7 @@ from pathlib import Path
 
 from measuring import QUICK, ROOT, Measured, command, ratios, spread, table
 
-from rewardsmith.workers.pool import usable_cores
+from rewardsmith.workers.cores import usable_cores
 
 TASKS = {"puck": ROOT / "tests/cases/task.toml", "cheetah-run": "cheetah-run"}
 EUREKA = ["--set", "search.cuts=[]", "--set", "critic.screen=off"]

@@ -11,7 +11,7 @@ from statistics import fmean
 from measuring import QUICK, ROOT, command, describe, measure, ratios, spread, table
 
 from rewardsmith.rl.config import resolve_config
-from rewardsmith.workers.pool import usable_cores
+from rewardsmith.workers.cores import usable_cores
 
 STEPS = 12_000 if QUICK else 300_000
 RUNGS = [STEPS // 2, STEPS] if QUICK else [STEPS * rung // 6 for rung in range(1, 7)]

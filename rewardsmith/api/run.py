@@ -14,10 +14,11 @@ from typing import Any
 from ..errors import InputError, writing_to
 from ..llm.calls import check_model
 from ..reward.spec import BASELINES
-from ..runs.folder import RunFolder, changed_since_start, current_task, mended_files
+from ..runs.folder import RunFolder
 from ..runs.layout import Layout
 from ..runs.project import digest, digests
 from ..runs.summary import Confirmed, RunSummary
+from ..runs.task_files import changed_since_start, current_task, mended_files
 from ..search.context import run_with_workers, templates_of
 from ..search.human_feedback import Person
 from ..search.loop import search

@@ -14,9 +14,10 @@ from ..errors import InputError, Paused, suggest
 from ..files import write_json
 from ..llm.calls import Calls, check_model
 from ..runs.clips import Clips, read_clips
-from ..runs.folder import Candidate, RunFolder, copied_task, current_task
+from ..runs.folder import Candidate, RunFolder
 from ..runs.layout import EPISODES
 from ..runs.steering import read_steering, record_preference
+from ..runs.task_files import copied_task, current_task
 from ..search.context import templates_of
 from ..search.progress import Listener, Silent
 from ..stats.ranking import rank

@@ -18,12 +18,13 @@ from ..prompts import Templates
 from ..rl.config import TrainConfig, can_pause, resolve_config, trained_by, trainers_of
 from ..rl.gym_env import BAD_TRAINER
 from ..rl.jobs import check_trainer
-from ..runs.folder import FORMAT, Candidate, RunFolder, RunStatus, mendable_files, note_files, take_mended_trainer
+from ..runs.folder import FORMAT, Candidate, RunFolder, RunStatus
 from ..runs.integrity import clear_damage
 from ..runs.layout import START_POLICY
 from ..runs.migrate import clear_unfinished_trials
 from ..runs.project import located
 from ..runs.summary import job_totals
+from ..runs.task_files import mendable_files, note_files, take_mended_trainer
 from ..task.settings import PICKLED, Task, is_reference, split_reference
 from ..workers.cluster import Cluster, ClusterPool
 from ..workers.job import Job, JobFailed, Profile, Shipment, Used

@@ -20,10 +20,11 @@ from ..reward.static_checks import vet
 from ..rl.config import require_learner
 from ..rl.jobs import check_device, train
 from ..runs import layout
-from ..runs.folder import RunFolder, current_task
+from ..runs.folder import RunFolder
 from ..runs.layout import EPISODES, EXPLORATION, LATEST_EPISODES, RESULT, Layout
 from ..runs.migrate import read_description
 from ..runs.project import digests
+from ..runs.task_files import current_task
 from ..task.settings import Rule, Task
 from ..workers.cluster import ClusterPool
 from ..workers.job import Job, JobFailed, Profile, Shipment, Used

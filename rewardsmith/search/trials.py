@@ -32,7 +32,7 @@ from ..runs.layout import (
 from ..runs.project import located
 from ..task.settings import Task, is_reference, split_reference
 from ..workers.job import Job, JobFailed, Used, read_result
-from ..workers.pool import store, stored
+from ..workers.results import store, stored
 from .jobs import ENV_FAULTS, JobClient, finding_for
 
 

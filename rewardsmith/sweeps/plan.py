@@ -15,9 +15,10 @@ from ..errors import InputError
 from ..files import short_hash
 from ..llm.calls import default_model
 from ..rl.config import settings_for, trainers_of
-from ..runs.folder import RunFolder, mended_files
+from ..runs.folder import RunFolder
 from ..runs.layout import stages
 from ..runs.project import digests
+from ..runs.task_files import mended_files
 from ..search.confirmation import fresh_seeds
 from ..task.secrets import is_secret
 from ..task.settings import Parts, SearchSettings, Task

@@ -29,7 +29,8 @@ from ..runs.folder import Candidate
 from ..runs.layout import EPISODES, POLICY, RESULT, Layout
 from ..task.settings import Task, replays
 from ..workers.job import Context, Job, JobFailed, Profile, job
-from ..workers.pool import Pool, Scratch, store, stored
+from ..workers.pool import Pool
+from ..workers.results import Scratch, store, stored
 from .render import CANNOT_RENDER, INSTALL_GL, Camera, FrameRecorder, go_headless
 
 MOST_SAMPLES, _MOST_FIELDS = 300, 12

@@ -19,8 +19,9 @@ from typing import Any
 from ..errors import InputError, Paused
 from . import process
 from .job import Call, Job, Profile
-from .pool import Pool, Result, Scratch, Workers, fail, future_for, store, stored
+from .pool import Pool, Result, Workers, fail, future_for
 from .ray_node import RemoteJob, Resources, task_in
+from .results import Scratch, store, stored
 from .wire import Channel, Message, rebuild_error
 
 _REACH_SECONDS = 5.0

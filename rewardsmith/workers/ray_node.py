@@ -21,7 +21,8 @@ from ..files import from_json
 from ..runs.layout import RESULT
 from ..task.settings import Task, files_of, is_reference, split_reference, texts_in, with_file
 from .job import Call, Job, Profile, Shipment
-from .pool import Pool, Scratch
+from .pool import Pool
+from .results import Scratch
 from .wire import Message, describe_error
 
 # Contents by relative path. None stands for a folder, and "." for the path itself.

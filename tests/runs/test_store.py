@@ -17,7 +17,7 @@ from rewardsmith.runs import steering
 from rewardsmith.runs.folder import Candidate, RunFolder
 from rewardsmith.runs.summary import summarise_run
 from rewardsmith.task.settings import Task
-from rewardsmith.workers.pool import store, stored
+from rewardsmith.workers.results import store, stored
 
 # With what text files change: line ends, a byte-order mark, a null and half of a surrogate pair.
 TEXT = st.text(st.sampled_from('a "\\é✅\n\r\0\ufeff\ud800'), max_size=6)

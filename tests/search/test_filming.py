@@ -12,8 +12,9 @@ from rewardsmith.envs.make import complete_task, make_task_env
 from rewardsmith.envs.task_env import play
 from rewardsmith.errors import InputError
 from rewardsmith.runs.clips import read_clips
-from rewardsmith.runs.folder import Candidate, RunFolder, current_task
+from rewardsmith.runs.folder import Candidate, RunFolder
 from rewardsmith.runs.layout import Layout
+from rewardsmith.runs.task_files import current_task
 from rewardsmith.search.context import run_with_workers
 from rewardsmith.search.human_feedback import film
 from rewardsmith.search.progress import Silent

@@ -18,7 +18,7 @@ from rewardsmith.search.jobs import JobClient
 from rewardsmith.search.progress import ProgressTracker, Silent
 from rewardsmith.search.trials import Trial, train_slice
 from rewardsmith.workers.job import JobFailed
-from rewardsmith.workers.pool import stored
+from rewardsmith.workers.results import stored
 
 TERMS = ["prev.x - s.x", "s.x - prev.x", "-abs(s.x)", "s.x - 1.0"]
 

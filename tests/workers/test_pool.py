@@ -13,8 +13,9 @@ from pathlib import Path
 import pytest
 
 from rewardsmith.errors import Finding, InputError, Paused, RewardFault, RewardsmithError
+from rewardsmith.workers.cores import cpu_quota
 from rewardsmith.workers.job import JobFailed
-from rewardsmith.workers.pool import cpu_quota, store
+from rewardsmith.workers.results import store
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="watches processes through /proc")
 
@@ -204,7 +205,7 @@ def test_any_fault_of_a_job_on_a_full_disk_is_put_down_to_the_disk(make_pool, jo
 def test_by_default_there_is_a_worker_for_each_core_that_may_be_used(make_pool, monkeypatch):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: {0, 1, 2})
     for quota, workers in ((math.inf, 3), (2.5, 2), (0.5, 1)):
-        monkeypatch.setattr("rewardsmith.workers.pool.cpu_quota", lambda quota=quota: quota)
+        monkeypatch.setattr("rewardsmith.workers.cores.cpu_quota", lambda quota=quota: quota)
         assert make_pool(None).size == workers
 
 

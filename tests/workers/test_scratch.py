@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from rewardsmith.workers.pool import Scratch, _lock
+from rewardsmith.workers.results import Scratch, _lock
 
 
 @pytest.mark.parametrize("left", [[], ["lock"], ["w1"], ["lock", "w1"]])

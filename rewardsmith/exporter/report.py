@@ -1,0 +1,95 @@
+"""What an export says of itself: its figures, and what it needs in order to run."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ..data.metrics import Result, counted, measures
+from ..reward.spec import BASELINES
+from ..runs.folder import Candidate, RunFolder
+from ..runs.layout import POLICY
+from ..task.secrets import REMOVED, variables_in
+from .choice import TrainedPolicy
+from .verify import Playthrough
+
+_FIGURES = ("success", "fail_rate", "score", "rules", "episodes", "lost")
+
+
+def report(
+    run: RunFolder, candidate: Candidate, policy: TrainedPolicy, played: Playthrough | None, needed: list[str]
+) -> dict[str, Any]:
+    """The figures as export.json keeps them, and as `text`."""
+    result = played.result if played else None
+    native = ["The reward is the env's own, which the wrapper passes through. So there is no reward.py."]
+    lines = [*native * (candidate.code in BASELINES), *_as_played(policy, played), *_in_the_run(run, candidate, policy)]
+    lines += ["", *(f"- {line}" for line in needed)] if needed else []
+    return {
+        **{name: getattr(result, name) if result else None for name in _FIGURES},
+        "compared_steps": played.compared if played else 0,
+        "policy": policy.stage.relative_to(run.path).as_posix() if policy.files else None,
+        "in_run": {name: getattr(policy.result, name) for name in _FIGURES},
+        "confirmed_with": _confirmed_with(run) if candidate.id in run.state.confirmations else None,
+        "text": "\n".join(lines),
+    }
+
+
+def requirements(record: Mapping[str, Any], stripped: Iterable[str], played: Playthrough | None) -> list[str]:
+    """`record` is the export's export.json, and `stripped` are its files that a secret was taken out of."""
+    task, project = record["task"], record["project"]
+    variables = [each["from_env"] for each in variables_in(task["env_kwargs"]) if "default" not in each]
+    lines = [f"It needs the environment variable `{name}`." for name in (*variables, *task["sandbox"]["variables"])]
+    remedy = "Put it back: it was there for the play above." if project["lacking_secrets"] else "It played without it."
+    lines += [f"A secret in `{place}` was replaced by {REMOVED}. {remedy}" for place in stripped]
+    for place, original in project["too_large"].items():
+        remedy = f"The export links to it; elsewhere, copy it to `{place}`."
+        lines.append(f"`{original}` was not copied, for its size. {remedy}")
+    if played:
+        lines += [f"The env reads `{path}` from there, and not from the export." for path in played.outside]
+    if task["probed"]["shares_simulator"]:
+        lines.append("Copies of the env share a simulator, so each needs a process of its own.")
+    return lines
+
+
+def _as_played(policy: TrainedPolicy, played: Playthrough | None) -> list[str]:
+    lines = []
+    if POLICY not in policy.files:
+        lines.append(
+            "The policy is in model.zip, as Stable-Baselines3 saved it. It has not been played here."
+            if policy.files
+            else "This export has no policy, as the run keeps none that your own trainer made."
+        )
+    if played is None:
+        why = ", as that takes Isaac Gym's own training script" if POLICY in policy.files else ""
+        return [*lines, f"This export has not been played{why}."]
+    if result := played.result:
+        lost = f" {result.lost} of them ended in an exception of the env's." if result.lost else ""
+        got = f"got {measures(result)} on {result.episodes} new episodes"
+        lines.append(f"Played away from the project, this export {got}.{lost}")
+    else:
+        alike, count = played.repeated
+        why = "" if alike == count else " In this env, a seed and the actions may not decide an episode."
+        lines.append(f"Replayed away from the project, {alike} of the run's {count} stored episodes went alike.{why}")
+    if played.compared:
+        lines.append(f"Its wrapper gave the terms, ends and outcomes of training's env on {played.compared:,} steps.")
+    return lines
+
+
+def _in_the_run(run: RunFolder, candidate: Candidate, policy: TrainedPolicy) -> list[str]:
+    lines = [
+        f"The policy got {measures(policy.result)} on {policy.result.episodes} episodes in the run. It is the best "
+        f"that the run has for this reward: that of the {policy.origin} on seed {policy.seed}."
+    ]
+    lines += [f"It was warm-started from the policy of {run.header['warm_start']}."] if policy.warm else []
+    if not (confirmed := run.state.confirmations.get(candidate.id)):
+        return [*lines, "The reward has not been confirmed on fresh seeds."]
+    means = Result(0, confirmed["success"], score=confirmed["score"], fail_rate=confirmed.get("fail_rate"))
+    means = replace(means, rules=confirmed.get("rules", {}))
+    seeds = counted(len(confirmed["per_seed"]), "seed")
+    by = f" by {trainer}, which was not the search's trainer" if (trainer := _confirmed_with(run)) else ""
+    return [*lines, f"Trained from scratch on {seeds}{by}, the reward got {measures(means)}."]
+
+
+def _confirmed_with(run: RunFolder) -> str | None:
+    """Without the folder of its file, which may name this machine."""
+    return run.confirmed_with and Path(run.confirmed_with).name
