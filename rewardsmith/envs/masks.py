@@ -37,7 +37,7 @@ class MaskReader:
         return None if mask is None else self._flat(mask)
 
     def _flat(self, mask: Any) -> np.ndarray:
-        with suppress(LookupError, TypeError, ValueError):
+        with suppress(AttributeError, LookupError, TypeError, ValueError):
             flat = np.concatenate(list(_parts(mask, self._space)))
             if flat.shape == (self._actions.outputs,) and np.isin(flat, (0, 1)).all():
                 return flat.astype(bool)

@@ -86,6 +86,14 @@ def test_a_nested_mask_is_laid_out_as_the_action_is(space, mask):
     assert MaskReader(env, Actions(space)).read(None, {"action_mask": mask}).tolist() == [1, 0, 0, 1, 1]
 
 
+@pytest.mark.parametrize("mask", [{"a": [1, 1]}, [{"a": [1]}, [1]], [], "no"], ids=repr)
+def test_a_mask_that_is_laid_out_unlike_the_action_is_named(mask):
+    env = gym.Env()
+    env.action_space = Discrete(2)
+    with pytest.raises(rewardsmith.InputError, match="should be 2 flags"):
+        MaskReader(env, Actions(env.action_space)).read(None, {"action_mask": mask})
+
+
 def test_random_play_is_even_among_legal_actions():
     masks = np.tile([False, True, False, False, True, True], (6000, 1))
     drawn = Actions(Discrete(6, start=10)).sample(np.random.default_rng(0), len(masks), masks)
