@@ -16,9 +16,10 @@ from ..prompts import Templates
 from ..reward.sandbox import GuardedReward
 from ..reward.spec import RewardSpec
 from ..workers.job import Context, job
-from .checks import ERROR_CHECKS, RECORDED_CHECKS, SCREENS, WARNING_CHECKS
+from .checks import RECORDED_CHECKS, SCREENS, WARNING_CHECKS
 from .dry_run import DryRun, NotChecked
 from .episode_bank import load_bank
+from .error_checks import ERROR_CHECKS
 from .native import RecordedRun, load_native
 from .returns import alignment, disagreements, starc_distance
 from .stepwise import Payments, StepComparison, compare_steps

@@ -13,9 +13,9 @@ from ..reward.sandbox import GuardedReward
 from ..reward.source import may_read, names_read
 from ..reward.spec import RewardSpec
 from ..workers.job import Context, job
-from .checks import ERROR_CHECKS
 from .dry_run import ConditionTracer, DryRun
 from .env_source import PAYS
+from .error_checks import ERROR_CHECKS
 from .native import load_native, native_rewards
 from .stepwise import Payments, StepComparison, compare_steps, differing
 

@@ -14,7 +14,7 @@ from ..reward.sandbox import GuardedReward
 from ..task.settings import Task
 
 # The sources of episodes that a policy might really play, as opposed to counterfactuals built to test a reward.
-_NATURAL = ("random", "idle", "held", "explored", "quick", "late", "retreating", "policy")
+_NATURAL = ("random", "idle", "held", "explored", "quick", "late", "retreating", "policy", "guide")
 # A success is taken to be within reach in this share of the 1 / (1 - gamma) steps that discounting looks ahead.
 PROMPT_ARRIVAL = 0.5
 _SCORE_LEVELS = 4

@@ -210,6 +210,7 @@ class CriticSettings:
     """How rewards are judged before training."""
 
     explore_steps: NonNegativeInt | None = None
+    exploit_steps: NonNegativeInt | None = None
     screen: Literal["alignment", "preference", "off"] = "alignment"
     reviews: NonNegativeInt = 0
 
