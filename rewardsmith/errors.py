@@ -4,7 +4,7 @@ import difflib
 import errno
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -93,7 +93,10 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 @dataclass(frozen=True)
 class Finding:
-    """One fault: `message` gives the evidence and `remedy` a likely fix. Only an error refuses a reward."""
+    """One fault: `message` gives the evidence and `remedy` a likely fix. Only an error refuses a reward.
+
+    `trace` has the lines of an episode that shows the fault. It plays no part in comparing findings, or in their text.
+    """
 
     code: str
     message: str
@@ -101,6 +104,7 @@ class Finding:
     term: str | None = None
     line: int | None = None
     severity: Literal["error", "warning"] = "error"
+    trace: list[str] = field(default_factory=list, compare=False, repr=False)
 
     def __str__(self) -> str:
         where = f" (line {self.line})" if self.line else ""

@@ -1,6 +1,7 @@
 """`check`, `prompt` and `estimate`: looking at a task or a reward, with no model and no training."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,10 @@ from ..errors import Finding, InputError, RewardError
 from ..files import short_hash
 from ..llm.calls import check_model, default_model, split_model
 from ..llm.provider import render
+from ..reward.static_checks import text_errors
 from ..runs.summary import lost_warning
 from ..search.context import open_models, templates_of
+from ..search.early_errors import early_errors
 from ..search.estimate import Estimate, estimate_search
 from ..search.jobs import JobClient, temporary_jobs
 from ..search.parents import first_brief
@@ -40,13 +43,15 @@ class FieldSummary:
 class CheckResult:
     """`ok` is false only on an error. `warnings` are about the env, and `findings` about the reward.
 
-    For `native`, `native_terms` has the weight of each entry of `info` that is a term of it.
+    For `native`, `native_terms` has the weight of each entry of `info` that is a term of it. `verdict` sums up what
+    is known of the reward. One that is refused before the env is played in has no `sim`, `action_space` or `fields`,
+    and `baselines` of no episodes.
     """
 
     ok: bool
-    sim: str
+    sim: str | None
     horizon: int | None
-    action_space: str
+    action_space: str | None
     fields: list[FieldSummary]
     baselines: dict[str, Result]
     warnings: list[str]
@@ -56,20 +61,31 @@ class CheckResult:
     screened_out: bool
     against: Comparison | None
     native_terms: dict[str, float] | None = None
+    verdict: str | None = None
+
+    def not_checked_by_reason(self) -> list[tuple[str, str]]:
+        """Each reason once, after the codes of the checks that it left open."""
+        codes: dict[str, dict[str, None]] = {}
+        for entry in self.not_checked:
+            codes.setdefault(entry["reason"], {})[entry["code"]] = None
+        return [(", ".join(names), reason) for reason, names in codes.items()]
 
     def _repr_html_(self) -> str:
         from ..web.notebook import tables_html
 
         findings = [[each.severity, each.code, f"{each.message} {each.remedy}"] for each in self.findings]
+        played = [[name, measures(result)] for name, result in self.baselines.items() if result.episodes]
         sections = [
             ("Findings", ["Kind", "Code", "Message"], findings),
-            ("Not checked", ["Code", "Reason"], [[each["code"], each["reason"]] for each in self.not_checked]),
-            ("Baselines", ["Play", "Result"], [[name, measures(result)] for name, result in self.baselines.items()]),
+            *((f"Trace of {each.code}", ["Episode"], [[line] for line in each.trace]) for each in self.findings),
+            ("Not checked", ["Code", "Reason"], [list(entry) for entry in self.not_checked_by_reason()]),
+            ("Baselines", ["Play", "Result"], played),
             ("Fields", ["Field"], [[field.text] for field in self.fields]),
         ]
         notes = [] if self.alignment is None else [f"Alignment with the measures: {self.alignment:.2f}, from -1 to 1."]
         notes += [self.against.describe("this reward", "the other")] if self.against else []
-        return tables_html(sections, [*notes, *(f"Warning: {warning}" for warning in self.warnings)])
+        notes += [f"Warning: {warning}" for warning in self.warnings]
+        return tables_html(sections, [*notes, *filter(None, [self.verdict])])
 
 
 def check(
@@ -90,6 +106,11 @@ def check(
         raise InputError("bad-flag", message)
     critique, comparison, objections = Critique([]), None, []
     with resolve(task, settings) as resolved, temporary_jobs(resolved.task) as jobs:
+        for find in (text_errors, partial(early_errors, jobs, resolved.task)):  # Both texts, before any env is made.
+            if source is not None and (errors := find(source)):
+                return _refused(errors, resolved.task.horizon)
+            if against and other is not None:
+                _require_comparable(against, find(other))
         env = jobs.probe(resolved.task)
         if reward is not None:
             critique = jobs.criticise_native() if source is None else jobs.criticise(source)
@@ -115,7 +136,40 @@ def check(
         screened_out=critique.screened_out,
         against=comparison,
         native_terms=critique.native_terms,
+        verdict=None if reward is None else _verdict(critique.findings + objections, critique.not_checked),
     )
+
+
+def _refused(errors: list[Finding], horizon: int | None) -> CheckResult:
+    return CheckResult(
+        ok=False,
+        sim=None,
+        horizon=horizon,
+        action_space=None,
+        fields=[],
+        baselines={"random": Result(episodes=0), "idle": Result(episodes=0)},
+        warnings=[],
+        findings=errors,
+        not_checked=[],
+        alignment=None,
+        screened_out=False,
+        against=None,
+        verdict=_verdict(errors, []),
+    )
+
+
+def _verdict(findings: list[Finding], not_checked: list[dict[str, str]]) -> str:
+    if any(finding.severity == "error" for finding in findings):
+        return "The reward is refused."
+    if not (codes := list(dict.fromkeys(entry["code"] for entry in not_checked))):
+        return "No errors." if findings else "Nothing found."
+    checks = "this check" if len(codes) == 1 else "these checks"
+    return f"{'No errors' if findings else 'No fault was found'}, but {checks} could not decide: {', '.join(codes)}."
+
+
+def _require_comparable(name: StrPath, errors: list[Finding]) -> None:
+    if errors:
+        raise RewardError(errors[0].code, f"{name} cannot be compared. {errors[0]}")
 
 
 def _is_native(reward: StrPath) -> bool:
@@ -124,8 +178,8 @@ def _is_native(reward: StrPath) -> bool:
 
 def _compare(jobs: JobClient, source: str | None, other: str | None, name: StrPath) -> Comparison:
     """None stands for the env's own reward."""
-    if other is not None and (errors := jobs.criticise(other).errors):
-        raise RewardError(errors[0].code, f"{name} cannot be compared. {errors[0]}")
+    if other is not None:
+        _require_comparable(name, jobs.criticise(other).errors)
     call = compare(jobs.env, [jobs.reward(code or "native") for code in (source, other)])
     return jobs.require("Comparing the rewards", Job(call, jobs.paths.job("comparison"), jobs.bank))
 

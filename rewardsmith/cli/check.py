@@ -84,7 +84,11 @@ COMMANDS = (check, prompt, port)
 
 
 def env_check(result: "CheckResult") -> str:
-    rows = [["Simulator", result.sim], ["Horizon", f"{result.horizon} steps"], ["Actions", result.action_space]]
+    rows = [
+        ["Simulator", f"{result.sim}"],
+        ["Horizon", f"{result.horizon} steps"],
+        ["Actions", f"{result.action_space}"],
+    ]
     fields = "\n".join(f"  {field.text}" for field in result.fields)
     parts = [f"Fields:\n{fields}", table(rows + baseline_rows(result.baselines))]
     return "\n\n".join([*parts, *(f"Warning: {warning}" for warning in result.warnings)])
@@ -96,8 +100,9 @@ def reward_check(result: "CheckResult") -> str:
     for finding in result.findings:
         where = f", line {finding.line}" if finding.line else ""
         remedy = f"\n  {finding.remedy}" if finding.remedy else ""
-        parts.append(f"{finding.severity} {finding.code}{where}\n  {finding.message}{remedy}")
-    parts += [f"Not checked: {entry['code']}. {entry['reason']}" for entry in result.not_checked]
+        trace = "".join(f"\n    {line}" for line in finding.trace)
+        parts.append(f"{finding.severity} {finding.code}{where}\n  {finding.message}{trace}{remedy}")
+    parts += [f"Not checked: {codes}. {reason}" for codes, reason in result.not_checked_by_reason()]
     if result.alignment is not None:
         screen = " A search would screen it out." if result.screened_out else ""
         parts.append(f"Alignment of returns with the measures: {result.alignment:.2f}, from -1 to 1.{screen}")
@@ -108,8 +113,7 @@ def reward_check(result: "CheckResult") -> str:
             this, other = episode["places"]
             places = f"This reward puts an episode above {this:.0%} of the rest, and the other above {other:.0%}:"
             parts.append(f"{places}\n  this:  {episode['first']}\n  other: {episode['second']}")
-    verdict = "The reward is refused." if not result.ok else "No errors." if result.findings else "Nothing found."
-    return "\n\n".join([*parts, verdict])
+    return "\n\n".join(filter(None, [*parts, result.verdict]))
 
 
 def _native_terms(weights: dict[str, float]) -> str:

@@ -1,6 +1,5 @@
 """The checks that refuse a reward once its text has passed `reward.static_checks`."""
 
-import ast
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -9,10 +8,8 @@ import numpy as np
 from ..data.episodes import Episode, TransitionBuffer, rescore
 from ..data.metrics import number
 from ..errors import Finding
+from ..reward.names import unknown_fields
 from ..reward.program import Terms
-from ..reward.sandbox import unknown_field
-from ..reward.source import names_in, parse_python
-from ..reward.static_checks import parameters
 from .dry_run import DryRun
 from .returns import Rescored
 
@@ -22,42 +19,7 @@ _BATCH = 31
 
 
 def _unknown_fields(run: DryRun) -> list[Finding]:
-    """Attributes of `s` and `prev` that are no fields, followed into the helpers that are given either."""
-    tree, fields = parse_python(run.spec.source), run.env.names
-    defined = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
-    names = [function.name for function in defined]
-    functions = {function.name: function for function in defined if names.count(function.name) == 1}
-    entries = [node for node in tree.body if isinstance(node, ast.FunctionDef) and node.name == "reward"]
-    waiting = [(entry, name) for entry in entries[-1:] for name in parameters(entry)[:2]]
-    seen = set(waiting)
-    found: dict[str, int] = {}
-    while waiting:
-        function, name = waiting.pop()
-        for node in _in_scope(function, name):
-            match node:
-                case ast.Attribute(ast.Name(owner), field, ast.Load()) if owner == name and field not in fields:
-                    found[field] = min(found.get(field, node.lineno), node.lineno)
-                case ast.Call(ast.Name(called), arguments) if called in functions:
-                    pairs = zip(parameters(functions[called]), arguments, strict=False)
-                    passed = {(functions[called], p) for p, a in pairs if isinstance(a, ast.Name) and a.id == name}
-                    waiting += passed - seen
-                    seen |= passed
-    if "hasattr" in ast.dump(tree):  # Code that asks first may name a field that is not there.
-        asked = {node.value for node in ast.walk(tree) if isinstance(node, ast.Constant)}
-        found = {name: line for name, line in found.items() if name not in asked}
-    return [unknown_field(name, fields, line) for name, line in sorted(found.items())]
-
-
-def _in_scope(function: ast.FunctionDef, name: str) -> Iterator[ast.AST]:
-    """The nodes in which `name` is surely still the function's parameter."""
-    if name in names_in(function, ast.Store):
-        return
-    waiting: list[ast.AST] = list(function.body)
-    while waiting:
-        node = waiting.pop()
-        if not (isinstance(node, ast.FunctionDef | ast.Lambda) and name in parameters(node)):
-            yield node
-            waiting += ast.iter_child_nodes(node)
+    return unknown_fields(run.spec.source, run.env.names)
 
 
 def _too_slow(run: DryRun) -> Iterator[Finding]:

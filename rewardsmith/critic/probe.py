@@ -90,6 +90,13 @@ def probe(context: Context, task: Task, with_source: bool = False) -> dict[str, 
     return {"description": asdict(description), "other_steps": searched + sum(map(len, random + idle + explored))}
 
 
+@job("driver")
+def list_fields(context: Context, task: Task) -> dict[str, list[str]]:
+    """The `names` of the visible fields, with as little play as it takes."""
+    with make_task_env(for_few_envs(complete_task(task, test_copies=False)), 1) as task_env:
+        return {"names": task_env.names}
+
+
 def _with_obs_scaling(task: Task, task_envs: list[TaskEnv]) -> Task:
     """The task with the scaling that a little random play calls for, which the `task_envs` then apply too."""
     task_env, rng = task_envs[-1], np.random.default_rng(0)
@@ -211,13 +218,14 @@ def _text(statement: ast.stmt, source: str) -> str:
 def extend_bank(context: Context, task: Task) -> dict[str, Any]:
     """The trained part of the bank: that of the round before, and the episodes of the policies trained since.
 
-    The inputs that hold such episodes are named `ID/FILE`, after their candidates.
+    The inputs that hold such episodes are named `ID/FILE`, after their candidates. The others are the bank's folders.
     """
     files = {path: name.partition("/")[0] for name, path in context.inputs.items() if "/" in name}
     fresh = [replace(e, source=f"policy {id}") for path, id in files.items() for e in store.load(path)]
     fresh = list({(e.source, e.seed, e.outcome): e for e in fresh}.values())
     fresh.sort(key=lambda episode: episode.outcome.merit, reverse=True)
-    explored = load_bank([context.inputs["explored"]], ())[0]
+    fixed = [path for name, path in context.inputs.items() if "/" not in name and name != "trained"]
+    explored = load_bank(fixed, ())[0]
     earlier = load_bank([context.inputs["trained"]], None)[0] if "trained" in context.inputs else []
     counterfactuals: list[Episode] = []
     if records := (new_records(fresh, explored + earlier, task.horizon or 1) if replays(task) else []):

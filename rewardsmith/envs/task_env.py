@@ -181,6 +181,11 @@ class TaskEnv:
         self._may_be_nan = sorted(_with_inputs(measured, derived) & unchecked)
 
     @property
+    def names(self) -> list[str]:
+        """Of all the visible fields, which are known before any reset."""
+        return [name for name in self._task_fields.fields if name not in self._hidden]
+
+    @property
     def fields(self) -> list[Field]:
         """The visible fields being computed, as they are after a reset."""
         known = self._task_fields.fields

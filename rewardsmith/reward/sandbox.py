@@ -17,9 +17,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..errors import Finding, InputError, RewardFault, suggest
+from ..errors import Finding, InputError, RewardFault
 from .allowlist import BUILTINS, IMPLICIT, METHODS, MODULES, REFUSED
 from .combiners import COMBINERS
+from .names import unknown_field
 from .program import Memory, Reward, State, Terms, UnknownField
 from .source import Import, binding, clean, compile_tree, names_read, parse_python
 from .static_checks import is_plain_format, remedy_for, vet
@@ -304,10 +305,6 @@ def guarded_expression(text: str, fields: Collection[str]) -> Callable[[State, S
     code = GuardedReward(f"def reward(s, prev):\n    return ({text}\n)", fields)
     memory = code.memory(0)
     return lambda s, prev: code._guard(code, s, prev, memory)
-
-
-def unknown_field(name: str, fields: Collection[str], line: int | None = None) -> Finding:
-    return Finding("unknown-field", f"The state has no field `{name}`.", suggest(name, fields), line=line)
 
 
 def _overrun(*_: object) -> None:

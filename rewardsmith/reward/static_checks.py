@@ -3,16 +3,29 @@
 import ast
 import builtins
 import difflib
+import re
 import string
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from keyword import iskeyword
 
-from ..errors import Finding, RewardFault
-from .allowlist import ACCESSORS, BUILTINS, MODULES, REFUSED, STATEMENTS, importable
-from .source import Cleaned, binding, clean, compile_tree
+from ..errors import Finding, RewardFault, suggest
+from .allowlist import ACCESSORS, BUILTINS, IMPLICIT, MODULES, REFUSED, STATEMENTS, importable
+from .source import Cleaned, binding, clean, compile_tree, names_in
 
 _MAX_FINDINGS = 20
 _USE_THE_STATE = "Compute the terms from the state with `np` and `math` alone."
+_SIGNATURE = "Define `def reward(s, prev, mem):`, where `prev` and `mem` may be left out, and read fields as `s.name`."
+_NOTEBOOK = re.compile(r'\s*\{\s*"(cells|metadata|nbformat)"\s*:')
+_IS_NOTEBOOK = Finding(
+    "syntax", "This is a Jupyter notebook, not a Python file.", "Save the cell that defines `reward` as a .py file."
+)
+_PROSE = re.compile(r"\W*([A-Za-z'\u2019]+)[,:!.]?( +[`*]*[A-Za-z'\u2019-]+[`*]*[,:!.]?){3}")
+# Libraries that pasted code uses without an import of its own.
+_LIBRARIES = ("torch", "th", "F", "jax", "jnp", "tf", "scipy")
+# What lies inside these may never run.
+_CONDITIONAL = (ast.If, ast.IfExp, ast.BoolOp, ast.For, ast.While, ast.Match, ast.Assert, ast.FunctionDef, ast.Lambda)
+_LOOPS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _NO_ASYNC = ("`async` code", "Write plain functions.")
 _NO_TRY = ("`try`", "Prevent the error instead, with `np.where`, `np.maximum` or `hasattr`.")
 _CONSTRUCTS = {
@@ -43,7 +56,7 @@ _MEANT = {
 
 
 def vet(source: str, fields: Collection[str] = ()) -> list[Finding]:
-    """Why this code may not run, in the order of its lines. Nothing is executed.
+    """Why this code may not run: its syntax, or else its contract and then what is forbidden, by line. Nothing is run.
 
     `fields` are the names of the state, which may coincide with refused attributes such as `base`.
     """
@@ -51,17 +64,86 @@ def vet(source: str, fields: Collection[str] = ()) -> list[Finding]:
         cleaned = clean(source)
         compile_tree(cleaned.tree, "<source>")
     except RewardFault as fault:
-        return [fault.finding]
+        return [_not_python(source, fault.finding)]
+    if _NOTEBOOK.match(source) and len(cleaned.tree.body) == 1:  # JSON passes for a Python expression.
+        return [_IS_NOTEBOOK]
     definition = _definition(cleaned.tree, "reward")
     records = parameters(definition)[:3] if isinstance(definition, ast.FunctionDef | ast.Lambda) else []
     rules = _Rules(cleaned, {*fields, *_memory_names(cleaned.tree)}, set(records))
-    nodes = sorted(ast.walk(cleaned.tree), key=lambda node: getattr(node, "lineno", 0))
+    # A class is refused whole, so what it holds is beside the point.
+    nodes = sorted(_walk(cleaned.tree, (ast.ClassDef,)), key=lambda node: getattr(node, "lineno", 0))
     findings: dict[Finding, None] = {}
     for finding in (finding for node in nodes for finding in rules.check(node)):
         findings[finding] = None
         if len(findings) == _MAX_FINDINGS:
             break
-    return [*findings, *_contract(cleaned.tree, definition)]
+    return [*_contract(cleaned.tree, definition), *findings]
+
+
+def text_errors(source: str) -> list[Finding]:
+    """What refuses this reward in any env, the most basic fault first: `vet`'s, and what a first call would hit."""
+    findings = vet(source, REFUSED)  # Any of those names may be a field of the env.
+    try:
+        cleaned = clean(source)
+    except RewardFault:
+        return findings
+    functions = [node for node in cleaned.tree.body if isinstance(node, ast.FunctionDef) and "rew" in node.name]
+    entry = _definition(cleaned.tree, "reward") or (functions[-1] if functions else None)
+    if isinstance(entry, ast.FunctionDef):
+        findings += _first_call(cleaned, entry)
+    order = ("syntax", "contract", "forbidden", "crash")
+    return sorted(findings, key=lambda finding: (order.index(finding.code), finding.line or 0))[:_MAX_FINDINGS]
+
+
+def _first_call(cleaned: Cleaned, function: ast.FunctionDef) -> Iterator[Finding]:
+    """Undefined names and a returned tuple, in the part of `function` that every call runs."""
+    known = {*names_in(cleaned.tree, ast.Store), *IMPLICIT, *parameters(function)}
+    said = {*dir(builtins), "__builtins__"}
+    for statement in function.body:
+        for node in _walk(statement, _CONDITIONAL + _LOOPS):
+            if isinstance(node, ast.Name) and node in cleaned.free and node.id not in known | said:
+                said.add(node.id)
+                if node.id in _LIBRARIES:
+                    yield _forbidden(node, f"`{node.id}` is used, but only NumPy and `math` may be.", _USE_THE_STATE)
+                else:
+                    near = suggest(node.id, known) if difflib.get_close_matches(node.id, known) else ""
+                    remedy = near or f"Define it or, if it is a field, read it as `s.{node.id}`."
+                    yield Finding("crash", f"The name `{node.id}` is not defined.", remedy, line=node.lineno)
+        if isinstance(statement, ast.Return) and isinstance(statement.value, ast.Tuple) and not function.decorator_list:
+            remedy = "Return only the dict of named terms, which are summed for you."
+            yield Finding("contract", f"`{function.name}` returns a tuple.", remedy, line=statement.lineno)
+        if any(isinstance(node, ast.Return) for node in _walk(statement, (ast.FunctionDef,))):
+            return
+
+
+def _walk(node: ast.AST, closed: tuple[type[ast.AST], ...]) -> Iterator[ast.AST]:
+    """As `ast.walk`, without what is inside nodes of the `closed` kinds."""
+    yield node
+    for child in () if isinstance(node, closed) else ast.iter_child_nodes(node):
+        yield from _walk(child, closed)
+
+
+def _not_python(source: str, fault: Finding) -> Finding:
+    """What the text is, where that says more than the parser's `fault`."""
+    if _NOTEBOOK.match(source):
+        return _IS_NOTEBOOK
+    if not fault.line:
+        return fault
+    lines = source.split("\n")
+    at_fault = "".join(lines[fault.line - 1 : fault.line]).rstrip()
+    prose = (words := _PROSE.match(at_fault)) and words[1][0].isupper() and not iskeyword(words[1])
+    prose = prose and not at_fault.startswith((" ", "\t", '"', "'"))
+    fences = [number for number, line in enumerate(lines, 1) if line.lstrip().startswith(("```", "~~~"))]
+    if fences and (prose or fault.line <= fences[0] or fault.line in fences):
+        remedy = "Keep only the code, without the fences and the text round them."
+        return Finding("syntax", "This is Markdown with a code fence, not plain Python.", remedy, line=fences[0])
+    if prose:
+        remedy = "Keep only Python code, and turn other text into comments."
+        return Finding("syntax", f"This is prose, not Python: `{at_fault[:120]}`.", remedy, line=fault.line)
+    if at_fault.startswith(("%", "!", ">>>")):
+        message = f"This line is for a notebook or a console, not plain Python: `{at_fault[:120]}`."
+        return Finding("syntax", message, "Keep only Python code, with no magics or prompts.", line=fault.line)
+    return fault
 
 
 def is_plain_format(node: ast.Attribute) -> bool:
@@ -212,15 +294,16 @@ def _memory_names(tree: ast.Module) -> Iterator[str]:
 
 
 def _contract(tree: ast.Module, definition: ast.AST | None) -> Iterator[Finding]:
-    remedy = "Define `def reward(s, prev, mem):`, where `prev` and `mem` may be left out, and read fields as `s.name`."
     if definition is None:
-        others = [node for node in tree.body if isinstance(node, ast.FunctionDef)]
-        found = f", only {', '.join(f'`{node.name}`' for node in others[-5:])}" if others else ""
-        message = f"There is no top-level function `reward`{found}."
-        yield Finding("contract", message, remedy, line=others[-1].lineno if others else None)
+        others = [node for node in tree.body if isinstance(node, ast.FunctionDef | ast.ClassDef)]
+        names = [f"{'the class ' * isinstance(node, ast.ClassDef)}`{node.name}`" for node in others[-5:]]
+        message = f"There is no top-level function `reward`{', only ' * bool(names)}{', '.join(names)}."
+        if all(isinstance(node, ast.Pass) for node in tree.body):
+            message = "There is no code, and so no function `reward`."
+        yield Finding("contract", message, _SIGNATURE, line=others[-1].lineno if others else None)
     elif isinstance(definition, ast.FunctionDef | ast.Lambda) and (fault := _signature_fault(definition)):
         message = f"`reward` {fault}, but it is called with one to three positional arguments."
-        yield Finding("contract", message, remedy, line=definition.lineno)
+        yield Finding("contract", message, _SIGNATURE, line=definition.lineno)
 
 
 def _signature_fault(function: ast.FunctionDef | ast.Lambda) -> str | None:
