@@ -30,6 +30,7 @@ class Brief:
     """The request for one candidate. `move` names the kind of design or change that is wanted.
 
     `turns` are shown as the model's own earlier answers, oldest first, and `winners` as those of earlier rounds.
+    `success` tells a successful episode.
     """
 
     id: str
@@ -42,6 +43,7 @@ class Brief:
     winners: tuple[Parent, ...] = ()
     remarks: tuple[str, ...] = ()
     island: int | None = None
+    success: str = ""
 
 
 @dataclass(frozen=True)

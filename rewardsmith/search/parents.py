@@ -132,8 +132,8 @@ CHOOSERS: dict[str, Callable[[ParentPool, random.Random], list[Choice]]] = {
 }
 
 
-def first_brief(task: Task) -> Brief:
-    return Brief("r1c1", 1, 0, first_move(task.parts, 0))
+def first_brief(task: Task, success: str = "") -> Brief:
+    return Brief("r1c1", 1, 0, first_move(task.parts, 0), success=success)
 
 
 def readable_code(run: RunFolder, code: str | None) -> str | None:
@@ -143,7 +143,10 @@ def readable_code(run: RunFolder, code: str | None) -> str | None:
     return read_text(path, "reward") if (path := run.path / START_REWARD).is_file() else None
 
 
-def write_briefs(number: int, task: Task, earlier: Sequence[Candidate], leaderboard: Leaderboard) -> list[Brief]:
+def write_briefs(
+    number: int, task: Task, earlier: Sequence[Candidate], leaderboard: Leaderboard, success: str = ""
+) -> list[Brief]:
+    """`success` tells a successful episode."""
     # While nothing has been trained, the screen's complaint is the best evidence to work from.
     order = leaderboard.ranked(earlier) + [c for c in reversed(earlier) if c.status == "screened-out"]
     # Without a port, the env's own reward is no parent, and the history gives only its figures.
@@ -158,7 +161,14 @@ def write_briefs(number: int, task: Task, earlier: Sequence[Candidate], leaderbo
     for slot, choice in enumerate(CHOOSERS[task.parts.parents](pool, random.Random(f"{task.search.seed} {number}"))):
         parents = tuple(_shown(parent, leaderboard) for parent in choice.parents)
         brief = Brief(
-            f"r{number}c{slot + 1}", number, slot, choice.move, parents, remarks=remarks, island=choice.island
+            f"r{number}c{slot + 1}",
+            number,
+            slot,
+            choice.move,
+            parents,
+            remarks=remarks,
+            island=choice.island,
+            success=success,
         )
         briefs.append(_with_history(brief, pool, earlier, leaderboard))
     return briefs
