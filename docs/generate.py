@@ -19,7 +19,7 @@ import typer
 
 import rewardsmith
 from rewardsmith.cli.main import app
-from rewardsmith.envs import bundled_tasks
+from rewardsmith.envs import bundled_tasks, read_bundled
 from rewardsmith.recipes import _TEXTS as RECIPE_KEYS
 from rewardsmith.reward import allowlist
 from rewardsmith.sweeps.spec import KEYS as SWEEP_KEYS
@@ -139,8 +139,8 @@ def allow_list() -> str:
 
 def tasks() -> str:
     rows = []
-    for name, path in bundled_tasks().items():
-        task = tomllib.loads(path.read_text(encoding="utf-8"))
+    for name in bundled_tasks():
+        task = read_bundled(name)
         goal = task["goal"].strip().splitlines()[0]
         rows.append([f"`{name}`", goal, f"{task['horizon']:,}", f"{task['train']['steps']:,}"])
     return table(["Task", "Goal", "Horizon", "Steps"], rows)

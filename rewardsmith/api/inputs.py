@@ -11,7 +11,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from ..envs import bundled_tasks
+from ..envs import bundled_tasks, read_bundled
 from ..errors import InputError, RewardError, suggest
 from ..files import read_text
 from ..llm.calls import check_model, default_model
@@ -106,7 +106,7 @@ def _read(task: TaskLike | None) -> tuple[Mapping[str, Any], Path, str, Path | N
         if str(task) not in bundled:
             hint = "" if path.suffix else f" Nor is it a bundled task. {suggest(str(task), bundled)}"
             raise InputError("no-task", f"There is no task file {path}.{hint}")
-        return read_toml(bundled[str(task)], "task file"), bundled[str(task)].parent, str(task), bundled[str(task)]
+        return read_bundled(str(task)), bundled[str(task)].parent, str(task), bundled[str(task)]
     path = path.resolve()
     return read_toml(path, "task file"), path.parent, path.parent.name if path.stem == "task" else path.stem, path
 

@@ -4,14 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..envs import bundled_tasks
+from ..envs import bundled_tasks, read_bundled
 from ..errors import InputError, working_in, writing_to
 from ..files import write_text
 from ..recipes import bundled_recipes, load_recipe
 from ..runs.folder import RunFolder
 from ..runs.summary import RunSummary, summarise_run
 from ..sweeps.cells import INDEX
-from ..task.taskfile import read_toml
 from .inputs import StrPath
 
 if TYPE_CHECKING:
@@ -64,7 +63,7 @@ def export(run: StrPath, candidate: str | None = None, *, out: StrPath) -> Path:
 
 def tasks() -> dict[str, str]:
     """The goal of each bundled task, by name."""
-    return {name: read_toml(path, "task file")["goal"].strip() for name, path in bundled_tasks().items()}
+    return {name: read_bundled(name)["goal"].strip() for name in bundled_tasks()}
 
 
 def methods() -> list[Method]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..data.description import Description, FieldRange
 from ..data.metrics import number
-from ..envs import bundled_tasks
+from ..envs import read_bundled
 from ..errors import Finding, InputError, RewardFault
 from ..files import read_text
 from ..llm.calls import Calls
@@ -20,7 +20,6 @@ from ..prompts import Templates, fenced, is_visible
 from ..reward.combiners import COMBINERS
 from ..reward.source import parse, without_statements
 from ..task.settings import Task
-from ..task.taskfile import read_toml
 from .protocol import Brief, Designer, Draft
 
 EXAMPLES = Path(__file__).parent.parent / "prompts" / "examples"
@@ -157,8 +156,7 @@ def examples_for(task: Task) -> list[Example]:
 
 @cache
 def _bundled() -> list[tuple[dict[str, Any], str]]:
-    paths, tasks = sorted(EXAMPLES.glob("*.py")), bundled_tasks()
-    return [(read_toml(tasks[path.stem], "task file"), read_text(path, "example")) for path in paths]
+    return [(read_bundled(path.stem), read_text(path, "example")) for path in sorted(EXAMPLES.glob("*.py"))]
 
 
 def _same_env(task: Task, other: dict[str, Any]) -> bool:

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import re
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from contextlib import nullcontext, suppress
@@ -120,6 +121,12 @@ class FieldReader:
 
 def readers_of(task: Task, loader: Loader) -> list[FieldReader]:
     return [FieldReader(name, spec, loader, task.probed) for name, spec in task.fields.items() if spec.source]
+
+
+def info_key(source: str) -> str:
+    """The key that a `from` reads, if it is a plain `info['key']`. Otherwise it is empty."""
+    match = re.fullmatch(r"""\s*info\[(['"])(\w+)\1\]\s*""", source)
+    return match[2] if match else ""
 
 
 def as_numbers(name: str, values: list[Any]) -> np.ndarray:

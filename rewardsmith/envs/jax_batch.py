@@ -1,6 +1,5 @@
 """The adapter for an env written in JAX that offers its `Rules` in batched form, as the attribute `jax_batch`."""
 
-import re
 from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
 from typing import Any, Protocol
@@ -11,12 +10,10 @@ from gymnasium.spaces import Box, Discrete
 
 from ..task.settings import Task
 from .env_checks import why_unequal
-from .generic import readers_of
+from .generic import info_key, readers_of
 from .loading import Loader, blame
 from .sim import Arrays, Reading, Stepped
 from .spaces import canonical
-
-_INFO_KEY = re.compile(r"""\s*info\[(['"])(\w+)\1\]\s*""")
 
 
 class Rules(Protocol):
@@ -45,7 +42,7 @@ def why_not(task: Task, make_env: Callable[[], gym.Env]) -> str | None:
             return "it needs a Box of observations and Discrete actions"
         given = env.reset(seed=0)[1]
         for name, spec in task.fields.items():
-            if spec.source and (spec.max_items or _key(spec.source) not in given):
+            if spec.source and (spec.max_items or info_key(spec.source) not in given):
                 return f"the field `{name}` is not a plain `info['key']` that reset gives"
         return why_unequal(lambda: JaxSim(task, env, 1), env)
 
@@ -69,7 +66,7 @@ class JaxSim:
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.dt = float(getattr(env, "dt", 1.0))
         self.fields = {field.name: field for reader in readers_of(task, Loader(task)) for field in reader.fields}
-        self._keys = {name: _key(task.fields[name].source or "") for name in self.fields}
+        self._keys = {name: info_key(task.fields[name].source or "") for name in self.fields}
         self._selected: list[str] = []
         self._rngs = [np.random.default_rng() for _ in range(num_envs)]
         self._states: Any = None
@@ -106,8 +103,3 @@ class JaxSim:
         # Copies, since an entry may be part of a state, which the next reset writes into.
         values = {name: canonical(np.array(info[self._keys[name]])) for name in self._selected}
         return Reading({"obs": np.array(obs)}, values)
-
-
-def _key(source: str) -> str:
-    match = _INFO_KEY.fullmatch(source)
-    return match[2] if match else ""

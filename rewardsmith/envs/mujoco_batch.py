@@ -1,16 +1,16 @@
 """The `batch` adapter: every copy of a known MuJoCo env in one `mujoco.batch`, equal to the real env step for step.
 
-It knows Gymnasium's locomotion envs and the bundled Meta-World tasks.
+It knows Gymnasium's locomotion envs, and through `metaworld_batch` the bundled Meta-World tasks.
 """
 
 import copy
+import hashlib
 import importlib.util
 import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import gymnasium as gym
 import mujoco
@@ -18,8 +18,10 @@ import numpy as np
 from gymnasium.utils.seeding import np_random
 
 from ..errors import InputError
-from ..task.settings import Field, Task
+from ..task.settings import Task
+from . import supersedes
 from .env_checks import why_unequal
+from .generic import info_key
 from .locomotion import Motion, is_locomotion, rules_of
 from .mujoco_fields import BAD_STATE, ON_FLOOR, MujocoFields, Scratch, silence_warnings
 from .sim import Arrays, Reading, Sim, Stepped
@@ -27,21 +29,16 @@ from .wrappers import custom_wrappers, layers, time_limit
 
 BAD_NUMBERS = "MuJoCo found a position, velocity or acceleration that is huge or not a number"
 # The mjtStage that makes each derived array current. None is needed for the state itself.
-_STAGES = {"xpos": 1, "xquat": 1, "site_xpos": 1, "subtree_com": 1, "cvel": 2, "sensordata": 3}
+STAGES = {"xpos": 1, "xquat": 1, "site_xpos": 1, "subtree_com": 1, "cvel": 2, "sensordata": 3}
 _SAWYER_FILE = Path(__file__).parent / "tasks" / "sawyer.py"
-_FRAME = 18  # entries of Meta-World's observation that describe one moment
-_GRIPPER_SPAN = 0.1  # m between the claws that counts as fully open
-_POSITION_ARRAYS = {"body": "xpos", "site": "site_xpos", "geom": "geom_xpos"}
 
 
 def why_not(task: Task, make_env: Callable[[], gym.Env]) -> str | None:
-    if any(spec.source for spec in task.fields.values()):
-        return "a field uses `from`, which reads a real env"
     if importlib.util.find_spec("mujoco.batch") is None:
         return f"MuJoCo {mujoco.__version__} has no mujoco.batch"
     silence_warnings()
     with closing(make_env()) as env:
-        if reason := _unknown_part(env):
+        if reason := _unknown_part(env) or _unread_field(task, env):
             return reason
         with closing(make_env()) as other:
             reason = _unknown_part(other) or _difference(env.unwrapped, other.unwrapped)
@@ -50,8 +47,11 @@ def why_not(task: Task, make_env: Callable[[], gym.Env]) -> str | None:
 
 def open_sim(task: Task, make_env: Callable[[], gym.Env], num_envs: int) -> Sim:
     env = make_env()
-    # Not by `_is_sawyer`: a resumed run keeps its own copy of the env file, which may be an earlier release's.
-    return LocomotionSim(env, num_envs) if is_locomotion(env.unwrapped) else MetaWorldSim(env, num_envs)
+    if is_locomotion(env.unwrapped):
+        return LocomotionSim(env, num_envs)
+    from .metaworld_batch import MetaWorldSim  # It builds on this module.
+
+    return MetaWorldSim(task, env, num_envs)
 
 
 def has_batched_copy(unwrapped: Any) -> bool:
@@ -61,7 +61,19 @@ def has_batched_copy(unwrapped: Any) -> bool:
 def _is_sawyer(env: Any) -> bool:
     """Whether `env` is the bundled one. A task's files are loaded afresh, so only their text tells an edited copy."""
     file = getattr(sys.modules.get(type(env).__module__), "__file__", None)
-    return type(env).__name__ == "Sawyer" and file is not None and Path(file).read_bytes() == _SAWYER_FILE.read_bytes()
+    if type(env).__name__ != "Sawyer" or file is None:
+        return False
+    text = Path(file).read_bytes()
+    return text == _SAWYER_FILE.read_bytes() or supersedes(_SAWYER_FILE, hashlib.sha256(text).hexdigest())
+
+
+def _unread_field(task: Task, env: gym.Env) -> str | None:
+    from .metaworld_batch import info_keys
+
+    known = info_keys(env.unwrapped) if _is_sawyer(env.unwrapped) else []
+    if any(spec.source and (spec.max_items or info_key(spec.source) not in known) for spec in task.fields.values()):
+        return "a field uses `from`, which reads a real env"
+    return None
 
 
 def _unknown_part(env: gym.Env) -> str | None:
@@ -123,14 +135,14 @@ def diverged(detail: str) -> InputError:
     return InputError("diverged", f"The simulation diverged: {detail}. {remedy}")
 
 
-def _new_batch(model: mujoco.MjModel, num_envs: int, persistent: bool = False) -> Any:
+def new_batch(model: mujoco.MjModel, num_envs: int, persistent: bool = False) -> Any:
     from mujoco.batch import Batch  # Older releases of MuJoCo lack it.
 
     return Batch(model, num_envs, nthread=1, persistent=persistent)
 
 
 @contextmanager
-def _checked(batch: Any, ids: np.ndarray | None) -> Iterator[None]:
+def checked(batch: Any, ids: np.ndarray | None) -> Iterator[None]:
     """Raise if MuJoCo fails within it, or has found a bad state in the envs `ids`. None is all."""
     try:
         yield
@@ -151,7 +163,7 @@ class LocomotionSim(BatchedMujocoBase):
         self._model_fields = MujocoFields(model)
         self.fields = self._model_fields.fields
         # Only a persistent batch keeps the contacts that forces are worked out from.
-        self._batch = batch = _new_batch(model, num_envs, persistent=rules.uses_forces)
+        self._batch = batch = new_batch(model, num_envs, persistent=rules.uses_forces)
         self._blank = batch.state[0].copy()
         forces = np.zeros((num_envs, model.nbody, 6)) if rules.uses_forces else None
         self._now, self._ctrl = Motion(batch.bind("qpos"), batch.bind("qvel"), forces), batch.bind("ctrl")
@@ -166,7 +178,7 @@ class LocomotionSim(BatchedMujocoBase):
         self._model_fields.select(names)
         needs = self._model_fields.needs
         self._bound = {need: self._batch.bind(need) for need in needs - {ON_FLOOR}}
-        self._stage = max((_STAGES.get(need, 0) for need in needs), default=0)
+        self._stage = max((STAGES.get(need, 0) for need in needs), default=0)
         # Where positions are refreshed anyway, their contact count spares the envs in mid-air a second look.
         self._contact_counts = self._batch.bind("ncon") if ON_FLOOR in needs and self._stage else None
         posed = ("qpos", "mocap_pos", "mocap_quat") if self._model.nmocap else ("qpos",)
@@ -174,7 +186,7 @@ class LocomotionSim(BatchedMujocoBase):
 
     def reset(self, ids: np.ndarray, seeds: Sequence[int] | None) -> Reading:
         qpos, qvel = self._rules.start(self._generators(ids, seeds))
-        with _checked(self._batch, ids[:0]):  # A bad start is reported by the first step.
+        with checked(self._batch, ids[:0]):  # A bad start is reported by the first step.
             self._place(ids, qpos, qvel)
         forces = np.zeros((len(ids), self._model.nbody, 6)) if self._rules.uses_forces else None
         obs = self._rules.observe(Motion(qpos, qvel, forces))
@@ -187,7 +199,7 @@ class LocomotionSim(BatchedMujocoBase):
         self._require_shape(actions)
         ids = None if live is None or live.all() else np.flatnonzero(live)
         self._ctrl[:] = actions
-        with _checked(self._batch, ids):
+        with checked(self._batch, ids):
             progress = self._advance(ids)
         reward, terminated = self._rules.reward_and_termination(self._now, progress, actions)
         arrays: Arrays = self._bound
@@ -201,7 +213,7 @@ class LocomotionSim(BatchedMujocoBase):
         self._batch.state[ids] = self._blank
         self._batch.warning[ids] = 0
         self._now.qpos[ids], self._now.qvel[ids] = qpos, qvel
-        if stage := max(self._stage, 0 if self._rules.tracked is None else _STAGES["xpos"]):
+        if stage := max(self._stage, 0 if self._rules.tracked is None else STAGES["xpos"]):
             self._batch.forward(ids, stage)
         self._last_x[ids] = self._x[ids]
 
@@ -232,137 +244,3 @@ class LocomotionSim(BatchedMujocoBase):
             self._scratch.refresh(self._model, (ON_FLOOR,))
             self._scratch.mark_on_floor(flags, index)
         return flags
-
-
-Kind = Literal["body", "site", "geom"]
-
-
-@dataclass(frozen=True)
-class ObjectPose:
-    """A task's object is at `offset` from the part `name`, and has the orientation of the part `turned`, or zeros."""
-
-    kind: Kind
-    name: str
-    offset: tuple[float, float, float] = (0.0, 0.0, 0.0)
-    turned: tuple[Kind, str] | None = None
-
-
-OBJECT_POSES = {
-    "button-press": ObjectPose("body", "button", (0.0, -0.193, 0.0), ("body", "button")),
-    "door-close": ObjectPose("geom", "handle", turned=("geom", "handle")),
-    "door-unlock": ObjectPose("site", "lockStartUnlock", turned=("body", "door_link")),
-    "drawer-close": ObjectPose("body", "drawer_link", (0.0, -0.16, 0.05)),
-    "drawer-open": ObjectPose("body", "drawer_link", (0.0, -0.16, 0.0), ("body", "drawer_link")),
-    "handle-press": ObjectPose("site", "handleStart"),
-    "handle-press-side": ObjectPose("site", "handleStart"),
-    "sweep-into": ObjectPose("body", "obj", turned=("geom", "objGeom")),
-    "window-close": ObjectPose("site", "handleCloseStart"),
-    "window-open": ObjectPose("site", "handleOpenStart"),
-}
-
-
-class MetaWorldSim(BatchedMujocoBase):
-    """A `Sim` for the bundled Meta-World env. Only the physics and the observation are batched.
-
-    The one real env makes every start, and computes the expert reward one env at a time. That costs about as much as
-    the physics, so it is an `OptionalNativeReward`.
-    """
-
-    name = "batch"
-
-    def __init__(self, env: gym.Env, num_envs: int) -> None:
-        super().__init__(env, num_envs)
-        self._real = real = self._env.benchmark
-        self.fields: dict[str, Field] = {}
-        self.wants_native = True
-        self._batch = batch = _new_batch(real.model, num_envs)
-        self._body_pos = batch.expand("body_pos")
-        self._mocap, self._ctrl = batch.bind("mocap_pos")[:, 0], batch.bind("ctrl")
-        # All that the expert rewards read of the simulation.
-        self._posed = [(getattr(real.data, name), batch.bind(name)) for name in ("xpos", "site_xpos")]
-        self._object = pose = OBJECT_POSES[self._env.name]
-        self._hand, self._left, self._right = (
-            self._bind("body", name, "xpos") for name in ("hand", "leftclaw", "rightclaw")
-        )
-        self._anchor = self._bind(pose.kind, pose.name, _POSITION_ARRAYS[pose.kind])
-        if pose.turned:
-            self._rotation = self._bind(*pose.turned, "xquat" if pose.turned[0] == "body" else "geom_xmat")
-        self._frames = np.zeros((num_envs, _FRAME))
-        self._goals = np.zeros((num_envs, 3))
-        self._experts: list[Any] = [None] * num_envs
-        # SciPy refuses the all-zero orientation of an env that has never been computed.
-        batch.forward(None, _STAGES["xpos"])
-
-    def select(self, names: Collection[str]) -> None:
-        """Every field of these tasks is an expression over the observation."""
-
-    def reset(self, ids: np.ndarray, seeds: Sequence[int] | None) -> Reading:
-        real, rows = self._real, []
-        for index, rng in zip(ids.tolist(), self._generators(ids, seeds), strict=True):
-            self._env.np_random = rng
-            rows.append(self._env.reset()[0])
-            mujoco.mj_getState(real.model, real.data, self._batch.state[index], mujoco.mjtState.mjSTATE_INTEGRATION)
-            self._body_pos[index] = real.model.body_pos
-            self._experts[index] = _shallow_copy(real)
-        self._batch.warning[ids] = 0
-        obs = np.array(rows).reshape(len(ids), 2 * _FRAME + 3)
-        self._frames[ids], self._goals[ids] = obs[:, :_FRAME], obs[:, 2 * _FRAME :]
-        return Reading({"obs": obs}, {})
-
-    def step(self, actions: np.ndarray, live: np.ndarray | None = None) -> Stepped:
-        self._require_shape(actions)
-        ids = None if live is None or live.all() else np.flatnonzero(live)
-        rows, real = slice(None) if ids is None else ids, self._real
-        actions = actions.astype(np.float32, copy=False)
-        # Move the target that the hand is welded to, and drive both fingers.
-        target = self._mocap[rows] + actions[rows, :3].clip(-1, 1) * real.action_scale
-        self._mocap[rows] = target.clip(real.mocap_low, real.mocap_high)
-        self._ctrl[rows] = actions[rows, 3:] * (1.0, -1.0)
-        with _checked(self._batch, ids):
-            self._batch.step(ids, real.frame_skip, _STAGES["xpos"])
-
-        frames = self._current_frames()
-        obs = np.concatenate((frames, self._frames, self._goals), axis=1)
-        self._frames[rows] = frames[rows]
-        obs.clip(real.sawyer_observation_space.low, real.sawyer_observation_space.high, out=obs)
-
-        reward = np.zeros(self.num_envs)
-        if self.wants_native:
-            for index in range(self.num_envs) if ids is None else ids.tolist():
-                reward[index] = self._expert_reward(index, actions[index], obs[index])
-        else:
-            reward[rows] = np.nan
-        return Stepped(Reading({"obs": obs}, {}), reward, *np.zeros((2, self.num_envs), bool))
-
-    def _bind(self, kind: Kind, name: str, array: str) -> np.ndarray:
-        """A view of one part's entry in an array of MjData, for all envs."""
-        return self._batch.bind(array)[:, getattr(self._real.model, kind)(name).id]
-
-    def _current_frames(self) -> np.ndarray:
-        """The hand, the gripper and the object's pose. The rest of a frame is for a second object, and stays zero."""
-        frames, turned = np.zeros_like(self._frames), self._object.turned
-        frames[:, :3] = self._hand
-        frames[:, 3] = np.minimum(np.linalg.norm(self._right - self._left, axis=1) / _GRIPPER_SPAN, 1.0)
-        frames[:, 4:7] = self._anchor + self._object.offset
-        if turned:
-            # The benchmark gives a body's quaternion as wxyz, but a geom's as SciPy does: xyzw, with SciPy's sign.
-            frames[:, 7:11] = self._rotation if turned[0] == "body" else _scipy_quaternions(self._rotation)
-        return frames
-
-    def _expert_reward(self, index: int, action: np.ndarray, obs: np.ndarray) -> float:
-        for target, rows in self._posed:
-            target[:] = rows[index]
-        return self._experts[index].compute_reward(action, obs)[0]
-
-
-def _scipy_quaternions(matrices: np.ndarray) -> np.ndarray:
-    from scipy.spatial.transform import Rotation  # It is slow to import, and few tasks need it.
-
-    return Rotation.from_matrix(matrices.reshape(-1, 3, 3).copy()).as_quat()
-
-
-def _shallow_copy(env: Any) -> Any:
-    """The env with what it noted at this reset, sharing its model and data. `copy.copy` would load them again."""
-    copied = object.__new__(type(env))
-    vars(copied).update(vars(env))
-    return copied

@@ -22,6 +22,7 @@ from os.path import isdir, isfile, normpath
 from pathlib import Path
 from typing import Any
 
+from ..envs import supersedes
 from ..envs.userfiles import is_users
 from ..errors import InputError
 from ..files import keep_executable, write_bytes
@@ -293,7 +294,8 @@ class Project:
 
     def is_same(self, name: str, path: Path) -> bool:
         # Runs of formats 1 and 2 hashed a file with its secrets.
-        return self.files[name] in (digest(path, secrets) for secrets in (False, True))
+        known = self.files[name]
+        return known in (digest(path, secrets) for secrets in (False, True)) or supersedes(path, known)
 
     def copy(self, sources: Mapping[str, Path], into: Path) -> None:
         """Put the files `sources`, by name, in their places under `into`, without the secrets in them."""

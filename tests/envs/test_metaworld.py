@@ -1,6 +1,5 @@
 import subprocess
 import sys
-import tomllib
 from contextlib import closing
 from dataclasses import replace
 
@@ -8,10 +7,10 @@ import mujoco
 import numpy as np
 import pytest
 
-from rewardsmith.envs import bundled_tasks, mujoco_batch
+from rewardsmith.envs import bundled_tasks, mujoco_batch, read_bundled
 from rewardsmith.envs.loading import Loader
 from rewardsmith.envs.make import complete_task, make_task_env
-from rewardsmith.envs.mujoco_batch import OBJECT_POSES
+from rewardsmith.envs.metaworld_batch import OBJECT_POSES
 from rewardsmith.errors import InputError
 from rewardsmith.task.taskfile import parse_task
 
@@ -25,8 +24,7 @@ ALL = np.arange(3)
 
 
 def task_of(name, sim="batch", folder=ENV_FILE.parent):
-    data = tomllib.loads(bundled_tasks()[f"metaworld-{name}"].read_text())
-    task = parse_task(data, folder, "The task")
+    task = parse_task(read_bundled(f"metaworld-{name}"), folder, "The task")
     return replace(task, train=replace(task.train, sim=sim))
 
 
@@ -48,12 +46,15 @@ def assert_same_state(ours, theirs, rows):
 
 
 def test_each_bundled_task_has_a_batched_copy():
-    assert len(NAMES) == 10 and set(NAMES) == OBJECT_POSES.keys()
+    assert set(NAMES) <= OBJECT_POSES.keys()
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_the_batch_and_the_success_test_equal_the_benchmark_under_scripted_and_random_play(name):
-    ours, theirs = make_task_env(complete_task(task_of(name)), 3), make_task_env(task_of(name, "generic"), 3)
+    ours, theirs = (
+        make_task_env(complete_task(task_of(name)), 3),
+        make_task_env(complete_task(task_of(name, "generic"), test_copies=False), 3),
+    )
     assert (ours.sim.name, theirs.sim.name) == ("batch", "generic")
     expert, rng, solved = scripted(name), np.random.default_rng(0), np.zeros(3, bool)
     for task_env in (ours, theirs):
@@ -78,7 +79,7 @@ def test_the_batch_and_the_success_test_equal_the_benchmark_under_scripted_and_r
 
 @pytest.mark.parametrize("name", NAMES)
 def test_the_first_state_is_true_and_quaternions_are_wxyz(name):
-    task_env = make_task_env(task_of(name, "generic"), 1)
+    task_env = make_task_env(complete_task(task_of(name, "generic"), test_copies=False), 1)
     task_env.reset([0])
     transition = task_env.step(np.zeros((1, 4), np.float32))
     for field in ("hand_pos", "object_pos", "goal_pos"):
@@ -86,7 +87,8 @@ def test_the_first_state_is_true_and_quaternions_are_wxyz(name):
             getattr(transition.prev, field), getattr(transition.s, field), atol=0.02, err_msg=field
         )
     data = task_env.sim._unwrapped[0].benchmark.data
-    kind, part = OBJECT_POSES[name].turned or ("body", "world")
+    array, part = OBJECT_POSES[name][0].turned or ("xquat", "world")
+    kind = array.partition("_")[0] if "_" in array else "body"
     matrix = np.zeros(9)
     mujoco.mju_quat2Mat(matrix, transition.s.object_quat[0].copy())
     np.testing.assert_allclose(matrix, getattr(data, kind)(part).xmat, atol=1e-9)
