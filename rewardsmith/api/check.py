@@ -1,6 +1,6 @@
 """`check`, `prompt` and `estimate`: looking at a task or a reward, with no model and no training."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,19 +12,21 @@ from ..data.metrics import Result, measures
 from ..designer.drafting import measures_messages
 from ..designer.llm import describe_field, first_messages, template_values
 from ..errors import Finding, InputError, RewardError
-from ..files import short_hash
+from ..files import read_text, short_hash
 from ..llm.calls import check_model, default_model, split_model
 from ..llm.provider import render
 from ..reward.static_checks import text_errors
+from ..runs.guide import GuideSummary
 from ..runs.summary import lost_warning
 from ..search.context import open_models, templates_of
 from ..search.early_errors import early_errors
 from ..search.estimate import Estimate, estimate_search
+from ..search.guide import asks_for_guide, guide_messages, guide_refusal, has_success, take_guide
 from ..search.jobs import JobClient, temporary_jobs
 from ..search.parents import first_brief
 from ..task.taskfile import asks_a_model
 from ..workers.job import Job
-from .inputs import StrPath, TaskLike, read_reward, resolve, starting_point
+from .inputs import StrPath, TaskLike, read_guide, read_reward, resolve, starting_point
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,8 @@ class FieldSummary:
 
 @dataclass(frozen=True)
 class CheckResult:
-    """`ok` is false only on an error. `warnings` are about the env, and `findings` about the reward.
+    """`ok` is false only on an error. `warnings` are about the env or the guide, and `findings` about the reward
+    or the errors of the guide.
 
     For `native`, `native_terms` has the weight of each entry of `info` that is a term of it. `verdict` sums up what
     is known of the reward. One that is refused before the env is played in has no `sim`, `action_space` or `fields`,
@@ -62,6 +65,7 @@ class CheckResult:
     against: Comparison | None
     native_terms: dict[str, float] | None = None
     verdict: str | None = None
+    guide: GuideSummary | None = None
 
     def not_checked_by_reason(self) -> list[tuple[str, str]]:
         """Each reason once, after the codes of the checks that it left open."""
@@ -75,6 +79,7 @@ class CheckResult:
 
         findings = [[each.severity, each.code, f"{each.message} {each.remedy}"] for each in self.findings]
         played = [[name, measures(result)] for name, result in self.baselines.items() if result.episodes]
+        played += [["guide", self.guide.figures]] if self.guide else []
         sections = [
             ("Findings", ["Kind", "Code", "Message"], findings),
             *((f"Trace of {each.code}", ["Episode"], [[line] for line in each.trace]) for each in self.findings),
@@ -94,24 +99,35 @@ def check(
     *,
     against: StrPath | None = None,
     review: str | None = None,
+    guide: StrPath | None = None,
     **settings: Any,
 ) -> CheckResult:
     """Describe and exercise the env. Given a reward file, or `native` for the env's own reward, criticise it too.
 
     `against` is another such reward to compare it with, and `review` a language model to read it against the goal.
+    `guide` is a file with a rough controller, whose episodes show the critic what success looks like.
     """
     source, other = (None if path is None or _is_native(path) else read_reward(path) for path in (reward, against))
     if (reward is None and against) or (source is None and review) or review == "builtin":
         message = "--against needs a reward to compare, and --review a reward file and a language model."
         raise InputError("bad-flag", message)
+    guide_code = None if guide is None else read_text(Path(guide), "guide")
     critique, comparison, objections = Critique([]), None, []
+    played, guide_warnings = None, list[str]()
     with resolve(task, settings) as resolved, temporary_jobs(resolved.task) as jobs:
-        for find in (text_errors, partial(early_errors, jobs, resolved.task)):  # Both texts, before any env is made.
+        for find in (text_errors, partial(early_errors, jobs, resolved.task)):  # All texts, before any env is made.
             if source is not None and (errors := find(source)):
                 return _refused(errors, resolved.task.horizon)
             if against and other is not None:
                 _require_comparable(against, find(other))
-        env = jobs.probe(resolved.task)
+            if guide_code is not None and (errors := find(guide_code, "guide")):
+                return _guide_refused(guide_code, errors, resolved.task.horizon)
+        jobs.probe(resolved.task)
+        if guide_code is not None:
+            played, errors, guide_warnings = take_guide(jobs, guide_code)
+            if errors:
+                return _guide_refused(guide_code, errors, jobs.env.task.horizon)
+        env = jobs.env
         if reward is not None:
             critique = jobs.criticise_native() if source is None else jobs.criticise(source)
         if against and not critique.errors:
@@ -122,6 +138,7 @@ def check(
         FieldSummary(e.field.name, list(e.field.shape), e.field.dtype, e.low, e.high, describe_field(e, env.task))
         for e in env.fields
     ]
+    lost = lost_warning(jobs.probed.get("lost_episodes", 0), jobs.probed.get("lost_to"))
     return CheckResult(
         ok=not critique.errors,
         sim=env.task.train.sim,
@@ -129,7 +146,7 @@ def check(
         action_space=env.action_space,
         fields=fields,
         baselines={"random": env.random, "idle": env.idle},
-        warnings=[*env.warnings, *lost_warning(jobs.probed.get("lost_episodes", 0), jobs.probed.get("lost_to"))],
+        warnings=[*env.warnings, *lost, *guide_warnings],
         findings=critique.findings + objections,
         not_checked=critique.not_checked,
         alignment=critique.alignment,
@@ -137,6 +154,7 @@ def check(
         against=comparison,
         native_terms=critique.native_terms,
         verdict=None if reward is None else _verdict(critique.findings + objections, critique.not_checked),
+        guide=played,
     )
 
 
@@ -156,6 +174,11 @@ def _refused(errors: list[Finding], horizon: int | None) -> CheckResult:
         against=None,
         verdict=_verdict(errors, []),
     )
+
+
+def _guide_refused(code: str, errors: list[Finding], horizon: int | None) -> CheckResult:
+    errors = [replace(error, message=f"In the guide: {error.message}") for error in errors]
+    return replace(_refused(errors, horizon), verdict="The guide is refused.", guide=GuideSummary("user", code))
 
 
 def _verdict(findings: list[Finding], not_checked: list[dict[str, str]]) -> str:
@@ -192,23 +215,30 @@ def _review(env: Description, model: str, source: str, findings: list[Finding]) 
     return [objection] if objection else []
 
 
-def prompt(task: TaskLike | None = None, **settings: Any) -> str:
-    """Exactly what a model would be sent first."""
+def prompt(task: TaskLike | None = None, *, guide: StrPath | None = None, **settings: Any) -> str:
+    """Exactly what a model would be sent first. That asks for measures or a guide, if the search needs one."""
+    guide_code = read_guide(guide)
     with resolve(task, settings) as resolved, temporary_jobs(given := resolved.task) as jobs:
         if not asks_a_model(given):
             raise InputError("no-model", f"The method {given.search.method} asks no model, so it has no prompt.")
         templates, env = templates_of(given), jobs.probe(given)
-    if not env.task.measure.defined:
-        return render(measures_messages(env, templates))
-    return render(first_messages(first_brief(env.task), env, templates))
+        if not env.task.measure.defined:
+            return render(measures_messages(env, templates))
+        if guide_code is None and asks_for_guide(env.task) and not has_success(jobs.bank.values()):
+            return render(guide_messages(jobs, templates))
+        if guide_code is not None and (errors := take_guide(jobs, guide_code)[1]):
+            raise guide_refusal(errors)
+        return render(first_messages(first_brief(env.task), jobs.env, templates))
 
 
-def estimate(task: TaskLike | None = None, *, start_from: StrPath | None = None, **settings: Any) -> Estimate:
+def estimate(
+    task: TaskLike | None = None, *, start_from: StrPath | None = None, guide: StrPath | None = None, **settings: Any
+) -> Estimate:
     """The time, tokens and cost that `run` would take with the same arguments. It calls no model and keeps nothing."""
-    start = starting_point(start_from)
+    start, guide_code = starting_point(start_from), read_guide(guide)
     with resolve(task, settings) as resolved, temporary_jobs(given := resolved.task) as jobs:
         model = (given.search.model or default_model()[0]) if asks_a_model(given) else "builtin"
         split_model(model)
         # The reward that it starts from is trained once, and a warm start or `native` doubles confirmation.
         more = bool(start.files or start.native) + (given.search.confirm_seeds if start.warm or start.native else 0)
-        return estimate_search(jobs, given.updated("search", model=model), more)
+        return estimate_search(jobs, given.updated("search", model=model), more, guide_code)

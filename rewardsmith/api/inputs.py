@@ -16,10 +16,12 @@ from ..errors import InputError, RewardError, suggest
 from ..files import read_text
 from ..llm.calls import check_model, default_model
 from ..recipes import bundled_recipes, check_recipe, load_recipe
+from ..reward.static_checks import text_errors
 from ..rl.config import ALGORITHMS, require_trainers, settings_for, trainers_of
 from ..runs.folder import NATIVE, RunFolder
 from ..runs.layout import POLICY, START_POLICY, START_REWARD
 from ..runs.leaderboard import Leaderboard
+from ..search.guide import guide_refusal
 from ..search.progress import Listener
 from ..task.secrets import holds_secret, withheld
 from ..task.settings import PICKLED, SECTIONS, Probed, Task, map_values, split_reference, suite_of, with_file
@@ -96,6 +98,15 @@ def resolve(task: TaskLike | None, settings: Mapping[str, Any]) -> Iterator[Reso
 def read_reward(reward: StrPath) -> str:
     """The source in a reward file."""
     return read_text(Path(reward), "reward")
+
+
+def read_guide(guide: StrPath | None) -> str | None:
+    """The source in a guide's file. What can be refused from its text alone is refused here."""
+    if guide is None:
+        return None
+    if findings := text_errors(source := read_text(Path(guide), "guide"), "guide"):
+        raise guide_refusal(findings)
+    return source
 
 
 def _read(task: TaskLike | None) -> tuple[Mapping[str, Any], Path, str, Path | None]:

@@ -14,13 +14,16 @@ from typing import Any
 from ..errors import InputError, writing_to
 from ..llm.calls import check_model
 from ..reward.spec import BASELINES
+from ..reward.static_checks import text_errors
 from ..runs.folder import RunFolder
-from ..runs.layout import Layout
+from ..runs.guide import GuideSummary
+from ..runs.layout import START_REWARD, Layout
 from ..runs.project import digest, digests
 from ..runs.summary import Confirmed, RunSummary
 from ..runs.task_files import changed_since_start, current_task, mended_files
 from ..search.context import run_with_workers, templates_of
 from ..search.human_feedback import Person
+from ..search.jobs import refusal
 from ..search.loop import search
 from ..search.progress import Listener, Silent
 from ..search.train import Ablated, read_ablation, require_ablatable, train_one
@@ -33,6 +36,7 @@ from .inputs import (
     StrPath,
     TaskLike,
     dotted,
+    read_guide,
     read_reward,
     require_servable,
     resolve,
@@ -53,6 +57,7 @@ _ADJUSTABLE = (
     "search.tune",
     "search.retrials",
     "search.clips",
+    "search.guide_attempts",
 )
 
 
@@ -68,6 +73,7 @@ class TrainResult(Confirmed, InNotebook):
     ablation: list[Ablated] | None = None
     lost_episodes: int = 0
     warnings: list[str] = field(default_factory=list)
+    guide: GuideSummary | None = None
 
 
 def run(
@@ -76,6 +82,7 @@ def run(
     out: StrPath | None = None,
     yes: bool = False,
     start_from: StrPath | None = None,
+    guide: StrPath | None = None,
     person: Person | None = None,
     ray: str | None = None,
     ray_cpus: float | None = None,
@@ -93,20 +100,25 @@ def run(
     over. `person` is called after each round, and returns whether to go on; with one, a task with no measure is
     searched on preferences alone.
 
+    `guide` is a file with a rough controller, whose episodes show the critic and the designer what success looks like.
+    Without one, a language model is asked for it if exploration finds no success.
+
     `ray` is the address of a cluster to train on, where each job holds `ray_cpus` and `ray_gpus`. It is not stored.
     """
     listener, cluster = listener or Silent(), cluster_at(ray, ray_cpus, ray_gpus)
-    start = starting_point(start_from)
+    start, guide_code = starting_point(start_from), read_guide(guide)
     with resolve(task, settings) as resolved:
         if out is not None and Layout(Path(out)).header.exists():
             folder = RunFolder(Path(out))
             start.require_same(folder)
-            return _go_on(folder, _take_over(folder, resolved, None), yes, listener, person, ray=cluster)
+            return _go_on(folder, _take_over(folder, resolved, None, guide_code), yes, listener, person, ray=cluster)
+        if START_REWARD in start.files:
+            _require_sound_text(read_reward(start.files[START_REWARD]))
         by_eye = person is not None and not (resolved.task.measure.defined or yes)
         resolved = replace(resolved, task=replace(with_model(resolved.task, by_eye, listener), probed=start.probed))
         templates_of(resolved.task)
         origin = {"files": start.files, "warm_start": start.warm, "from_native": start.native}
-        folder = _create(resolved, out, listener, **origin, by_eye=by_eye)
+        folder = _create(resolved, out, listener, guide_code, **origin, by_eye=by_eye)
     return _go_on(folder, {}, yes, listener, person, ray=cluster)
 
 
@@ -122,8 +134,8 @@ def resume(
     **settings: Any,
 ) -> RunSummary:
     """Go on with a run after any stop. `rounds` (the total), `model`, `workers`, `max_usd`, `stop_at`, `tune`,
-    `retrials` and the tables `llm` and `sandbox` may change. After a confirmation, `rounds` lifts the old `stop_at`.
-    Edits of those in the task file count too."""
+    `retrials`, `guide_attempts` and the tables `llm` and `sandbox` may change. After a confirmation, `rounds` lifts the
+    old `stop_at`. Edits of those in the task file count too."""
     folder, changes = RunFolder(Path(run)), dotted(settings)
     listener, (edits, record) = listener or Silent(), edited_settings(folder)
     for difference in unrecorded_differences(folder):
@@ -144,6 +156,7 @@ def train(
     *,
     seeds: int = 1,
     ablate: bool = False,
+    guide: StrPath | None = None,
     out: StrPath | None = None,
     ray: str | None = None,
     ray_cpus: float | None = None,
@@ -154,6 +167,7 @@ def train(
     """Train a reward file, or the baseline `native` or `sparse`, on `seeds` seeds counting up from `seed`.
 
     `ablate` also trains it without each of its terms, on the same seeds. It may be added to a run that is done.
+    `guide` is a file with a rough controller. It is played for the critic, and has no part in training.
     """
     if ablate and reward in BASELINES:
         raise InputError(
@@ -163,6 +177,7 @@ def train(
         raise InputError("bad-task", f"--seeds is a count of at least 1, not {seeds}.")
     listener, cluster = listener or Silent(), cluster_at(ray, ray_cpus, ray_gpus)
     order = {"reward": str(reward) if reward in BASELINES else read_reward(reward), "seeds": seeds}
+    guide_code = read_guide(guide)
     with resolve(task, settings) as resolved:
         if reward == "sparse" and not resolved.task.measure.defined:
             raise InputError("no-measure", "The `sparse` baseline pays the task's measure, and this task has none.")
@@ -170,9 +185,11 @@ def train(
             require_ablatable(resolved.task)
         if out is not None and Layout(Path(out)).header.exists():
             folder = RunFolder(Path(out))
-            changes = _take_over(folder, resolved, order)
+            changes = _take_over(folder, resolved, order, guide_code)
         else:
-            folder, changes = _create(resolved, out, listener, train=order), {}
+            if reward not in BASELINES:
+                _require_sound_text(str(order["reward"]))
+            folder, changes = _create(resolved, out, listener, guide_code, train=order), {}
     summary = _go_on(folder, changes, False, listener, ablate=ablate, ray=cluster)
     assert summary.best and summary.best.confirmed
     spent = summary.spent
@@ -186,10 +203,18 @@ def train(
         ablation=read_ablation(folder) if ablate else None,
         lost_episodes=spent.lost_episodes,
         warnings=summary.warnings,
+        guide=summary.guide,
     )
 
 
-def _create(resolved: Resolved, out: StrPath | None, listener: Listener, **extra: Any) -> RunFolder:
+def _require_sound_text(source: str) -> None:
+    """Before a folder is made, so that the same command works once the file is mended."""
+    if errors := text_errors(source):
+        raise refusal(errors)
+
+
+def _create(resolved: Resolved, out: StrPath | None, listener: Listener, guide: str | None, **extra: Any) -> RunFolder:
+    extra |= {} if guide is None else {"guide": guide}
     digests(resolved.task)  # A missing file is found before a folder is made.
     path = Path(out) if out else _new_folder(resolved.name)
     folder = RunFolder.create(path, resolved.task, resolved.home, **origin_of(resolved), **extra)
@@ -198,13 +223,24 @@ def _create(resolved: Resolved, out: StrPath | None, listener: Listener, **extra
     return folder
 
 
-def _take_over(folder: RunFolder, resolved: Resolved, order: Any) -> dict[str, Any]:
+def _take_over(folder: RunFolder, resolved: Resolved, order: Any, guide: str | None) -> dict[str, Any]:
     """The changes with which the same command, given again, goes on with `folder`."""
     changes = differences(folder, resolved.task, order)
+    if guide not in (None, folder.header.get("guide")):
+        _replace_guide(folder, guide)
     folder.secrets = resolved.task.secrets
     if resolved.file and resolved.file.name == folder.header.get("task_file"):
         folder.header["task_file_set"] = origin_of(resolved)["task_file_set"]
     return changes
+
+
+def _replace_guide(folder: RunFolder, guide: str | None) -> None:
+    """A guide that was refused can be mended, and one can be given while a model's is awaited."""
+    with folder.locked():
+        if folder.paths.has_begun():
+            raise InputError("changed-task", f"{folder.path} did not begin with this guide. Choose another --out.")
+        folder.header["guide"] = guide
+        folder.save_settings()
 
 
 def _new_folder(name: str) -> Path:

@@ -12,7 +12,7 @@ import rewardsmith
 from ..data.metrics import number
 from . import options as o
 from .output import bar_hidden, emit, say, show_progress
-from .text import baseline_rows, table
+from .text import baseline_rows, guide_rows, table
 
 if TYPE_CHECKING:
     from ..api.check import CheckResult
@@ -25,14 +25,15 @@ def check(
     reward: Annotated[str | None, Argument(metavar="[REWARD.py|native]")] = None,
     against: Annotated[str | None, Option(metavar="OTHER.py|native", help="Compare with another reward.")] = None,
     review: Annotated[str | None, Option(metavar="MODEL", help="Have a model read it against the goal.")] = None,
+    guide: o.Guide = None,
     method: o.Method = None,
     sim: o.Sim = None,
     set_: o.Set = None,
     as_json: o.Json = False,
 ) -> None:
     """Describe and exercise the env; with a reward, or native for the env's own, criticise it. Needs no model."""
-    result = rewardsmith.check(task, reward, against=against, review=review, **o.settings(context))
-    emit(result, env_check(result) if reward is None else reward_check(result), as_json)
+    result = rewardsmith.check(task, reward, against=against, review=review, guide=guide, **o.settings(context))
+    emit(result, env_check(result) if reward is None and result.ok else reward_check(result), as_json)
     raise typer.Exit(0 if result.ok else 1)
 
 
@@ -46,11 +47,12 @@ def prompt(
     method: o.Method = None,
     prompts: o.Prompts = None,
     source: o.Source = None,
+    guide: o.Guide = None,
     set_: o.Set = None,
     as_json: o.Json = False,
 ) -> None:
     """Print exactly what a model would be sent first."""
-    sent = rewardsmith.prompt(task, **o.settings(context))
+    sent = rewardsmith.prompt(task, guide=guide, **o.settings(context))
     emit({"prompt": sent}, sent.removesuffix("\n"), as_json)
 
 
@@ -90,12 +92,14 @@ def env_check(result: "CheckResult") -> str:
         ["Actions", f"{result.action_space}"],
     ]
     fields = "\n".join(f"  {field.text}" for field in result.fields)
-    parts = [f"Fields:\n{fields}", table(rows + baseline_rows(result.baselines))]
+    parts = [f"Fields:\n{fields}", table(rows + baseline_rows(result.baselines) + guide_rows(result.guide)[:1])]
     return "\n\n".join([*parts, *(f"Warning: {warning}" for warning in result.warnings)])
 
 
 def reward_check(result: "CheckResult") -> str:
-    parts = [f"Warning about the env: {warning}" for warning in result.warnings]
+    about = "" if result.guide else " about the env"
+    parts = [f"Warning{about}: {warning}" for warning in result.warnings]
+    parts += [f"The guide: {result.guide.figures}."] if result.guide and result.guide.kept else []
     parts += [] if result.native_terms is None else [_native_terms(result.native_terms)]
     for finding in result.findings:
         where = f", line {finding.line}" if finding.line else ""

@@ -45,6 +45,7 @@ def run(
     model: o.Model = None,
     method: o.Method = None,
     start_from: o.From = None,
+    guide: o.Guide = None,
     source: o.Source = None,
     tune: o.Tune = None,
     interactive: o.Interactive = False,
@@ -74,14 +75,14 @@ def run(
     if dry_run and ray:
         raise InputError("bad-flag", "--dry-run times this machine, not a cluster. Leave out --ray.")
     if dry_run:
-        estimate = rewardsmith.estimate(task, start_from=start_from, **o.settings(context))
+        estimate = rewardsmith.estimate(task, start_from=start_from, guide=guide, **o.settings(context))
         emit(estimate, text.estimate(estimate), as_json)
         return
     given = o.cluster(context) | o.settings(context)
     with show_progress() as listener:
         person = terminal_user(listener) if interactive else None
         summary = rewardsmith.run(
-            task, out=out, yes=yes, start_from=start_from, person=person, listener=listener, **given
+            task, out=out, yes=yes, start_from=start_from, guide=guide, person=person, listener=listener, **given
         )
     _finish(summary, as_json)
 
@@ -141,6 +142,7 @@ def train(
     steps: o.Steps = None,
     seeds: Annotated[int, Option(metavar="COUNT", help="How many seeds, counting up from --seed.")] = 1,
     ablate: Annotated[bool, Option("--ablate", help="Also train it without each of its terms.")] = False,
+    guide: o.Guide = None,
     method: o.Method = None,
     seed: o.Seed = None,
     workers: o.Workers = None,
@@ -158,7 +160,9 @@ def train(
     """Train and evaluate one reward, the env's own (native), or the bare measure (sparse)."""
     given = o.cluster(context) | o.settings(context)
     with show_progress() as listener:
-        result = rewardsmith.train(task, reward, seeds=seeds, ablate=ablate, out=out, listener=listener, **given)
+        result = rewardsmith.train(
+            task, reward, seeds=seeds, ablate=ablate, guide=guide, out=out, listener=listener, **given
+        )
     emit(result, text.ablation(result) if ablate else text.training(result), as_json)
 
 

@@ -26,6 +26,9 @@ From = Annotated[
     str | None,
     Option("--from", metavar="REWARD.py|native|RUN", help="Start from a reward, the env's own, or a run's best."),
 ]
+Guide = Annotated[
+    Path | None, Option(metavar="FILE", help="A rough controller whose episodes show what success looks like.")
+]
 Source = Annotated[bool | None, Option("--source", help="Let the model read the env's source code.")]
 Interactive = Annotated[bool, Option("--interactive", help="Pause after each round to watch, choose and remark.")]
 Rounds = Annotated[int | None, Option(help="Rounds in all.")]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from ..data.metrics import Result, counted, listed, measures, number
 from ..runs.clips import Clips
 from ..runs.folder import START
+from ..runs.guide import GuideSummary
 from ..runs.summary import (
     Best,
     CandidateSummary,
@@ -50,6 +51,7 @@ def run_summary(run: RunSummary) -> str:
     facts = [["Run", run.run], ["Status", run.status], ["Model", run.model or "none"], ["Simulator", run.sim or "-"]]
     facts += [["Method", run.method]] if run.method != "default" else []
     facts += [["Warm-started", f"from the policy of {run.warm_start}"]] if run.warm_start else []
+    facts += guide_rows(run.guide)
     parts = [table([*facts, ["Spent", _spent(run.spent)]]), run.message, *(f"Warning: {w}" for w in run.warnings)]
     if run.candidates:
         parts.append(candidates(run.candidates, run_columns(run)))
@@ -86,6 +88,10 @@ def _best(run: RunSummary, best: Best) -> list[list[str]]:
 def baseline_rows(baselines: Mapping[str, Result]) -> list[list[str]]:
     titles = {"random": "Random play", "idle": "Doing nothing"}
     return [[titles[name], measures(result)] for name, result in baselines.items() if is_measured(result)]
+
+
+def guide_rows(guide: GuideSummary | None) -> list[list[str]]:
+    return [["Guide", guide.figures], ["", guide.account]] if guide else []
 
 
 def _confirmed(heading: str, confirmed: Confirmed) -> list[list[str]]:
@@ -144,7 +150,7 @@ def remark(said: RemarkSummary) -> str:
 
 def training(result: "TrainResult") -> str:
     rows = [["Run", result.run], ["Spent", f"{result.env_steps:,} env steps, {result.cpu_seconds:.0f} CPU seconds"]]
-    rows += baseline_rows(result.baselines) + _confirmed("Trained", result)
+    rows += baseline_rows(result.baselines) + guide_rows(result.guide) + _confirmed("Trained", result)
     rows.append(["Env's own return", f"{number(result.native_return)} on {counted(len(result.per_seed), 'seed')}"])
     warnings = (f"Warning: {warning}" for warning in result.warnings)
     return "\n\n".join(filter(None, [*warnings, table(rows), peak_note(result), variants(result)]))

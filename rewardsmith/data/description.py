@@ -29,6 +29,14 @@ class FieldRange:
     def high(self) -> float | None:
         return max((value for value in self.highs if value is not None), default=None)
 
+    def widened(self, other: "FieldRange") -> "FieldRange":
+        """With the values of both."""
+        lows, highs = (
+            [pick((end for end in pair if end is not None), default=None) for pair in zip(ours, theirs, strict=True)]
+            for pick, ours, theirs in ((min, self.lows, other.lows), (max, self.highs, other.highs))
+        )
+        return FieldRange(self.field, lows, highs)
+
 
 @dataclass(frozen=True)
 class Description:

@@ -20,6 +20,8 @@ from .store import Store
 MOST_CHARACTERS_A_TOKEN = 7
 SHORTEST_JUDGED_PROMPT = 500
 FRAMING_TOKENS_A_MESSAGE = 32
+# How the key of a call for a guide begins. The number of the attempt follows.
+GUIDE_KEY = "guide-a"
 
 
 class Api:
@@ -195,7 +197,7 @@ class Replay:
 
     def answer(self, request: Request) -> None:
         """Store the reply to `request`, or the fact that an optional one has none."""
-        path = self._source.reply_path(request.key) if self._by_key else self._next_file()
+        path = self._path(request.key)
         reply = None if path is None else self._read(request.key, path)
         if path is not None and reply is not None:
             self._store.save_prompt(request)
@@ -211,8 +213,15 @@ class Replay:
                 f"Add {wanted} to it and resume, or resume with another --model.",
             )
 
-    def _next_file(self) -> Path | None:
-        return next((path for path in _reply_files(self._source.folder) if path.name not in self._used), None)
+    def has(self, key: str) -> bool:
+        return (path := self._path(key)) is not None and self._read(key, path) is not None
+
+    def _path(self, key: str) -> Path | None:
+        """Files without keys are given out in two queues, so that a guide never takes another call's reply."""
+        if self._by_key:
+            return self._source.reply_path(key)
+        unused = (path for path in _reply_files(self._source.folder) if path.name not in self._used)
+        return next((path for path in unused if _is_guide(path) == key.startswith(GUIDE_KEY)), None)
 
     def _read(self, key: str, path: Path) -> Reply | None:
         if self._by_key and self._source.has(key):
@@ -223,6 +232,12 @@ class Replay:
         text = read_text(path, "reply")
         # A blank file under a key is one that a person had yet to fill in.
         return None if self._by_key and not text.strip() else Reply(text, usd=0.0)
+
+
+def _is_guide(path: Path) -> bool:
+    """Whether a reply defines `guide`. One that also defines `reward` must have the word in its file's name."""
+    defined = re.findall(rb"\bdef[ \t]+(guide|reward)[ \t]*\(", path.read_bytes())
+    return b"guide" in defined and (b"reward" not in defined or "guide" in path.stem.lower())
 
 
 def reply_folder(path: Path) -> Path:

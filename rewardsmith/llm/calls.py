@@ -129,6 +129,15 @@ class Calls:
         """Whether replies come from files. A replay may give them out in the order of asking."""
         return self._model.partition("/")[0] in ("manual", "replay")
 
+    def has(self, key: str) -> bool:
+        """Whether the call has been made."""
+        return self._store.has(key)
+
+    def replay_lacks(self, key: str) -> bool:
+        """Whether the model is a replay that has no reply for this call."""
+        backend = self._open_backend() if self._model.startswith("replay/") else None
+        return isinstance(backend, Replay) and not backend.has(key)
+
     def ask(self, requests: Sequence[Request]) -> list[Future[Reply | None]]:
         """One future for each request, at once. It gives None for an optional request that has no reply."""
         with self._lock:

@@ -290,8 +290,9 @@ def _helpers(answer: Block, blocks: Sequence[Block], entry: str) -> set[ast.stmt
     own = [node for node in answer.statements if not _is_main_guard(node)]
     known = {name for node in own for name in _defined_names(node)}
     wanted = [name for node in own for name in free_names(node)]
-    if any(isinstance(node, _FUNCTIONS) and node.name == entry and len(node.args.args) > 2 for node in own):
-        wanted.append("MEMORY")  # Used through the third parameter, never by name.
+    before = 1 if entry == "guide" else 2
+    if any(isinstance(node, _FUNCTIONS) and node.name == entry and len(node.args.args) > before for node in own):
+        wanted.append("MEMORY")  # Used through the last parameter, never by name.
     earlier = [block for block in blocks if block.start < answer.start]
     later = [block for block in blocks if block.start > answer.start]
     # A name is taken from the nearest block before the answer that has it, or else from the nearest after it.

@@ -1,25 +1,25 @@
-"""Fields that a reward's text reads and the state lacks. Nothing here runs it."""
+"""Fields that the text of a reward or a guide reads and the state lacks. Nothing here runs it."""
 
 import ast
 from collections.abc import Collection, Iterator
 
 from ..errors import Finding, suggest
 from .source import names_in, parse_python
-from .static_checks import parameters
+from .static_checks import ENTRIES, parameters
 
 
 def unknown_field(name: str, fields: Collection[str], line: int | None = None) -> Finding:
     return Finding("unknown-field", f"The state has no field `{name}`.", suggest(name, fields), line=line)
 
 
-def unknown_fields(source: str, fields: Collection[str]) -> list[Finding]:
+def unknown_fields(source: str, fields: Collection[str], entry: str = "reward") -> list[Finding]:
     """Attributes of `s` and `prev` that are no fields, followed into the helpers that are given either."""
     tree = parse_python(source)
     defined = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
     names = [function.name for function in defined]
     functions = {function.name: function for function in defined if names.count(function.name) == 1}
-    entries = [node for node in tree.body if isinstance(node, ast.FunctionDef) and node.name == "reward"]
-    waiting = [(entry, name) for entry in entries[-1:] for name in parameters(entry)[:2]]
+    entries = [node for node in tree.body if isinstance(node, ast.FunctionDef) and node.name == entry]
+    waiting = [(last, name) for last in entries[-1:] for name in parameters(last)[: len(ENTRIES[entry]) - 1]]
     seen = set(waiting)
     found: dict[str, int] = {}
     while waiting:

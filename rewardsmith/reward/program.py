@@ -149,19 +149,21 @@ def _starting_values(declared: Any) -> dict[str, np.ndarray]:
 
 
 class Program:
-    """`function(s, prev, mem)`, whose trailing parameters may be left out, and its declared MEMORY."""
+    """A function of these `parameters`, of which the trailing ones may be left out, and its declared MEMORY."""
+
+    parameters: tuple[str, ...] = ("s", "prev", "mem")
 
     def __init__(self, function: Callable[..., Any], declared: Any = None) -> None:
         self._function = function
         self._declared = {} if declared is None else declared
-        self.arity = _arity(function)
-        self.remembers = self.arity == 3 and bool(self.memory(1)._starts)
+        self.arity = _arity(function, self.parameters)
+        self.remembers = self.arity == len(self.parameters) and bool(self.memory(1)._starts)
 
     def memory(self, num_envs: int) -> Memory:
         return Memory(self._declared, num_envs)
 
-    def __call__(self, s: State, prev: State, mem: Memory) -> Any:
-        return self._function(*(s, prev, mem)[: self.arity])
+    def __call__(self, *arguments: State | Memory) -> Any:
+        return self._function(*arguments[: self.arity])
 
 
 class Reward(Program):
@@ -182,12 +184,12 @@ def total(terms: Terms) -> np.ndarray:
     return sum(rest, first)
 
 
-def _arity(function: Callable[..., Any]) -> int:
-    """How many of (s, prev, mem) to pass. A parameter with a default counts only under the usual name."""
+def _arity(function: Callable[..., Any], names: tuple[str, ...]) -> int:
+    """How many of the arguments `names` to pass. A parameter with a default counts only under the usual name."""
     count = 0
-    for usual, parameter in zip(("s", "prev", "mem"), inspect.signature(function).parameters.values(), strict=False):
+    for usual, parameter in zip(names, inspect.signature(function).parameters.values(), strict=False):
         if parameter.kind is parameter.VAR_POSITIONAL:
-            return 3
+            return len(names)
         # Compared by identity, since a default may be an array.
         own_default = parameter.default is not parameter.empty and parameter.default is not None
         own_default &= parameter.name != usual
@@ -201,7 +203,7 @@ def _term(name: Any, value: Any, count: int) -> np.ndarray:
     if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME:
         message = f"A term is named {name!r:.{MAX_NAME}}; a name is text of 1 to {MAX_NAME} characters."
         raise RewardFault(Finding("contract", message, _EXAMPLE))
-    array = value if type(value) is np.ndarray else _as_array(value)
+    array = value if type(value) is np.ndarray else as_array(value)
     if array is None or array.dtype.kind not in "biuf":
         kind = f"an array of {value.dtype}" if isinstance(value, np.ndarray) else f"a {type(value).__name__}"
         raise RewardFault(Finding("contract", f"`{name}` is {kind}, not numbers.", _EXAMPLE, term=name))
@@ -219,7 +221,7 @@ def _term(name: Any, value: Any, count: int) -> np.ndarray:
     )
 
 
-def _as_array(value: Any) -> np.ndarray | None:
+def as_array(value: Any) -> np.ndarray | None:
     if isinstance(value, tuple):
         return None
     try:

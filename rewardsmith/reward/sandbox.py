@@ -23,7 +23,7 @@ from .combiners import COMBINERS
 from .names import unknown_field
 from .program import Memory, Reward, State, Terms, UnknownField
 from .source import Import, binding, clean, compile_tree, names_read, parse_python
-from .static_checks import is_plain_format, remedy_for, vet
+from .static_checks import ENTRIES, is_plain_format, remedy_for, vet, worded_for
 
 FILENAME = "<reward>"
 
@@ -44,13 +44,14 @@ def load(
     fields: Collection[str] = (),
     transform: Callable[[ast.Module], ast.Module] | None = None,
     extra: Mapping[str, object] = {},
+    entry: str = "reward",
 ) -> dict[str, Any]:
-    """Vet and execute reward code, and return its namespace. Raises `RewardFault` if it is refused.
+    """Vet and execute the code of a reward or a guide, and return its namespace. Raises `RewardFault` on refusal.
 
     `transform` may rewrite the cleaned tree to call the names in `extra`. A guard that trips later,
     while a function of the namespace runs, also raises `RewardFault`.
     """
-    if findings := vet(source, fields):
+    if findings := vet(source, fields, entry):
         raise RewardFault(findings[0])
     tree = clean(source).tree
     code = compile_tree(_Guards().visit(transform(tree) if transform else tree), FILENAME)
@@ -207,40 +208,28 @@ class _Overran(BaseException):
     """Raised inside reward code by the timer."""
 
 
-class GuardedReward(Reward):
-    """A reward loaded behind the allow-list. Every fault is a `RewardFault` with its line.
+class Guarded:
+    """Code behind the allow-list, whose function is `entry`. `reads` are the fields that it may read.
 
-    Its terms come as `combiner` transforms them.
+    Within `_guard`, every fault becomes a `RewardFault` with its line.
     """
 
-    def __init__(
-        self,
-        source: str,
-        fields: Collection[str],
-        transform: Callable[[ast.Module], ast.Module] | None = None,
-        extra: Mapping[str, object] = {},
-        combiner: str = "sum",
-    ) -> None:
-        self.source, self._transform = source, COMBINERS[combiner].transform
-        self._fields = fields
+    entry = "reward"
+
+    def __init__(self, source: str, fields: Collection[str]) -> None:
+        self.source, self._fields = source, fields
         names = names_read(source)
         self.reads = [name for name in fields if names is None or name in names]
         self._timed = threading.current_thread() is threading.main_thread()
         if sys.platform != "win32" and self._timed:
             signal.signal(signal.SIGPROF, _overrun)
-        namespace = self._guard(load, source, fields, transform, extra)
-        self._guard(super().__init__, namespace["reward"], namespace.get("MEMORY"))
-
-    def terms(self, s: State, prev: State, mem: Memory) -> Terms:
-        terms = self._guard(super().terms, s, prev, mem)
-        values = np.concatenate(list(terms.values()))
-        if np.count_nonzero(np.abs(values) < LARGEST) < len(values):
-            raise self._non_finite(terms, s, prev)
-        return self._transform(terms)
 
     def line_of(self, term: str | None) -> int | None:
         """The line that names a term; for a bare array, the last `return`."""
-        nodes = list(ast.walk(parse_python(self.source)))
+        tree = parse_python(self.source)
+        # One file may hold both a reward and a guide.
+        other = ENTRIES.keys() - {self.entry}
+        nodes = [node for top in tree.body if getattr(top, "name", None) not in other for node in ast.walk(top)]
         naming = [n.lineno for n in nodes if isinstance(n, ast.Constant) and term and n.value == term]
         naming += [n.lineno for n in nodes if isinstance(n, ast.keyword) and term and n.arg == term]
         return max(naming or [n.lineno for n in nodes if isinstance(n, ast.Return)], default=None)
@@ -253,7 +242,7 @@ class GuardedReward(Reward):
             finally:
                 self._set_timer(0)
         except (Exception, _Overran) as error:
-            finding = self._explain(error)
+            finding = worded_for(self.entry, self._explain(error))
             frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == FILENAME]
             line = finding.line or (frames[-1].lineno if frames else None)
             if line is None and finding.code not in ("syntax", "forbidden"):
@@ -283,19 +272,46 @@ class GuardedReward(Reward):
             return Finding("shape", said, "Check the fields' shapes: the first axis is the env. Index as x[:, 0].")
         return Finding("crash", said, "Correct that line; the code runs in NumPy on arrays of N envs.")
 
+    def _inputs(self, s: State, env: int) -> str:
+        """Such as `, where s.x = 0.5`."""
+        shown = ", ".join(
+            f"s.{field} = {np.array2string(np.asarray(vars(s)[field][env]), precision=4, threshold=8)}"
+            for field in self.reads[:8]
+        )
+        return f", where {shown}" if shown else ""
+
+
+class GuardedReward(Guarded, Reward):
+    """A reward loaded behind the allow-list. Its terms come as `combiner` transforms them."""
+
+    def __init__(
+        self,
+        source: str,
+        fields: Collection[str],
+        transform: Callable[[ast.Module], ast.Module] | None = None,
+        extra: Mapping[str, object] = {},
+        combiner: str = "sum",
+    ) -> None:
+        Guarded.__init__(self, source, fields)
+        self._transform = COMBINERS[combiner].transform
+        namespace = self._guard(load, source, fields, transform, extra)
+        self._guard(Reward.__init__, self, namespace["reward"], namespace.get("MEMORY"))
+
+    def terms(self, s: State, prev: State, mem: Memory) -> Terms:
+        terms = self._guard(super().terms, s, prev, mem)
+        values = np.concatenate(list(terms.values()))
+        if np.count_nonzero(np.abs(values) < LARGEST) < len(values):
+            raise self._non_finite(terms, s, prev)
+        return self._transform(terms)
+
     def _non_finite(self, terms: Terms, s: State, prev: State) -> Exception:
         name, values = next((name, v) for name, v in terms.items() if not np.abs(v).max() < LARGEST)
         env = int(np.argmax(~(np.abs(values) < LARGEST)))
-        inputs = {field: vars(s)[field][env] for field in self.reads}
         for field in self.reads:
-            if np.isnan(inputs[field]).any() or np.isnan(vars(prev)[field][env]).any():
+            if np.isnan(vars(s)[field][env]).any() or np.isnan(vars(prev)[field][env]).any():
                 where = f"The field `{field}` is NaN at step {s.step[env]} or just before"
                 return InputError("diverged", f"{where}. The env or the task's field is at fault, not the reward.")
-        shown = ", ".join(
-            f"s.{field} = {np.array2string(np.asarray(value), precision=4, threshold=8)}"
-            for field, value in list(inputs.items())[:8]
-        )
-        message = f"`{name}` is {values[env]:g} at step {s.step[env]}" + (f", where {shown}." if shown else ".")
+        message = f"`{name}` is {values[env]:g} at step {s.step[env]}{self._inputs(s, env)}."
         remedy = "Guard divisions, logs and roots, and do not subtract from a memory that starts at infinity."
         return RewardFault(Finding("non-finite", message, remedy, name, self.line_of(name)))
 

@@ -314,7 +314,10 @@ def _by_binders(uses: dict[ast.Name, list[ast.AST]]) -> list[tuple[list[ast.Name
 
 
 def constants(source: str) -> dict[str, float]:
-    """The tunable constants: upper-case names that the top level sets, once, to a plain number."""
+    """The tunable constants: upper-case names that the top level sets, once, to a plain number.
+
+    Those that only a guide in the same file reads are left out.
+    """
     return {name: float(ast.literal_eval(node)) for name, node in _constant_nodes(source).items()}
 
 
@@ -336,13 +339,24 @@ def with_constants(source: str, values: Mapping[str, float]) -> str:
 
 def _constant_nodes(source: str) -> dict[str, ast.expr]:
     try:
-        statements = [node for node in clean(source).tree.body if not isinstance(node, FUNCTIONS)]
+        tree = clean(source).tree
     except RewardFault:
         return {}
+    statements = [node for node in tree.body if not isinstance(node, FUNCTIONS)]
     names = (node for statement in statements for node in ast.walk(statement) if isinstance(node, ast.Name))
     times_set = Counter(name.id for name in names if not isinstance(name.ctx, ast.Load))
-    pairs = (pair for node in statements for pair in _assigned(node))
+    guides_own = _names_needed(tree, "guide") - _names_needed(tree, "reward", "MEMORY")
+    pairs = (pair for node in statements for pair in _assigned(node) if pair[0] not in guides_own)
     return {name: value for name, value in pairs if name.isupper() and times_set[name] == 1 and _is_number(value)}
+
+
+def _names_needed(tree: ast.Module, *roots: str) -> set[str]:
+    """The names that the top-level definitions of `roots` read, directly or through others."""
+    definitions: dict[str, list[ast.stmt]] = {}
+    for node in tree.body:
+        for name in [node.name] if isinstance(node, ast.FunctionDef) else names_in(node, ast.Store):
+            definitions.setdefault(name, []).append(node)
+    return {name for node in statements_needed(roots, definitions) for name in free_names(node)}
 
 
 def _assigned(node: ast.stmt) -> list[tuple[str, ast.expr]]:

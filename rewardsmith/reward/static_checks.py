@@ -1,4 +1,4 @@
-"""The first barrier: what can be refused from a reward's syntax tree alone. `sandbox` guards the rest."""
+"""The first barrier: what can be refused from the syntax tree of a reward or a guide. `sandbox` guards the rest."""
 
 import ast
 import builtins
@@ -6,7 +6,7 @@ import difflib
 import re
 import string
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from keyword import iskeyword
 
 from ..errors import Finding, RewardFault, suggest
@@ -15,7 +15,18 @@ from .source import Cleaned, binding, clean, compile_tree, names_in
 
 _MAX_FINDINGS = 20
 _USE_THE_STATE = "Compute the terms from the state with `np` and `math` alone."
-_SIGNATURE = "Define `def reward(s, prev, mem):`, where `prev` and `mem` may be left out, and read fields as `s.name`."
+# The parameters of each function that we call. All but the first may be left out.
+ENTRIES = {"reward": ("s", "prev", "mem"), "guide": ("s", "mem")}
+# Findings are worded for a reward. These are the words for a guide.
+_FOR_A_GUIDE = {
+    "a reward m": "a guide m",
+    "whole reward": "whole guide",
+    "shorter reward": "shorter guide",
+    "defines `reward`": "defines `guide`",
+    "Compute the terms": "Compute the actions",
+    "the dict of named terms, which are summed for you": "one array of actions",
+    "`s` or `prev`, which are": "`s`, which is",
+}
 _NOTEBOOK = re.compile(r'\s*\{\s*"(cells|metadata|nbformat)"\s*:')
 _IS_NOTEBOOK = Finding(
     "syntax", "This is a Jupyter notebook, not a Python file.", "Save the cell that defines `reward` as a .py file."
@@ -55,11 +66,22 @@ _MEANT = {
 }
 
 
-def vet(source: str, fields: Collection[str] = ()) -> list[Finding]:
+def vet(source: str, fields: Collection[str] = (), entry: str = "reward") -> list[Finding]:
     """Why this code may not run: its syntax, or else its contract and then what is forbidden, by line. Nothing is run.
 
     `fields` are the names of the state, which may coincide with refused attributes such as `base`.
     """
+    return [worded_for(entry, finding) for finding in _vet(source, fields, entry)]
+
+
+def worded_for(entry: str, finding: Finding) -> Finding:
+    message, remedy = finding.message, finding.remedy
+    for words, instead in _FOR_A_GUIDE.items() if entry == "guide" else ():
+        message, remedy = message.replace(words, instead), remedy.replace(words, instead)
+    return replace(finding, message=message, remedy=remedy)
+
+
+def _vet(source: str, fields: Collection[str], entry: str) -> list[Finding]:
     try:
         cleaned = clean(source)
         compile_tree(cleaned.tree, "<source>")
@@ -67,7 +89,7 @@ def vet(source: str, fields: Collection[str] = ()) -> list[Finding]:
         return [_not_python(source, fault.finding)]
     if _NOTEBOOK.match(source) and len(cleaned.tree.body) == 1:  # JSON passes for a Python expression.
         return [_IS_NOTEBOOK]
-    definition = _definition(cleaned.tree, "reward")
+    definition = _definition(cleaned.tree, entry)
     records = parameters(definition)[:3] if isinstance(definition, ast.FunctionDef | ast.Lambda) else []
     rules = _Rules(cleaned, {*fields, *_memory_names(cleaned.tree)}, set(records))
     # A class is refused whole, so what it holds is beside the point.
@@ -77,20 +99,20 @@ def vet(source: str, fields: Collection[str] = ()) -> list[Finding]:
         findings[finding] = None
         if len(findings) == _MAX_FINDINGS:
             break
-    return [*_contract(cleaned.tree, definition), *findings]
+    return [*_contract(cleaned.tree, definition, entry), *findings]
 
 
-def text_errors(source: str) -> list[Finding]:
-    """What refuses this reward in any env, the most basic fault first: `vet`'s, and what a first call would hit."""
-    findings = vet(source, REFUSED)  # Any of those names may be a field of the env.
+def text_errors(source: str, entry: str = "reward") -> list[Finding]:
+    """What refuses this code in any env, the most basic fault first: `vet`'s, and what a first call would hit."""
+    findings = vet(source, REFUSED, entry)  # Any of those names may be a field of the env.
     try:
         cleaned = clean(source)
     except RewardFault:
         return findings
-    functions = [node for node in cleaned.tree.body if isinstance(node, ast.FunctionDef) and "rew" in node.name]
-    entry = _definition(cleaned.tree, "reward") or (functions[-1] if functions else None)
-    if isinstance(entry, ast.FunctionDef):
-        findings += _first_call(cleaned, entry)
+    functions = [node for node in cleaned.tree.body if isinstance(node, ast.FunctionDef) and entry[:3] in node.name]
+    function = _definition(cleaned.tree, entry) or (functions[-1] if functions else None)
+    if isinstance(function, ast.FunctionDef):
+        findings += [worded_for(entry, finding) for finding in _first_call(cleaned, function)]
     order = ("syntax", "contract", "forbidden", "crash")
     return sorted(findings, key=lambda finding: (order.index(finding.code), finding.line or 0))[:_MAX_FINDINGS]
 
@@ -293,24 +315,32 @@ def _memory_names(tree: ast.Module) -> Iterator[str]:
             yield from (part.arg for part in parts if isinstance(part, ast.keyword) and part.arg)
 
 
-def _contract(tree: ast.Module, definition: ast.AST | None) -> Iterator[Finding]:
+def _contract(tree: ast.Module, definition: ast.AST | None, entry: str) -> Iterator[Finding]:
+    usual = ENTRIES[entry]
+    optional = " and ".join(f"`{name}`" for name in usual[1:])
+    remedy = (
+        f"Define `def {entry}({', '.join(usual)}):`, where {optional} may be left out, and read fields as `s.name`."
+    )
     if definition is None:
         others = [node for node in tree.body if isinstance(node, ast.FunctionDef | ast.ClassDef)]
         names = [f"{'the class ' * isinstance(node, ast.ClassDef)}`{node.name}`" for node in others[-5:]]
-        message = f"There is no top-level function `reward`{', only ' * bool(names)}{', '.join(names)}."
+        message = f"There is no top-level function `{entry}`{', only ' * bool(names)}{', '.join(names)}."
         if all(isinstance(node, ast.Pass) for node in tree.body):
-            message = "There is no code, and so no function `reward`."
-        yield Finding("contract", message, _SIGNATURE, line=others[-1].lineno if others else None)
-    elif isinstance(definition, ast.FunctionDef | ast.Lambda) and (fault := _signature_fault(definition)):
-        message = f"`reward` {fault}, but it is called with one to three positional arguments."
-        yield Finding("contract", message, _SIGNATURE, line=definition.lineno)
+            message = f"There is no code, and so no function `{entry}`."
+        yield Finding("contract", message, remedy, line=others[-1].lineno if others else None)
+    elif isinstance(definition, ast.FunctionDef | ast.Lambda) and (fault := _signature_fault(definition, usual)):
+        count = "one to three" if usual[2:] else "one or two"
+        message = f"`{entry}` {fault}, but it is called with {count} positional arguments."
+        yield Finding("contract", message, remedy, line=definition.lineno)
 
 
-def _signature_fault(function: ast.FunctionDef | ast.Lambda) -> str | None:
+def _signature_fault(function: ast.FunctionDef | ast.Lambda, usual: tuple[str, ...]) -> str | None:
     signature, positional = function.args, parameters(function)
     required = positional[: len(positional) - len(signature.defaults)]
-    if len(required) > 3:
+    if len(required) > len(usual):
         return f"needs {len(required)} arguments ({', '.join(required[:8])})"
+    if positional[1:2] == ["prev"] and "prev" not in usual:
+        return "takes `prev` in the place of `mem`"
     if not positional and signature.vararg is None:
         return "takes no positional argument"
     keywords = zip(signature.kwonlyargs, signature.kw_defaults, strict=True)

@@ -22,7 +22,7 @@ from .layout import RESULT, Layout, clear_trial
 from .migrate import read_description, upgrade_header
 from .project import Project, located
 
-FORMAT = 4
+FORMAT = 5
 # The id of the candidate that a run starts from, and its code if that is the env's own reward.
 START, NATIVE = "start", "native"
 # Marks a folder as ours while it is being filled, before it has a run.json.

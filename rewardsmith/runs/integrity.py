@@ -90,6 +90,8 @@ def _still_needed(folder: Path, paths: Layout) -> Iterator[str]:
     """The files that later jobs read. A stage or a bank loses its own when the next one is stored."""
     if folder in (*paths.probes(), *paths.banks()[-1:]):
         yield from (EPISODES, LOOPS)
+    elif folder in paths.guide_plays():
+        yield from (EPISODES, LOOPS) if read_json(folder / RESULT).get("kept") else ()
     elif is_stage(folder) and folder == stages(folder.parent)[-1] and folder.parent not in paths.tuning_trials():
         record = (result := read_json(folder / RESULT)).get("record")
         over = record and (record["holdout"] or (folder.parent / ANALYSIS).is_dir())

@@ -32,7 +32,7 @@ START_REWARD, START_POLICY = "start/reward.py", "start/policy.npz"
 # The top folders that jobs and model calls write to. People may keep files of their own anywhere else.
 WORK_FOLDERS = (
     *("probe*", "signals", "terms", "untrained", "banks", "rounds", "calls", "candidates"),
-    *("retrials", "confirm*", "tuning", "ablate", "clips", "port"),
+    *("retrials", "confirm*", "tuning", "ablate", "clips", "port", "guide"),
 )
 # The top folders that hold a trial for each seed. Under `candidates` those are the seeds of a `train` run.
 Purpose = Literal["candidates", "confirm", "confirm-warm", "retrials", "ablate"]
@@ -50,6 +50,8 @@ class Layout:
         self.project = root / "task"
         self.drafted_measures = root / "measures.toml"
         self.calls = root / "calls"
+        self.guide_code = root / "guide" / "guide.py"
+        self.guide_record = root / "guide" / "guide.json"
         self.steering = root / "steering"
         self.ablation = root / "ablation.json"
         self.tensorboard = root / "tensorboard"
@@ -61,6 +63,16 @@ class Layout:
     def probes(self) -> list[Path]:
         """Each that is done. Drafted measures need one for every draft."""
         return sorted(result.parent for result in self.root.glob(f"probe*/{RESULT}"))
+
+    def guide_play(self, source: str) -> Path:
+        return self.root / "guide" / f"play-{short_hash(source, 10)}"
+
+    def guide_plays(self) -> list[Path]:
+        return sorted(self.root.glob("guide/play-*"))
+
+    def has_begun(self) -> bool:
+        """Whether a round has been planned or a reward checked, which the bank of that moment has shaped."""
+        return self.round_plan(1).is_file() or any(self.root.glob("candidates/*"))
 
     def bank(self, round: int) -> Path:
         return self.root / "banks" / str(round)

@@ -23,6 +23,10 @@ def upgrade_header(header: dict[str, Any], paths: Layout) -> None:
     if header["format"] < 3:
         header["project"] = asdict(_numbered_project(header.pop("files"), paths.project))
         header["format"] = 3
+    if header["format"] < 5:
+        header["before_guides"] = True
+    if header.get("before_guides"):
+        header["task"]["search"]["guide_attempts"] = 0
 
 
 def read_description(data: Mapping[str, Any]) -> Description:
@@ -33,6 +37,8 @@ def read_description(data: Mapping[str, Any]) -> Description:
 
 def clear_unfinished_trials(header: dict[str, Any], paths: Layout, unsettled: list[str]) -> bool:
     """Checkpoints before format 4 are of another learner, so such trials start again. Says whether there were any."""
+    if header["format"] >= 4:
+        return False
     seeds = [trial for purpose in get_args(Purpose) for trial in paths.seed_trials(purpose)]
     unfinished = [trial for trial in seeds if stages(trial) and not _is_finished(stages(trial)[-1])]
     # A round races as one.

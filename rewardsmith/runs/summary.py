@@ -9,6 +9,7 @@ from ..errors import Finding
 from ..files import from_json, read_json
 from ..llm.cost import spent as llm_spent
 from .folder import NATIVE, START, Candidate, RunFolder, RunStatus, Status
+from .guide import GuideSummary, read_guide
 from .leaderboard import Leaderboard
 from .steering import Preference, Remark
 
@@ -180,6 +181,7 @@ class RunSummary:
     preferences: list[Preference] = field(default_factory=list)
     native: Confirmed | None = None
     confirmed_with: str | None = None
+    guide: GuideSummary | None = None
 
 
 def summarise_run(run: RunFolder) -> RunSummary:
@@ -213,6 +215,7 @@ def summarise_run(run: RunFolder) -> RunSummary:
         preferences=leaderboard.steering.preferences,
         native=from_json(Confirmed, state.confirmations.get(START)) if run.header.get("from_native") else None,
         confirmed_with=run.confirmed_with,
+        guide=read_guide(run.paths),
     )
 
 

@@ -7,6 +7,7 @@ from functools import partial
 from statistics import fmean
 from typing import Any
 
+from ..critic.guide import likely_steps
 from ..data.description import Description, holdout_episodes, selection_episodes
 from ..designer.llm import first_messages
 from ..files import short_hash
@@ -18,6 +19,7 @@ from ..rl.jobs import time_training
 from ..task.settings import Task
 from ..workers.job import Job
 from .context import templates_of
+from .guide import asks_for_guide, guide_refusal, has_success, take_guide
 from .jobs import JobClient
 from .parents import first_brief
 from .scheduler import as_raced, planned_rungs, planned_steps
@@ -32,7 +34,7 @@ _REWARD_OVERHEAD = 1.12
 
 @dataclass(frozen=True)
 class Totals:
-    """If no candidate is refused, repaired or tied. `wall_seconds` leaves out waiting for a model."""
+    """If no candidate or guide is refused, repaired or tied. `wall_seconds` leaves out waiting for a model."""
 
     workers: int
     wall_seconds: float
@@ -54,7 +56,7 @@ class Pace:
     """Measured wall seconds: to start and probe, to set a stage up, and to train and evaluate for one step.
 
     In a population, each member after the first adds the share `each_more` to that time. `confirming` is the pace
-    of `search.confirm_with`.
+    of `search.confirm_with`. The task is `unsolved` if it has no guide, and exploration found no success.
     """
 
     env: Description
@@ -64,6 +66,7 @@ class Pace:
     evaluation: float
     each_more: float | None = None
     confirming: "Pace | None" = None
+    unsolved: bool = False
 
     def stage_seconds(self, task: Task, share: float) -> float:
         steps = share * task.train.steps
@@ -89,6 +92,9 @@ class Pace:
         tuning = tuning + self.stage_seconds(task, 1.0) if search.tune else 0.0
         return search.rounds * each_round + tuning + self.confirming_seconds(task, workers)
 
+    def guide_seconds(self, task: Task) -> float:
+        return (self.setup + likely_steps(task) * self.evaluation) * _REWARD_OVERHEAD
+
     def _holdout(self, task: Task) -> float:
         return holdout_episodes(task) * self._length * self.evaluation
 
@@ -102,11 +108,15 @@ class Pace:
         return math.sqrt(self.env.random.length * (self.env.task.horizon or 1))
 
 
-def measure_pace(jobs: JobClient, task: Task) -> Pace:
+def measure_pace(jobs: JobClient, task: Task, guide: str | None = None) -> Pace:
+    """The user's `guide` is played as part of the start."""
     began = time.monotonic()
     env = jobs.probe_for_training(task)
+    if guide is not None and (errors := take_guide(jobs, guide)[1]):
+        raise guide_refusal(errors)
     pace, *others = (_pace_of(jobs, trained_by(env, trainer), began) for trainer in trainers_of(task))
-    return replace(pace, confirming=others[0] if others else None)
+    unsolved = guide is None and not has_success(jobs.bank.values())
+    return replace(pace, confirming=others[0] if others else None, unsolved=unsolved)
 
 
 def _pace_of(jobs: JobClient, env: Description, began: float) -> Pace:
@@ -129,8 +139,8 @@ def _time_training(jobs: JobClient, env: Description, workers: int, members: int
     return list(jobs.threads.map(partial(jobs.require, "Timing the training"), timings))
 
 
-def estimate_search(jobs: JobClient, task: Task, more_trainings: int = 0) -> Estimate:
-    pace = measure_pace(jobs, task)
+def estimate_search(jobs: JobClient, task: Task, more_trainings: int = 0, guide: str | None = None) -> Estimate:
+    pace = measure_pace(jobs, task, guide)
     estimate = estimate_at(pace, jobs.pool.size, templates_of(task))
     seconds = pace.seeds_seconds(pace.env.task, more_trainings, jobs.pool.size) if more_trainings else 0.0
     steps = estimate.env_steps + more_trainings * task.train.steps
@@ -144,11 +154,14 @@ def estimate_at(pace: Pace, workers: int, templates: Templates) -> Estimate:
     calls = 0 if search.model == "builtin" else search.rounds * search.candidates * each
     first = render(first_messages(first_brief(task), env, templates))
     sent = round(calls * len(first) / CHARACTERS_PER_TOKEN) + max(calls - search.candidates, 0) * PARENT_TOKENS
+    # One attempt, whose prompt is about as long as that for a reward.
+    guided = pace.unsolved and asks_for_guide(task)
+    calls, sent = calls + guided, sent + guided * round(len(first) / CHARACTERS_PER_TOKEN)
     estimate = Estimate(
         model=search.model,
         sim=task.train.sim,
         workers=workers,
-        wall_seconds=round(pace.start_up + pace.search_seconds(task, workers), 1),
+        wall_seconds=round(pace.start_up + pace.search_seconds(task, workers) + guided * pace.guide_seconds(task), 1),
         env_steps=planned_steps(task, search.rounds),
         llm_calls=calls,
         input_tokens=sent,

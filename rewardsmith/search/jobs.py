@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..analyzer.feedback import RuleValue, measure_rule
+from ..critic.guide import GuidePlay, play_guide
 from ..critic.jobs import Critique, criticise, criticise_native
 from ..critic.probe import extend_bank, probe
 from ..data.description import Description
@@ -21,13 +22,14 @@ from ..rl.config import require_learner
 from ..rl.jobs import check_device, train
 from ..runs import layout
 from ..runs.folder import RunFolder
+from ..runs.guide import read_guide
 from ..runs.layout import EPISODES, EXPLORATION, LATEST_EPISODES, RESULT, Layout
 from ..runs.migrate import read_description
 from ..runs.project import digests
 from ..runs.task_files import current_task
 from ..task.settings import Rule, Task
 from ..workers.cluster import ClusterPool
-from ..workers.job import Job, JobFailed, Profile, Shipment, Used
+from ..workers.job import Job, JobFailed, Profile, Shipment, Used, read_result
 from ..workers.pool import Pool, Share, Workers
 from .progress import ProgressTracker, Silent
 
@@ -93,6 +95,20 @@ class JobClient:
         if task.train.device != "cpu":
             self.require("Trying the device", Job(check_device(task.train.device), self.paths.scratch / "device"))
         return env
+
+    def play_guide(self, source: str) -> GuidePlay:
+        if findings := vet(source, self.env.names, "guide"):
+            return GuidePlay(findings)
+        try:
+            return self.run(Job(play_guide(self.env, source), self.paths.guide_play(source)))
+        except JobFailed as error:
+            return GuidePlay([finding_for(error)])
+
+    def add_guide(self, folder: Path) -> None:
+        """Add the stored play of a guide that was kept to the bank, and to the fields' ranges."""
+        seen = {each.field.name: each for each in read_result(GuidePlay, read_json(folder / RESULT)).ranges}
+        self.env = replace(self.env, fields=[each.widened(seen[each.field.name]) for each in self.env.fields])
+        self.bank["guide"] = folder
 
     def reward(self, source: str) -> RewardSpec:
         return RewardSpec(source, self.env.task.parts.combiner)
@@ -169,15 +185,18 @@ def temporary_jobs(task: Task) -> Iterator[JobClient]:
 
 @contextmanager
 def jobs_beside(run: RunFolder) -> Iterator[JobClient]:
-    """In a run's env and with its probe's episodes, while another process may be working on the run."""
+    """In a run's env, with the episodes of its probe and guide, while another process may be working on the run."""
     env, task = run.description(), current_task(run)
     with temporary_jobs(task) as jobs:
         jobs.env, jobs.bank = replace(env, task=task.with_probed(env.task)), {"explored": run.probe_folder}
+        guide = read_guide(run.paths)
+        if guide and guide.kept and ((folder := run.paths.guide_play(guide.code or "")) / RESULT).is_file():
+            jobs.add_guide(folder)
         yield jobs
 
 
 def finding_for(error: JobFailed) -> Finding:
-    """A job that ran a reward has stalled or died, which counts against the reward."""
+    """A job that ran a reward or a guide has stalled or died, which counts against that code."""
     return Finding("timeout" if error.code == "timeout" else "crash", error.message)
 
 

@@ -6,8 +6,9 @@ from functools import partial
 
 from ..designer.protocol import Brief
 from ..errors import InputError
-from ..files import from_json, read_json, write_json
+from ..files import from_json, read_json, read_text, write_json
 from ..runs.folder import Candidate
+from ..runs.layout import START_REWARD
 from ..runs.leaderboard import Leaderboard
 from ..runs.tensorboard import write_curves
 from ..task.settings import Rule, Task
@@ -15,9 +16,11 @@ from .candidates import race, refresh_bank, restore_lost, tune
 from .confirmation import conclude, reached_stop_at
 from .context import Ending, SearchContext, open_models
 from .drafted_measures import probe_with_measures
+from .early_errors import early_errors
 from .feedback import write_feedback
+from .guide import find_guide, refuse_guide_early
 from .human_feedback import Person, apply_human_feedback, film, port_start
-from .jobs import ENV_FAULTS
+from .jobs import ENV_FAULTS, refusal
 from .parents import readable_code, write_briefs
 from .proposals import make_designer, propose
 from .scheduler import planned_steps
@@ -34,8 +37,14 @@ class RoundPlan:
 
 def search(context: SearchContext, task: Task, approved: bool, person: Person | None) -> Ending:
     run, fault = context.run, None
+    # Drafted measures may add fields, so without measures the start's fields are checked only after the probe.
+    unprobed = task.measure.defined and not run.state.sim and (run.path / START_REWARD).is_file()
+    if unprobed and (errors := early_errors(context.jobs, task, read_text(run.path / START_REWARD, "reward"))):
+        raise refusal(errors)
+    refuse_guide_early(context, task)
     with open_models(task, run.paths.calls, context.limits) as models:
         probe_with_measures(context, task, models, approved)
+        find_guide(context, models)
         restore_lost(context)
         port_start(context, models)
         designer = make_designer(context, models)

@@ -18,6 +18,8 @@ from ..task.settings import Task
 from ..workers.job import Job
 from .confirmation import confirmed_result, train_seeds
 from .context import Ending, SearchContext
+from .early_errors import early_errors
+from .guide import refuse_guide_early, use_given_guide
 from .jobs import refusal
 from .scheduler import train_all
 from .trials import Trial, first_fault
@@ -61,8 +63,12 @@ class Ablated:
 def train_one(context: SearchContext, task: Task, reward: str, seeds: list[int], ablating: bool = False) -> Ending:
     """`reward` is source code or a baseline's name. The run keeps the first seed's policy for export."""
     run, baseline = context.run, RewardSpec(reward).is_baseline
+    if not (baseline or run.state.sim) and (errors := early_errors(context.jobs, task, reward)):
+        raise refusal(errors)
+    refuse_guide_early(context, task)
     # A baseline is not criticised, so there is nothing to explore for.
     context.probe(task.updated("critic", explore_steps=0) if baseline else task)
+    use_given_guide(context)
     candidate = Candidate(reward if baseline else "reward", 1, code=None if baseline else reward)
     if not baseline:
         critique = context.jobs.criticise(reward, candidate.id)

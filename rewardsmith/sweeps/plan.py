@@ -57,6 +57,8 @@ class ResolvedTask:
         return dict(flattened(self.task.to_dict()))
 
 
+_GUIDE = "search.guide_attempts"
+
 Settings = Mapping[str, Any]
 # Takes a task file or a bundled task's name, and the settings that beat its own.
 Resolver = Callable[[str, Settings], ResolvedTask]
@@ -274,17 +276,24 @@ def plan_in(dir: Path, planned: list[PlannedCell]) -> Plan:
     for name, run in runs.items():
         by_coordinates[repr(run.header.get("cell"))].append(name)
     wanted = [_fingerprint(json.loads(json.dumps(each.task.to_dict())), each.header) for each in planned]
+
+    def held_in(name: str, each: PlannedCell, own: Settings) -> Settings:
+        """A cell that began before there were guides never asks for one, whatever its method now sets."""
+        exempt = runs[name].header.get("before_guides") and _GUIDE not in each.cell.varied
+        return stored[name] | ({_GUIDE: own.get(_GUIDE)} if exempt and _GUIDE in stored[name] else {})
+
     # A setting that moved into [vary] can change the name that a cell would be given, so its folder is looked for.
     found = []
     for each, own in zip(planned, wanted, strict=True):
         names = (each.cell.name, *by_coordinates[repr(each.header["cell"])])
-        found.append(next((name for name in names if stored.get(name) == own), None))
+        found.append(next((name for name in names if name in stored and held_in(name, each, own) == own), None))
     taken, named, changed = set(found), [], {}
     for each, own, held in zip(planned, wanted, found, strict=True):
         name = held or (each.full_name if each.cell.name in taken else each.cell.name)
         named.append(replace(each, cell=replace(each.cell, name=name)))
         if name in stored:
-            keys = sorted(key for key in {*own, *stored[name]} if own.get(key) != stored[name].get(key))
+            before = held_in(name, each, own)
+            keys = sorted(key for key in {*own, *before} if own.get(key) != before.get(key))
             project, home = runs[name].project, Path(each.task.folder)
             files = {*project.changed(home), *project.missing(home)} - mended_files(runs[name], home)
             if keys := [*keys, *sorted(files)]:

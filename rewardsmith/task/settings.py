@@ -174,6 +174,7 @@ class SearchSettings:
     retrials: NonNegativeInt = 0
     confirm_with: str | None = None
     source: bool = False
+    guide_attempts: NonNegativeInt = 3
 
     @property
     def rungs(self) -> list[float]:
