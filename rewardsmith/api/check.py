@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ..analyzer.successes import describe_success
 from ..critic.jobs import Comparison, Critique, compare
 from ..critic.jobs import review as review_code
 from ..data.description import Description
@@ -228,7 +229,8 @@ def prompt(task: TaskLike | None = None, *, guide: StrPath | None = None, **sett
             return render(guide_messages(jobs, templates))
         if guide_code is not None and (errors := take_guide(jobs, guide_code)[1]):
             raise guide_refusal(errors)
-        return render(first_messages(first_brief(env.task), jobs.env, templates))
+        brief = first_brief(env.task, describe_success(jobs.env, jobs.bank.values()))
+        return render(first_messages(brief, jobs.env, templates))
 
 
 def estimate(

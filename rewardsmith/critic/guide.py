@@ -11,6 +11,7 @@ from ..data.description import Description, FieldRange, selection_episodes
 from ..data.episodes import Episode, evenly, summarise
 from ..data.events import describe_events
 from ..data.metrics import Result, number
+from ..data.relevance import fields_to_trace
 from ..envs.make import for_few_envs, make_task_env
 from ..envs.masks import made_legal
 from ..envs.seeding import derive_seeds
@@ -120,7 +121,7 @@ def _course(episode: Episode, env: Description, guide: Guide) -> list[str]:
     episode = replace(episode, rows={**episode.rows, **kept})
     own = [_field_range(Field(name, shape=a.shape[1:], dtype=a.dtype.name), [episode]) for name, a in kept.items()]
     stages = [name for name, rows in kept.items() if rows.ndim == 1]
-    order = [*guide.reads, *stages, *env.task.fields, *env.names]
+    order = [*stages, *fields_to_trace(env, [guide.source])]
     return describe_events(episode, replace(env, fields=[*env.fields, *own]), order, most=10)
 
 

@@ -11,6 +11,7 @@ from ..critic.guide import GuidePlay
 from ..data import episodes as store
 from ..data.description import COMMON_FIELDS, Description
 from ..data.metrics import counted, listed, measures, number
+from ..data.relevance import fields_to_trace
 from ..designer.llm import read_reply, template_values, without_env_text
 from ..errors import Finding, InputError, Paused, RewardError
 from ..llm.backends import GUIDE_KEY
@@ -193,10 +194,9 @@ def _warnings(guide: GuideSummary, played: GuidePlay, env: Description) -> list[
 
 
 def _starting_states(jobs: JobClient) -> list[str]:
-    """A line for each field with its value at a few starts. The task's own fields come first, as space is short."""
-    own = jobs.env.task.fields
+    """A line for each field with its value at a few starts. Those that matter come first, as space is short."""
     small = [entry.field.name for entry in jobs.env.fields if np.prod(entry.field.shape) <= _MOST_ENTRIES]
-    names = sorted((name for name in small if name not in COMMON_FIELDS), key=lambda name: name not in own)
+    names = [name for name in dict.fromkeys([*fields_to_trace(jobs.env), *small]) if name in {*small} - COMMON_FIELDS]
     episodes = list({e.seed: e for e in store.load(jobs.bank["explored"] / EPISODES, names)}.values())
     lines, size = list[str](), 0
     for at, name in enumerate(names):

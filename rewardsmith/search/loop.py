@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 
+from ..analyzer.successes import describe_success
 from ..designer.protocol import Brief
 from ..errors import InputError
 from ..files import from_json, read_json, read_text, write_json
@@ -77,7 +78,8 @@ def _plan_round(context: SearchContext, round: int, earlier: Sequence[Candidate]
         leaderboard = Leaderboard(run)
         heard = [remark.id for remark in leaderboard.steering.standing_remarks]
         shown = [replace(c, code=readable_code(run, c.code) or c.code) for c in earlier]
-        briefs = write_briefs(round, task, shown, leaderboard)
+        success = describe_success(context.jobs.env, context.jobs.bank.values())
+        briefs = write_briefs(round, task, shown, leaderboard, success)
         write_json(path, asdict(RoundPlan(briefs, leaderboard.steering.rules, heard)))
     return read_json(path, "Restore it, or delete it to have the round planned again.", partial(from_json, RoundPlan))
 

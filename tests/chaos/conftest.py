@@ -28,7 +28,13 @@ env = "line.py:Line"
 horizon = 20
 measure = { success = "s.x >= 1.0", score = "np.minimum(s.x, 1.0)", score_by = "last" }
 train = { steps = 3072, eval_episodes = 16 }
-search = { model = "openai/stand-in", rounds = 3, candidates = 2, confirm_seeds = 2, workers = 1, clips = 0 }
+search.model = "openai/stand-in"
+search.rounds = 3
+search.candidates = 2
+search.confirm_seeds = 2
+search.workers = 1
+search.clips = 0
+search.guide_attempts = 0
 critic = { explore_steps = 0, screen = "off" }
 llm = { input_price = 2, output_price = 10 }
 """

@@ -93,6 +93,12 @@ def test_manual_is_sent_what_prompt_prints_and_a_failing_guide_is_dropped(line):
     assert "r1c1-a0.reply.md" in rewardsmith.resume("run", guide_attempts=3).message
 
 
+def test_hidden_fields_and_measures_stay_out_of_the_prompt_for_a_guide(line):
+    fields = {"secret": {"expr": "s.x * 2", "hidden": True}, "half": {"expr": "s.secret / 4"}}
+    sent = rewardsmith.prompt(line, fields=fields, measure={"success": "s.secret >= 2", "fail": "s.x < -7"}, **HARD)
+    assert "Write a guide" in sent and "secret" not in sent and "- `half`: " in sent and "s.x < -7" in sent
+
+
 def test_a_person_can_skip_the_guide(line):
     rewardsmith.run(line, model="manual", out="run", **HARD)
     answer("run", "guide-a0", "\ufeffSkip\r\n")
