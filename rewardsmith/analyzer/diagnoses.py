@@ -1,6 +1,6 @@
 """Named causes for how a training went, each with its numbers. To add one, list a function in `DIAGNOSES`."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,7 @@ from ..data.description import Description
 from ..data.episodes import Episode
 from ..data.metrics import CurvePoint, Result, TrainingLog, measures, number, pool
 from ..stats.ranking import SIGNAL_Z, rate_lead, score_lead
+from .milestones import where_it_leaves
 
 # Many stretches of a curve are compared, so one must stand this many standard errors from another.
 CLEAR = 3.0
@@ -20,11 +21,18 @@ _NOT_MOTION = {"action", "step", "horizon", "dt"}
 
 @dataclass(frozen=True)
 class Evidence:
-    """`episodes` are those of the checkpoint that was kept, with all their fields."""
+    """`episodes` are those of the checkpoint that was kept, with all their fields.
+
+    `successes` come from the bank, the cleanest first, and are compared by `fields`. The terms in `leading` lead to
+    success, or may do for all that is known.
+    """
 
     env: Description
     log: TrainingLog
     episodes: Sequence[Episode]
+    successes: Sequence[Episode] = ()
+    fields: Sequence[str] = ()
+    leading: Collection[str] = ()
 
     @property
     def result(self) -> Result:
@@ -127,6 +135,13 @@ def _leaves(evidence: Evidence) -> Iterator[str]:
         )
 
 
+def _leaves_path(evidence: Evidence) -> Iterator[str]:
+    if not evidence.solved and (
+        said := where_it_leaves(evidence.successes, evidence.episodes, evidence.env, evidence.fields)
+    ):
+        yield said
+
+
 def _stalls(evidence: Evidence) -> Iterator[str]:
     quarters, scale = evidence.quarters(), _score_range(evidence)
     if not quarters or evidence.result.success is None or evidence.result.success >= 0.5:
@@ -134,8 +149,9 @@ def _stalls(evidence: Evidence) -> Iterator[str]:
     (_, second), (step, third), (_, last) = quarters[1:]
     level = not any(_gain(a, b, scale) or _gain(b, a, scale) for a, b in ((last, third), (last, second)))
     if level and _gain(last, evidence.env.random, scale):
-        terms = evidence.log.curve[-1].terms
-        unreached = [f"`{name}`" for name, stats in terms.items() if stats.low == stats.high == 0]
+        late = [point.terms for point in evidence.log.curve if point.step > step]
+        counted = {name for terms in late for name, stats in terms.items() if stats.low or stats.high}
+        unreached = [f"`{name}`" for name in late[-1] if name not in counted]
         beyond = f" It does not reach where {', '.join(unreached[:4])} would pay." if unreached else ""
         yield (
             f"It got part of the way and no further: {measures(third)} by step {step:,} and {measures(last)} at the "
@@ -158,7 +174,7 @@ def _flat_term(evidence: Evidence) -> Iterator[str]:
         stats = [point.terms[name] for point in curve if name in point.terms]
         means = np.array([each.mean for each in stats])
         if all(each.low == each.high == 0 for each in stats):
-            yield f"`{name}` was 0 at every step of training, so it taught nothing."
+            yield f"`{name}` was 0 at every step of training: the policy never got to where it counts."
         elif len(stats) >= 4 and stats[-1].sd and not evidence.solved and np.ptp(means) < 0.05 * np.abs(means).mean():
             span = f"{number(means.min())} and {number(means.max())}"
             yield f"`{name}` stayed between {span} a step: the policy did not move it."
@@ -173,7 +189,7 @@ def _saturated_term(evidence: Evidence) -> Iterator[str]:
         if high > max(low, 0) and high - last.mean < 0.1 * (high - low) < (high - first.mean) / 2:
             yield (
                 f"`{name}` rose from {number(first.mean)} to {number(last.mean)} a step, and its highest value is "
-                f"{number(high)}. It has nothing more to teach."
+                f"{number(high)}. What comes next needs a slope of its own."
             )
 
 
@@ -183,7 +199,12 @@ def _drowning_term(evidence: Evidence) -> Iterator[str]:
     name = max(sizes, key=lambda name: sizes[name])
     result = evidence.result
     ahead = evidence.solved or (result.success is None and score_lead(result, evidence.env.idle) > CLEAR)
-    if len(sizes) > 1 and not ahead and sizes[name] > 0.9 * sum(sizes.values()) > 0.9 * sizes[name]:
+    if (
+        len(sizes) > 1
+        and not ahead
+        and name not in evidence.leading
+        and sizes[name] > 0.9 * sum(sizes.values()) > 0.9 * sizes[name]
+    ):
         share = sizes[name] / sum(sizes.values())
         yield f"`{name}` is {share:.1%} of the reward's size, so the other terms hardly count."
 
@@ -192,6 +213,7 @@ def _drowning_term(evidence: Evidence) -> Iterator[str]:
 DIAGNOSES: dict[str, Callable[[Evidence], Iterator[str]]] = {
     "reward-hacking": _hacking,
     "ends-early": _early_end,
+    "leaves-path": _leaves_path,
     "stands-still": _stands_still,
     "leaves-success": _leaves,
     "stalls": _stalls,

@@ -4,8 +4,11 @@ The worker's jobs at the end run a reward, or a person's rule, on the policy's s
 """
 
 import ast
+import math
+import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from statistics import fmean
 from typing import Any
@@ -15,7 +18,9 @@ import numpy as np
 from ..data import episodes as store
 from ..data.description import COMMON_FIELDS, Description
 from ..data.episodes import Episode, evenly
+from ..data.events import find_tracks, track_at, why_ended
 from ..data.metrics import CurvePoint, Result, TrainingLog, listed, measures, number
+from ..data.relevance import fields_to_trace
 from ..errors import Finding, RewardFault
 from ..llm.calls import Calls
 from ..llm.provider import Message
@@ -25,18 +30,21 @@ from ..reward.sandbox import GuardedReward
 from ..reward.source import constants, fingerprint, parse_python, with_constants
 from ..reward.spec import RewardSpec
 from ..runs.layout import EPISODES
-from ..stats.ranking import clearly_above
-from ..task.settings import Parts, Rule
+from ..stats.ranking import clearly_above, rate_lead, score_lead
+from ..task.settings import Parts, Rule, is_reference
 from ..workers.job import Context, job
 from .diagnoses import Evidence, diagnose
+from .slopes import describe_slopes, effort_terms, find_stretches, leading_terms
+from .successes import cleanest, is_skilled, load_successes, played_by, trace
 
 MOST_TERMS = 12
-MOST_FIELDS = 10
-MOMENTS = 6
 MOST_SHIFTED = 5
 MOST_CHARACTERS = 1500
 LAST_STEPS = 32
 MOST_FIELD_MEANS = 64
+# In standard errors. Many fields are compared, on few episodes, so they must differ by more than a result.
+REAL_CHANGE, REAL_SHIFT = 1.96, 3.5
+BEST, SUCCESS = "Its best episode", "What it pays in a successful episode"
 
 
 def describe_checkpoint(log: TrainingLog) -> list[str]:
@@ -59,12 +67,21 @@ def describe_curves(log: TrainingLog, parts: Parts) -> list[str]:
     """Those curves that the method's feedback includes."""
     points = [log.curve[index] for index in evenly(len(log.curve), parts.curve_values)]
 
+    # The papers' methods show each curve in full.
+    is_brief = "diagnoses" in parts.feedback
+    rows: dict[str, str] = {}
+
     def curve(title: str, value_at: Callable[[CurvePoint], float | None]) -> str:
         known = [value for value in map(value_at, log.curve) if value is not None]
+        row = _row([value_at(point) for point in points])
+        if is_brief and len(set(map(number, known))) == 1:
+            return f"- {title}: {number(known[0])}, constant"
+        if is_brief and known and (first := rows.setdefault(row, title)) != title and len(set(row.split(", "))) > 1:
+            return f"- {title}: as {first.partition(',')[0]}"
         extremes = ""
         if known and "extremes" in parts.feedback:
             extremes = f"; min {number(min(known))}, mean {number(fmean(known))}, max {number(max(known))}"
-        return f"- {title}: {_row([value_at(point) for point in points])}{extremes}" if known else ""
+        return f"- {title}: {row}{extremes}" if known else ""
 
     lines = []
     if "curves" in parts.feedback:
@@ -75,7 +92,8 @@ def describe_curves(log: TrainingLog, parts: Parts) -> list[str]:
     for name in names[:MOST_TERMS]:
         seen = [point.terms[name] for point in log.curve if name in point.terms]
         span = f"{number(min(t.low for t in seen))} to {number(max(t.high for t in seen))}"
-        lines.append(curve(f"term `{name}`, mean per step", partial(_term_mean, name)) + f" (single steps: {span})")
+        single = "" if is_brief and len(set(span.split(" to "))) == 1 else f" (single steps: {span})"
+        lines.append(curve(f"term `{name}`, mean per step", partial(_term_mean, name)) + single)
     if len(names) > MOST_TERMS:
         lines.append(f"- and {len(names) - MOST_TERMS} smaller terms")
     title = "While training (with exploration noise), at step " + _row([point.step for point in points]) + ":"
@@ -91,29 +109,68 @@ def _term_mean(name: str, point: CurvePoint) -> float:
 
 
 def describe_episode(
-    title: str, episode: Episode, terms: Terms, fields: Sequence[str], last: int | None = None
+    title: str, episode: Episode, env: Description, terms: Terms, fields: Sequence[str], most: int = 8
 ) -> list[str]:
-    """How it ended, each term's sum, and a few fields at a few moments: of its `last` steps, if given."""
+    """How it ended, each term's sum, and its events."""
     outcome = episode.outcome
     score = "" if outcome.score is None else f", score {number(outcome.score)}"
     sums = sorted(((float(values.sum()), name) for name, values in terms.items()), key=lambda pair: -abs(pair[0]))
     top = ", ".join(f"`{name}` {number(value)}" for value, name in sums[:MOST_TERMS])
-    first = max(len(episode) - (last or len(episode)), 0)
-    moments = [first + at for at in evenly(len(episode) + 1 - first, MOMENTS)]
-    lines = [
+    return [
         f"{title}: {outcome.ending} after {outcome.length} steps{score}, return {number(total(terms).sum())} ({top}).",
-        f"- step: {_row(moments)}",
+        *trace(episode, env, fields, terms, most),
     ]
-    shown = [name for name in fields if episode.rows[name][0].size <= 6][:MOST_FIELDS]
-    return lines + [f"- {name}: {_field(episode.rows[name], moments)}" for name in shown]
 
 
-def _field(rows: np.ndarray, moments: Sequence[int]) -> str:
-    if rows.ndim > 1:
-        return ", ".join(f"[{' '.join(number(float(x)) for x in rows[at].ravel())}]" for at in moments)
-    if rows.dtype == bool:
-        return f"{_row(rows[moments].astype(float))} (true in {rows[1:].mean():.0%} of steps)"
-    return f"{_row(rows[moments])} (lowest {number(rows.min())}, highest {number(rows.max())})"
+def _last_steps(episode: Episode, env: Description, terms: Terms, fields: Sequence[str]) -> list[str]:
+    """As `describe_episode`, with only the stretches that reach into its last steps."""
+    title, *lines = describe_episode("An episode", episode, env, terms, fields, most=6)
+    ends = [re.match(r"- steps? (?:\d+-)?(\d+):", line) for line in lines]
+    early = [at for at, end in enumerate(ends) if end and int(end[1]) <= len(episode) - LAST_STEPS]
+    return [title, *(line for at, line in enumerate(lines) if at not in early[:-1])]
+
+
+def _tell_the_same(one: Episode, other: Episode, env: Description, fields: Sequence[str]) -> bool:
+    """Whether they turn the same flags, end in one way, and are near in length and score."""
+
+    def story(episode: Episode) -> tuple[str, str, set[str]]:
+        stages = {track.name for track in find_tracks(episode, env, fields)[0] if track.is_stage}
+        return episode.outcome.ending, why_ended(episode, env), stages
+
+    a, b = one.outcome, other.outcome
+    if story(one) != story(other):
+        return False
+    scores = [a.score or 0.0, b.score or 0.0]
+    near = abs(scores[0] - scores[1]) <= 0.25 * max(abs(score - (env.random.score or 0.0)) for score in scores)
+    return bool(a.success) or (near and abs(a.length - b.length) <= 0.25 * max(a.length, b.length))
+
+
+def describe_endings(episodes: Sequence[Episode], env: Description) -> list[str]:
+    """Nothing if all of them ran to the time limit."""
+    if all(len(episode) == env.task.horizon and not episode.outcome.terminated for episode in episodes):
+        return []
+    lengths: dict[str, list[int]] = {}
+    for episode in episodes:
+        ending = {"succeeded": " in success", "failed": " in failure"}.get(episode.outcome.ending, "")
+        lengths.setdefault(f"{ending}, as {why_ended(episode, env)}", []).append(len(episode))
+    said = [
+        f"{len(own)} ended at step {min(own)}{f' to {max(own)}' if max(own) > min(own) else ''}{why}"
+        for why, own in lengths.items()
+    ]
+    return [f"Of {len(episodes)} stored episodes, {'; '.join(said)}."]
+
+
+def _with_end_rules(episode: Episode, env: Description) -> Episode:
+    """With rows for each expression in `end_on` that can be worked out from the visible fields."""
+    rows = dict(episode.rows)
+    for rule in env.task.episode.end_on if episode.outcome.terminated else ():
+        with suppress(RewardFault):
+            if rule not in ("success", "fail") and not is_reference(rule):
+                code = GuardedReward(Rule(rule).source, env.names)
+                rows[rule.strip().removeprefix("s.")] = np.append(
+                    False, total(store.rescore(code, [episode], code.reads)[0]) != 0
+                )
+    return replace(episode, rows=rows)
 
 
 def _largest_terms(curve: Sequence[CurvePoint]) -> list[str]:
@@ -130,7 +187,7 @@ def _row(values: Sequence[float | None] | np.ndarray) -> str:
 
 @dataclass(frozen=True)
 class Trained:
-    """`field_means` maps a field's entry to its mean in the policy's episodes, and its range in untrained play."""
+    """`field_means` and `length_sd` are the `habits` and `length_sd` of its `Analysis`."""
 
     id: str
     code: str
@@ -138,19 +195,35 @@ class Trained:
     result: Result
     terms: list[str]
     field_means: Mapping[str, list[float]]
+    length_sd: float = 0.0
 
 
 def describe_changes(parent: Trained, child: Trained) -> list[str]:
     budgets = "" if parent.steps == child.steps else f" (trained for {parent.steps:,} and {child.steps:,} steps)"
-    behaviour = [
-        f"{measures(parent.result)} became {measures(child.result)}{budgets}",
-        f"episode length {number(parent.result.length)} became {number(child.result.length)}",
-        *_changed_fields(parent, child),
-    ]
+    behaviour = [*_changed_results(parent, child), *_changed_fields(parent, child)]
     return [
         f"Against its parent {parent.id}:",
         f"- code: {'; '.join(_changed_code(parent, child))}",
-        f"- behaviour: {'; '.join(behaviour)}",
+        f"- behaviour: {'; '.join(behaviour) or 'no difference beyond chance'}{budgets}",
+    ]
+
+
+def _changed_results(parent: Trained, child: Trained) -> list[str]:
+    """Those that differ by more than the noise of the episodes."""
+    old, new = parent.result, child.result
+    error = math.sqrt(sum(each.length_sd**2 / each.result.episodes for each in (parent, child)))
+    longer = abs(new.length - old.length) > 0.05 * old.length
+    leads = {
+        "success": rate_lead(new, old),
+        "fail_rate": rate_lead(replace(new, success=None), replace(old, success=None)),
+        "score": score_lead(new, old),
+        "length": longer * (new.length - old.length) / (error or 1e-9),
+    }
+    said = {name: [number(getattr(result, name)) for result in (old, new)] for name in leads}
+    return [
+        f"{name.replace('length', 'episode length').replace('_', ' ')} {before} became {after}"
+        for name, (before, after) in said.items()
+        if abs(leads[name]) > REAL_CHANGE and before != after
     ]
 
 
@@ -180,8 +253,8 @@ def _changed_fields(parent: Trained, child: Trained) -> list[str]:
     old, new = parent.field_means, child.field_means
     shifts = {
         name: abs(mean - old[name][0]) / max(span, abs(mean), abs(old[name][0]))
-        for name, (mean, span) in new.items()
-        if name in old and span
+        for name, (mean, span, *error) in new.items()
+        if name in old and span and abs(mean - old[name][0]) > REAL_SHIFT * math.hypot(*error, *old[name][2:])
     }
     largest = sorted((name for name in shifts if shifts[name] > 0.05), key=lambda name: -shifts[name])
     return [f"mean {name} {number(old[name][0])} became {number(new[name][0])}" for name in largest[:MOST_SHIFTED]]
@@ -200,8 +273,9 @@ def read_failures(
 class Analysis:
     """The parts of the feedback on one training, as lines of text, or else the `finding` that re-scoring met.
 
-    `diagnoses` are (code, text), and `endings` show the last steps of each episode that did not succeed. `terms` are
-    the reward's. `habits` maps a field's entry to its mean under the policy, and to its range in untrained play.
+    `diagnoses` are (code, text), and `endings` show the last steps of each episode that did not succeed. `path` is what
+    the reward pays along a success from the bank, and `terms` are the reward's. `habits` maps a field's entry to its
+    mean under the policy, its range in untrained play and, in later runs, the standard error of that mean.
     """
 
     result: list[str] = field(default_factory=list)
@@ -213,6 +287,8 @@ class Analysis:
     terms: list[str] = field(default_factory=list)
     habits: dict[str, list[float]] = field(default_factory=dict)
     finding: Finding | None = None
+    path: list[str] = field(default_factory=list)
+    length_sd: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -225,41 +301,100 @@ class RuleValue:
 
 @job("driver")
 def analyse(context: Context, env: Description, spec: RewardSpec, log: TrainingLog) -> Analysis:
-    """Explain a training from its log, and from the episodes of the checkpoint that it kept, which come best first."""
-    episodes = store.load(context.inputs[EPISODES])
+    """Explain a training from its log, and from the episodes of the checkpoint that it kept, which come best first.
+
+    The other inputs are the folders of the bank.
+    """
+    episodes = [_with_end_rules(episode, env) for episode in store.load(context.inputs[EPISODES])]
+    fields = fields_to_trace(env, [] if spec.is_baseline else [spec.source])
+    basics = Analysis(
+        result=describe_checkpoint(log),
+        habits=_field_means(env, episodes, [n for n in dict.fromkeys([*fields, *env.names]) if n not in COMMON_FIELDS]),
+        length_sd=float(np.std([len(episode) for episode in episodes])),
+    )
     if spec.is_baseline:
-        fields = [name for name in env.names if name not in COMMON_FIELDS]
-        return Analysis(result=describe_checkpoint(log), habits=_field_means(env, episodes, fields))
+        return basics
     try:
         reward = GuardedReward(spec.source, env.names, combiner=spec.combiner)
         terms = store.rescore(reward, episodes, reward.reads)
     except RewardFault as fault:
         return Analysis(finding=fault.finding)
-    named = [name for name in env.task.fields if name in env.names]
-    # Those that the user named, then those that the reward reads, then the rest.
-    fields = [name for name in dict.fromkeys([*named, *reward.reads, *env.names]) if name not in COMMON_FIELDS]
-    shown = fields[: max(len({*named, *reward.reads} - COMMON_FIELDS), 3)]
+    evidence, path = Evidence(env, log, episodes, fields=fields), list[str]()
+    explains = "diagnoses" in env.task.parts.feedback
+    if explains and env.task.measure.success:
+        bank = [folder for name, folder in context.inputs.items() if name != EPISODES]
+        evidence, path = _along_success(evidence, load_successes(bank, [*fields, *reward.reads]), reward, spec, terms)
     failures = [at for at in reversed(range(len(episodes))) if not episodes[at].outcome.success]
-    return Analysis(
-        result=describe_checkpoint(log),
-        diagnoses=diagnose(Evidence(env, log, episodes)),
+    # Three episodes in a prompt get fewer lines each.
+    most = 6 if path else 8
+    best = describe_episode(BEST, episodes[0], env, terms[0], fields, most)
+    worst = describe_episode("Its worst episode", episodes[-1], env, terms[-1], fields, most - 1)
+    if explains and _tell_the_same(episodes[0], episodes[-1], env, fields):
+        worst = [f"{worst[0]} It is much like the best."] if len(episodes) > 1 else []
+    if path and evidence.successes[0] is episodes[0]:
+        best, path = (path, []) if "episodes" in env.task.parts.feedback else (best, path)
+    return replace(
+        basics,
+        result=basics.result + (describe_endings(episodes, env) if explains else []),
+        diagnoses=diagnose(evidence),
         curves=describe_curves(log, env.task.parts),
-        best=describe_episode("Its best episode", episodes[0], terms[0], shown),
-        worst=describe_episode("Its worst episode", episodes[-1], terms[-1], shown),
-        endings=[describe_episode("An episode", episodes[at], terms[at], shown, LAST_STEPS) for at in failures],
+        path=path,
+        best=best,
+        worst=worst,
+        endings=[_last_steps(episodes[at], env, terms[at], fields) for at in failures],
         terms=list(terms[0] if "native" in log.curve[-1].terms else log.curve[-1].terms),
-        habits=_field_means(env, episodes, fields),
     )
 
 
+def _along_success(
+    evidence: Evidence, banked: Sequence[Episode], reward: GuardedReward, spec: RewardSpec, terms: Sequence[Terms]
+) -> tuple[Evidence, list[str]]:
+    """The evidence with the successes, and what the reward pays along one of them."""
+    env, best = evidence.env, evidence.episodes[0]
+    own = [episode for episode in evidence.episodes if episode.outcome.success]
+    banked = cleanest(banked, env)
+    # A policy that seldom succeeds may do so by luck.
+    is_own = bool(own) and ((evidence.result.success or 0.0) >= 0.5 or not any(map(is_skilled, banked)))
+    successes = [*own, *banked] if is_own else [*banked, *own]
+    evidence = replace(evidence, successes=successes, leading=list(terms[0]))
+    # The reward was trained without fault, so one that shows only in these episodes is not held against it.
+    with suppress(RewardFault):
+        if not successes:
+            return replace(evidence, leading=terms[0].keys() - effort_terms(reward, best, env)), []
+        [paid] = store.rescore(reward, successes[:1], reward.reads)
+        title = BEST if is_own else f"{SUCCESS}, {played_by(successes[0])}"
+        lines = describe_episode(title, successes[0], env, paid, evidence.fields)
+        if spec.stateful or evidence.solved:
+            return evidence, lines
+        stretches = find_stretches(reward, successes[0], paid, env, evidence.fields)
+        return replace(evidence, leading=leading_terms(stretches)), lines + describe_slopes(stretches, successes[0])
+    return evidence, []
+
+
+def shows_success(feedback: str) -> bool:
+    """Whether it tells a successful episode."""
+    return any(line.startswith((SUCCESS, f"{BEST}: succeeded")) for line in feedback.splitlines())
+
+
 def _field_means(env: Description, episodes: Sequence[Episode], fields: Sequence[str]) -> dict[str, list[float]]:
+    """An entry that repeats another is left out, and so is one that no episode changes."""
     ranges = {entry.field.name: entry for entry in env.fields}
     found: dict[str, list[float]] = {}
     for entry in (ranges[name] for name in fields if len(ranges[name].field.shape) <= 1):
-        name, means = entry.field.name, np.concatenate([e.rows[entry.field.name] for e in episodes]).mean(axis=0)
-        for at, (mean, low, high) in enumerate(zip(np.ravel(means), entry.lows, entry.highs, strict=False)):
-            if len(found) < MOST_FIELD_MEANS and np.isfinite(mean):
-                found[f"{name}[{at}]" if entry.field.shape else name] = [float(mean), (high or 0.0) - (low or 0.0)]
+        name = entry.field.name
+        rows = [e.rows[name].reshape(len(e) + 1, -1).astype(float) for e in episodes]
+        with np.errstate(all="ignore"):
+            means, changes = np.concatenate(rows).mean(axis=0), np.max([np.ptp(own, axis=0) for own in rows], axis=0)
+            errors = np.std([own.mean(axis=0) for own in rows], axis=0) / math.sqrt(max(len(rows) - 1, 1))
+        for at, (mean, low, high) in enumerate(zip(means.tolist(), entry.lows, entry.highs, strict=False)):
+            if len(found) == MOST_FIELD_MEANS:
+                return found
+            is_copy = errors[at] and any(
+                math.isclose(abs(mean), abs(other[0]), rel_tol=1e-6) for other in found.values()
+            )
+            if np.isfinite([mean, errors[at]]).all() and not is_copy and (changes[at] or not errors[at]):
+                key = track_at(episodes[0], entry, at).name
+                found[key] = [mean, (high or 0.0) - (low or 0.0), float(errors[at])]
     return found
 
 

@@ -161,8 +161,9 @@ def find_tracks(episode: Episode, env: Description, fields: Sequence[str]) -> tu
 
 def _repeats(track: Track, other: Track, env: Description) -> bool:
     """Whether it is a copy of `other`, its negative, or its value a step ago."""
-    name = track.entry.field.name
-    if track.is_whole and (name in env.task.fields or other.entry.field.name not in env.task.fields):
+    field, spec = track.entry.field, env.task.fields.get(other.entry.field.name)
+    is_source = spec and field.name in (spec.expr or spec.source or "")
+    if track.is_whole and not is_source and not (field.name == "obs" and spec):
         # Two flags or counts may well agree in one episode.
         return False
     ours, theirs, slack = track.finite, other.finite, 1e-5 * min(track.scale, other.scale)
@@ -188,7 +189,10 @@ def turning_points(episode: Episode, tracks: Sequence[Track], most: int) -> list
             points.add(step)
     if paths:
         columns = np.stack(paths, axis=1)
-        while len(points) < most and (bend := _sharpest_bend(columns, sorted(points))):
+        # Once success is won for good, what follows matters less.
+        won = episode.outcome.success and wanted[0] > 1
+        settled = wanted[0] if won else len(episode)
+        while len(points) < most and (bend := _sharpest_bend(columns, sorted(points), settled)):
             points.add(bend)
     for step in wanted:
         if len(points) < most:
@@ -211,10 +215,11 @@ def _swings(values: np.ndarray) -> int:
     return int(np.count_nonzero(np.diff(sides[sides != 0])))
 
 
-def _sharpest_bend(columns: np.ndarray, points: Sequence[int]) -> int | None:
+def _sharpest_bend(columns: np.ndarray, points: Sequence[int], settled: int) -> int | None:
     """The step that lies farthest from the straight lines through `points`, if that is far."""
     steps = np.arange(len(columns))
     gaps = np.abs(columns - np.stack([np.interp(steps, points, column[points]) for column in columns.T], axis=1))
+    gaps[settled + 1 :] /= 4
     gaps[gaps.max(axis=1) <= BEND] = 0.0
     return int((gaps**2).sum(axis=1).argmax()) or None
 
@@ -356,6 +361,7 @@ def describe_ending(episode: Episode, env: Description) -> str:
 
 
 def why_ended(episode: Episode, env: Description) -> str:
+    """An expression in `end_on` can be told from the env's own end if it is a field, or has rows under its text."""
     task, outcome, rows = env.task, episode.outcome, episode.rows
     if outcome.lost:
         return "the env raised an exception"
@@ -368,10 +374,10 @@ def why_ended(episode: Episode, env: Description) -> str:
         return "`end_on` ended it on `success`"
     hidden = {name for name, spec in task.fields.items() if spec.hidden}
     causes = [] if task.episode.ignore_termination else ["the env terminated it"]
-    for rule in (rule.strip() for rule in task.episode.end_on if rule not in ("success", "fail")):
+    for rule in (rule for rule in task.episode.end_on if rule not in ("success", "fail")):
         secret = ".py:" in rule or may_read(f"({rule}\n)", hidden)
         cause = "`end_on` ended it" + ("" if secret else f" on `{_short(' '.join(rule.split()), 80)}`")
-        flag = rows.get(rule.removeprefix("s.")) if rule.startswith("s.") else None
+        flag = rows.get(rule.strip().removeprefix("s."))
         if flag is not None and flag[-1].all():
             return cause
         causes += [cause] if flag is None else []

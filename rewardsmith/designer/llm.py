@@ -8,10 +8,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ..data.description import Description, FieldRange
-from ..data.metrics import number
+from ..data.description import Description
 from ..envs import read_bundled
-from ..errors import Finding, InputError, RewardFault
+from ..errors import Finding, RewardFault
 from ..files import read_text
 from ..llm.calls import Calls
 from ..llm.extract import LONGEST_REPLY, extract_code, extract_idea
@@ -20,6 +19,8 @@ from ..prompts import Templates, fenced, is_visible
 from ..reward.combiners import COMBINERS
 from ..reward.source import parse, without_statements
 from ..task.settings import Task
+from .field_lines import USUAL_ROOM, field_lines
+from .field_lines import describe_field as describe_field
 from .protocol import Brief, Designer, Draft
 
 EXAMPLES = Path(__file__).parent.parent / "prompts" / "examples"
@@ -54,10 +55,8 @@ LONGEST_MOTION = 6000
 _CUT = Finding("syntax", "The reply was cut off or refused before its end.", "Think less, and answer more briefly.")
 _TOO_LONG = Finding("syntax", f"The reply is longer than {LONGEST_REPLY:,} characters.", "Answer more briefly.")
 _NO_CODE = Finding("contract", "The reply holds no complete code.", "Give `def reward(s, prev, mem)` in a code block.")
-# A field with more entries than this gets one range for all of them.
-MOST_RANGES = 32
-# With more fields than this, those that are alike share a line.
-MOST_LINES = 70
+# In bytes. The list of fields takes what the rest of a prompt leaves of this.
+PROMPT_SIZE = 14_700
 
 
 class LanguageDesigner(Designer):
@@ -115,8 +114,15 @@ def without_env_text(message: str) -> str:
 
 def first_messages(brief: Brief, env: Description, templates: Templates, motion: str = "") -> tuple[Message, ...]:
     """The conversation that asks for `brief`. In two steps, the second has the `motion` that the first described."""
-    parts = env.task.parts
-    values = {**template_values(env), "brief": brief, "motion": motion, "examples": examples_for(env.task)}
+    codes = [parent.code for parent in (*brief.parents, *brief.turns[-1:])]
+    values = {**template_values(env, codes), "brief": brief, "motion": motion, "examples": examples_for(env.task)}
+    others = _messages(brief, templates, {**values, "fields": [], "attributes": []})
+    room = PROMPT_SIZE - sum(len(message.text.encode(errors="replace")) for message in others)
+    return _messages(brief, templates, {**values, **template_values(env, codes, room)})
+
+
+def _messages(brief: Brief, templates: Templates, values: dict[str, Any]) -> tuple[Message, ...]:
+    parts, motion = values["parts"], values["motion"]
     if parts.proposer == "two-step" and not motion:
         return (Message("user", templates.render("describe.md.j2", **values) + _remarks(brief, templates)),)
     # In a conversation the parent comes later, as the model's own answer.
@@ -190,8 +196,9 @@ def _with_library(code: str) -> tuple[str, Finding | None]:
     return "\n\n\n".join([own.strip(), *(text for name, text in _FUNCTIONS.items() if name in used)]) + "\n", None
 
 
-def template_values(env: Description) -> dict[str, Any]:
-    task, lines = env.task, _field_lines(env)
+def template_values(env: Description, codes: Sequence[str] = (), room: int = USUAL_ROOM) -> dict[str, Any]:
+    """`codes` are the rewards that the prompt quotes, and `room` the bytes that it has for the fields."""
+    task, lines = env.task, field_lines(env, codes, room)
     held = f" for {task.measure.hold} steps in a row" if task.measure.hold > 1 else ""
     when = {"any": f"at some step{held}", "end": f"at its end{held}", "always": "at every step"}
     folds = {"sum": "sum", "mean": "mean", "last": "last", "max": "highest", "min": "lowest"}
@@ -209,66 +216,12 @@ def template_values(env: Description) -> dict[str, Any]:
     }
 
 
-def _field_lines(env: Description) -> list[str]:
-    """A robot has hundreds of fields. Positions keep their ranges, as thresholds are set on them."""
-    alike: dict[object, list[FieldRange]] = {}
-    for entry in env.fields:
-        field = entry.field
-        owner, _, kind = field.name.rpartition("_")
-        keeps_range = kind.endswith("pos") or field.name in env.task.fields
-        shares = len(env.fields) > MOST_LINES and owner and not keeps_range
-        alike.setdefault(replace(field, name=kind) if shares else field.name, []).append(entry)
-    lines = []
-    for first, *others in alike.values():
-        if len(others) < 3:
-            lines += [describe_field(entry, env.task) for entry in (first, *others)]
-        else:
-            names = ", ".join(f"`{entry.field.name}`" for entry in others)
-            lines.append(f"{describe_field(first, env.task)}. Likewise, with other ranges: {names}")
-    return lines
-
-
 def _attribute(line: str) -> str:
     """A field's line as an attribute of a class."""
+    if not line.startswith("`"):
+        return f"# {line}"
     name, _, rest = line[1:].partition("` ")
     return f"{name}: np.ndarray  # {' '.join(rest.split())}"
-
-
-def describe_field(entry: FieldRange, task: Task) -> str:
-    field = entry.field
-    shape = f"({', '.join(map(str, ('N', *field.shape)))}{'' if field.shape else ','})"
-    kind = {"bool": "bool", "int64": "int"}.get(field.dtype, "float")
-    spec = task.fields.get(field.name)
-    parts = [", ".join(filter(None, (field.about, field.unit)))]
-    if spec and spec.expr and is_visible(spec.expr, task):
-        parts.append(f"equals `{' '.join(spec.expr.split())}`")
-    of_entries = bool(field.shape) and len(field.labels) == field.shape[-1]
-    if field.labels and not of_entries and (field.dtype != "float64" or not field.shape):
-        parts.append("values " + ", ".join(f"{value} = {label}" for value, label in enumerate(field.labels)))
-    elif field.labels and not of_entries:
-        counts = f"{len(field.labels)} labels for {field.shape[-1]} entries"
-        raise InputError("bad-task", f"`fields.{field.name}` has {counts}. Label each entry of its last axis.")
-    return f"`{field.name}` {shape} {kind}: " + "; ".join(filter(None, [*parts, _ranges(entry)]))
-
-
-def _ranges(entry: FieldRange) -> str:
-    field = entry.field
-    if field.dtype == "bool":
-        return "" if entry.low != entry.high else f"always {'true' if entry.low else 'false'} so far"
-    labelled = bool(field.shape) and len(field.labels) == field.shape[-1]
-    if not field.shape or (len(entry.lows) > MOST_RANGES and not labelled):
-        return _span(entry.low, entry.high)
-    names = field.labels if labelled else [""] * len(entry.lows)
-    spans = zip(names, entry.lows, entry.highs, strict=True)
-    return ", ".join(
-        f"[{at}] {name + ' ' if name else ''}{_span(low, high)}" for at, (name, low, high) in enumerate(spans)
-    )
-
-
-def _span(low: float | None, high: float | None) -> str:
-    # Rounding error around zero would read as a real, tiny range.
-    ends = [number(None if end is None else round(end, 12)) for end in (low, high)]
-    return f"always {ends[0]}" if ends[0] == ends[1] else f"{ends[0]} to {ends[1]}"
 
 
 def _ends(env: Description) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 from jinja2.sandbox import SandboxedEnvironment
 
-from ..data.metrics import measures, number
+from ..data.metrics import listed, measures, number
 from ..errors import InputError, suggest
 from ..files import read_text
 from ..reward.source import may_read
@@ -31,7 +31,9 @@ class Templates:
         self._jinja = SandboxedEnvironment(
             loader=jinja2.DictLoader(sources), undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
         )
-        self._jinja.filters.update(number=number, measures=measures, fenced=fenced, diff=diff, quoted=quoted)
+        self._jinja.filters.update(
+            number=number, measures=measures, fenced=fenced, diff=diff, quoted=quoted, listed=listed
+        )
         self._jinja.tests.update(visible=is_visible)
         for name in sources if overrides else ():
             self._template(name)

@@ -1,7 +1,8 @@
 """Training candidates: a round's race, rewards that join between rounds, retrials, tuning, and lost policies."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
+from pathlib import Path
 
 from ..analyzer.feedback import Analysis
 from ..critic.jobs import Critique
@@ -162,7 +163,7 @@ def _finish(context: SearchContext, trained: Sequence[tuple[Candidate, Trial]]) 
     """Analyse trials that are over, and record how their candidates ended."""
 
     def analysed(trial: Trial) -> Trial:
-        return replace(trial, fault=trial.fault or _analyse(context, trial).finding)
+        return replace(trial, fault=trial.fault or _analyse(context, trial, context.jobs.bank).finding)
 
     trials = context.jobs.threads.map(analysed, [trial for _, trial in trained])
     for (candidate, _), trial in zip(trained, trials, strict=True):
@@ -171,15 +172,15 @@ def _finish(context: SearchContext, trained: Sequence[tuple[Candidate, Trial]]) 
         context.record(candidate)
 
 
-def _analyse(context: SearchContext, trial: Trial) -> Analysis:
+def _analyse(context: SearchContext, trial: Trial, bank: Mapping[str, Path]) -> Analysis:
     """A port of the env's own reward says what each part of that paid. If the port breaks, `start` is not to blame."""
     if trial.reward.source == NATIVE and (port := readable_code(context.run, NATIVE)):
-        analysis = analyse_trial(context.jobs, replace(trial, reward=RewardSpec(port)))
+        analysis = analyse_trial(context.jobs, replace(trial, reward=RewardSpec(port)), bank)
         if not analysis.finding:
             return analysis
         context.warn(f"{NO_PORT} Its port breaks where the trained policy goes. {analysis.finding.message}")
         (context.run.path / START_REWARD).unlink()
-    return analyse_trial(context.jobs, trial)
+    return analyse_trial(context.jobs, trial, bank)
 
 
 def _retry(context: SearchContext, leader: Candidate) -> Finding | None:
@@ -196,7 +197,9 @@ def _retry(context: SearchContext, leader: Candidate) -> Finding | None:
     if fault := first_fault(trials):
         return fault
     results = {at: trial.log.holdout for at, trial in enumerate(trials) if trial.log.holdout}
-    weakest = _analyse(context, trials[rank(results)[-1]])
+    # A run that is resumed here has no trained part in its bank yet, so the leader's own episodes stand for that.
+    bank = {**context.jobs.bank, "trained": context.run.path / (leader.stage or "")}
+    weakest = _analyse(context, trials[rank(results)[-1]], bank)
     if weakest.finding:
         return weakest.finding
     leader.by_seed = [leader.result, *results.values()]

@@ -1,6 +1,7 @@
 """Putting a candidate's feedback together for the next round's prompts: named causes first, raw numbers after."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from ..analyzer.feedback import Analysis, Trained, describe_changes, read_failures
@@ -54,7 +55,8 @@ def feedback_with_retrials(candidate: Candidate, weakest: Analysis, parts: Parts
     assert candidate.result
     figures = [measures(result) for result in candidate.by_seed]
     title = f"It was trained on {len(figures)} seeds, and is ranked by their mean: {measures(candidate.result)}."
-    others = _sections(weakest, parts)
+    # What the reward pays along a success is the same on every seed.
+    others = _sections(replace(weakest, path=[]), parts)
     return _joined(
         [
             _titled(title, figures) if "result" in parts.feedback else [],
@@ -65,12 +67,13 @@ def feedback_with_retrials(candidate: Candidate, weakest: Analysis, parts: Parts
 
 
 def _sections(analysis: Analysis, parts: Parts, *notes: tuple[str | None, Sequence[str]]) -> list[Sequence[str]]:
-    """Those that the method wants. The analyzer has already left out the curves that it does not."""
+    """Those that the method wants. The analyzer has already left out the curves and the path that it does not."""
     every: list[tuple[str | None, Sequence[str]]] = [
         ("result", analysis.result),
         ("diagnoses", _titled("Diagnoses:", [f"{code}: {text}" for code, text in analysis.diagnoses])),
         *notes,
         (None, analysis.curves),
+        (None, analysis.path),
         ("episodes", analysis.best),
         ("episodes", analysis.worst),
     ]
@@ -86,15 +89,15 @@ def _analysis(context: SearchContext, candidate: Candidate) -> Analysis:
 def _reading(context: SearchContext, models: Models, candidate: Candidate, analysis: Analysis) -> str:
     if not (context.task.search.read_failures and analysis.endings):
         return ""
-    values, key = template_values(context.jobs.env), f"{candidate.id}-failures"
     code = readable_code(context.run, candidate.code) or ""
+    values, key = template_values(context.jobs.env, [code], room=0), f"{candidate.id}-failures"
     return read_failures(models.calls, models.templates, values, key, code, _joined(analysis.endings))
 
 
 def _trained(context: SearchContext, candidate: Candidate, analysis: Analysis) -> Trained:
     result, code = candidate.own_result, readable_code(context.run, candidate.code)
     assert code and result
-    return Trained(candidate.id, code, candidate.env_steps, result, analysis.terms, analysis.habits)
+    return Trained(candidate.id, code, candidate.env_steps, result, analysis.terms, analysis.habits, analysis.length_sd)
 
 
 def _warnings(title: str, candidate: Candidate) -> list[str]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
+from ..analyzer.feedback import shows_success
 from ..data.metrics import measures, number
 from ..designer.llm import without_env_text
 from ..designer.protocol import Brief, Parent, Past
@@ -146,7 +147,7 @@ def readable_code(run: RunFolder, code: str | None) -> str | None:
 def write_briefs(
     number: int, task: Task, earlier: Sequence[Candidate], leaderboard: Leaderboard, success: str = ""
 ) -> list[Brief]:
-    """`success` tells a successful episode."""
+    """`success` tells a successful episode, to those whose parents' feedback does not."""
     # While nothing has been trained, the screen's complaint is the best evidence to work from.
     order = leaderboard.ranked(earlier) + [c for c in reversed(earlier) if c.status == "screened-out"]
     # Without a port, the env's own reward is no parent, and the history gives only its figures.
@@ -170,6 +171,8 @@ def write_briefs(
             island=choice.island,
             success=success,
         )
+        if any(shows_success(parent.feedback) for parent in parents):
+            brief = replace(brief, success="")
         briefs.append(_with_history(brief, pool, earlier, leaderboard))
     return briefs
 

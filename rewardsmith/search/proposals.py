@@ -111,8 +111,9 @@ def _criticise(
 
 
 def _review(context: SearchContext, models: Models, attempt: _Attempt) -> _Attempt:
-    key, values = f"{attempt.brief.id}-review{attempt.reviews}", template_values(context.jobs.env)
-    objection = review(models.calls, models.templates, values, key, attempt.draft.code or "", attempt.critique.findings)
+    key, code = f"{attempt.brief.id}-review{attempt.reviews}", attempt.draft.code or ""
+    values = template_values(context.jobs.env, [code])
+    objection = review(models.calls, models.templates, values, key, code, attempt.critique.findings)
     return replace(attempt, reviews=attempt.reviews + 1, reviewed=True, objection=objection)
 
 

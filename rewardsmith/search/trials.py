@@ -2,7 +2,7 @@
 
 import shutil
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -111,8 +111,8 @@ def train_slice(jobs: JobClient, trials: Sequence[Trial], until: float, peak: bo
     return [trained.get(trial.folder, trial) for trial in trials]
 
 
-def analyse_trial(jobs: JobClient, trial: Trial) -> Analysis:
-    call, inputs = analyse(jobs.env, trial.reward, trial.log), {EPISODES: trial.stage / EPISODES}
+def analyse_trial(jobs: JobClient, trial: Trial, bank: Mapping[str, Path]) -> Analysis:
+    call, inputs = analyse(jobs.env, trial.reward, trial.log), {**bank, EPISODES: trial.stage / EPISODES}
     try:
         return jobs.run(Job(call, trial.folder / ANALYSIS, inputs))
     except JobFailed as error:

@@ -60,7 +60,9 @@ def trained(toys, tmp_path):
             "",
         )
         best = Evaluation(16_000, summarise([episode.outcome for episode in episodes]))
-        return Evidence(env, TrainingLog(16_000, 0, curve, [best], best), episodes[:6])
+        guided = play(task_env, range(3), lambda obs, *_: np.ones((len(obs), 1)), "guide")
+        successes = [episode for episode in guided if episode.outcome.success]
+        return Evidence(env, TrainingLog(16_000, 0, curve, [best], best), episodes[:6], successes, env.names)
 
     return evidence
 
@@ -76,6 +78,11 @@ CASES = {
         ('{"time": -1.0}', lambda t, x, step: np.full_like(x, -t), CLIFF),
         "100% of episodes end early",
         (PROGRESS, learner, CLIFF),
+    ),
+    "leaves-path": (
+        (PROGRESS, lambda t, x, step: toward(x, 0.2 * t), {}),
+        "`x` never rises by 0.",
+        (PROGRESS, lambda t, x, step: toward(x, 0.8 * t), {}),
     ),
     "stands-still": (
         ('{"near": -np.abs(s.x - 0.5)}', lambda t, x, step: toward(x, 0.5 * t), {}),
@@ -139,7 +146,7 @@ def test_feedback_does_not_grow_with_the_horizon_the_fields_or_the_terms(trained
         reward = GuardedReward(f"def reward(s):\n    return {terms}", evidence.env.names)
         [rescored] = rescore(reward, evidence.episodes[:1], reward.reads)
         lines = describe_curves(evidence.log, evidence.env.task.parts) + describe_episode(
-            "", evidence.episodes[0], rescored, list(fields)
+            "", evidence.episodes[0], evidence.env, rescored, list(fields)
         )
         return len("".join(lines + [text for _, text in diagnose(evidence)]))
 
@@ -154,7 +161,17 @@ def test_the_change_from_a_parent_is_told_in_code_and_in_behaviour():
     assert describe_changes(parent, retuned) == [
         "Against its parent r1c1:",
         "- code: retuned SPEED 1 to 2.5; nothing else",
-        "- behaviour: success 0.25 became success 0.75; episode length 50 became 20; mean v 1 became 3",
+        "- behaviour: success 0.25 became 0.75; episode length 50 became 20; mean v 1 became 3",
     ]
     rewritten = replace(parent, code=code.replace("'speed'", "'height'"), terms=["height"])
     assert "added terms `height`; removed terms `speed`; 1 of its 1" in describe_changes(parent, rewritten)[1]
+
+
+def test_differences_from_a_parent_within_the_noise_are_left_out():
+    code = "def reward(s):\n    return {'speed': s.v}"
+    old, new = (Result(32, rate, score=rate, score_sd=1.0, length=100 * rate) for rate in (0.5, 0.6))
+    parent = Trained("r1c1", code, 100, old, ["speed"], {"v": [1.0, 4.0, 0.4], "z": [1.0, 4.0, 0.01]}, 40.0)
+    child = replace(parent, result=new, field_means={"v": [2.0, 4.0, 0.4], "z": [1.0, 4.0, 0.01]})
+    assert describe_changes(parent, child)[-1] == "- behaviour: no difference beyond chance"
+    child = replace(child, field_means={"z": [2.0, 4.0, 0.01]})
+    assert describe_changes(parent, child)[-1] == "- behaviour: mean z 1 became 2"
