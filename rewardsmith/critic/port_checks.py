@@ -184,9 +184,8 @@ def _pattern(episodes: Sequence[Episode], differs: np.ndarray) -> str:
 def _not_covered(env: Description, port: Payments, tracer: ConditionTracer) -> Iterator[str]:
     """What the stored episodes never put to the test."""
     yield from (f"The term `{name}` was always 0." for name, values in port.terms.items() if not values.any())
-    for test in tracer.conditions:
-        if len(test.outcomes) == 1 and not test.guards:
-            yield f"`{test.text}`, on line {test.node.lineno}, was always {str(True in test.outcomes).lower()}."
+    for test, outcome in tracer.unchanged():
+        yield f"`{test.text[:120]}`, on line {test.node.lineno}, was always {str(outcome).lower()}."
     outcomes, measure = [episode.outcome for episode in port.episodes], env.task.measure
     if measure.success and not any(outcome.success for outcome in outcomes):
         yield "No stored episode succeeds."

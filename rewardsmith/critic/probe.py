@@ -24,6 +24,7 @@ from ..task.secrets import redacted
 from ..task.settings import SUITES, Field, Task, is_reference, replays, split_reference, suite_of
 from ..workers.job import Context, job
 from .env_source import env_source
+from .env_warnings import seeding_warnings, truncation_warnings
 from .episode_bank import (
     bounded,
     load_bank,
@@ -35,6 +36,7 @@ from .episode_bank import (
 )
 from .explore import Exploration, Explorer, load_exploration, save_exploration
 from .native import save_native
+from .reach import declared_bounds
 
 # Odd, so that code which mixes up the batch with another axis fails here.
 ENVS = 13
@@ -60,14 +62,15 @@ def probe(context: Context, task: Task, with_source: bool = False) -> dict[str, 
         seeds = derive_seeds(max(holdout_episodes(task), selection_episodes(task)), "probe")
         stored = min(len(seeds), _STORED_RANDOM, max(ENVS, 8000 // task_env.horizon))
         random = _play_random(task_env, seeds[:stored]) + _play_random(lean, seeds[stored:])
-        still = np.tile(lean.actions.idle, (ENVS, 1))
-        idle = play(lean, seeds[: min(selection_episodes(task), 2 * ENVS)], lambda *_: still, "idle")
+        idle = _play_idle(lean, seeds[: min(selection_episodes(task), 2 * ENVS)])
         starts = [episode.seed for episode in random if not episode.outcome.lost]
         found, searched, warnings = _explore(lean, starts or seeds, context)
         explored = record_exploration(task_env, found)
         _require_full_episodes([*random, *idle, *explored], task_env.horizon)
         baselines = [summarise([episode.outcome for episode in played]) for played in (random, idle)]
         warnings += filter(None, [too_easy(*baselines)])
+        natural = [*random, *idle, *(episode for episode in explored if episode.source not in ("idle", "standing"))]
+        warnings += truncation_warnings(task, natural, lambda: _lengths_repeat(lean, random[:stored], idle))
         # Without counterfactuals, idle play is what shows the score of doing nothing.
         bank = bounded([*explored, *random[:stored], *([] if replays(task) else idle)])
         description = Description(
@@ -79,7 +82,8 @@ def probe(context: Context, task: Task, with_source: bool = False) -> dict[str, 
             measures=_visible_measures(task),
             random=baselines[0],
             idle=baselines[1],
-            warnings=_seeding_warnings(lean, idle) + warnings + physics_warnings(),
+            warnings=seeding_warnings(lean, idle) + warnings + physics_warnings(),
+            bounds=declared_bounds(task_env, bank),
         )
     require_playable(task, lean.obs.shape[1], lean.actions.outputs)
     if with_source:
@@ -124,6 +128,16 @@ def _play_random(task_env: TaskEnv, seeds: list[int]) -> list[Episode]:
     return play(task_env, seeds, lambda *_: task_env.random_actions(rng), "random") if seeds else []
 
 
+def _play_idle(task_env: TaskEnv, seeds: list[int]) -> list[Episode]:
+    still = np.tile(task_env.actions.idle, (task_env.num_envs, 1))
+    return play(task_env, seeds, lambda *_: still, "idle")
+
+
+def _lengths_repeat(task_env: TaskEnv, random: list[Episode], idle: list[Episode]) -> bool:
+    again = _play_random(task_env, [e.seed for e in random]) + _play_idle(task_env, [e.seed for e in idle])
+    return [*map(len, again)] == [*map(len, random + idle)]
+
+
 def _explore(task_env: TaskEnv, seeds: list[int], context: Context) -> tuple[list[Exploration], int, list[str]]:
     """What exploration finds, its steps and its warnings. A cached one is used if the env still plays it alike."""
     if (budget := task_env.task.critic.explore_steps) == 0 or not replays(task_env.task):
@@ -147,20 +161,6 @@ def _field_range(field: Field, episodes: Sequence[Episode]) -> FieldRange:
     ends = values.min(axis=0, where=finite, initial=np.inf), values.max(axis=0, where=finite, initial=-np.inf)
     lows, highs = ([float(value) if np.isfinite(value) else None for value in end] for end in ends)
     return FieldRange(field, lows, highs)
-
-
-def _seeding_warnings(task_env: TaskEnv, idle: Sequence[Episode]) -> list[str]:
-    starts = []
-    for _ in range(3):
-        task_env.reset(list(range(task_env.num_envs)))
-        starts.append(task_env.obs)
-    if replays(task_env.task) and not all(np.array_equal(starts[0], start) for start in starts):
-        cause = "The env ignores its seed, or remembers earlier episodes: equal seeds gave different starts"
-        return [f"{cause}, so results may not repeat exactly."]
-    first = idle[0].rows
-    if len(idle) > 1 and all(np.array_equal(first[name], e.rows[name]) for e in idle for name in first):
-        return ["Every seed gave the same episode, so all evaluation episodes may be alike and intervals too narrow."]
-    return []
 
 
 def _visible_measures(task: Task) -> dict[str, str | None]:

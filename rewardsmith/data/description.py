@@ -42,7 +42,8 @@ class FieldRange:
 class Description:
     """`task` has been probed: it has its horizon and adapter. `measures` holds the code that a model may see.
 
-    `source` is the env's own code, which is read only under `search.source`.
+    `source` is the env's own code, which is read only under `search.source`. `bounds` has, for each field that the
+    env's spaces bound, the lows and the highs of its entries.
     """
 
     task: Task
@@ -55,6 +56,7 @@ class Description:
     idle: Result
     warnings: list[str]
     source: str = ""
+    bounds: dict[str, list[list[float | None]]] = field(default_factory=dict)
 
     @property
     def names(self) -> list[str]:

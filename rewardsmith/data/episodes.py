@@ -3,7 +3,7 @@
 import json
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import InitVar, asdict, dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +22,8 @@ CHUNK = 509
 class Outcome:
     """One finished episode. A measure that the task lacks is None. A `lost` one ended in an exception.
 
-    `rules` has the value of each of the task's rules, or None where that is not finite.
+    `rules` has the value of each of the task's rules, or None where that is not finite. `horizon` tells a time limit
+    from an earlier truncation. It is no field, as an export's `info["outcome"]` holds exactly the fields.
     """
 
     length: int
@@ -34,6 +35,15 @@ class Outcome:
     terminated: bool
     lost: bool = False
     rules: dict[str, float | None] = field(default_factory=dict, compare=False)
+    horizon: InitVar[int | None] = None
+
+    def __post_init__(self, horizon: int | None) -> None:
+        object.__setattr__(self, "horizon", horizon)
+
+    @property
+    def cut_short(self) -> bool:
+        """Whether the env truncated it before the horizon."""
+        return not (self.terminated or self.lost) and self.length < (vars(self)["horizon"] or 0)
 
     @property
     def ending(self) -> str:
@@ -43,7 +53,7 @@ class Outcome:
             return "succeeded"
         if self.failed:
             return "failed"
-        return "terminated" if self.terminated else "timed out"
+        return "terminated" if self.terminated else "truncated" if self.cut_short else "timed out"
 
     @property
     def score_is_void(self) -> bool:
@@ -80,8 +90,10 @@ class Fold:
 class EpisodeTracker:
     """Running measures of the current episode in each of N envs."""
 
-    def __init__(self, measure: Measure, num_envs: int, rules: Mapping[str, Rule] | None = None) -> None:
-        self._measure = measure
+    def __init__(
+        self, measure: Measure, num_envs: int, rules: Mapping[str, Rule] | None = None, horizon: int | None = None
+    ) -> None:
+        self._measure, self._horizon = measure, horizon
         self.rules = {name: Fold(rule.by, num_envs) for name, rule in (rules or {}).items()}
         self._streak = np.zeros(num_envs, np.int64)
         self._longest = np.zeros(num_envs, np.int64)
@@ -123,6 +135,7 @@ class EpisodeTracker:
             terminated=terminated,
             lost=lost,
             rules={name: value if np.isfinite(value) and not lost else None for name, value in rules.items()},
+            horizon=self._horizon,
         )
 
     def restart(self, ids: np.ndarray) -> None:
@@ -196,12 +209,13 @@ def load(path: Path, names: Iterable[str] | None = None) -> list[Episode]:
     try:
         with path.open("rb") as file, np.load(file) as archive:
             arrays = {name[1:]: archive[name] for name in archive.files if wanted is None or name[1:] in wanted}
+            horizon = int(archive["fhorizon"][0]) if "fhorizon" in archive.files else None
         index, scores = json.loads(str(arrays.pop("_index"))), arrays.pop("_scores")
     except (zipfile.BadZipFile, EOFError, KeyError, ValueError):
         raise InputError("corrupt", f"{path} is damaged. {REDO}") from None
     episodes, step = [], 0
     for number, entry in enumerate(index):
-        outcome = Outcome(**entry["outcome"])
+        outcome = Outcome(**entry["outcome"], horizon=horizon)
         rows = {name: array[step + number : step + number + outcome.length + 1] for name, array in arrays.items()}
         episodes.append(Episode(entry["source"], entry["seed"], outcome, rows, scores[step : step + outcome.length]))
         step += outcome.length

@@ -116,8 +116,9 @@ class TaskEnv:
         self.scaling = ObsScaling(task.probed.obs_scaling) if task.probed.obs_scaling else None
         self.images = [] if task.train.observe else self._observations.images
         self._task_fields = TaskFields(task, sim, self.actions, self._observations)
+        self.observed = self._task_fields.observed
         self._hidden = {name for name, field in self._task_fields.fields.items() if field.hidden}
-        self._tracker = EpisodeTracker(task.measure, self.num_envs, task.rules)
+        self._tracker = EpisodeTracker(task.measure, self.num_envs, task.rules, self.horizon)
 
         def formula(key: str, text: str, drafted: bool = False) -> Formula:
             return Formula(key, text, loader, self._task_fields.fields, self.num_envs, drafted)
@@ -173,7 +174,7 @@ class TaskEnv:
         self._before_success = {name: derived[name] for name in derived if name in self.needs - late}
         self._after_success = {name: derived[name] for name in derived if name in self.needs & late}
 
-        leaves, observed = self._observations.leaves, self._task_fields.observed
+        leaves, observed = self._observations.leaves, self.observed
         self._obs_fields = [(name, key, leaves[key].dtype) for name, key in observed.items() if name in self.needs]
         # A simulator's own fields are finite, and so is the observation if it is the policy's input.
         unchecked = {name for name, spec in self.task.fields.items() if spec.source or spec.expr}

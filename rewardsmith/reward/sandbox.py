@@ -298,11 +298,15 @@ class GuardedReward(Guarded, Reward):
         self._guard(Reward.__init__, self, namespace["reward"], namespace.get("MEMORY"))
 
     def terms(self, s: State, prev: State, mem: Memory) -> Terms:
-        terms = self._guard(super().terms, s, prev, mem)
+        terms = self.raw_terms(s, prev, mem)
         values = np.concatenate(list(terms.values()))
         if np.count_nonzero(np.abs(values) < LARGEST) < len(values):
             raise self._non_finite(terms, s, prev)
         return self._transform(terms)
+
+    def raw_terms(self, s: State, prev: State, mem: Memory) -> Terms:
+        """As the code returns them, finite or not."""
+        return self._guard(super().terms, s, prev, mem)
 
     def _non_finite(self, terms: Terms, s: State, prev: State) -> Exception:
         name, values = next((name, v) for name, v in terms.items() if not np.abs(v).max() < LARGEST)

@@ -58,7 +58,8 @@ class CurveLog:
         return CurvePoint(step, terms, summarise(outcomes), float(np.mean(returns)))
 
     def to_json(self) -> str:
-        return json.dumps([self.sums, self.count, [(astuple(outcome), earned) for outcome, earned in self.episodes]])
+        episodes = [((*astuple(outcome), vars(outcome)["horizon"]), earned) for outcome, earned in self.episodes]
+        return json.dumps([self.sums, self.count, episodes])
 
     @classmethod
     def from_json(cls, text: str) -> "CurveLog":

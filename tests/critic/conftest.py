@@ -71,7 +71,7 @@ class InProcess(JobClient):
         return job.call.read(read_json(job.into / RESULT))
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def probed(tmp_path_factory):
     """For a task, a `JobClient` that has probed it."""
     return lambda task: InProcess(task, tmp_path_factory.mktemp("jobs"))

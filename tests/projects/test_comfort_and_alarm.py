@@ -1,6 +1,8 @@
 """What `check` says, and how soon: refusals, verdicts, and warnings about the env."""
 
 import json
+import re
+import tomllib
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -8,11 +10,15 @@ import pytest
 
 import rewardsmith
 from rewardsmith.api.check import _verdict
+from rewardsmith.api.inputs import resolve
 from rewardsmith.cli.check import reward_check
+from rewardsmith.critic.dead_code import constant_conditions
+from rewardsmith.critic.dry_run import DryRun
 from rewardsmith.errors import Finding
 from rewardsmith.files import from_json
+from rewardsmith.reward.spec import RewardSpec
 from rewardsmith.reward.static_checks import text_errors
-from rewardsmith.search.jobs import JobClient
+from rewardsmith.search.jobs import JobClient, temporary_jobs
 
 SOUND = "def reward(s):\n    return s.x\n"
 EUREKA = "def compute_reward(a, b):\n    r = torch.exp(-torch.norm(a - b))\n    return r, {'r': r}\n"
@@ -101,3 +107,31 @@ def test_a_trace_is_shown_and_stored_but_is_no_part_of_a_findings_text_or_identi
     result = replace(rewardsmith.check(line, "bad.py"), findings=[traced])
     assert "  It pays.\n    step 1: left\n    step 2: <right>\n  Charge it." in reward_check(result)
     assert "step 2: &lt;right&gt;" in result._repr_html_()
+
+
+QUICK = {"critic": {"explore_steps": 1000}, "eval_episodes": 26, "workers": 1}
+
+
+def test_a_constant_comparison_is_found_on_an_indexed_field_as_on_a_named_one(project):
+    project("indexed-condition")
+    with resolve("task.toml", QUICK) as resolved, temporary_jobs(resolved.task) as jobs:
+        env = jobs.probe(resolved.task)
+        for name, lines in {"reward.py": [2], "named.py": [2], "compound.py": [5, 6, 7, 8]}.items():
+            found = constant_conditions(DryRun(env, RewardSpec(Path(name).read_text()), jobs.bank.values()))
+            assert [finding.line for finding in found] == lines
+
+
+def test_seeds_that_change_only_what_the_policy_sees_are_not_warned_of(project):
+    project("fees-ignored")
+    assert rewardsmith.check("task.toml", horizon=20, **QUICK).warnings == []
+
+
+def test_a_crash_that_truncates_is_named_with_a_rule_that_makes_it_a_true_end(project):
+    project("crash-truncates")
+    result = rewardsmith.check("task.toml", "reward.py", **QUICK)
+    (warning,) = result.warnings
+    assert "truncates on a crash" in warning and result.baselines["idle"].endings == {"truncated": 1.0}
+    assert not re.search(r"timed out after \d\d? steps", reward_check(result))
+    rule = tomllib.loads(re.search(r"`(episode\.end_on = .*?)`", warning)[1])
+    mended = rewardsmith.check("task.toml", **rule, **QUICK)
+    assert mended.warnings == [] and mended.baselines["idle"].endings == {"terminated": 1.0}
