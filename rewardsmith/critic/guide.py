@@ -113,15 +113,16 @@ def _failures(episodes: Sequence[Episode]) -> list[Episode]:
 
 def _course(episode: Episode, env: Description, guide: Guide) -> list[str]:
     """The episode's turning points. The guide's memory counts as fields, since it shows the stage that was reached."""
-    memory, held = guide.memory(1), []
+    memory = guide.memory(1)
+    held: dict[str, list[np.ndarray]] = {name: [] for name, start in memory._starts.items() if start.ndim == 0}
     for step in range(len(episode)):
         guide.actions(State({name: rows[step : step + 1] for name, rows in episode.rows.items()}), memory)
-        held.append({f"mem.{name}": np.array(getattr(memory, name)[0]) for name in memory._starts})
-    kept = {name: np.stack([each[name] for each in (*held, held[-1])]) for name in held[0] if held[0][name].size}
+        for name, values in held.items():
+            values.append(getattr(memory, name)[0])
+    kept = {f"mem.{name}": np.array([*values, values[-1]]) for name, values in held.items()}
     episode = replace(episode, rows={**episode.rows, **kept})
-    own = [_field_range(Field(name, shape=a.shape[1:], dtype=a.dtype.name), [episode]) for name, a in kept.items()]
-    stages = [name for name, rows in kept.items() if rows.ndim == 1]
-    order = [*stages, *fields_to_trace(env, [guide.source])]
+    own = [_field_range(Field(name, dtype=rows.dtype.name), [episode]) for name, rows in kept.items()]
+    order = [*kept, *fields_to_trace(env, [guide.source])]
     return describe_events(episode, replace(env, fields=[*env.fields, *own]), order, most=10)
 
 

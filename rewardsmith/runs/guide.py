@@ -47,8 +47,11 @@ class GuideSummary:
 
 
 def save_guide(paths: Layout, guide: GuideSummary) -> None:
-    if guide.code:
-        write_text(paths.guide_code, guide.code)
+    """A guide.py that somebody has edited is theirs, and is left alone."""
+    path, before = paths.guide_code, read_guide(paths)
+    ours = [(each.code or "").encode(errors="replace").splitlines() for each in (before, guide) if each]
+    if guide.code and not (path.is_file() and path.read_bytes().splitlines() not in ours):
+        write_text(path, guide.code)
     write_json(paths.guide_record, asdict(guide))
 
 

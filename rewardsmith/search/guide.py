@@ -95,9 +95,13 @@ def find_guide(context: SearchContext, models: Models) -> None:
     guide = read_guide(run.paths)
     if not (guide and run.paths.has_begun()):
         guide = _ask_for_guide(context, models)
-    if guide and guide.kept and guide.code:
-        jobs.play_guide(guide.code)  # It is stored, unless its files were lost.
+    if not (guide and guide.kept and guide.code):
+        return
+    # Its play is stored, unless the files were lost.
+    if _try(jobs, guide.code).kept:
         jobs.add_guide(run.paths.guide_play(guide.code))
+    else:
+        context.warn("The guide's episodes were lost and it did not succeed again, so the search goes on without it.")
 
 
 def asks_for_guide(task: Task) -> bool:
