@@ -148,6 +148,26 @@ def test_a_run_of_format_4_is_read_and_exported_and_resumes_with_nothing_trained
     assert contents(fourth / "confirm") == trials
 
 
+def test_an_unfinished_round_of_format_4_keeps_its_trainings_and_asks_for_no_guide(copy):
+    fourth = copy("run-format-4")
+    edit(fourth / "state.json", lambda state: state.update(rounds_done=0, status="interrupted"))
+    calls, stage = contents(fourth / "calls"), contents(fourth / "candidates/r1c1/stage-2")
+    resumed = rewardsmith.resume(fourth, model="manual")
+    assert (resumed.status, resumed.guide, RunFolder(fourth).header["format"]) == ("finished", None, FORMAT)
+    assert (contents(fourth / "calls"), contents(fourth / "candidates/r1c1/stage-2")) == (calls, stage)
+
+
+def test_a_run_of_format_5_is_read_and_exported_and_goes_on_with_its_guide(copy, tmp_path):
+    fifth = copy("run-format-5")
+    before, shown = contents(fifth), rewardsmith.show(fifth)
+    assert (shown.guide.success, shown.guide.by, shown.guide.path) == (1.0, "model", str(fifth / "guide/guide.py"))
+    assert (rewardsmith.export(fifth, out=tmp_path / "export") / "task/params.json").is_file()
+    assert contents(fifth) == before
+    resumed = rewardsmith.resume(fifth, rounds=2, model="manual")
+    assert (resumed.guide, resumed.spent.llm_calls, resumed.spent.env_steps) == (shown.guide, 2, 2 * 6144)
+    assert "r2c1-a0.reply.md" in resumed.message
+
+
 @pytest.mark.parametrize("renewed", [False, True], ids=["as stored", "exported over"])
 def test_an_export_of_format_2_plays_the_episode_that_its_run_stored(copy, renewed):
     export, third = copy("export-format-2"), copy("run-format-3")

@@ -65,6 +65,14 @@ def test_check_gives_no_verdict_that_needs_a_replay(task, tmp_path):
     assert all("replay" in reason for reason in reasons.values())
 
 
+def test_a_guide_is_played_although_no_start_can_be_replayed(task, tmp_path):
+    (tmp_path / "guide.py").write_text(
+        "def guide(s):\n    return np.ones_like(s.action) * 10 * (s.goal - s.puck_pos[:, 0])[:, None]\n"
+    )
+    checked = rewardsmith.check(task, task.parent / "reward.py", guide=tmp_path / "guide.py")
+    assert checked.ok and checked.guide.kept and checked.guide.success > checked.baselines["random"].success + 0.5
+
+
 def test_a_search_finds_the_sound_reward_and_then_screens_out_the_opposite(run):
     candidates = {candidate.id: candidate for candidate in rewardsmith.show(run).candidates}
     assert candidates["r1c1"].success > candidates["r1c2"].success + 0.5

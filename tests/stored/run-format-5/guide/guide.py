@@ -1,0 +1,2 @@
+def guide(s):
+    return np.ones((len(s.x), 1))
