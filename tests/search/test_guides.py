@@ -147,7 +147,8 @@ def test_a_users_refused_guide_stops_the_run_before_any_call_and_can_be_mended(l
     with pytest.raises(rewardsmith.InputError, match="did not begin with this guide"):
         rewardsmith.run(line, model="manual", guide="guide.py", out="run", **HARD)
     Path("guide.py").unlink()
-    assert (copy := Path("run/guide/guide.py")).read_text() == RIGHT
+    copy = Path("run/guide/guide.py")
+    assert copy.read_text() == RIGHT
     copy.write_text("# My notes.\n")
     guide = rewardsmith.resume("run").guide
     assert (guide.by, guide.success, guide.code, copy.read_text()) == ("user", 1.0, RIGHT, "# My notes.\n")
