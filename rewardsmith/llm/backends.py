@@ -236,7 +236,10 @@ class Replay:
 
 def _is_guide(path: Path) -> bool:
     """Whether a reply defines `guide`. One that also defines `reward` must have the word in its file's name."""
-    defined = re.findall(rb"\bdef[ \t]+(guide|reward)[ \t]*\(", path.read_bytes())
+    try:
+        defined = re.findall(rb"\bdef[ \t]+(guide|reward)[ \t]*\(", path.read_bytes())
+    except OSError:
+        return False  # The call whose turn it is names the fault.
     return b"guide" in defined and (b"reward" not in defined or "guide" in path.stem.lower())
 
 
