@@ -21,7 +21,7 @@ from .tracing import Condition, ConditionTracer, Record, Site, name_of
 
 # Untrained play covers these fields' whole range, so what never happens in them there never will.
 COVERED = {"action", "horizon", "dt"}
-# A threshold this large, and this many times the values seen, may guard against a diverging simulator. Ten times that does.
+# A threshold this large, and this many times the values seen, may guard against divergence. Ten times that does.
 _LARGE, _TIMES_THE_VALUES = 100.0, 10.0
 # A margin that is the same in this many made-up states is held there by a bound.
 _HELD = 3
