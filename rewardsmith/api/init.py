@@ -20,14 +20,15 @@ from ..designer.drafting import DraftedMeasures, ask_for_measures, read_draft
 from ..designer.field_drafts import Offer, with_drafts
 from ..designer.llm import template_values
 from ..designer.scaffold import NO_GOAL, scaffold
+from ..envs import bundled_tasks, read_bundled
 from ..errors import InputError
-from ..files import from_json, read_json, read_text, short_hash, write_json, write_text
+from ..files import from_json, read_json, read_text, short_hash, write_bytes, write_json, write_text
 from ..llm.calls import check_model
 from ..search.context import open_models
 from ..search.drafted_measures import sound_draft
 from ..search.jobs import JobClient, temporary_jobs
 from ..search.progress import Listener, Silent
-from ..task.settings import Task, is_reference, split_reference, with_file
+from ..task.settings import Task, files_of, is_reference, split_reference, with_file
 from ..task.taskfile import parse_task, read_toml
 from ..workers.job import Job
 from .inputs import StrPath, resolve
@@ -52,6 +53,7 @@ def init(
     With a `model`, that is `NAME.draft.toml`: a copy with the fields, measures and rules that the model drafted.
     `env` may then be a task file, whose chosen fields the model works from. With `source`, it reads the env's code.
     `python` is the interpreter that has the env's packages, if this one does not.
+    If `env` names a bundled task, this writes a copy of that to edit, with its Python files beside it.
     """
     listener = listener or Silent()
     if source and not model:
@@ -60,6 +62,10 @@ def init(
         if not model:
             raise InputError("bad-flag", f"{env} is a task file already. Name a --model to draft its measures.")
         return _draft(Path(env), model, source, listener)
+    if env in bundled_tasks():
+        if goal or model or env_kwargs or python:
+            raise InputError("bad-flag", f"{env} is a bundled task, and is copied as it is. Give only --out.")
+        return _copy_bundled(env, Path(out).resolve())
     path, kwargs = Path(out).resolve(), dict(env_kwargs or {})
     name = _seen_from(path.parent, env)
     if path.exists():
@@ -73,6 +79,20 @@ def init(
         found = _survey(jobs, task, listener)
     write_text(path, scaffold(name, goal, found, kwargs, task.sandbox.python))
     return _draft(path, model, source, listener, found) if model else path
+
+
+def _copy_bundled(name: str, path: Path) -> Path:
+    source, data = bundled_tasks()[name], read_bundled(name)
+    code = {file: (source.parent / file).read_bytes() for file in files_of(parse_task(data, source.parent, name))}
+    beside = {path.parent / file: content for file, content in code.items()}
+    differing = [copy for copy, content in beside.items() if copy.is_file() and copy.read_bytes() != content]
+    for taken in [path] if path.exists() else differing:
+        raise InputError("exists", f"{taken} exists already. Choose another --out.")
+    for copy, content in beside.items():
+        write_bytes(copy, content)
+    goal = tomlkit.string(data["goal"], multiline=True)
+    write_text(path, read_text(source, "task file") if source.stem == name else tomlkit.dumps(data | {"goal": goal}))
+    return path
 
 
 def _seen_from(folder: Path, env: str) -> str:

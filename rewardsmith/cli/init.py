@@ -12,7 +12,10 @@ from .output import emit, show_progress
 
 
 def init(
-    env: Annotated[str, Argument(metavar="ENV", help="An env as for --env; with --model, also a task file.")],
+    env: Annotated[
+        str,
+        Argument(metavar="ENV", help="An env as for --env, or a bundled task to copy; with --model, also a task file."),
+    ],
     out: Annotated[Path, Option(metavar="FILE", help="The task file to write.")] = Path("task.toml"),
     goal: o.Goal = None,
     model: Annotated[str | None, Option(help="Have this model draft fields, measures and rules.")] = None,
@@ -28,4 +31,5 @@ def init(
             env, out=out, goal=goal, model=model, source=source, env_kwargs=given, python=python, listener=listener
         )
     todo = "Read the model's drafts, and use this file if you approve" if model else "Choose its fields and measures"
+    todo = "Edit it as you like" if env in rewardsmith.tasks() else todo
     emit({"task": str(path)}, f"Wrote {path}. {todo}; `rewardsmith check` tries it.", as_json)

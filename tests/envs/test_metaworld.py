@@ -2,6 +2,7 @@ import subprocess
 import sys
 from contextlib import closing
 from dataclasses import replace
+from unittest.mock import patch
 
 import mujoco
 import numpy as np
@@ -12,6 +13,8 @@ from rewardsmith.envs.loading import Loader
 from rewardsmith.envs.make import complete_task, make_task_env
 from rewardsmith.envs.metaworld_batch import OBJECT_POSES
 from rewardsmith.errors import InputError
+from rewardsmith.runs.project import Project
+from rewardsmith.task.settings import FieldSpec
 from rewardsmith.task.taskfile import parse_task
 
 pytest.importorskip("metaworld")
@@ -21,6 +24,16 @@ pytestmark = pytest.mark.filterwarnings("ignore:Constant\\(s\\) may be too high"
 NAMES = [name.removeprefix("metaworld-") for name in bundled_tasks() if name.startswith("metaworld-")]
 ENV_FILE = bundled_tasks()["metaworld-drawer-open"].with_name("sawyer.py")
 ALL = np.arange(3)
+# These three are kept for a final evaluation, so they are only compared with the benchmark.
+PLAYED = [name for name in NAMES if name not in ("assembly", "shelf-place", "stick-pull")]
+# Between them they have every kind of object, orientation, layout and field. The rest are opt-in.
+QUICK = {"door-close", "door-unlock", "drawer-close", "drawer-open", "sweep-into", "window-close", "dial-turn", "reach"}
+QUICK |= {"basketball", "bin-picking", "hammer", "peg-insert-side", "pick-place", "push", "stick-push"}
+EARLIER_DIGEST = "8197db3d7908b24e605c1e316250d281a5cb69d6ce27323ade292761b3b925bd"
+
+
+def cases(names):
+    return [pytest.param(name, marks=() if name in QUICK else pytest.mark.opt_in) for name in names]
 
 
 def task_of(name, sim="batch", folder=ENV_FILE.parent):
@@ -45,26 +58,21 @@ def assert_same_state(ours, theirs, rows):
         np.testing.assert_allclose(getattr(ours, field)[rows], value[rows], rtol=0, atol=1e-12, err_msg=field)
 
 
-def test_each_bundled_task_has_a_batched_copy():
-    assert set(NAMES) <= OBJECT_POSES.keys()
+def test_each_of_the_benchmarks_tasks_is_bundled_and_has_a_batched_copy():
+    from metaworld import ALL_V3_ENVIRONMENTS
+
+    assert len(NAMES) == 50
+    assert set(NAMES) == OBJECT_POSES.keys() == {name.removesuffix("-v3") for name in ALL_V3_ENVIRONMENTS}
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", cases(NAMES))
 def test_the_batch_and_the_success_test_equal_the_benchmark_under_scripted_and_random_play(name):
-    ours, theirs = (
-        make_task_env(complete_task(task_of(name)), 3),
-        make_task_env(complete_task(task_of(name, "generic"), test_copies=False), 3),
-    )
+    task = complete_task(task_of(name, "auto"))
+    ours, theirs = make_task_env(task, 3), make_task_env(task.updated("train", sim="generic"), 3)
     assert (ours.sim.name, theirs.sim.name) == ("batch", "generic")
     expert, rng, solved = scripted(name), np.random.default_rng(0), np.zeros(3, bool)
-    for task_env in (ours, theirs):
-        task_env.reset([3, 4, 5])
-    assert_same_state(ours.state, theirs.state, ALL)
-    for step in range(220):
-        if step in (60, 180):
-            for task_env in (ours, theirs):
-                task_env.restart(np.array([2] if step == 60 else [0, 2]))
-            assert_same_state(ours.state, theirs.state, np.array([2]))
+
+    def play(step):
         actions = np.array([expert(obs) for obs in theirs.state.obs])
         actions[2] = rng.uniform(-1, 1, 4)
         live = np.array([True, step % 7 != 3, True])
@@ -73,11 +81,30 @@ def test_the_batch_and_the_success_test_equal_the_benchmark_under_scripted_and_r
         np.testing.assert_allclose(got.native_reward[live], wanted.native_reward[live], rtol=0, atol=1e-10)
         verdicts = np.array([info["success"] for _, info in theirs.sim.returned])
         np.testing.assert_array_equal(got.s.success[live], verdicts[live])
-        solved |= got.s.success
+        return got.s.success & live
+
+    def restart(ids):
+        for task_env in (ours, theirs):
+            task_env.restart(np.array(ids))
+        assert_same_state(ours.state, theirs.state, np.array(ids))
+
+    # The batch makes all starts in one env and the other side has three, so state that outlasts a reset shows here.
+    for task_env in (ours, theirs):
+        task_env.reset([3, 4, 5])
+    assert_same_state(ours.state, theirs.state, ALL)
+    for step in range(450):
+        if step == 60:
+            restart([2])
+        solved |= play(step)
+        if step >= 180 and solved[:2].all():
+            break
     assert solved[:2].all()
+    restart([0, 2])
+    for step in range(40):
+        play(step)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", cases(PLAYED))
 def test_the_first_state_is_true_and_quaternions_are_wxyz(name):
     task_env = make_task_env(complete_task(task_of(name, "generic"), test_copies=False), 1)
     task_env.reset([0])
@@ -111,11 +138,46 @@ def test_the_goal_is_shown_unclipped():
         assert obs in env.observation_space
 
 
-def test_sweep_into_never_draws_a_layout_that_the_benchmark_rejects():
-    with closing(env_of("sweep-into")) as env:
-        env.reset(seed=0)
-        blocks = np.array([env.unwrapped._draw_layout()[:2] for _ in range(500)])
-        assert np.linalg.norm(blocks - [0.0, 0.84], axis=1).min() >= 0.15
+@pytest.mark.parametrize("name", cases(PLAYED))
+def test_the_tightest_layout_is_one_that_the_benchmark_accepts_and_a_seed_plays_the_same_after_it(name):
+    with closing(env_of(name)) as env:
+        sawyer, benchmark = env.unwrapped, env.unwrapped.benchmark
+
+        def episode():
+            steps = [env.reset(seed=0), *(env.step(np.ones(4)) for _ in range(5))]
+            return np.concatenate([part for step in steps for part in step[:-1]], axis=None)
+
+        def gap(layout):
+            return np.linalg.norm(layout[:2] - (benchmark.goal if name == "sweep-into" else layout[-3:])[:2])
+
+        first = episode()
+        tightest = min((sawyer._draw_layout() for _ in range(300)), key=gap)
+        # The benchmark resets twice over, and asks again for ever if it rejects a layout.
+        with patch.object(benchmark, "_get_state_rand_vec", side_effect=[tightest.copy(), tightest.copy()]):
+            env.reset()
+        np.testing.assert_array_equal(episode(), first)
+
+
+def test_the_hoop_is_where_the_observation_says_in_every_episode():
+    with closing(env_of("basketball")) as env:
+        for seed in range(3):
+            env.reset(seed=seed)
+            hoop = env.unwrapped.benchmark.data.body("hooplink").xpos
+            np.testing.assert_allclose(env.step(np.zeros(4))[0][36:], hoop, atol=1e-9)
+
+
+def test_a_field_from_anything_but_a_point_of_the_task_needs_the_real_env():
+    task = task_of("hammer")
+    assert mujoco_batch.why_not(task, Loader(task).env_factory()) is None
+    task = replace(task, fields={**task.fields, "won": FieldSpec(source="info['success']")})
+    assert "`from`" in mujoco_batch.why_not(task, Loader(task).env_factory())
+
+
+def test_a_run_of_an_earlier_release_finds_the_bundled_env_file_unchanged(tmp_path):
+    project = Project({"sawyer.py": EARLIER_DIGEST})
+    assert project.changed(ENV_FILE.parent) == []
+    (tmp_path / "sawyer.py").write_text("# The user's own")
+    assert project.changed(tmp_path) == Project({"sawyer.py": "0" * 64}).changed(ENV_FILE.parent) == ["sawyer.py"]
 
 
 def test_no_term_of_the_expert_reward_reaches_info_or_the_state():
