@@ -7,6 +7,10 @@ from measuring import command, table
 import rewardsmith
 from rewardsmith.workers.cores import usable_cores
 
+# Kept for a final evaluation.
+KEPT = ("metaworld-assembly", "metaworld-shelf-place", "metaworld-stick-pull")
+TASKS = [name for name in rewardsmith.tasks() if name not in KEPT]
+
 
 def row(name: str) -> list[object]:
     found = command("check", name, "--set", "critic.explore_steps=0").output
@@ -16,6 +20,4 @@ def row(name: str) -> list[object]:
 
 if __name__ == "__main__":
     with ThreadPoolExecutor(usable_cores()) as runner:
-        table(
-            ["Task", "Adapter", "Horizon", "Random play", "Doing nothing"], list(runner.map(row, rewardsmith.tasks()))
-        )
+        table(["Task", "Adapter", "Horizon", "Random play", "Doing nothing"], list(runner.map(row, TASKS)))

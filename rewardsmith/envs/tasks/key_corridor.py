@@ -34,7 +34,7 @@ class KeyCorridor(KeyCorridorEnv):
         self.doors = [thing for thing in things if thing.type == "door"]
         self.door = next(door for door in self.doors if door.is_locked)
 
-    def place_of(self, thing: Any) -> tuple[int, int]:
+    def place_of(self, thing: Any) -> Any:
         return self.agent_pos if self.carrying is thing else thing.cur_pos
 
     def contents(self, x: int, y: int) -> int:
