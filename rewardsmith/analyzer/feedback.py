@@ -74,7 +74,7 @@ def describe_curves(log: TrainingLog, parts: Parts) -> list[str]:
     def curve(title: str, value_at: Callable[[CurvePoint], float | None]) -> str:
         known = [value for value in map(value_at, log.curve) if value is not None]
         row = _row([value_at(point) for point in points])
-        if is_brief and len(set(map(number, known))) == 1:
+        if is_brief and len(known) > 1 and len(set(map(number, known))) == 1:
             return f"- {title}: {number(known[0])}, constant"
         if is_brief and known and (first := rows.setdefault(row, title)) != title and len(set(row.split(", "))) > 1:
             return f"- {title}: as {first.partition(',')[0]}"
@@ -141,7 +141,8 @@ def _tell_the_same(one: Episode, other: Episode, env: Description, fields: Seque
     if story(one) != story(other):
         return False
     scores = [a.score or 0.0, b.score or 0.0]
-    near = abs(scores[0] - scores[1]) <= 0.25 * max(abs(score - (env.random.score or 0.0)) for score in scores)
+    gain = max(abs(score - (env.random.score or 0.0)) for score in scores)
+    near = abs(scores[0] - scores[1]) <= max(0.25 * gain, env.random.score_sd or 0.0)
     return bool(a.success) or (near and abs(a.length - b.length) <= 0.25 * max(a.length, b.length))
 
 

@@ -17,7 +17,7 @@ MOST_SUCCESSES = 6
 LONGEST_TRACE = 2000
 # By the first word of an episode's source.
 _PLAYERS = {"guide": "a rough controller", "policy": "a trained policy"}
-_CONSTRUCTED = ("standing", "constructed", "spliced")
+_CONSTRUCTED = ("standing", "repeated loop")
 
 
 def load_successes(folders: Iterable[Path], names: Iterable[str]) -> list[Episode]:

@@ -143,18 +143,16 @@ def find_tracks(episode: Episode, env: Description, fields: Sequence[str]) -> tu
         if len(scales) > 64:
             indices = np.sort(np.argsort(-np.ptp(np.nan_to_num(values, posinf=0, neginf=0), axis=0) / scales)[:SHORT])
         own = [Track(entry, int(at), values[:, at], float(scales[at])) for at in indices]
-        is_short = len(scales) <= SHORT
-        for track in own:
-            kind = "constant" if not track.moves else "stage" if track.is_stage else "moving"
-            if kind == "constant" and (not track.differs_by_start or (is_short and any(t.moves for t in own))):
+        # A short vector is taken or left as a whole.
+        for group in [own] if len(scales) <= SHORT and name != "obs" else [[track] for track in own]:
+            copies = [any(_repeats(track, other, env) for other in seen) for track in group]
+            if any(copies) and all(copy or (t.is_whole and not t.moves) for t, copy in zip(group, copies, strict=True)):
                 continue
-            # A short vector that has been begun is finished.
-            begun = is_short and kept[kind] and kept[kind][-1].entry is entry
-            if begun or (len(kept[kind]) < room[kind] and not any(_repeats(track, other, env) for other in seen)):
+            by_kind = [("stage" if track.is_stage else "moving", track) for track in group if track.moves]
+            by_kind = by_kind or [("constant", track) for track in group if track.differs_by_start]
+            for kind, track in [(kind, track) for kind, track in by_kind if len(kept[kind]) < room[kind]]:
                 kept[kind].append(track)
-                seen += [] if is_short else [track]
-        if is_short and any(tracks and tracks[-1].entry is entry for tracks in kept.values()):
-            seen += own
+                seen += [] if track in seen else group
     changing = sorted(kept["moving"] + kept["stage"], key=lambda track: seen.index(track))
     return changing, kept["constant"]
 

@@ -15,7 +15,7 @@ from ..task.settings import Task
 
 # A field with more entries than this gets one range for all of them.
 MOST_RANGES = 32
-# In bytes. A list that is no longer than `SHORT_LIST` is always given whole.
+# In bytes. The code and feedback that a prompt quotes do not squeeze the list below `SHORT_LIST`.
 SHORT_LIST, USUAL_ROOM = 5000, 8000
 # Once there are patterns, lines of their own go to the most important fields, and then to others up to this size.
 _LEAST_DETAIL, _MOST_DETAIL = 1000, 5000
@@ -29,11 +29,12 @@ _LEAST_ALIKE = 4
 _KEY = "The other fields go by patterns, with the range of them all. `a_{0..2}_{x,y}` is `a_0_x`, `a_0_y` ... `a_2_y`."
 
 
-def field_lines(env: Description, codes: Iterable[str] = (), room: int = USUAL_ROOM) -> list[str]:
+def field_lines(env: Description, codes: Sequence[str] = (), room: int = USUAL_ROOM) -> list[str]:
     """In about `room` bytes. The fields that the rewards `codes` read are among those with a line of their own."""
     entries = {entry.field.name: entry for entry in env.fields}
     lines = {name: _bounded_line(entry, env.task) for name, entry in entries.items()}
-    if _size(lines.values()) <= max(room, SHORT_LIST):
+    room = max(room, SHORT_LIST)
+    if _size(lines.values()) <= room:
         return list(lines.values())
     kinds = _kinds([entry for name, entry in entries.items() if name not in COMMON_FIELDS])
     in_patterns = {entry.field.name for kind in kinds for entry in kind}
@@ -46,7 +47,10 @@ def field_lines(env: Description, codes: Iterable[str] = (), room: int = USUAL_R
     chosen = COMMON_FIELDS & entries.keys()
     room -= _size([*(lines[name] for name in chosen), _KEY, _also([entries[name] for name in single])])
     for_patterns = max(room - _LEAST_DETAIL, _LEAST_FOR_PATTERNS)
-    left = min(max(room - _size(_patterns(kinds, for_patterns)), _LEAST_DETAIL), _MOST_DETAIL)
+    in_use = _size(_patterns(kinds, for_patterns))
+    # What the user says of a few fields is worth more than the last kilobyte.
+    least = max(min(_size(lines[name] for name in relevant), SHORT_LIST - in_use), _LEAST_DETAIL)
+    left = min(max(room - in_use, least), _MOST_DETAIL)
     for name in dict.fromkeys(wanted):
         if _size([lines[name]]) <= left:
             chosen.add(name)

@@ -30,6 +30,15 @@ def test_an_episode_is_shown_where_its_motion_changes():
     ]
 
 
+def test_a_goal_that_shares_an_entry_with_another_field_is_no_duplicate():
+    def opened(x):
+        drawer = ramp(9, (0, (x, 0.7, 0.1)), (9, (x, 0.5, 0.1)))
+        return episode(drawer=drawer, copy=drawer, goal=np.tile((x, 0.55, 0.1), (10, 1)))
+
+    lines = lines_of(opened(0.25), described(opened(0.25), opened(-0.1)))
+    assert lines[:2] == ["start: drawer [0.25 0.7 0.1]", "throughout: goal [0.25 0.55 0.1]"]
+
+
 def test_a_stretch_has_its_actions_by_name_and_what_each_term_paid():
     played = episode(has_key=np.arange(41) >= 4, action=[0, 1, 1, 1, 2, *[0, 1] * 18])
     env = described(played, labels={"action": ("left", "right", "grab")}, discrete=True)
