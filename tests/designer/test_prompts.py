@@ -19,6 +19,7 @@ def test_hidden_fields_and_the_measures_that_read_them_stay_out(line, read):
         line, fields=fields, measure={"success": f"{read} >= 2"}, episode={"end_on": "s.secret < -9"}
     )
     assert "secret" not in prompt and "`half`" in prompt and "np.minimum(s.x, 1.0)" in prompt
+    assert "success turns true" in prompt.partition("# A successful episode")[2]
 
 
 def test_a_measure_in_the_envs_file_is_shown_without_the_rest_of_it(line):
