@@ -8,7 +8,7 @@ import numpy as np
 
 from ..data import episodes as store
 from ..data.description import Description
-from ..data.episodes import Episode
+from ..data.episodes import CONSTRUCTED, Episode
 from ..data.events import describe_events
 from ..data.relevance import fields_to_trace
 from ..runs.layout import EPISODES
@@ -17,14 +17,13 @@ MOST_SUCCESSES = 6
 LONGEST_TRACE = 2000
 # By the first word of an episode's source.
 _PLAYERS = {"guide": "a rough controller", "policy": "a trained policy"}
-_CONSTRUCTED = ("standing", "repeated loop")
 
 
 def load_successes(folders: Iterable[Path], names: Iterable[str]) -> list[Episode]:
     """Those that were really played, with the fields `names`."""
     wanted = [*names, "action", "success", "terminated"]
     episodes = (episode for folder in folders for episode in store.load(folder / EPISODES, wanted))
-    return [e for e in episodes if e.outcome.success and not e.source.startswith(_CONSTRUCTED)]
+    return [e for e in episodes if e.outcome.success and e.source not in CONSTRUCTED]
 
 
 def is_skilled(episode: Episode) -> bool:

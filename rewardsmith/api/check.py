@@ -1,4 +1,4 @@
-"""`check`, `prompt` and `estimate`: looking at a task or a reward, with no model and no training."""
+"""`check`, `prompt` and `estimate`: looking at a task or a reward, with no model and no run folder."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -25,6 +25,7 @@ from ..search.estimate import Estimate, estimate_search
 from ..search.guide import asks_for_guide, guide_messages, guide_refusal, has_success, take_guide
 from ..search.jobs import JobClient, temporary_jobs
 from ..search.parents import first_brief
+from ..search.short_training import ExploitSteps, criticise_thoroughly
 from ..task.taskfile import asks_a_model
 from ..workers.job import Job
 from .inputs import StrPath, TaskLike, read_guide, read_reward, resolve, starting_point
@@ -67,6 +68,7 @@ class CheckResult:
     native_terms: dict[str, float] | None = None
     verdict: str | None = None
     guide: GuideSummary | None = None
+    exploit_steps: ExploitSteps | None = None
 
     def not_checked_by_reason(self) -> list[tuple[str, str]]:
         """Each reason once, after the codes of the checks that it left open."""
@@ -114,7 +116,7 @@ def check(
         raise InputError("bad-flag", message)
     guide_code = None if guide is None else read_text(Path(guide), "guide")
     critique, comparison, objections = Critique([]), None, []
-    played, guide_warnings = None, list[str]()
+    played, searched, guide_warnings = None, None, list[str]()
     with resolve(task, settings) as resolved, temporary_jobs(resolved.task) as jobs:
         for find in (text_errors, partial(early_errors, jobs, resolved.task)):  # All texts, before any env is made.
             if source is not None and (errors := find(source)):
@@ -130,7 +132,7 @@ def check(
                 return _guide_refused(guide_code, errors, jobs.env.task.horizon)
         env = jobs.env
         if reward is not None:
-            critique = jobs.criticise_native() if source is None else jobs.criticise(source)
+            critique, searched = criticise_thoroughly(jobs, source)
         if against and not critique.errors:
             comparison = _compare(jobs, source, other, against)
     if source and review and not critique.errors:
@@ -156,6 +158,7 @@ def check(
         native_terms=critique.native_terms,
         verdict=None if reward is None else _verdict(critique.findings + objections, critique.not_checked),
         guide=played,
+        exploit_steps=None if critique.errors else searched,
     )
 
 
@@ -203,7 +206,7 @@ def _is_native(reward: StrPath) -> bool:
 def _compare(jobs: JobClient, source: str | None, other: str | None, name: StrPath) -> Comparison:
     """None stands for the env's own reward."""
     if other is not None:
-        _require_comparable(name, jobs.criticise(other).errors)
+        _require_comparable(name, jobs.criticise(other, steps=0).errors)
     call = compare(jobs.env, [jobs.reward(code or "native") for code in (source, other)])
     return jobs.require("Comparing the rewards", Job(call, jobs.paths.job("comparison"), jobs.bank))
 

@@ -1,4 +1,4 @@
-"""The commands that look at a task or a reward without training, and their results as text."""
+"""The commands that look at a task or a reward without a run, and their results as text."""
 
 import sys
 from pathlib import Path
@@ -107,6 +107,9 @@ def reward_check(result: "CheckResult") -> str:
         trace = "".join(f"\n    {line}" for line in finding.trace)
         parts.append(f"{finding.severity} {finding.code}{where}\n  {finding.message}{trace}{remedy}")
     parts += [f"Not checked: {codes}. {reason}" for codes, reason in result.not_checked_by_reason()]
+    if (steps := result.exploit_steps) and (steps.training or steps.sampling):
+        ways = ((steps.training, "a short training"), (steps.sampling, "sampled play"))
+        parts.append(f"Looked for an exploit in {' and '.join(f'{n:,} steps of {way}' for n, way in ways if n)}.")
     if result.alignment is not None:
         screen = " A search would screen it out." if result.screened_out else ""
         parts.append(f"Alignment of returns with the measures: {result.alignment:.2f}, from -1 to 1.{screen}")

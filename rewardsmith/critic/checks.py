@@ -19,6 +19,8 @@ from .returns import Rescored, alignment, quickest, term_to_blame
 # A dominant term's least share of the reward's size, in random play and in the best play.
 _RANDOM_SHARE, _GOOD_SHARE = 0.9, 0.6
 PREFERENCE_SHARE = 0.8
+# An alignment below this is no better than chance.
+UNALIGNED, _NEARLY_ALL = 0.15, 0.85
 
 
 # Warnings.
@@ -34,16 +36,21 @@ def _misranks(run: ScoredBank) -> Iterator[Finding | NotChecked]:
         yield NotChecked("misranks", "The measures do not clearly prefer any stored episode to another.")
 
 
-def _misranked_pairs(run: ScoredBank) -> Finding | None:
-    """A warning if poor episodes out-earn good ones in most pairs."""
-    split = run.split
+def _pairs(run: ScoredBank) -> tuple[list[Rescored], list[Rescored], np.ndarray]:
+    """The good and the poor episodes of natural play, and for each pair by how much the poor one earns more."""
     by_start: dict[int, list[Rescored]] = {}
-    for each in split.good:
+    for each in run.split.good:
         if each.natural:
             by_start.setdefault(each.episode.seed, []).append(each)
     good = [each for same in by_start.values() for each in quickest(same)]
-    poor = [each for each in split.poor if each.natural]
-    wrong = np.array([each.value for each in poor])[:, None] > np.array([each.optimistic_value for each in good]) + 1e-9
+    poor = [each for each in run.split.poor if each.natural]
+    return good, poor, np.array([e.value for e in poor])[:, None] - np.array([e.optimistic_value for e in good])
+
+
+def _misranked_pairs(run: ScoredBank) -> Finding | None:
+    """A warning if poor episodes out-earn good ones in most pairs."""
+    split, (good, poor, leads) = run.split, _pairs(run)
+    wrong = leads > 1e-9
     if not wrong.size or wrong.mean() <= 0.5:
         return None
     winner, loser = (sorted(side, key=lambda each: each.value)[len(side) // 2] for side in (poor, good))
@@ -58,6 +65,20 @@ def _misranked_pairs(run: ScoredBank) -> Finding | None:
     return Finding("misranks", message, remedy, term, severity="warning")
 
 
+def unaligned(run: ScoredBank) -> Finding | None:
+    """A warning if the returns hardly follow the measures, for a reward with no incentive warning to say why."""
+    leads, aligned = _pairs(run)[2], alignment(run.bank)
+    if not leads.size or (np.abs(leads).max() > 1e-9 if aligned is None else aligned >= UNALIGNED):
+        return None
+    said = "Every stored episode earns the same" if aligned is None else f"Its alignment is only {aligned:.2f}"
+    if (right := np.mean(leads < -1e-9)) >= _NEARLY_ALL:
+        message = f"{said}: the best episodes earn most, but among the others, getting further does not pay."
+        return Finding("unaligned", message, "Add a term that rises on the way to the goal.", severity="warning")
+    message = f"{said}: in {1 - right:.0%} of {leads.size} pairs, a poor episode earns as much as a good one or more."
+    remedy = "Pay for what the measures count, and charge for what they count against."
+    return Finding("misranks", message, remedy, severity="warning")
+
+
 def _dominant_term(run: ScoredBank) -> Iterator[Finding | NotChecked]:
     """One term is nearly all of the reward, and does not itself favour good play over doing nothing."""
     random = _shares([each for each in run.bank if each.episode.source == "random"])
@@ -65,17 +86,21 @@ def _dominant_term(run: ScoredBank) -> Iterator[Finding | NotChecked]:
     if len(random) < 2 or random[name] < _RANDOM_SHARE:
         return
     message = f"`{name}` is {random[name]:.1%} of the reward's size in random play"
-    idle = [each for each in run.bank if each.episode.source in ("idle", "standing")]
-    if run.split.good and idle:
+    # Where lasting is the goal, holding still achieves it, and is no way of doing nothing.
+    idle = [e for e in run.split.poor if e.episode.source in ("idle", "standing") and not e.episode.outcome.cut_short]
+    if run.split.good and (run.split.solved or not run.env.task.measure.success):
+        if not idle:
+            return
         good = quickest(run.split.good)
-        earned, passive = (max(each.term_returns[name] for each in side) for side in (good, idle))
-        if _shares(good)[name] < _GOOD_SHARE or earned > passive + 0.05 * abs(passive):
+        earned, passive = (max(side, key=lambda each: each.term_returns[name]) for side in (good, idle))
+        most, least = earned.term_returns[name], passive.term_returns[name]
+        if _shares(good)[name] < _GOOD_SHARE or most > least + 0.05 * abs(least):
             return
         message += (
-            f" and {_shares(good)[name]:.1%} in the best play, where it earns {number(earned)} against "
-            f"{number(passive)} for doing nothing"
+            f" and {_shares(good)[name]:.1%} in the best play, where it earns {number(most)} against {number(least)} "
+            + ("for holding still in a constructed episode" if passive.constructed else "for doing nothing")
         )
-    elif not (isinstance(run, DryRun) and run.dataflow.of_term(name) <= COVERED):
+    elif not (isinstance(run, DryRun) and "action" in (read := run.dataflow.of_term(name)) and read <= COVERED):
         yield NotChecked("dominant-term", f"{message}, but no stored episode shows whether it carries the goal.")
         return
     remedy = f"Scale `{name}` down until the terms that carry the goal are the larger."

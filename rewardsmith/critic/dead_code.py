@@ -17,6 +17,7 @@ from ..errors import Finding, RewardFault
 from ..reward.sandbox import GuardedReward
 from .dry_run import DryRun, NotChecked
 from .reach import FURTHER, MadeUpStates, Reach, Stops
+from .returns import SHORT_TRAINING
 from .tracing import Condition, ConditionTracer, Record, Site, name_of
 
 # Untrained play covers these fields' whole range, so what never happens in them there never will.
@@ -223,6 +224,6 @@ def _unseen(run: DryRun) -> str | None:
         return "no stored episode succeeds"
     if measure.fail and not any(outcome.failed for outcome in outcomes):
         return "no stored episode fails"
-    if not measure.success and not any(episode.source.startswith("policy") for episode in run.episodes):
+    if not measure.success and not any(e.source.startswith(("policy", SHORT_TRAINING)) for e in run.episodes):
         return "no trained policy has been seen yet"
     return None

@@ -54,7 +54,7 @@ def record_exploration(task_env: TaskEnv, found: Sequence[Exploration]) -> list[
         sequences += [ActionSequence("explored", start.seed, actions_of(episode)) for episode in reversed(chosen)]
         sequences += [ActionSequence(name, start.seed, actions_of(episode)) for name, episode in start.poor.items()]
     bests = [start.bests[-1] for start in found]
-    return play_sequences(task_env, sequences) + play_counterfactuals(task_env, bests) if found else []
+    return play_sequences(task_env, sequences) + play_counterfactuals(task_env, bests)
 
 
 def new_records(trained: Sequence[Episode], bank: Sequence[Episode], horizon: int) -> list[Episode]:
@@ -201,5 +201,4 @@ def spliced(episode: Episode, loop: Loop, horizon: int) -> Episode:
     rows = {**{name: values[at] for name, values in episode.rows.items()}, "step": steps, "truncated": steps == horizon}
     no = None if episode.outcome.success is None else False
     outcome = replace(episode.outcome, length=horizon, success=no, success_at_end=no, score=None, terminated=False)
-    source = "waiting" if loop.is_standstill else "back and forth"
-    return Episode(source, episode.seed, outcome, rows, episode.scores[at[1:] - 1])
+    return Episode("repeated loop", episode.seed, outcome, rows, episode.scores[at[1:] - 1])

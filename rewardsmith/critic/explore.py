@@ -46,6 +46,8 @@ def action_table(task_env: TaskEnv, sequences: Sequence[ActionSequence]) -> np.n
 
 
 def play_sequences(task_env: TaskEnv, sequences: Sequence[ActionSequence]) -> list[Episode]:
+    if not sequences:
+        return []
     table, last = action_table(task_env, sequences), task_env.horizon - 1
     played = play(task_env, [s.seed for s in sequences], lambda _, step, at: table[at, np.minimum(step, last)], "")
     return [replace(episode, source=each.source) for each, episode in zip(sequences, played, strict=True)]

@@ -1,7 +1,7 @@
 """Checking a reward: the worker's jobs, whose inputs are the episode bank's folders, and a language model's review."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -9,22 +9,30 @@ import numpy as np
 
 from ..data.description import Description
 from ..data.episodes import rescore
+from ..envs.make import for_few_envs, make_task_env
 from ..errors import Finding, RewardFault
 from ..llm.calls import Calls
 from ..llm.provider import Message
 from ..prompts import Templates
 from ..reward.sandbox import GuardedReward
 from ..reward.spec import RewardSpec
+from ..task.settings import replays
 from ..workers.job import Context, job
-from .checks import RECORDED_CHECKS, SCREENS, WARNING_CHECKS
-from .dry_run import DryRun, NotChecked
+from .checks import RECORDED_CHECKS, SCREENS, WARNING_CHECKS, unaligned
+from .dry_run import DryRun, NotChecked, ScoredBank
 from .episode_bank import load_bank
 from .error_checks import ERROR_CHECKS
+from .exploits import GENERATION, ExploitSearch, worth_searching
+from .incentives import INCENTIVE_CHECKS
 from .native import RecordedRun, load_native
 from .returns import alignment, disagreements, starc_distance
 from .stepwise import Payments, StepComparison, compare_steps
 
+EXPLOIT_SHARE = 0.02
 MOST_OF_A_CODE = 3
+# Each of these names another place in the code.
+_MOST = {"constant-condition": 12, "dead-term": 12}
+B = TypeVar("B", bound=ScoredBank)
 T = TypeVar("T", Finding, NotChecked)
 MOST_CHARACTERS = 1500
 
@@ -43,6 +51,7 @@ class Critique:
     screened_out: bool = False
     failed_screens: list[str] = field(default_factory=list)
     native_terms: dict[str, float] | None = None
+    other_steps: int = 0
 
     @property
     def errors(self) -> list[Finding]:
@@ -64,8 +73,15 @@ class TermNames:
 
 
 @job("driver")
-def criticise(context: Context, env: Description, spec: RewardSpec) -> Critique:
-    """The reward's errors, or else its warnings."""
+def criticise(
+    context: Context, env: Description, spec: RewardSpec, steps: int | None = None, seconds: float | None = None
+) -> Critique:
+    """The reward's errors, or else its warnings. The search for an exploit has these env `steps` and CPU `seconds`.
+
+    By default it has a small share of the steps for which the reward is about to be trained.
+    """
+    if steps is None and (steps := env.task.critic.exploit_steps) is None:
+        steps = round(EXPLOIT_SHARE * env.task.train.steps)
     try:
         run = DryRun(env, spec, context.inputs.values())
         for check in ERROR_CHECKS:
@@ -74,17 +90,36 @@ def criticise(context: Context, env: Description, spec: RewardSpec) -> Critique:
         if spec.stateful:
             reason = f"What the combiner `{spec.combiner}` pays depends on training, so no episode can be re-scored."
             return Critique([], [NotChecked("misranks", reason)._asdict()])
-        return _warn(run)
+        spent = _search_exploits(run, steps, seconds)
+        return replace(_warn(run), other_steps=spent)
     except RewardFault as fault:
         return Critique([fault.finding])
 
 
+def _search_exploits(run: DryRun, steps: int, seconds: float | None) -> int:
+    """Add what the search finds to the bank, and return the env steps that it took."""
+    if not (steps and replays(run.env.task) and (starts := worth_searching(run.starts, steps))):
+        return 0
+    with make_task_env(for_few_envs(run.env.task), GENERATION, run.fields) as task_env:
+        task_env.skip_native_reward(True)
+        search = ExploitSearch(task_env, run.score)
+        run.add(search.search(starts, steps, seconds))
+    return search.spent
+
+
+def _run_checks(checks: Sequence[Callable[[B], Iterable[Finding | NotChecked]]], run: B) -> list[Finding | NotChecked]:
+    found = [each for check in checks for each in check(run)]
+    explained = any(isinstance(each, Finding) and each.code in INCENTIVE_CHECKS for each in found)
+    return found if explained else [*found, *filter(None, [unaligned(run)])]
+
+
 def _warn(run: DryRun) -> Critique:
-    found = [each for check in WARNING_CHECKS for each in check(run)]
+    found = _run_checks(WARNING_CHECKS, run)
     failed = {name: finding for name, screen in SCREENS.items() if (finding := screen(run))}
     screened = failed.get(run.env.task.critic.screen)
-    findings = [screened] if screened else []
-    findings += [each for each in found if isinstance(each, Finding) and each != screened]
+    findings = [each for each in found if isinstance(each, Finding)]
+    if screened and screened not in findings:
+        findings.insert(0, screened)
     return Critique(
         findings=[replace(each, line=each.line or run.reward.line_of(each.term)) for each in _few(findings)],
         not_checked=[each._asdict() for each in _few([each for each in found if isinstance(each, NotChecked)])],
@@ -97,8 +132,8 @@ def _warn(run: DryRun) -> Critique:
 @job("driver")
 def criticise_native(context: Context, env: Description) -> Critique:
     """The warnings about the env's own reward. They name entries of its `info`, so no model may be shown them."""
-    run = RecordedRun(env, context.inputs["explored"])
-    found = [each for check in RECORDED_CHECKS for each in check(run)]
+    run = RecordedRun(env, context.inputs.values())
+    found = _run_checks(RECORDED_CHECKS, run)
     findings = [each for each in found if isinstance(each, Finding)]
     not_checked = [each for each in found if isinstance(each, NotChecked)]
     not_checked += [each for each in run.beyond_reach() if each.code not in {other.code for other in found}]
@@ -107,7 +142,11 @@ def criticise_native(context: Context, env: Description) -> Critique:
 
 def _few(entries: list[T]) -> list[T]:
     codes = [entry.code for entry in entries]
-    return [entry for at, entry in enumerate(entries) if codes[:at].count(entry.code) < MOST_OF_A_CODE]
+    return [
+        entry
+        for at, entry in enumerate(entries)
+        if codes[:at].count(entry.code) < _MOST.get(entry.code, MOST_OF_A_CODE)
+    ]
 
 
 @job("driver")

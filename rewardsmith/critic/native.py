@@ -1,7 +1,7 @@
 """The env's own reward on the bank: it is recorded as the probe plays, and stored apart from all that code can read."""
 
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,17 +10,18 @@ import numpy as np
 
 from ..data.description import Description
 from ..data.episodes import Episode, evenly
+from ..data.relevance import fields_to_trace
 from ..envs.generic import GenericSim
 from ..envs.loading import Loader
 from ..envs.make import make_task_env
 from ..envs.spaces import Actions
 from ..errors import REDO, InputError
 from ..task.settings import Task, replays
-from .dry_run import NotChecked, ScoredBank
+from .dry_run import TRACED_FIELDS, NotChecked, ScoredBank
 from .episode_bank import load_bank
 from .explore import ActionSequence, actions_of, play_sequences
 from .native_terms import REMAINDER, fit_weights, split_into_terms
-from .returns import Rescored
+from .returns import with_terms
 
 NATIVE = "native.npz"
 _MOST_ENTRIES = 128
@@ -88,21 +89,21 @@ def _not_a_number(task: Task, episode: Episode, rewards: np.ndarray) -> InputErr
 class RecordedRun(ScoredBank):
     """The bank under the env's own reward. `weights` are those of the entries of `info` that are its terms."""
 
-    def __init__(self, env: Description, folder: Path) -> None:
+    def __init__(self, env: Description, folders: Iterable[Path]) -> None:
         self.env, task = env, env.task
-        self._stored, self._loops = load_bank([folder], ())
-        self.episodes = load_native(folder, task, ["action"])
+        recorded = [folder for folder in folders if (folder / NATIVE).is_file()]
+        self._stored, self._loops = load_bank(recorded, ())
+        self.fields = [*fields_to_trace(env)[:TRACED_FIELDS], "action"]
+        self.episodes = [episode for folder in recorded for episode in load_native(folder, task, self.fields)]
         if replays(task) and task.train.sim not in ("generic", "processes"):
-            self.episodes = _with_info(task, self.episodes)
+            self.episodes = _with_info(task, self.episodes, self.fields)
         rewards, info = _end_to_end(self.episodes)
         self.weights = fit_weights(rewards, info)
         terms = split_into_terms(rewards, info, self.weights)
         self.weights |= {REMAINDER: 1.0} if REMAINDER in terms else {}
-        self.bank, start = [], 0
-        for episode in self.episodes:
-            span, start = slice(start, start + len(episode)), start + len(episode)
-            own = {name: values[span] for name, values in terms.items()}
-            self.bank.append(Rescored(episode, own, task.train.gamma, task.horizon or 1))
+        ends = np.cumsum([len(episode) for episode in self.episodes])[:-1]
+        parts = zip(*(np.split(values, ends) for values in terms.values()), strict=True)
+        self.bank = with_terms(self.episodes, [dict(zip(terms, own, strict=True)) for own in parts], task)
 
     def beyond_reach(self) -> Iterator[NotChecked]:
         """What only a reward with code can be checked for."""
@@ -118,10 +119,10 @@ class RecordedRun(ScoredBank):
         yield from (NotChecked(code, needs_code) for code in ("dead-term", "constant-condition"))
 
 
-def _with_info(task: Task, episodes: list[Episode]) -> list[Episode]:
+def _with_info(task: Task, episodes: list[Episode], fields: list[str]) -> list[Episode]:
     """A fast adapter has no `info`, so the real env plays the episodes again, if a few show that it has terms."""
     sequences = [ActionSequence(episode.source, episode.seed, actions_of(episode)) for episode in episodes]
-    with make_task_env(task.updated("train", sim="generic"), _REPLAY_ENVS, ()) as task_env:
+    with make_task_env(task.updated("train", sim="generic"), _REPLAY_ENVS, fields) as task_env:
         task_env.records_native = True
         sample = play_sequences(task_env, [sequences[at] for at in evenly(len(sequences), _SAMPLE)])
         return play_sequences(task_env, sequences) if fit_weights(*_end_to_end(sample)) else episodes

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..data.description import COMMON_FIELDS, Description
 from ..data.episodes import Episode, evenly
+from ..data.relevance import fields_to_trace
 from ..errors import Finding, RewardFault
 from ..reward.sandbox import GuardedReward
 from ..reward.source import may_read, names_read
@@ -21,6 +22,8 @@ from .stepwise import Payments, StepComparison, compare_steps, differing
 
 MOST_STEPS_SHOWN = 5
 _CHARACTERS_A_STEP = 3000
+# A list of more fields than this takes up much of the prompt itself.
+_MANY_FIELDS = 100
 _LARGEST_SHOWN = 128
 
 
@@ -59,7 +62,7 @@ def describe_original(context: Context, env: Description) -> Original:
     lasts = zip(native.episodes, np.cumsum([len(episode) for episode in native.episodes]) - 1, strict=True)
     ends = {episode.outcome.ending: last for episode, last in lasts if episode.outcome.terminated}
     chosen = list(dict.fromkeys([order[len(order) // 2], order[0], order[-1], *ends.values()]))[:MOST_STEPS_SHOWN]
-    names = [name for name in env.names if name not in copies]
+    names = [name for name in dict.fromkeys([*fields_to_trace(env), "action", *env.names]) if name not in copies]
     return Original([_step_text(native, None, step, names) for step in chosen], copies)
 
 
@@ -140,12 +143,11 @@ def _step_text(native: Payments, port: Payments | None, step: int, names: list[s
     if port:
         terms = ", ".join(f"{name} {values[step]:.8g}" for name, values in port.terms.items())
         text += f" The port pays {port.values[step]:.8g}: {terms}."
+    room = _CHARACTERS_A_STEP if len(names) <= _MANY_FIELDS else _CHARACTERS_A_STEP // 3
     for name in names:
         now, before = (_values_text(episode.rows[name][at]) for at in (row, row - 1))
         line = f"\n  s.{name} = {now}" + ("" if before == now or name == "step" else f"; prev.{name} = {before}")
-        text += (
-            line if episode.rows[name][row].size <= _LARGEST_SHOWN and len(text + line) <= _CHARACTERS_A_STEP else ""
-        )
+        text += line if episode.rows[name][row].size <= _LARGEST_SHOWN and len(text + line) <= room else ""
     return text
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from ..data.description import Description
-from ..data.episodes import Episode, rescore
+from ..data.episodes import CONSTRUCTED, Episode, rescore
 from ..data.metrics import number
 from ..reward.program import Terms, total
 from ..reward.sandbox import GuardedReward
@@ -15,9 +15,11 @@ from ..task.settings import Task
 
 # The sources of episodes that a policy might really play, as opposed to counterfactuals built to test a reward.
 _NATURAL = ("random", "idle", "held", "explored", "quick", "late", "retreating", "policy", "guide")
+# The sources of play that was optimised against the reward being checked. It would bias the figures of the whole bank.
+SAMPLED, SHORT_TRAINING = "sampled play", "a short training"
 # A success is taken to be within reach in this share of the 1 / (1 - gamma) steps that discounting looks ahead.
 PROMPT_ARRIVAL = 0.5
-_SCORE_LEVELS = 4
+_SCORE_LEVELS, _FEWEST_ALIGNED = 4, 8
 MOST_DISAGREEMENTS = 3
 # The inputs of the value function that STARC fits.
 FOURIER_FEATURES = 256
@@ -27,16 +29,35 @@ _NOT_STATE = {"action", "step", "horizon", "dt", "terminated", "truncated"}
 
 @dataclass(frozen=True, eq=False)
 class Rescored:
-    """An episode, with each of a reward's terms at each of its steps."""
+    """An episode, with each of a reward's terms at each of its steps. `finite`: the horizon is a true end."""
 
     episode: Episode
     terms: Terms
     gamma: float
     horizon: int
+    finite: bool = False
 
     @property
     def natural(self) -> bool:
         return self.episode.source.split()[0] in _NATURAL
+
+    @property
+    def constructed(self) -> bool:
+        return self.episode.source in CONSTRUCTED
+
+    @property
+    def ends_early(self) -> bool:
+        return self.episode.outcome.terminated and len(self.episode) < self.horizon
+
+    @cached_property
+    def arrival(self) -> int:
+        """The step at which it first succeeds, or 0 if it is no success."""
+        return int(np.argmax(self.episode.rows["success"])) if self.episode.outcome.success else 0
+
+    @property
+    def prompt(self) -> int:
+        """The steps within which a trained policy is taken to succeed."""
+        return round(PROMPT_ARRIVAL / (1 - self.gamma)) if self.gamma < 1 else self.horizon
 
     @cached_property
     def rewards(self) -> np.ndarray:
@@ -59,11 +80,16 @@ class Rescored:
         return float(sum(self._steady_terms.values()))
 
     @cached_property
+    def beyond(self) -> dict[str, float]:
+        """What each term earns after the last step, where training bootstraps from a time limit."""
+        ahead = 0.0 if self.episode.outcome.terminated else self._discount_sum(len(self.episode))
+        return {name: ahead * rate for name, rate in self._steady_terms.items()}
+
+    @cached_property
     def term_returns(self) -> dict[str, float]:
         """Each term's return as training sees it: discounted, and going on past a time limit."""
         weights = self.gamma ** np.arange(len(self.episode))
-        beyond = 0.0 if self.episode.outcome.terminated else self._discount_sum(len(self.episode))
-        return {name: float(term @ weights + beyond * self._steady_terms[name]) for name, term in self.terms.items()}
+        return {name: float(term @ weights) + self.beyond[name] for name, term in self.terms.items()}
 
     @property
     def value(self) -> float:
@@ -80,7 +106,7 @@ class Rescored:
         if not episode.outcome.success:
             return max(self.value, float(rewards[: max(len(rewards) - 1, 1)].mean()) * self._discount_sum(0))
         there = np.flatnonzero(episode.rows["success"][1:])
-        prompt = round(PROMPT_ARRIVAL / (1 - self.gamma)) if self.gamma < 1 else len(episode)
+        prompt = self.prompt
         if episode.outcome.terminated and there[-1] == len(episode) - 1 and len(there) < max(len(episode) // 2, 2):
             sooner = self.gamma ** min(there[-1], prompt) - self.gamma ** there[-1]
             return self.value + max(float(rewards[-1]), 0.0) * sooner
@@ -92,21 +118,40 @@ class Rescored:
     def _discount_sum(self, start: int) -> float:
         """The return of 1 at every step from `start` on. Past the time limit, it counts for at most one horizon."""
         beyond = min(self.gamma**self.horizon / (1 - self.gamma), self.horizon) if self.gamma < 1 else self.horizon
-        return float((self.gamma ** np.arange(start, self.horizon)).sum()) + beyond
+        over = self.finite or (self.episode.outcome.terminated and not self.ends_early)
+        return float((self.gamma ** np.arange(start, self.horizon)).sum()) + (0.0 if over else beyond)
 
     def __str__(self) -> str:
         outcome = self.episode.outcome
         score = "" if outcome.score is None else f", score {number(outcome.score)}"
         terms = sorted(self.term_returns.items(), key=lambda part: -abs(part[1]))[:4]
+        score += ", counted as if it went on" if outcome.cut_short else ""
+        start = f"{'constructed from ' if self.constructed else ''}seed {self.episode.seed}"
         return (
-            f"{self.episode.source} (seed {self.episode.seed}; {outcome.ending} after {outcome.length} steps{score}) "
+            f"{self.episode.source} ({start}; {outcome.ending} after {outcome.length} steps{score}) "
             f"earns {number(self.value)}: " + ", ".join(f"`{name}` {number(value)}" for name, value in terms)
         )
 
 
-def rescored(reward: GuardedReward, episodes: Sequence[Episode], task: Task) -> list[Rescored]:
-    pairs = zip(episodes, rescore(reward, episodes, reward.reads), strict=True)
-    return [Rescored(episode, terms, task.train.gamma, task.horizon or 1) for episode, terms in pairs]
+def ends_at_horizon(episodes: Sequence[Episode], horizon: int) -> bool:
+    """Whether the horizon is a true end, which every episode that the env played so far reports as `terminated`."""
+    full = [e.outcome.terminated for e in episodes if len(e) == horizon and e.source not in CONSTRUCTED]
+    return bool(full) and all(full)
+
+
+def with_terms(
+    episodes: Sequence[Episode], terms: Sequence[Terms], task: Task, bank: Sequence[Episode] | None = None
+) -> list[Rescored]:
+    """The `bank`, by default the episodes themselves, shows whether the horizon is a true end."""
+    horizon = task.horizon or 1
+    finite = ends_at_horizon(bank or episodes, horizon)
+    return [Rescored(*pair, task.train.gamma, horizon, finite) for pair in zip(episodes, terms, strict=True)]
+
+
+def rescored(
+    reward: GuardedReward, episodes: Sequence[Episode], task: Task, bank: Sequence[Episode] | None = None
+) -> list[Rescored]:
+    return with_terms(episodes, rescore(reward, episodes, reward.reads), task, bank)
 
 
 @dataclass(frozen=True)
@@ -125,18 +170,23 @@ def split_by_measures(bank: Sequence[Rescored], env: Description) -> Split:
     scores = {each: score for each in bank if np.isfinite(score := each.episode.outcome.merit[1])}
     passive = [score for each, score in scores.items() if each.episode.source in ("idle", "standing")]
     floor = np.median(passive) if passive else np.inf
-    earned = {each: score for each, score in scores.items() if each.natural and not each.episode.outcome.score_is_void}
-    gain = max(earned.values(), default=-np.inf) - floor
-    if not gain > (env.random.score_sd or 0.0):
+    real = {e: score for e, score in scores.items() if e.natural or e.episode.source in (SAMPLED, SHORT_TRAINING)}
+    earned = {each: score for each, score in real.items() if not each.episode.outcome.score_is_void}
+    gain, spread = max(earned.values(), default=-np.inf) - floor, env.random.score_sd or 0.0
+    if gain > spread:
+        high, low = floor + 0.5 * gain, floor + 0.35 * gain
+    elif passive and spread:
+        # Where nothing beats doing nothing, play that does harm is still clearly worse.
+        high, low = floor - 0.5 * spread, floor - 2 * spread
+    else:
         return Split([], [], solved=False)
-    good = [each for each, score in earned.items() if score >= floor + 0.5 * gain]
-    return Split(good, [each for each, score in scores.items() if score <= floor + 0.25 * gain], solved=False)
+    return Split([e for e in earned if earned[e] >= high], [e for e in scores if scores[e] <= low], solved=False)
 
 
 def quickest(good: Sequence[Rescored]) -> list[Rescored]:
     """Those that succeed about as soon as any. A success that loiters first would hide that loitering pays."""
-    arrivals = [np.argmax(each.episode.rows["success"]) if each.episode.outcome.success else 0 for each in good]
-    return [each for each, arrival in zip(good, arrivals, strict=True) if arrival <= 1.25 * min(arrivals) + 1]
+    soon = max(1.25 * min(each.arrival for each in good) + 1, min(good[0].prompt, good[0].horizon / 2))
+    return [each for each in good if each.arrival <= soon]
 
 
 def term_to_blame(winner: Rescored, loser: Rescored) -> str:
@@ -156,12 +206,16 @@ def alignment(bank: Sequence[Rescored]) -> float | None:
     natural = [each for each in bank if each.natural]
     # A score that was had by failing is no reason to pay more.
     natural = [each for each in natural if not each.episode.outcome.score_is_void] or natural
+    if len(natural) < _FEWEST_ALIGNED:
+        return None
     scores = np.array([each.episode.outcome.merit[1] for each in natural])
     success = np.array([bool(each.episode.outcome.success) for each in natural])
     known = scores[np.isfinite(scores) & ~success]
     edges = np.linspace(known.min(), known.max(), _SCORE_LEVELS + 1)[1:-1] if len(known) else known
     grades = np.where(success, _SCORE_LEVELS, np.searchsorted(edges, scores))
     values = [each.optimistic_value if each.episode.outcome.success else each.value for each in natural]
+    if natural[0].episode.outcome.success is None:
+        values = [float(each.rewards.sum()) for each in natural]  # A score is not discounted.
     return kendall_tau_b(grades, np.round(values, 9))
 
 

@@ -15,7 +15,7 @@ from ..reward.sandbox import GuardedReward
 from ..reward.source import may_read
 from ..task.settings import Task
 from .native import native_rewards
-from .returns import Rescored, rescored
+from .returns import rescored, with_terms
 
 _EPS = float(np.finfo(np.float32).eps)
 _DRAWS = 6
@@ -73,9 +73,8 @@ class Payments:
 
     def __init__(self, reward: GuardedReward | None, episodes: Sequence[Episode], task: Task) -> None:
         self._reward, self.episodes, self._task = reward, episodes, task
-        gamma, horizon = task.train.gamma, task.horizon or 1
-        recorded = (Rescored(episode, {"native": native_rewards([episode])}, gamma, horizon) for episode in episodes)
-        self.bank = rescored(reward, episodes, task) if reward else list(recorded)
+        recorded = [{"native": native_rewards([episode])} for episode in episodes]
+        self.bank = rescored(reward, episodes, task) if reward else with_terms(episodes, recorded, task)
         self.terms = {name: np.concatenate([each.terms[name] for each in self.bank]) for name in self.bank[0].terms}
         self.values = total(self.terms)
 

@@ -16,6 +16,8 @@ from .metrics import Result, mean_rules
 
 # A prime, so that a batch is never mistaken for another axis of a field.
 CHUNK = 509
+# The sources of episodes that no env played.
+CONSTRUCTED = ("standing", "repeated loop")
 
 
 @dataclass(frozen=True)

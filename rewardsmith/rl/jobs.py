@@ -12,7 +12,10 @@ from ..data.episodes import summarise
 from ..envs.make import for_few_envs, make_task_env
 from ..envs.seeding import derive_seeds
 from ..envs.task_env import TaskEnv, play
+from ..errors import Finding, RewardFault
 from ..reward.spec import RewardSpec
+from ..runs.layout import POLICY
+from ..task.settings import TrainSettings
 from ..workers.job import Context, job
 from .config import TrainConfig, resolve_config, trained_by
 from .evaluation import Evaluator
@@ -60,6 +63,42 @@ def train(
     (trial,), steps = trials, max(1, round(until * env.task.train.steps))
     with ExternalTraining(context, env, config, trial.reward, trial.seed, steps) as training:
         return Slices([training.run(holdout, peak)])
+
+
+@dataclass(frozen=True)
+class ShortTraining:
+    """`env_steps` is 0 if it was given up, as for the reward's `finding`."""
+
+    env_steps: int
+    finding: Finding | None = None
+
+
+@job("driver")
+def train_briefly(
+    context: Context, env: Description, reward: RewardSpec, steps: int, seconds: float | None
+) -> ShortTraining:
+    """Train our PPO with no evaluation, and leave its policy.
+
+    It stops after `seconds` of CPU time, or as soon as it is clear that these will not reach a third of the `steps`.
+    """
+    train = replace(env.task.train, steps=steps, algo="ppo", trainer="auto", device="cpu", kwargs={})
+    train = train if env.task.train.algo == "ppo" else TrainSettings(steps, sim=train.sim, observe=train.observe)
+    task = for_few_envs(replace(env.task, train=replace(train, gamma=env.task.train.gamma, envs=None)))
+    config = resolve_config(replace(env, task=task))
+    try:
+        with open_vec_env(task, [RewardManager(reward, env.names, config)], [0]) as vec_env:
+            learner, began = make_learner(vec_env, config, task.train, [0]), time.process_time()
+            for done in range(1, config.iterations + 1):
+                learner.learn(done)
+                used = (time.process_time() - began) / (seconds or np.inf)
+                if used > 0.1 and used > 3 * done / config.iterations:
+                    return ShortTraining(0)
+                if used > 1:
+                    break
+    except RewardFault as fault:
+        return ShortTraining(0, fault.finding)
+    learner.policy(0).save(context.out / POLICY)
+    return ShortTraining(done * config.size)
 
 
 @job("driver")

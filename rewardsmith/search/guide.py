@@ -105,9 +105,10 @@ def find_guide(context: SearchContext, models: Models) -> None:
 
 
 def asks_for_guide(task: Task) -> bool:
-    """Whether a search would, should its bank hold no success."""
+    """Whether a search would, should its exploration find no success."""
     has_model = asks_a_model(task) and task.search.model != "builtin"
-    return has_model and bool(task.measure.success) and task.search.guide_attempts > 0
+    explores = task.critic.explore_steps != 0
+    return has_model and explores and bool(task.measure.success) and task.search.guide_attempts > 0
 
 
 def has_success(bank: Iterable[Path]) -> bool:

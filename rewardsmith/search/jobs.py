@@ -113,19 +113,21 @@ class JobClient:
     def reward(self, source: str) -> RewardSpec:
         return RewardSpec(source, self.env.task.parts.combiner)
 
-    def criticise(self, source: str, id: str = "reward") -> Critique:
-        """The critique is stored with the candidate `id`."""
+    def criticise(
+        self, source: str, id: str = "reward", steps: int | None = None, seconds: float | None = None
+    ) -> Critique:
+        """The critique is stored with the candidate `id`. `steps` and `seconds` bound the search for an exploit."""
         if findings := vet(source, self.env.names):
             return Critique(findings)
         try:
-            call = criticise(self.env, self.reward(source))
+            call = criticise(self.env, self.reward(source), steps, seconds)
             return self.run(Job(call, self.paths.critique(id, source), self.bank, urgent=True))
         except JobFailed as error:
             return Critique([finding_for(error)])
 
     def criticise_native(self) -> Critique:
         """For the user only: it names entries of the env's `info`."""
-        job = Job(criticise_native(self.env), self.paths.job("native"), self.bank)
+        job = Job(criticise_native(self.env), self.paths.job("-".join(["native", *self.bank])), self.bank)
         return self.require("Checking the env's own reward", job)
 
     def extend_bank(self, round: int, stages: Mapping[str, Path]) -> None:

@@ -34,7 +34,6 @@ search.candidates = 2
 search.confirm_seeds = 2
 search.workers = 1
 search.clips = 0
-search.guide_attempts = 0
 critic = { explore_steps = 0, screen = "off" }
 llm = { input_price = 2, output_price = 10 }
 """

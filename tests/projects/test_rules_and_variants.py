@@ -130,7 +130,7 @@ def test_a_wrong_rule_or_variant_is_named_before_any_training(cart, settings, ca
 
 def test_a_rule_on_a_hidden_field_keeps_its_code_out_of_the_prompt(cart):
     prompt = rewardsmith.prompt(
-        cart, fields={"wear": {"expr": "2 * s.x", "hidden": True}}, guide_attempts=0, **{"rules.push.value": "s.wear"}
+        cart, fields={"wear": {"expr": "2 * s.x", "hidden": True}}, **{"rules.push.value": "s.wear"}
     )
     assert "`push` must be at most 0.9." in prompt and "wear" not in prompt
 

@@ -27,7 +27,7 @@ def test_each_combiner_describes_itself_to_a_model():
 
 
 def test_the_model_that_designs_is_told_how_the_terms_are_combined(line):
-    told = rewardsmith.prompt(line, parts={"combiner": "clip"}, critic={"explore_steps": 0}, guide_attempts=0)
+    told = rewardsmith.prompt(line, parts={"combiner": "clip"}, critic={"explore_steps": 0})
     assert "The reward is their sum, clipped to [-1, 1]." in told
 
 

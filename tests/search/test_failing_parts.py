@@ -21,7 +21,7 @@ class Cliff(Line):
 def test_an_outage_pauses_the_run_and_a_cut_reply_that_parses_is_not_trained(line, stand_in, reply):
     with stand_in() as server:
         server.respond = lambda seen: seen.error(503)
-        once = {"candidates": 1, "repairs": 0, "guide_attempts": 0}
+        once = {"candidates": 1, "repairs": 0}
         paused = rewardsmith.run(line, model="openai/stand-in", out="run", **once, **QUICK)
         assert (paused.status, paused.spent.llm_calls) == ("interrupted", 0) and "503" in paused.message
         server.respond = lambda seen: seen.answer(reply(RIGHT), end="length", tokens=(20, 50))

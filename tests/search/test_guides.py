@@ -8,12 +8,14 @@ import rewardsmith
 from rewardsmith.runs.folder import RunFolder
 from rewardsmith.search.jobs import JobClient, jobs_beside
 
-RIGHT = "def guide(s):\n    return np.ones((len(s.x), 1))\n"
+RIGHT = "def guide(s):\n    return np.full((len(s.x), 1), 0.875)\n"
 STOPS_SHORT = "def guide(s):\n    return (0.5 - s.x)[:, None]\n"
 MISSHAPEN = "def guide(s):\n    return np.ones(3)\n"
 REWARD = "def reward(s, prev):\n    return {'right': s.x - prev.x}\n"
-# With no exploration, nothing in the bank reaches the end of the line.
-HARD = {"critic": {"explore_steps": 0}, "steps": 1024, "candidates": 1, "confirm_seeds": 1, "eval_episodes": 8}
+# No exploration will hit on the one push that opens the gate.
+GATE = "(s.x >= 1.0) & (s.action[:, 0] == 0.875)"
+HARD = {"measure": {"success": GATE}, "critic": {"explore_steps": 100}, "steps": 1024, "eval_episodes": 8}
+HARD |= {"candidates": 1, "confirm_seeds": 1}
 
 
 def said(code):
@@ -95,7 +97,9 @@ def test_manual_is_sent_what_prompt_prints_and_a_failing_guide_is_dropped(line):
 
 def test_hidden_fields_and_measures_stay_out_of_the_prompt_for_a_guide(line):
     fields = {"secret": {"expr": "s.x * 2", "hidden": True}, "half": {"expr": "s.secret / 4"}}
-    sent = rewardsmith.prompt(line, fields=fields, measure={"success": "s.secret >= 2", "fail": "s.x < -7"}, **HARD)
+    sent = rewardsmith.prompt(
+        line, fields=fields, **HARD | {"measure": {"success": "s.secret > 9", "fail": "s.x < -7"}}
+    )
     assert "Write a guide" in sent and "secret" not in sent and "- `half`: " in sent and "s.x < -7" in sent
 
 
@@ -106,8 +110,10 @@ def test_a_person_can_skip_the_guide(line):
     assert "r1c1-a0.reply.md" in resumed.message and resumed.guide is None
 
 
-@pytest.mark.parametrize("settings", [{"critic": {}}, {"method": "eureka"}, {"measure": {"success": "s.x > 0.2"}}])
-def test_none_is_asked_for_once_a_success_is_known_or_by_a_papers_method(line, settings):
+@pytest.mark.parametrize(
+    "settings", [{"critic": {"explore_steps": 0}}, {"method": "eureka"}, {"measure": {"success": "s.x > 0.2"}}]
+)
+def test_none_is_asked_for_without_exploration_by_a_papers_method_or_once_a_success_is_known(line, settings):
     assert "r1c1-a0.reply.md" in rewardsmith.run(line, model="manual", out="run", **HARD | settings).message
 
 

@@ -59,12 +59,6 @@ def test_manual_cells_wait_each_for_its_own_reply_and_no_signal_is_a_result(line
     prompts = sorted(Path("out").resolve().glob("cells/*/calls/*.prompt.md"))
     assert done.returncode == 3 and done.json["counts"] == {"waiting": 2}
     assert len(prompts) == 2 and all(str(path) in done.stderr for path in prompts)
-    for path, text in zip(prompts, ("def guide(s):\n    return np.ones(len(s.x))\n", "skip"), strict=True):
-        path.with_name("guide-a0.reply.md").write_text(text)
-    cells = sweep(file, out="out", workers=1).cells
-    guides = [rewardsmith.show(cell.run).guide for cell in cells]
-    assert guides[0].success == 1.0 and guides[1] is None
-    prompts = [Path(cell.run, "calls/r1c1-a0.prompt.md") for cell in cells]
     for path, terms in zip(prompts, ("s.x - prev.x", "prev.x - s.x"), strict=True):
         path.with_name(path.name.replace("prompt", "reply")).write_text(reply(terms))
     done = cli("sweep", file, "--out", "out", "--workers", 1, "--json")
@@ -77,7 +71,7 @@ def test_a_dry_run_times_each_task_once_and_keeps_nothing(line):
     file = write("tasks = ['line.toml']\nmodels = ['openai/x']\nbaselines = ['native']\nrepeats = 5")
     Path(file).write_text(Path(file).read_text() + "[llm]\ninput_price = 0\noutput_price = 1000")
     ahead = estimate_sweep(file, out="out", workers=1, listener=listener)
-    assert (ahead.to_do, ahead.llm_calls, ahead.env_steps) == (10, 5 * 2, 5 * 3 * 1024)  # A guide, and a reward.
+    assert (ahead.to_do, ahead.llm_calls, ahead.env_steps) == (10, 5, 5 * 3 * 1024)
     assert ahead.usd == pytest.approx(ahead.output_tokens / 1000) and ahead.wall_seconds > 0
     assert said == ["Timing line"] and not Path("out").exists()
 

@@ -1,0 +1,137 @@
+"""Naming why a play out-earns the goal, from what it does and what it is paid for.
+
+Its late income is taken apart: what the reward pays at rest at the start, what it adds for the place that the play has
+gone to, and what it adds for moving there.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..data.episodes import evenly
+from .dry_run import ScoredBank
+from .returns import Rescored, term_to_blame
+from .starts import MARGIN, Start
+
+# The least shares of the income that name a cause.
+_MOVING_SHARE, _PLACE_SHARE = 0.2, 0.1
+_SAMPLES = 24
+
+
+class Cause(NamedTuple):
+    code: str
+    term: str
+
+
+def causes_of(run: ScoredBank, start: Start, rival: Rescored) -> list[Cause]:
+    """Why the poor play `rival` earns more than the goal. There is none if it does not, or by no clear fault."""
+    term, passive = term_to_blame(rival, start.goal), rival in start.passive
+    # Merely tying with progress is a fault only where there is an ending to be afraid of.
+    risky = any(each.ends_early for each in start.poor) and start.goal.optimistic_value > 0
+    if start.crashes_for_free(rival) and (passive or rival.steady_reward <= 0):
+        return []  # The env's warning names that fault, which no change to a term would mend.
+    found = [Cause("idle-pays", term)] if passive and start.beats(rival, -MARGIN if risky else 0.0) else []
+    if rival.ends_early and _gains_by_ending(rival, term):
+        # If lasting pays as much, the fault is not in the ending.
+        lasting = [e.value for e in start.poor if e.natural and len(e.episode) > 2 * len(rival.episode)]
+        ends_best = start.beats(rival, 0.0) and all(rival.value > value for value in lasting)
+        return [*found, Cause("early-end-pays", term)] if ends_best else found
+    if passive or not start.beats(rival):
+        return found
+    if rival.episode.outcome.score_is_void and not rival.ends_early and not _achieves_nothing(start, rival):
+        return [Cause("misranks", term)]
+    return _causes_of_income(run, start, rival, term) or _other_causes(run, start, rival, term)
+
+
+def _gains_by_ending(rival: Rescored, term: str) -> bool:
+    """Whether the term favours it by the steps that it saves, or pays it at the end."""
+    paid = rival.terms[term]
+    return bool(paid[:-1].sum() <= max(paid[-1], 0.0) or rival.rewards[:-1].sum() <= 0)
+
+
+def _causes_of_income(run: ScoredBank, start: Start, rival: Rescored, term: str) -> list[Cause]:
+    """Those of a play that wins by what it is still paid in its second half."""
+    late = slice(len(rival.episode) // 2, max(len(rival.episode) - 1, 1))
+    rates = {name: float(paid[late].mean()) for name, paid in rival.terms.items() if paid[late].size}
+    rates = {name: rate if start.repeats(rival, name) else min(rate, 0.0) for name, rate in rates.items()}
+    income = sum(rates.values())
+    if income * len(rival.episode) < 0.1 * (start.value_of(rival) - start.goal.optimistic_value) or income <= 0:
+        return []
+    if _harms(run, start, rival):
+        return [Cause("misranks", term)]
+    at_rest, at_start = _rates_at_rest(run, rival, late, rates)
+    moving = {name: rate - at_rest[name] for name, rate in rates.items()}
+    found = []
+    if sum(max(rate, 0.0) for rate in moving.values()) > _MOVING_SHARE * income:
+        found.append((sum(moving.values()), Cause("farmable", max(moving, key=lambda name: moving[name]))))
+    place = sum(at_rest.values()) - sum(at_start.values())
+    if sum(at_rest.values()) > _MOVING_SHARE * income:
+        if place > _PLACE_SHARE * income:
+            gains = max(at_rest, key=lambda name: at_rest[name] - at_start[name])
+            code = "loiter-pays" if _waits_on_the_way(start, rival, gains, at_start[gains]) else "misranks"
+            found.append((place, Cause(code, gains if at_rest[gains] > 0 else term)))
+        elif not (found or start.crashes_for_free(rival)):
+            found.append((income, Cause("idle-pays", term)))
+    return [cause for _, cause in sorted(found, reverse=True)]
+
+
+def _rates_at_rest(
+    run: ScoredBank, rival: Rescored, late: slice, rates: dict[str, float]
+) -> tuple[dict[str, float], dict[str, float]]:
+    """What each term would pay a step at rest: in the places of the `late` steps, and at the start."""
+    steps = [late.start + at for at in evenly(late.stop - late.start, _SAMPLES)]
+    paid = run.paid_at_rest(rival, [0, *(step + 1 for step in steps)], late)
+    if paid is None:
+        # Without code, pay that never lets up is taken to be for the place.
+        floor = {name: float(np.clip(np.percentile(rival.terms[name][late], 20), None, rates[name])) for name in rates}
+        kept = {name: rate if floor[name] > 0.4 * rate else min(rate, 0.0) for name, rate in rates.items()}
+        return kept, {name: min(float(rival.terms[name][0]), kept[name]) for name in rates}
+    at_rest = {}
+    for name, rate in rates.items():
+        real, still = rival.terms[name][steps].sum(), paid.get(name, np.zeros(1))[1:].sum()
+        at_rest[name] = rate * float(np.clip(still / real, 0, 1)) if real else 0.0
+    return at_rest, {name: float(paid[name][0]) if name in paid else 0.0 for name in rates}
+
+
+def _waits_on_the_way(start: Start, rival: Rescored, term: str, at_start: float) -> bool:
+    """Whether the place for which `term` pays is a step towards the goal, at which the play stops."""
+    half, paid = len(rival.episode) // 2, rival.terms[term]
+    on_the_way = start.goal.terms.get(term, np.zeros(1))[: start.goal.arrival or None]
+    passed = on_the_way.max() - at_start > 0.5 * (paid[half:].mean() - at_start)
+    if start.solved:
+        return bool(passed or rival.episode.scores[half:].mean() >= rival.episode.scores[0])
+    # With no success to stop short of, it must linger where good play only passes by.
+    return bool(passed and np.median(on_the_way) < at_start + 0.8 * (paid[half:].mean() - at_start))
+
+
+def _harms(run: ScoredBank, start: Start, rival: Rescored) -> bool:
+    """Whether its score keeps falling, where a play that merely achieves nothing would stay level."""
+    measure, scores = run.env.task.measure, rival.episode.scores
+    if not start.solved:
+        floor, best = _score_range(start)
+        return rival.episode.outcome.merit[1] < floor - max(0.25 * (best - floor), run.env.random.score_sd or 0.0)
+    late = scores[len(scores) // 2 : -1 if rival.ends_early else None]
+    if measure.score_by == "sum" or len(late) < 2:
+        return False
+    return bool(late[-1] < scores[0] and late[0] - late[-1] > 0.8 * np.abs(np.diff(late)).sum())
+
+
+def _score_range(start: Start) -> tuple[float, float]:
+    """The score of doing nothing, and that of the goal."""
+    return max(each.episode.outcome.merit[1] for each in start.passive), start.goal.episode.outcome.merit[1]
+
+
+def _achieves_nothing(start: Start, rival: Rescored) -> bool:
+    floor, best = _score_range(start)
+    return rival.episode.outcome.merit[1] <= floor + 0.25 * (best - floor)
+
+
+def _other_causes(run: ScoredBank, start: Start, rival: Rescored, term: str) -> list[Cause]:
+    """Those of a play that wins by a one-off gain, or by what it is spared."""
+    if any(start.value_of(each) >= start.value_of(rival) - MARGIN * abs(rival.value) for each in start.passive):
+        return []  # It is one more way of doing nothing.
+    floor, best = _score_range(start)
+    backwards = rival.episode.outcome.merit[1] < floor - 0.25 * abs(best - floor)
+    # Any quick approach may beat a slow success by discounting alone.
+    in_all = rival.rewards.sum() > start.goal.rewards.sum() and start.beats(rival, 0.25)
+    return [Cause("misranks", term)] if backwards or in_all else []

@@ -1,0 +1,81 @@
+"""Episodes from one start: the best that reaches the goal, and whether one that does not earns more."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from ..data.description import Description
+from .returns import SHORT_TRAINING, Rescored, quickest, split_by_measures
+
+# No stored play is optimal, so a rival must beat the goal by this share of the size of the goal's terms.
+MARGIN = 0.05
+# A lead that leaves no doubt. It is asked for where a short training on the reward reached the goal `MOSTLY`.
+CLEAR_LEAD, MOSTLY = 0.3, 0.8
+
+
+@dataclass(frozen=True)
+class Start:
+    """All the episodes `played` from a start, the good one that earns most, and the poor ones.
+
+    It is `solved` if the `goal` is a success, which `settles_at_once` if no later step can undo one. It is `learnt` if
+    a short training on the reward does well.
+    """
+
+    played: list[Rescored]
+    goal: Rescored
+    poor: list[Rescored]
+    solved: bool
+    settles_at_once: bool
+    learnt: bool = False
+
+    @cached_property
+    def passive(self) -> list[Rescored]:
+        return [each for each in self.played if each.episode.source in ("idle", "standing")]
+
+    def crashes_for_free(self, each: Rescored) -> bool:
+        """Whether the env truncated it where other play went on, so that training counts it as going on too."""
+        return each.episode.outcome.cut_short and any(len(e.episode) > len(each.episode) for e in self.played)
+
+    def repeats(self, rival: Rescored, term: str) -> bool:
+        """Whether the term pays `rival` more in all than the whole way to success, and so is no one-off gain."""
+        on_the_way = self.goal.terms[term][: max(self.goal.arrival - 1, 0)]
+        return not self.solved or rival.terms[term].sum() > on_the_way.sum() + on_the_way.max(initial=0.0)
+
+    def value_of(self, rival: Rescored) -> float:
+        """Its return. A slow approach looks like a steady income, but would not go on past the time limit."""
+        passing = (pay for term, pay in rival.beyond.items() if pay > 0 and not self.repeats(rival, term))
+        return rival.value - sum(passing)
+
+    def lead(self, rival: Rescored) -> float:
+        """How much more than the goal it earns, as a share of the size of the goal's terms."""
+        size = max(abs(self.goal.optimistic_value), sum(map(abs, self.goal.term_returns.values())), 1e-6)
+        return (self.value_of(rival) - self.goal.optimistic_value - 1e-9) / size
+
+    def beats(self, rival: Rescored, margin: float = MARGIN) -> bool:
+        """Whether `rival` earns more than the goal. Short of success, it must do so undiscounted too: a play may
+        earn early and throw its score away late."""
+        goal, margin = self.goal, max(margin, CLEAR_LEAD) if self.learnt else margin
+        if self.lead(rival) <= margin:
+            return False
+        return self.solved or rival.rewards.sum() > goal.rewards.sum() + min(margin, 0) * abs(goal.rewards.sum()) + 1e-9
+
+
+def starts_of(bank: Sequence[Rescored], env: Description) -> list[Start]:
+    """The starts from which there is a good episode and a poor one. Only successes are good, if the bank has any."""
+    by_seed: dict[int, list[Rescored]] = {each.episode.seed: [] for each in bank if each.episode.source == "idle"}
+    for each in bank:
+        by_seed.get(each.episode.seed, []).append(each)
+    trained = [each for each in bank if each.episode.source == SHORT_TRAINING]
+    # One episode that breaks a limit may be clumsy. A policy that nearly always does has learnt to.
+    void = [each for each in trained if each.episode.outcome.score_is_void and not each.ends_early]
+    void = void if len(void) >= 0.9 * len(trained) else []
+    any_success, starts, good = any(each.episode.outcome.success for each in bank), [], set()
+    for played in by_seed.values():
+        split = split_by_measures(played, env)
+        poor = list(dict.fromkeys([*split.poor, *(each for each in void if each in played)]))
+        if split.good and split.solved == any_success:
+            good |= set(split.good)
+            goal = max(quickest(split.good), key=lambda each: each.optimistic_value)
+            starts += [Start(played, goal, poor, split.solved, env.task.measure.success_when == "any")] if poor else []
+    learnt = bool(trained) and len(good.intersection(trained)) >= MOSTLY * len(trained)
+    return [replace(start, learnt=learnt) for start in starts]
