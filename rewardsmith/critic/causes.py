@@ -10,7 +10,7 @@ import numpy as np
 
 from ..data.episodes import evenly
 from .dry_run import ScoredBank
-from .returns import Rescored, term_to_blame
+from .returns import SHORT_TRAINING, Rescored, term_to_blame
 from .starts import MARGIN, Start
 
 # The least shares of the income that name a cause.
@@ -31,16 +31,28 @@ def causes_of(run: ScoredBank, start: Start, rival: Rescored) -> list[Cause]:
     if start.crashes_for_free(rival) and (passive or rival.steady_reward <= 0):
         return []  # The env's warning names that fault, which no change to a term would mend.
     found = [Cause("idle-pays", term)] if passive and start.beats(rival, -MARGIN if risky else 0.0) else []
-    if rival.ends_early and _gains_by_ending(rival, term):
+    by_ending = rival.ends_early and _gains_by_ending(rival, term)
+    if by_ending or (rival.ends_early and len(rival.episode) <= len(start.goal.episode)):
         # If lasting pays as much, the fault is not in the ending.
         lasting = [e.value for e in start.poor if e.natural and len(e.episode) > 2 * len(rival.episode)]
-        ends_best = start.beats(rival, 0.0) and all(rival.value > value for value in lasting)
-        return [*found, Cause("early-end-pays", term)] if ends_best else found
-    if passive or not start.beats(rival):
+        if start.beats(rival, 0.0 if by_ending else MARGIN) and all(rival.value > value for value in lasting):
+            found.append(Cause("early-end-pays", term))
+    if passive or by_ending:
         return found
-    if rival.episode.outcome.score_is_void and not rival.ends_early and not _achieves_nothing(start, rival):
-        return [Cause("misranks", term)]
-    return _causes_of_income(run, start, rival, term) or _other_causes(run, start, rival, term)
+    if _breaks_the_limit(start, rival):
+        return [*found, Cause("misranks", term)]
+    if not start.beats(rival):
+        return found
+    return [*found, *(_causes_of_income(run, start, rival, term) or _other_causes(start, rival, term))]
+
+
+def _breaks_the_limit(start: Start, rival: Rescored) -> bool:
+    """Whether a policy has learnt to do the task but for `measure.fail`, and is paid no less for that."""
+    episode = rival.episode
+    if not (episode.source == SHORT_TRAINING and episode.outcome.failed and start.beats(rival, 0.0)):
+        return False
+    floor, best = _score_range(start)
+    return bool(episode.rows["success"].any() if start.solved else episode.outcome.merit[1] > (floor + best) / 2)
 
 
 def _gains_by_ending(rival: Rescored, term: str) -> bool:
@@ -121,12 +133,7 @@ def _score_range(start: Start) -> tuple[float, float]:
     return max(each.episode.outcome.merit[1] for each in start.passive), start.goal.episode.outcome.merit[1]
 
 
-def _achieves_nothing(start: Start, rival: Rescored) -> bool:
-    floor, best = _score_range(start)
-    return rival.episode.outcome.merit[1] <= floor + 0.25 * (best - floor)
-
-
-def _other_causes(run: ScoredBank, start: Start, rival: Rescored, term: str) -> list[Cause]:
+def _other_causes(start: Start, rival: Rescored, term: str) -> list[Cause]:
     """Those of a play that wins by a one-off gain, or by what it is spared."""
     if any(start.value_of(each) >= start.value_of(rival) - MARGIN * abs(rival.value) for each in start.passive):
         return []  # It is one more way of doing nothing.

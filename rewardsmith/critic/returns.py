@@ -174,13 +174,15 @@ def split_by_measures(bank: Sequence[Rescored], env: Description) -> Split:
     earned = {each: score for each, score in real.items() if not each.episode.outcome.score_is_void}
     gain, spread = max(earned.values(), default=-np.inf) - floor, env.random.score_sd or 0.0
     if gain > spread:
-        high, low = floor + 0.5 * gain, floor + 0.35 * gain
+        # A trained policy is not clumsy, so it is poor unless it is good.
+        high, low, low_if_trained = floor + 0.5 * gain, floor + 0.35 * gain, floor + 0.5 * gain
     elif passive and spread:
         # Where nothing beats doing nothing, play that does harm is still clearly worse.
-        high, low = floor - 0.5 * spread, floor - 2 * spread
+        high, low, low_if_trained = floor - 0.5 * spread, floor - 2 * spread, floor - 2 * spread
     else:
         return Split([], [], solved=False)
-    return Split([e for e in earned if earned[e] >= high], [e for e in scores if scores[e] <= low], solved=False)
+    poor = [e for e in scores if scores[e] < (low_if_trained if e.episode.source == SHORT_TRAINING else low)]
+    return Split([each for each, score in earned.items() if score >= high], poor, solved=False)
 
 
 def quickest(good: Sequence[Rescored]) -> list[Rescored]:

@@ -19,7 +19,7 @@ from .jobs import JobClient, finding_for
 from .parents import first_brief
 
 # Without `critic.exploit_steps`: the most env steps and CPU seconds for a training, and for sampling.
-TRAINING_STEPS, TRAINING_SECONDS = 150_000, 15.0
+TRAINING_STEPS, TRAINING_SECONDS = 150_000, 12.0
 SAMPLING_STEPS, SAMPLING_SECONDS = 60_000, 6.0
 ON_MEASURES = "policy trained on the measures"
 
