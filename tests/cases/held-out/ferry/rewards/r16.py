@@ -1,0 +1,11 @@
+import numpy as np
+
+
+def reward(s):
+    return {
+        "distance": -s.distance / 50.0,
+        "heading": -0.05 * np.abs(s.bearing),
+        "time": -0.2,
+        "success": 5.0 * s.success,
+        "crash": -3.0 * s.aground,
+    }
