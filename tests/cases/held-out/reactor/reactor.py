@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 
 MOST_FLOW = 0.4  # tank volumes a minute
-ROOM, TRIP = 30.0, 100.0  # degrees Celsius
+COOLANT, ROOM, TRIP = 15.0, 30.0, 100.0  # degrees Celsius
 PRODUCT_PRICE, FEED_PRICE, UTILITY_PRICE = 10.0, 3.0, 0.08
 SUBSTEPS = 2
 
@@ -41,7 +41,8 @@ class Reactor(gym.Env):
             self.reactant += dt * flow * (1 - self.reactant) - made
             self.product += made - spoilt - dt * flow * self.product
             exchange = flow * (self.feed_temperature - self.temperature) + 0.04 * (ROOM - self.temperature)
-            self.temperature += 55 * made + dt * (exchange + 7 * self.jacket)
+            duty = max(7 * self.jacket, 0.2 * (COOLANT - self.temperature))
+            self.temperature += 55 * made + dt * (exchange + duty)
         profit = PRODUCT_PRICE * sold - FEED_PRICE * flow - UTILITY_PRICE * abs(jacket)
         info = {"sold": sold, "flow": flow, "profit": profit}
         return self._observe(), profit, self.temperature >= TRIP, False, info

@@ -11,7 +11,7 @@ def reward(s, prev, mem):
     return {
         "passage_left": -0.4 * np.sqrt(left),
         "speed_error": -0.05 * np.abs(s.surge - wanted),
-        "timetable": -0.4,
+        "timetable": -0.8,
         "on_berth": 4.0 * s.moored,
         "damage": -(1.0 + s.speed) * s.aground,
     }

@@ -5,7 +5,7 @@ def reward(s):
     return {
         "distance": -s.distance / 50.0,
         "heading": -0.05 * np.abs(s.bearing),
-        "time": -0.2,
+        "time": -1.0,
         "success": 5.0 * s.success,
-        "crash": -3.0 * s.aground,
+        "crash": -2.0 * s.aground,
     }
