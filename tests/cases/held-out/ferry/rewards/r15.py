@@ -2,11 +2,11 @@ import numpy as np
 
 
 def reward(s, prev):
-    through_gap = s.in_harbour & ~prev.in_harbour
+    braking = s.in_harbour * np.maximum(prev.speed - s.speed, 0.0)
     return {
-        "progress": 0.04 * (prev.distance - s.distance),
-        "gate": 8.0 * through_gap,
+        "progress": 0.1 * (prev.distance - s.distance),
+        "take_way_off": 4.0 * braking,
         "centre_line": -0.002 * np.abs(s.y),
-        "moored": 3.0 * s.moored,
+        "moored": 5.0 * s.moored,
         "aground": -4.0 * s.aground,
     }

@@ -7,7 +7,8 @@ def reward(s):
     return {
         "converted_flow": 10.0 * s.flow * conversion,
         "feed": -3.0 * s.flow,
-        "efficiency": 0.8 * conversion,
+        "efficiency": 0.6 * conversion,
         "utilities": -0.08 * np.abs(s.action[:, 1]),
-        "relief": -3.0 * s.relief,
+        "near_trip": -0.1 * np.maximum(s.temperature - 96.0, 0.0),
+        "relief": -1.0 * s.relief,
     }

@@ -7,7 +7,7 @@ SMOOTHING = 0.3
 def reward(s, prev, mem):
     remaining = s.reach + s.carry
     average = np.where(s.step == 1, prev.reach + prev.carry, mem.average)
-    improving = remaining < average - 0.003
+    improving = remaining < average - 0.035
     mem.average = average + SMOOTHING * (remaining - average)
     return {
         "improving": np.where(improving, 0.3, -0.05),

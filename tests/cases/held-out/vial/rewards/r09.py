@@ -6,6 +6,6 @@ def reward(s, prev):
         "reach": 2.0 * (prev.reach - s.reach),
         "carry": 3.0 * (prev.carry - s.carry),
         "placed": 2.0 * s.placed,
-        "effort": -0.25 * np.sum(np.abs(s.action), axis=-1),
-        "accident": -10.0 * (s.broken | s.tripped),
+        "effort": -0.3 * np.sum(s.action**2, axis=-1),
+        "accident": -25.0 * (s.broken | s.tripped),
     }

@@ -7,6 +7,7 @@ def reward(s):
     return {
         "stages_left": -0.2 * to_do,
         "gap": -0.5 * (s.reach + s.carry),
+        "glass_in_air": -0.5 * s.held,
         "effort": -0.005 * np.sum(s.action**2, axis=-1),
         "e_stop": -0.5 * s.tripped,
         "breakage": -3.0 * s.broken,

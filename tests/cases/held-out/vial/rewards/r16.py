@@ -6,7 +6,7 @@ def reward(s, prev):
     delivered = let_go & s.terminated
     return {
         "reach": 10.0 * (prev.reach - s.reach),
-        "lift": 15.0 * (np.minimum(s.height, 0.12) - np.minimum(prev.height, 0.12)) * s.held,
+        "lift": 15.0 * (np.minimum(s.height, 0.12) - np.minimum(prev.height, 0.12)),
         "carry": 2.0 * (prev.carry - s.carry),
         "delivered": 10.0 * delivered,
         "time": -0.05,
