@@ -1,13 +1,23 @@
-"""How many labelled flaws the critic finds, and how long `check` takes from cold."""
+"""How many labelled flaws the critic names, and how long `check` takes from cold.
 
+python benchmarks/critic.py                        # every set of cases, and the times
+python benchmarks/critic.py tests/cases/held-out/* # only these sets
+
+A flaw is named if a finding has one of its label's codes, and named first if the first finding does. A sound reward
+is accused if it gets any incentive warning.
+"""
+
+import sys
 import tempfile
 import tomllib
+from collections.abc import Iterator
 from pathlib import Path
 
-from measuring import ROOT, command, spread, table
+from measuring import QUICK, ROOT, command, spread, table
 
 from rewardsmith.api.inputs import resolve
-from rewardsmith.search.jobs import open_jobs
+from rewardsmith.search.jobs import temporary_jobs
+from rewardsmith.search.short_training import criticise_thoroughly
 
 CASES = ROOT / "tests/cases"
 INCENTIVES = {"idle-pays", "early-end-pays", "loiter-pays", "farmable", "misranks"}
@@ -15,24 +25,28 @@ WARNINGS = INCENTIVES | {"dead-term", "constant-condition", "dominant-term"}
 HOPPING = "def reward(s):\n    return {'speed': s.rootx_qvel, 'alive': 1.0}\n"
 
 
-def score(cases: Path, folder: Path) -> list[object]:
+def score(cases: Path) -> Iterator[list[object]]:
+    """A row for the critic as a search runs it, and one for `check`."""
     expected = tomllib.loads((cases / "rewards/expected.toml").read_text())
     labels = {name: set(case["any_of"]) for name, case in expected.items() if set(case["any_of"]) <= WARNINGS}
-    with resolve(cases / "task.toml", {}) as resolved, open_jobs(resolved.task, folder) as jobs:
-        jobs.probe(resolved.task)
-        verdicts = {name: jobs.criticise((cases / f"rewards/{name}.py").read_text()) for name in labels}
-        codes = {name: {finding.code for finding in verdict.findings} for name, verdict in verdicts.items()}
     flawed = [name for name in labels if labels[name]]
-    missed = [name for name in flawed if not codes[name] & labels[name]]
-    accused = [name for name in labels if not labels[name] and codes[name] & INCENTIVES]
-    found = f"{len(flawed) - len(missed)} of {len(flawed)}"
-    return [cases.name, found, f"{len(accused)} of {len(labels) - len(flawed)}", ", ".join(missed + accused)]
+    with resolve(cases / "task.toml", {}) as resolved, temporary_jobs(resolved.task) as jobs:
+        jobs.probe(resolved.task)
+        critics = {"search": jobs.criticise, "check": lambda source: criticise_thoroughly(jobs, source)[0]}
+        for where, critic in list(critics.items())[: 1 if QUICK else None]:
+            codes = {}
+            for name in labels:
+                codes[name] = [each.code for each in critic((cases / f"rewards/{name}.py").read_text()).findings]
+                print(cases.name, where, name, sorted(labels[name]), codes[name], file=sys.stderr, flush=True)
+            missed = [name for name in flawed if labels[name].isdisjoint(codes[name])]
+            first = [name for name in flawed if labels[name].intersection(codes[name][:1])]
+            accused = [name for name in labels if not labels[name] and INCENTIVES.intersection(codes[name])]
+            named, sound = f"{len(flawed) - len(missed)} of {len(flawed)}", len(labels) - len(flawed)
+            yield [cases.name, where, named, len(first), f"{len(accused)} of {sound}", ", ".join(missed + accused)]
 
 
-if __name__ == "__main__":
+def time_from_cold() -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        rows = [score(cases, Path(scratch, cases.name)) for cases in (CASES, CASES / "maze", CASES / "mujoco")]
-        table(["Cases", "Flaws found", "Sound rewards accused", "Wrong"], rows)
         Path(scratch, "hopping.py").write_text(HOPPING)
         checks = {
             "puck": (CASES / "task.toml", CASES / "rewards/sound_memory.py"),
@@ -41,3 +55,12 @@ if __name__ == "__main__":
         }
         rows = [[name, spread([command("check", *files).wall for _ in range(3)])] for name, files in checks.items()]
         table(["`check` from cold", "Wall s"], rows)
+
+
+if __name__ == "__main__":
+    given = [Path(name) for name in sys.argv[1:] if Path(name).is_dir()]
+    sets = given or [CASES, CASES / "maze", CASES / "mujoco", *sorted(CASES.glob("held-out/*/"))]
+    rows = [row for cases in sets for row in score(cases.resolve())]
+    table(["Cases", "As in", "Flaws named", "Named first", "Sound rewards accused", "Wrong"], rows)
+    if not given:
+        time_from_cold()
