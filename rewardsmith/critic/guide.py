@@ -12,12 +12,13 @@ from ..data.episodes import Episode, evenly, summarise
 from ..data.events import describe_events
 from ..data.metrics import Result, number
 from ..data.relevance import fields_to_trace
+from ..envs.guide import load_guide, with_noise
 from ..envs.make import for_few_envs, make_task_env
 from ..envs.masks import made_legal
 from ..envs.seeding import derive_seeds
 from ..envs.task_env import TaskEnv, play
 from ..errors import Finding, RewardFault
-from ..reward.guide import ActionSpec, Guide
+from ..reward.guide import Guide
 from ..reward.program import State
 from ..stats.ranking import shows_signal
 from ..task.settings import Field, Task, replays
@@ -26,8 +27,6 @@ from .episode_bank import MOST_STEPS, bounded, play_counterfactuals, save_bank, 
 from .native import save_native
 from .probe import ENVS, _field_range
 
-# The noise's standard deviation as a share of half an entry's range, and the chance that a discrete entry is redrawn.
-NOISE, REDRAWN = 0.3, 0.15
 # Of the episodes without noise, and again of those with it.
 MOST_STORED = 8
 # The CPU time that a guide may take in all, before its time for each call is held to the second figure.
@@ -58,9 +57,8 @@ def play_guide(context: Context, env: Description, source: str) -> GuidePlay:
     seeds = derive_seeds(selection_episodes(task), "guide")
     with make_task_env(for_few_envs(task), ENVS) as task_env:
         task_env.records_native = True
-        actions = task_env.actions
         try:
-            guide = Guide(source, env.names, ActionSpec(actions.shape, actions.low, actions.high, actions.is_integer))
+            guide = load_guide(source, env.names, task_env.actions)
             player = _Player(task_env, guide)
             plain = player.play(seeds)
             result = summarise([episode.outcome for episode in plain])
@@ -151,7 +149,7 @@ class _Player:
         if live[0] == playing[0] == 0:
             self._require_same_alone(_rows(state, live[:1]), chosen[0])
         rows = np.tile(task_env.actions.idle, (task_env.num_envs, 1))
-        rows[live] = task_env.actions.clip(self._with_noise(chosen, self._noise) if self._noise else chosen)
+        rows[live] = with_noise(task_env.actions, chosen, self._noise) if self._noise else task_env.actions.clip(chosen)
         self.steps += len(live)
         if task_env.masks is not None:
             legal = made_legal(task_env.actions, rows[live], task_env.masks[live])
@@ -179,11 +177,6 @@ class _Player:
             )
             remedy = "Give each sum, mean, max and norm `axis=-1`, and keep what must last in `mem` only."
             raise RewardFault(Finding("cross-env", message, remedy, line=self._guide.line_of(None)))
-
-    def _with_noise(self, chosen: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        actions = self._env.actions
-        redrawn = np.where(rng.random(chosen.shape) < REDRAWN, actions.sample(rng, len(chosen)), chosen)
-        return np.where(actions.is_integer, redrawn, chosen + NOISE * actions.half * rng.normal(size=chosen.shape))
 
 
 def _rows(state: State, ids: np.ndarray) -> State:

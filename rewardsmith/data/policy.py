@@ -53,7 +53,8 @@ class NumpyPolicy:
         images = "".join(f", an image of {tuple(encoder.shape.tolist())}" for encoder in self.encoders)
         choices = f", choosing among {self.choices.tolist()}" if len(self.choices) else ""
         sizes = [len(bias) for bias in self.biases]
-        return f"a {self.head} network with {len(self.obs_mean)} inputs{images} and layers of {sizes}{choices}"
+        kind = f"{self.head} {self.activation}"
+        return f"a {kind} network with {len(self.obs_mean)} inputs{images} and layers of {sizes}{choices}"
 
     def act(
         self, obs: np.ndarray, rng: np.random.Generator | None = None, masks: np.ndarray | None = None

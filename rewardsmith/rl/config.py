@@ -18,6 +18,8 @@ LATE_EVALUATION_SHARE = 0.2
 # A reward is judged by the checkpoints after this share of the steps, as users' own trainers keep the last.
 LAST_QUARTER = 0.75
 LONG_HORIZON = 500
+# Our SAC makes about this many updates in a training, but from one for 8 steps to one for 2.
+SAC_UPDATES = 12_000
 GPU_SIMULATORS = ("warp", *SUITES)
 # Any other trainer is a `file.py:function` of the user's.
 TRAINERS = ("auto", "population", "sb3")
@@ -27,8 +29,8 @@ TRAINERS = ("auto", "population", "sb3")
 class TrainConfig:
     """A training is `iterations` rollouts of `rollout` steps in each of `envs` envs, never more than the budget.
 
-    `entropy` is the weight of the entropy bonus. SAC tunes it if it is 0. An `external` trainer cannot pause, and has
-    defaults of its own for what is 0 or empty here.
+    `entropy` is the weight of the entropy bonus. SAC tunes it if it is 0. Our SAC makes `updates` in an iteration, on
+    returns over `n_step` steps. An `external` trainer cannot pause, and has defaults of its own for what is 0 or empty.
     """
 
     envs: int
@@ -43,6 +45,8 @@ class TrainConfig:
     log_std: float
     net: list[int]
     external: bool = False
+    updates: int = 0
+    n_step: int = 0
 
     @property
     def size(self) -> int:
@@ -129,6 +133,8 @@ def require_learner(env: Description) -> None:
     for trainer in trainers_of(env.task):
         algo = settings_for(env.task, trainer).algo
         algorithm, name = ALGORITHMS[algo], algo.upper()
+        if algo == "sac" and env.discrete and trainer.strip() == "sb3":
+            raise InputError("bad-task", "SB3's SAC needs continuous actions. Use --trainer auto, or --algo ppo.")
         if algorithm.actions == ("continuous" if env.discrete else "discrete"):
             raise InputError("bad-task", f"{name} needs {algorithm.actions} actions. Use --algo ppo.")
         if env.images and not algorithm.takes_images and can_pause(env.task, trainer):
@@ -189,7 +195,30 @@ def _long_horizon_config(train: TrainSettings, actions: int) -> TrainConfig:
 
 
 def _sac_config(env: Description) -> TrainConfig:
+    """A small budget means costly steps, so each is learned from more often."""
     train = env.task.train
+    if train.trainer.strip() == "sb3":
+        return _sb3_sac_config(train)
+    envs, rollout, iterations = _split_budget(train, 256, 8)
+    rate, updates_per_step = train.learning_rate or 1e-3, min(max(SAC_UPDATES / train.steps, 1 / 8), 1 / 2)
+    return TrainConfig(
+        envs=envs,
+        rollout=rollout,
+        iterations=iterations,
+        minibatch=train.minibatch or 128,
+        epochs=1,
+        learning_rate=rate,
+        final_rate=rate * 0.3,
+        gae_lambda=0.0,
+        entropy=train.entropy or 0.0,
+        log_std=0.0,
+        net=train.net or [128, 128],
+        updates=math.ceil(updates_per_step * envs * rollout),
+        n_step=5 if (env.task.horizon or 1) > 200 else 3,
+    )
+
+
+def _sb3_sac_config(train: TrainSettings) -> TrainConfig:
     rate = train.learning_rate or 3e-4
     return TrainConfig(
         *_split_budget(train, 256, 4),
@@ -255,9 +284,9 @@ ALGORITHMS = {
     "sac": Algorithm(
         "stable_baselines3:SAC",
         _sac_config,
-        {"auto": "sb3:Sb3Learner", "sb3": "sb3:Sb3Learner"},
-        actions="continuous",
+        {"auto": "sac:SAC", "population": "sac:SAC", "sb3": "sb3:Sb3Learner"},
         takes_images=False,
+        takes_masks=True,
         ignores=("epochs", "log_std", "sample_actions"),
     ),
     "a2c": Algorithm("stable_baselines3:A2C", ignores=("epochs", "minibatch")),

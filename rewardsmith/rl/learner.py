@@ -36,5 +36,7 @@ class Learner(Protocol):
 
 
 def make_learner(env: VecEnv, config: TrainConfig, settings: TrainSettings, seeds: list[int]) -> Learner:
-    kind: type[Learner] = pkgutil.resolve_name(f"{__package__}.{ALGORITHMS[settings.algo].learners[settings.trainer]}")
+    # A stored config with no `updates` is from a release in which every SAC was SB3's.
+    trainer = "sb3" if settings.algo == "sac" and not config.updates else settings.trainer
+    kind: type[Learner] = pkgutil.resolve_name(f"{__package__}.{ALGORITHMS[settings.algo].learners[trainer]}")
     return kind(env, config, settings, seeds)

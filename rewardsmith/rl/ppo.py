@@ -21,6 +21,7 @@ MAX_GRAD_NORM = 0.5
 ADAM_BETAS, ADAM_EPS = (0.9, 0.999), 1e-5
 # Updating a normaliser costs the same for 16 rows as for 500, so steps wait until they add 3% to it, or are this many.
 MOST_PENDING_STEPS = 32
+NAN_WEIGHTS = Finding("non-finite", "The policy's weights became NaN.", "Keep the reward's size moderate.")
 
 
 class RunningMeanStd:
@@ -41,6 +42,11 @@ class RunningMeanStd:
         self.var += share * (batch_var - self.var) + share * (1 - share) * shift**2
         self.var[..., : self._pixels] = PIXEL_STD**2
         self.std[...] = (self.var + 1e-8) ** 0.5
+
+    def start_from(self, k: int, policy: NumpyPolicy) -> None:
+        values = {"mean": policy.obs_mean, "var": policy.obs_std**2, "std": policy.obs_std, "count": WARM_START_COUNT}
+        for name, value in values.items():
+            assign(getattr(self, name)[k], value)
 
 
 class PPO:
@@ -66,8 +72,7 @@ class PPO:
             self.update(self.collect_rollout(rngs), rngs)
             self.iteration += 1
             for k in np.flatnonzero(~to_numpy(self.net.xp.isfinite(self.net.params).all(1))).tolist():
-                finding = Finding("non-finite", "The policy's weights became NaN.", "Keep the reward's size moderate.")
-                self.env.dismiss(k, RewardFault(finding))
+                self.env.dismiss(k, RewardFault(NAN_WEIGHTS))
 
     def collect_rollout(self, rngs: list[np.random.Generator]) -> Batch:
         """Act for one rollout, and estimate its advantages."""
@@ -143,9 +148,7 @@ class PPO:
 
     def warm_start(self, k: int, policy: NumpyPolicy) -> None:
         import_policy(policy, self.net.weights_of(k))
-        values = {"mean": policy.obs_mean, "var": policy.obs_std**2, "std": policy.obs_std, "count": WARM_START_COUNT}
-        for name, value in values.items():
-            assign(getattr(self.obs_rms, name)[k], value)
+        self.obs_rms.start_from(k, policy)
 
     def state_dict(self, k: int) -> dict[str, Any]:
         arrays = {name: to_numpy(array[k]).copy() for name, array in self._arrays().items()}

@@ -111,8 +111,9 @@ class RewardManager:
         if not self.spec.is_baseline:
             self._memory._restart(envs)
 
-    def log_episode(self, env: int, outcome: Outcome) -> None:
-        self._log.episodes.append((outcome, float(self._returns[env])))
+    def log_episode(self, env: int, outcome: Outcome | None) -> None:
+        if outcome:
+            self._log.episodes.append((outcome, float(self._returns[env])))
         self._returns[env] = 0.0
 
     def curve_point(self, step: int) -> CurvePoint:

@@ -5,7 +5,7 @@ checkpoint is written, so they are in this slice's log but not in the next one's
 """
 
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -22,6 +22,7 @@ from ..envs.make import make_task_env
 from ..envs.seeding import derive_seeds, seed_globals
 from ..envs.variants import play_variants
 from ..errors import Finding, InputError, RewardFault
+from ..reward.sandbox import Guarded
 from ..reward.spec import RewardSpec
 from ..runs.layout import CHECKPOINT, EPISODES, LATEST_EPISODES, PEAK_POLICY, POLICY, RESULT
 from ..task.settings import Task
@@ -35,9 +36,12 @@ from .vec_env import VecEnv
 
 @dataclass(frozen=True)
 class TrialState:
+    """`guide` is the source of a guide that the training may learn from."""
+
     reward: RewardSpec
     seed: int
     log: TrainingLog
+    guide: str | None = None
 
 
 @dataclass(frozen=True)
@@ -56,16 +60,19 @@ class SliceResult:
 
 @contextmanager
 def open_vec_env(
-    task: Task, rewards: Sequence[RewardManager], seeds: Sequence[int], iteration: int = 0
+    task: Task, rewards: Sequence[RewardManager], seeds: Sequence[int], iteration: int = 0, reads: Collection[str] = ()
 ) -> Iterator[VecEnv]:
-    """The envs of a slice that starts at `iteration`. They are closed, as some simulators allow one at a time."""
+    """The envs of a slice that starts at `iteration`, with the fields in `reads` besides those of the rewards.
+
+    They are closed, as some simulators allow one at a time.
+    """
     kind: type[VecEnv] = VecEnv
     # The fields in `observe` are worked out on the host.
     if task.train.sim in GPU_SIMULATORS and not task.train.observe:
         from .torch_backend import TorchVecEnv
 
         kind = TorchVecEnv
-    reads = {name for reward in rewards for name in reward.reads}
+    reads = {*reads, *(name for reward in rewards for name in reward.reads)}
     seed_globals(global_seed := derive_seeds(1, *seeds, iteration)[0])
     with make_task_env(task, sum(reward.num_envs for reward in rewards), reads) as task_env:
         # Again, as the env may have imported torch.
@@ -99,7 +106,9 @@ class Runner:
 
     def _learn(self, stops: list[int]) -> None:
         trials, seeds = self._trials, [trial.seed for trial in self._trials]
-        with open_vec_env(self._task, [trial.reward for trial in trials], seeds, self._first) as env:
+        reads = [name for trial in trials for name in trial.guide_reads]
+        with open_vec_env(self._task, [trial.reward for trial in trials], seeds, self._first, reads) as env:
+            env.demonstrators = {k: trial.demonstrator for k, trial in enumerate(trials) if trial.demonstrator}
             policy_seeds = [derive_seeds(1, seed, "policy")[0] for seed in seeds]
             learner = make_learner(env, self._config, self._task.train, policy_seeds)
             try:
@@ -179,6 +188,9 @@ class _TrialSlice:
     def __init__(self, context: Context, k: int, trial: TrialState, env: Description, config: TrainConfig) -> None:
         self._task, self._config, self.seed, self.log = env.task, config, trial.seed, trial.log
         self._previous, self._start = context.inputs.get(f"previous-{k}"), context.inputs.get(f"start-{k}")
+        earlier = context.inputs.get(f"demonstrator-{k}")
+        self.demonstrator = trial.guide or (NumpyPolicy.load(earlier) if earlier else None)
+        self.guide_reads = Guarded(trial.guide, env.names).reads if trial.guide else []
         self.out = context.out / str(k)
         self.out.mkdir()
         self.state = load_checkpoint(self._previous / CHECKPOINT) if self._previous else {}

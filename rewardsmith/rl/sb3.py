@@ -93,7 +93,7 @@ class Sb3Learner:
         state |= {name: _mapped(to_numpy, part.get("state", part)) for name, part in model.get_parameters().items()}
         for name in ("obs_rms", "ret_rms"):
             state[name] = {part: getattr(getattr(self.normalizer, name), part) for part in ("mean", "var", "count")}
-        if isinstance(model, SAC):
+        if isinstance(model, SAC) and self._iteration < self._config.iterations:
             replay: Any = model.replay_buffer
             state["replay"] = {name: getattr(replay, name)[: replay.size()] for name in _REPLAY_ARRAYS}
             state["replay"].update(pos=replay.pos, full=replay.full)
@@ -138,7 +138,7 @@ class _Sb3Env(vec_env.VecEnv):
         self._actions = actions.reshape(1, self.num_envs, -1)
 
     def step_wait(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[dict[str, Any]]]:
-        next_obs, rewards, terminated, done = (to_numpy(array[0]) for array in self._env.step(self._actions))
+        next_obs, rewards, terminated, done = (to_numpy(array[0]) for array in self._env.step(self._actions)[:4])
         infos = [
             {"terminal_observation": next_obs[env], "TimeLimit.truncated": not terminated[env]} if done[env] else {}
             for env in range(self.num_envs)

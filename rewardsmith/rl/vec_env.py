@@ -24,19 +24,21 @@ Array: TypeAlias = Any
 
 
 class StepResult(NamedTuple):
-    """Arrays of shape (K, envs, ...). `next_obs` is what the step led to, before any reset."""
+    """Arrays of shape (K, envs, ...). `next_obs` and `next_masks` are what the step led to, before any reset."""
 
     next_obs: Array
     rewards: np.ndarray
     terminated: np.ndarray
     done: np.ndarray
+    next_masks: np.ndarray | None
 
 
 class VecEnv:
     """Trial k has the k-th part of the envs. An env whose episode ends is reset at once.
 
     `obs` has the shape (K, envs, size), and is a new array after each step. A trial in `faults` is out: its rows mean
-    nothing. When no trial is left, the last fault is raised.
+    nothing. When no trial is left, the last fault is raised. A guided trial has a guide's source or an earlier policy
+    in `demonstrators`.
     """
 
     xp: Any = np
@@ -45,7 +47,10 @@ class VecEnv:
     def __init__(self, task_env: TaskEnv, rewards: Sequence[RewardManager], seeds: Sequence[int]) -> None:
         self.task_env, self.rewards = task_env, rewards
         self.shape = len(rewards), task_env.num_envs // len(rewards)
+        # The bound of each entry of a policy's action, or 1 if it is discrete.
+        self.action_high = getattr(task_env.actions.policy_space, "high", 1)
         self.faults: dict[int, RewardFault] = {}
+        self.demonstrators: dict[int, str | NumpyPolicy] = {}
         self._live: np.ndarray | None = None
         self._seeds = np.concatenate([derive_seeds(self.shape[1], seed, "train") for seed in seeds])
         self._first_seeds = self._seeds.copy()
@@ -65,22 +70,31 @@ class VecEnv:
         """The array in the library and on the device of `obs`."""
         return to_numpy(array)
 
-    def step(self, actions: Array) -> StepResult:
-        """`actions` have the shape (K, envs, size), and lie within `task_env.actions.policy_space`."""
+    def step(
+        self, actions: Array, time_limits: np.ndarray | None = None, unlogged: np.ndarray | None = None
+    ) -> StepResult:
+        """`actions` have the shape (K, envs, size), and lie within `task_env.actions.policy_space`.
+
+        An episode is cut once it has lasted for its env's `time_limits`, which the reward is not told. The training
+        curve leaves out those that end in the `unlogged` envs.
+        """
         transition, rewards = self._step(self.asarray(actions), self._live), np.zeros(self.shape)
         for k, manager in enumerate(self.rewards):
             if k not in self.faults:
-                own = transition if len(rewards) == 1 else _rows(transition, self._envs_of(k), manager.reads)
+                own = transition if len(rewards) == 1 else _rows(transition, self.envs_of(k), manager.reads)
                 try:
                     rewards[k] = manager.compute(own)
                 except RewardFault as fault:
                     self.dismiss(k, fault)
         terminated, done = transition.s.terminated.reshape(self.shape), transition.done.reshape(self.shape)
-        result = StepResult(self.obs, rewards, terminated, done)
-        ended = (transition.done if self._live is None else transition.done & self._live).nonzero()[0]
+        if time_limits is not None:
+            done = done | (transition.s.step.reshape(self.shape) >= time_limits)
+        result = StepResult(self.obs, rewards, terminated, done, self.masks)
+        ended = (done.ravel() if self._live is None else done.ravel() & self._live).nonzero()[0]
         for env in ended.tolist():
             k, own_env = divmod(env, self.shape[1])
-            self.rewards[k].log_episode(own_env, self.task_env.outcome(env))
+            logged = unlogged is None or not unlogged[k, own_env]
+            self.rewards[k].log_episode(own_env, self.task_env.outcome(env) if logged else None)
         self._next_episodes(ended)
         heartbeat(max(manager.steps for manager in self.rewards))
         return result
@@ -93,13 +107,13 @@ class VecEnv:
 
     def state_dict(self, k: int) -> dict[str, Any]:
         """The episodes that trial k has under way."""
-        lengths = self.task_env.state.step[self._envs_of(k)]
+        lengths = self.task_env.state.step[self.envs_of(k)]
         # At least one step, so that the arrays have their shape.
         recent = list(self._history)[-max(lengths.max(), 1) :]
         checksums, actions = (to_numpy(self.xp.stack([step[part][k] for step in recent])) for part in (0, 1))
         before_start = np.arange(len(recent), 0, -1)[:, None] > lengths
         checksums[before_start] = actions[before_start] = 0
-        return {"seeds": self._seeds[self._envs_of(k)], "lengths": lengths, "checksums": checksums, "actions": actions}
+        return {"seeds": self._seeds[self.envs_of(k)], "lengths": lengths, "checksums": checksums, "actions": actions}
 
     def resume(self, states: Sequence[dict[str, Any]], policies: Sequence[NumpyPolicy]) -> None:
         """Replay the episodes that were under way, which takes each trial the sum of its `lengths` in env steps.
@@ -129,7 +143,7 @@ class VecEnv:
 
     def _rebuild_memory(self, k: int, transition: Transition, live: np.ndarray) -> None:
         # The rows of an env that has not started mean nothing and could break the reward, so it gets a live env's.
-        envs = self._envs_of(k)
+        envs = self.envs_of(k)
         rows = np.where(live, envs, envs[live.argmax()])
         try:
             self.rewards[k].terms(_rows(transition, rows, self.rewards[k].reads))
@@ -171,7 +185,7 @@ class VecEnv:
         self.task_env.restart(envs, seeds)
         self.obs = self.task_env.obs.reshape(*self.shape, -1)
 
-    def _envs_of(self, k: int) -> np.ndarray:
+    def envs_of(self, k: int) -> np.ndarray:
         return np.arange(k * self.shape[1], (k + 1) * self.shape[1])
 
 

@@ -67,10 +67,11 @@ def start():
     """A vector env and its learner, with a trial for each reward. The last trial always has the seed 0."""
     with ExitStack() as stack, np.errstate(all="ignore"):
 
-        def opened(env, *rewards, **overrides):
+        def opened(env, *rewards, guide=None, **overrides):
             config, seeds = replace(resolve_config(env), **overrides), list(reversed(range(len(rewards))))
             managers = [RewardManager(spec_of(reward), env.names, config) for reward in rewards]
-            vec_env = stack.enter_context(open_vec_env(env.task, managers, seeds))
+            vec_env = stack.enter_context(open_vec_env(env.task, managers, seeds, reads=env.names if guide else ()))
+            vec_env.demonstrators = {0: guide} if guide else {}
             return vec_env, make_learner(vec_env, config, env.task.train, seeds)
 
         yield opened
@@ -80,12 +81,16 @@ def start():
 def train(tmp_path_factory):
     """Runs the training job once for each of the `pauses` and once to the end. Gives each trial's slices."""
 
-    def sliced(env, *rewards, pauses=(), start=None, report=lambda steps: None):
+    def sliced(env, *rewards, pauses=(), start=None, guide=None, demonstrator=None, report=lambda steps: None):
         config, slices = resolve_config(env), [[] for _ in rewards]
-        trials = [TrialState(spec_of(reward), len(rewards) - 1 - k, TrainingLog()) for k, reward in enumerate(rewards)]
+        trials = [
+            TrialState(spec_of(reward), len(rewards) - 1 - k, TrainingLog(), guide) for k, reward in enumerate(rewards)
+        ]
         inputs = {"start-0": start} if start else {}
         for count, iteration in enumerate((*pauses, config.iterations)):
-            context = Context(inputs, tmp_path_factory.mktemp("slice"))
+            context = Context(
+                inputs | ({"demonstrator-0": demonstrator} if demonstrator else {}), tmp_path_factory.mktemp("slice")
+            )
             until = iteration / config.iterations
             done = trials[0].log.env_steps
             with heartbeats_to(lambda steps, done=done: report(done + (steps or 0)), 0):

@@ -19,6 +19,7 @@ def reward(s, prev, mem):
 """
 # Measures that depend on the whole of an episode.
 MEASURE = {"score": "s.obs[:, 0]", "score_by": "sum", "success": "s.obs[:, 0] > 0", "hold": 5}
+SAC = {"algo": "sac", "epochs": None, "minibatch": 8, "steps": 640, "rollout": 4, "horizon": 10}
 CASES = {
     "generic": ("known.py:Walk", {"env_kwargs": {"edge": 0.7}, "measure": MEASURE}, ["native"]),
     "generator of its own": ("known.py:Levels", {"env_kwargs": {"advance": 0}, "horizon": 7}, ["native"]),
@@ -29,6 +30,12 @@ CASES = {
     "combiner": ("known.py:Walk", {"env_kwargs": {"edge": 0.7}}, [RewardSpec(REMEMBERS, "counts")]),
     "own return": ("known.py:Walk", {"parts": {"checkpoint": "own-return"}}, ["np.sin(9 * s.obs[:, 0])"]),
     "together": ("known.py:Walk", {"env_kwargs": {"edge": 0.7}, "trainer": "population"}, [REMEMBERS, "native"]),
+    "sac": ("known.py:Walk", {"env_kwargs": {"edge": 0.7}, **SAC}, [REMEMBERS]),
+    "sac, together": (
+        "known.py:Masked",
+        {"env_kwargs": {"kind": "multi"}, "trainer": "population", **SAC},
+        ["native"] * 2,
+    ),
     "images": ("kinds.py:Lamp", {"steps": 320, "rollout": 2, "horizon": 7, "device": "cpu"}, ["s.action"]),
 }
 
@@ -75,7 +82,8 @@ def test_a_pause_reports_its_own_checkpoint_and_keeps_the_best_of_the_last_quart
         ("global", {}),
         ("counter", {}),
         ("own", {"trainer": "sb3"}),
-        ("own", {"algo": "sac"}),
+        ("global", {"algo": "sac", "minibatch": 8}),
+        ("own", {"algo": "sac", "trainer": "sb3"}),
         ("own", {"sim": "processes", "envs": 2, "steps": 80}),
     ],
 )

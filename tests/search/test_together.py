@@ -62,9 +62,9 @@ def test_it_learns_discrete_actions(line):
     assert rewardsmith.train(task, "native", trainer="population", steps=12_000, workers=1).success > 0.9
 
 
-def test_sac_is_refused(line):
+def test_an_algorithm_of_sb3s_is_refused(line):
     with pytest.raises(InputError, match="Use --trainer sb3"):
-        rewardsmith.train(line, "native", trainer="population", algo="sac")
+        rewardsmith.train(line, "native", trainer="population", algo="td3")
 
 
 @pytest.mark.parametrize("error", [JobFailed("timeout", "It hung."), InputError("diverged", "It blew up.")])

@@ -1,0 +1,91 @@
+"""The replay buffer of one off-policy learner: bounded, with each observation stored once, and n-step returns."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .vec_env import Array
+
+# A paused training's checkpoint holds the filled rows, so this bounds the disk as well as the memory.
+MOST_BYTES = 64 * 2**20
+_COLUMNS = ("obs", "masks", "actions", "labels", "rewards", "discounts", "next")
+
+
+class Transitions(NamedTuple):
+    """A row's value is `returns + discounts * V(next_obs)`. The masks have no columns in an env without any.
+
+    `labels` are the actions that a demonstrator would have taken, or NaN.
+    """
+
+    obs: Array
+    masks: Array
+    actions: Array
+    labels: Array
+    returns: Array
+    discounts: Array
+    next_obs: Array
+    next_masks: Array
+
+
+class ReplayBuffer:
+    """A ring of rows, each an observation and the step taken from it. `next` is the row that the step led to.
+
+    A row from which no step was taken, as at an episode's end, leads to itself with no reward and no discount. So a
+    return over n steps stops there, and is bootstrapped unless the step before has terminated.
+    """
+
+    def __init__(self, steps: int, envs: int, obs_size: int, mask_size: int, action_size: int) -> None:
+        row_bytes = 4 * (obs_size + 2 * action_size + 3) + mask_size
+        # A step takes two rows if it is an episode's first.
+        self.capacity = max(min(MOST_BYTES // row_bytes, 2 * steps), 8 * envs)
+        self.obs, self.masks = np.zeros((self.capacity, obs_size), "f"), np.zeros((self.capacity, mask_size), bool)
+        self.actions, self.labels = np.zeros((2, self.capacity, action_size), "f")
+        self.rewards, self.discounts = np.zeros((2, self.capacity), "f")
+        self.next = np.zeros(self.capacity, np.int32)
+        # Each env's latest row, or -1 before an episode.
+        self._latest, self._written = np.full(envs, -1), 0
+
+    def __len__(self) -> int:
+        return min(self._written, self.capacity)
+
+    def add(self, step: Transitions, done: np.ndarray) -> None:
+        """One step of each env."""
+        rows = self._latest
+        # After a pause, an env that does not repeat its episodes is not where it was left.
+        starting = (rows < 0) | (self.obs[rows] != step.obs).any(1)
+        if starting.any():
+            rows[starting] = self._append(step.obs[starting], step.masks[starting])
+        self.actions[rows], self.labels[rows] = step.actions, step.labels
+        self.rewards[rows], self.discounts[rows] = step.returns, step.discounts
+        self.next[rows] = reached = self._append(step.next_obs, step.next_masks)
+        self._latest = np.where(done, -1, reached)
+
+    def _append(self, obs: np.ndarray, masks: np.ndarray) -> np.ndarray:
+        rows = np.arange(self._written, self._written + len(obs)) % self.capacity
+        self._written += len(obs)
+        self.obs[rows], self.masks[rows] = obs, masks
+        self.rewards[rows], self.discounts[rows], self.next[rows] = 0.0, 1.0, rows
+        return rows
+
+    def sample(self, count: int, n_step: int, rng: np.random.Generator) -> Transitions:
+        """Steps drawn evenly, each with its return over up to `n_step` steps in float64."""
+        rows = rng.integers(len(self), size=count)
+        while len(ends := np.flatnonzero(self.next[rows] == rows)):
+            rows[ends] = rng.integers(len(self), size=len(ends))
+        reached, returns, discounts = rows, np.zeros(count), np.ones(count)
+        for _ in range(n_step):
+            returns += discounts * self.rewards[reached]
+            discounts *= self.discounts[reached]
+            reached = self.next[reached].astype(rows.dtype)
+        obs, masks, actions, labels = (getattr(self, name).take(rows, axis=0) for name in _COLUMNS[:4])
+        return Transitions(obs, masks, actions, labels, returns, discounts, self.obs[reached], self.masks[reached])
+
+    def state_dict(self) -> dict[str, Any]:
+        """Views of the filled rows."""
+        filled = {name: getattr(self, name)[: len(self)] for name in _COLUMNS}
+        return {**filled, "latest": self._latest, "written": self._written}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._latest, self._written = state["latest"].copy(), int(state["written"])
+        for name in _COLUMNS:
+            getattr(self, name)[: len(self)] = state[name]
