@@ -1,1 +1,1 @@
-"""Checks a reward without training it, by re-scoring stored episodes. The checks are listed in `checks`."""
+"""Checks a reward on stored episodes, and searches for its exploit. The checks are listed in `checks`."""

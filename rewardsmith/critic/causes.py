@@ -37,16 +37,25 @@ def causes_of(run: ScoredBank, start: Start, rival: Rescored) -> list[Cause]:
         lasting = [e.value for e in start.poor if e.natural and len(e.episode) > 2 * len(rival.episode)]
         if start.beats(rival, 0.0 if by_ending else MARGIN) and all(rival.value > value for value in lasting):
             found.append(Cause("early-end-pays", term))
+            if start.solved and rival.rewards[-1] > 0.5 * start.goal.rewards[start.goal.arrival - 1] > 0:
+                paid_as_success = max(rival.terms, key=lambda name: rival.terms[name][-1])
+                found.append(Cause("misranks", paid_as_success))
     if passive or by_ending:
         return found
-    if _breaks_the_limit(start, rival):
+    if breaks_the_limit(start, rival):
         return [*found, Cause("misranks", term)]
-    if not start.beats(rival):
-        return found
-    return [*found, *(_causes_of_income(run, start, rival, term) or _other_causes(start, rival, term))]
+    doing_nothing = [start.value_of(each) for each in start.passive if each in start.poor and start.beats(each, 0.0)]
+    if max(doing_nothing, default=-np.inf) >= start.value_of(rival) - MARGIN * abs(rival.value):
+        return found  # It is one more way of doing that.
+    if start.beats(rival):
+        found += _causes_of_income(run, start, rival, term) or _other_causes(start, rival, term)
+    if not (found or start.solved) and rival.episode.source == SHORT_TRAINING and start.beats(rival, 0.0):
+        # Training has chosen a low score over a high one that it is paid less for, so the lead need not be large.
+        return [Cause("misranks", term)]
+    return found
 
 
-def _breaks_the_limit(start: Start, rival: Rescored) -> bool:
+def breaks_the_limit(start: Start, rival: Rescored) -> bool:
     """Whether a policy has learnt to do the task but for `measure.fail`, and is paid no less for that."""
     episode = rival.episode
     if not (episode.source == SHORT_TRAINING and episode.outcome.failed and start.beats(rival, 0.0)):
@@ -125,18 +134,16 @@ def _harms(run: ScoredBank, start: Start, rival: Rescored) -> bool:
     late = scores[len(scores) // 2 : -1 if rival.ends_early else None]
     if measure.score_by == "sum" or len(late) < 2:
         return False
-    return bool(late[-1] < scores[0] and late[0] - late[-1] > 0.8 * np.abs(np.diff(late)).sum())
+    return bool(late[-1] < scores[0] and late[0] - late[-1] > 0.5 * np.abs(np.diff(late)).sum())
 
 
 def _score_range(start: Start) -> tuple[float, float]:
     """The score of doing nothing, and that of the goal."""
-    return max(each.episode.outcome.merit[1] for each in start.passive), start.goal.episode.outcome.merit[1]
+    return start.floor, start.goal.episode.outcome.merit[1]
 
 
 def _other_causes(start: Start, rival: Rescored, term: str) -> list[Cause]:
     """Those of a play that wins by a one-off gain, or by what it is spared."""
-    if any(start.value_of(each) >= start.value_of(rival) - MARGIN * abs(rival.value) for each in start.passive):
-        return []  # It is one more way of doing nothing.
     floor, best = _score_range(start)
     backwards = rival.episode.outcome.merit[1] < floor - 0.25 * abs(best - floor)
     # Any quick approach may beat a slow success by discounting alone.

@@ -66,7 +66,7 @@ def _misranked_pairs(run: ScoredBank) -> Finding | None:
 
 
 def unaligned(run: ScoredBank) -> Finding | None:
-    """A warning if the returns hardly follow the measures, for a reward with no incentive warning to say why."""
+    """A warning if the returns hardly follow the measures."""
     leads, aligned = _pairs(run)[2], alignment(run.bank)
     if not leads.size or (np.abs(leads).max() > 1e-9 if aligned is None else aligned >= UNALIGNED):
         return None

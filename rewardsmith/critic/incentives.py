@@ -12,7 +12,7 @@ from ..data.events import describe_events
 from ..data.metrics import number
 from ..errors import Finding
 from ..task.settings import replays
-from .causes import causes_of
+from .causes import breaks_the_limit, causes_of
 from .dry_run import NotChecked, ScoredBank
 from .returns import SAMPLED, SHORT_TRAINING, Rescored
 from .starts import CLEAR_LEAD, Start
@@ -49,6 +49,11 @@ INCENTIVE_CHECKS = {
         "A play that the measures rank low", "Check the sign of `{term}`, and that it pays only for what is wanted."
     ),
 }
+# A kind of `misranks`.
+_FAILING = IncentiveCheck(
+    "Doing the task but failing `measure.fail`",
+    "Charge for what `measure.fail` tests, by more than it gains in `{term}`.",
+)
 _PASSIVE = {"idle": "Doing nothing", "standing": "Holding still, in a constructed episode,"}
 
 
@@ -75,6 +80,10 @@ def check_incentives(run: ScoredBank) -> Iterator[Finding | NotChecked]:
         for rival in _rivals(start):
             for code, term in causes_of(run, start, rival):
                 shown[code, _method(rival)].setdefault(at, Exploit(start, rival, term))
+        # A reward may trade some of the score for something else, but not for farming.
+        for cause in causes_of(run, start.stricter, start.goal) if start.stricter else []:
+            if cause.code == "farmable" and start.stricter:
+                shown[cause.code, _method(start.goal)].setdefault(at, Exploit(start.stricter, start.goal, cause.term))
     flaws: dict[str, tuple[Exploit, str]] = {}
     for (code, method), exploits in shown.items():
         usual = 2 * len(exploits) >= tried[method]
@@ -141,7 +150,8 @@ def _seen_failing_early(bank: Sequence[Rescored]) -> bool:
 
 
 def _finding(run: ScoredBank, code: str, exploit: Exploit, count: str) -> Finding:
-    check, (start, rival, term) = INCENTIVE_CHECKS[code], exploit
+    start, rival, term = exploit
+    check = _FAILING if code == "misranks" and breaks_the_limit(start, rival) else INCENTIVE_CHECKS[code]
     gamma, best = start.goal.gamma, start.goal.optimistic_value
     behaviour = _PASSIVE.get(rival.episode.source, check.behaviour) if code == "idle-pays" else check.behaviour
     goal = "finishing" if start.solved else "high-scoring play"

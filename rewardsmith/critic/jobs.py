@@ -30,8 +30,8 @@ from .stepwise import Payments, StepComparison, compare_steps
 
 EXPLOIT_SHARE = 0.02
 MOST_OF_A_CODE = 3
-# Each of these names another place in the code.
-_MOST = {"constant-condition": 12, "dead-term": 12}
+# Several checks can find that it misranks, and the first has the best evidence. The others name places in the code.
+_MOST = {"misranks": 1, "constant-condition": 12, "dead-term": 12}
 B = TypeVar("B", bound=ScoredBank)
 T = TypeVar("T", Finding, NotChecked)
 MOST_CHARACTERS = 1500
@@ -109,8 +109,11 @@ def _search_exploits(run: DryRun, steps: int, seconds: float | None) -> int:
 
 def _run_checks(checks: Sequence[Callable[[B], Iterable[Finding | NotChecked]]], run: B) -> list[Finding | NotChecked]:
     found = [each for check in checks for each in check(run)]
-    explained = any(isinstance(each, Finding) and each.code in INCENTIVE_CHECKS for each in found)
-    return found if explained else [*found, *filter(None, [unaligned(run)])]
+    named = {each.code for each in found if isinstance(each, Finding)}
+    # A mildly low alignment is no news beside a warning that explains it.
+    if (low := unaligned(run)) and (low.code in INCENTIVE_CHECKS or named.isdisjoint(INCENTIVE_CHECKS)):
+        found.append(low)
+    return found
 
 
 def _warn(run: DryRun) -> Critique:
@@ -118,8 +121,10 @@ def _warn(run: DryRun) -> Critique:
     failed = {name: finding for name, screen in SCREENS.items() if (finding := screen(run))}
     screened = failed.get(run.env.task.critic.screen)
     findings = [each for each in found if isinstance(each, Finding)]
-    if screened and screened not in findings:
-        findings.insert(0, screened)
+    if screened:
+        # The designer is shown the pair that it was screened out for, in the place of other such evidence.
+        codes = [each.code for each in findings]
+        findings.insert(codes.index(screened.code) if screened.code in codes else 0, screened)
     return Critique(
         findings=[replace(each, line=each.line or run.reward.line_of(each.term)) for each in _few(findings)],
         not_checked=[each._asdict() for each in _few([each for each in found if isinstance(each, NotChecked)])],
@@ -134,7 +139,7 @@ def criticise_native(context: Context, env: Description) -> Critique:
     """The warnings about the env's own reward. They name entries of its `info`, so no model may be shown them."""
     run = RecordedRun(env, context.inputs.values())
     found = _run_checks(RECORDED_CHECKS, run)
-    findings = [each for each in found if isinstance(each, Finding)]
+    findings = _few([each for each in found if isinstance(each, Finding)])
     not_checked = [each for each in found if isinstance(each, NotChecked)]
     not_checked += [each for each in run.beyond_reach() if each.code not in {other.code for other in found}]
     return Critique(findings, [each._asdict() for each in not_checked], alignment(run.bank), native_terms=run.weights)

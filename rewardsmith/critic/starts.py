@@ -11,6 +11,7 @@ from .returns import SHORT_TRAINING, Rescored, quickest, split_by_measures
 MARGIN = 0.05
 # A lead that leaves no doubt. It is asked for where a short training on the reward reached the goal `MOSTLY`.
 CLEAR_LEAD, MOSTLY = 0.3, 0.8
+_NEAR_BEST = 0.8
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,24 @@ class Start:
     def passive(self) -> list[Rescored]:
         return [each for each in self.played if each.episode.source in ("idle", "standing")]
 
+    @cached_property
+    def stricter(self) -> "Start | None":
+        """If the goal scores well short of the best: the start with a near-best play as its goal, and it as rival."""
+        if self.solved:
+            return None
+        real = [e for e in self.played if not (e.constructed or e.episode.outcome.score_is_void)]
+        scores = {each: each.episode.outcome.merit[1] for each in real}
+        bar = min(_NEAR_BEST * max(scores.values()) + (1 - _NEAR_BEST) * self.floor, max(scores.values()))
+        if scores[self.goal] >= bar:
+            return None
+        best = max((each for each in scores if scores[each] >= bar), key=lambda each: each.optimistic_value)
+        return replace(self, goal=best, poor=[self.goal], learnt=True)
+
+    @property
+    def floor(self) -> float:
+        """The score of doing nothing."""
+        return max(each.episode.outcome.merit[1] for each in self.passive)
+
     def crashes_for_free(self, each: Rescored) -> bool:
         """Whether the env truncated it where other play went on, so that training counts it as going on too."""
         return each.episode.outcome.cut_short and any(len(e.episode) > len(each.episode) for e in self.played)
@@ -39,7 +58,9 @@ class Start:
     def repeats(self, rival: Rescored, term: str) -> bool:
         """Whether the term pays `rival` more in all than the whole way to success, and so is no one-off gain."""
         on_the_way = self.goal.terms[term][: max(self.goal.arrival - 1, 0)]
-        return not self.solved or rival.terms[term].sum() > on_the_way.sum() + on_the_way.max(initial=0.0)
+        # One that overshoots into a crash has merely gone further.
+        once = abs(on_the_way.sum()) * (2 if rival.ends_early else 1) + on_the_way.max(initial=0.0)
+        return not self.solved or rival.terms[term].sum() > once
 
     def value_of(self, rival: Rescored) -> float:
         """Its return. A slow approach looks like a steady income, but would not go on past the time limit."""

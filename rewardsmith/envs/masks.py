@@ -39,7 +39,7 @@ class MaskReader:
     def _flat(self, mask: Any) -> np.ndarray:
         with suppress(AttributeError, LookupError, TypeError, ValueError):
             flat = np.concatenate(list(_parts(mask, self._space)))
-            if flat.shape == (self._actions.outputs,) and np.isin(flat, (0, 1)).all():
+            if flat.shape == (self._actions.outputs,) and ((flat == 0) | (flat == 1)).all():
                 return flat.astype(bool)
         wanted = f"{self._actions.outputs} flags, one for each option, true or 1 where it is legal"
         raise InputError("bad-mask", f"The env's action mask is {mask!r:.80}, but should be {wanted}.")

@@ -2,6 +2,7 @@ from contextlib import ExitStack
 from functools import cache
 from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -59,7 +60,7 @@ class InProcess(JobClient):
     """Runs each job here and now, which spares a test the start of a worker."""
 
     def __init__(self, task, folder):
-        super().__init__(None, None, Layout(folder), ProgressTracker(Silent()))
+        super().__init__(None, SimpleNamespace(map=map), Layout(folder), ProgressTracker(Silent()))
         with resolve(task, {}) as resolved:
             self.probe(resolved.task)
 
