@@ -19,6 +19,10 @@ DEMONSTRATED_SHARE = 0.15
 FEWEST_SUCCESSES, PATIENCE, SHORTEST_SHARE = 4, 2.0, 0.25
 # One env in this many plays whole episodes all the same, so that what comes late is learned too.
 WHOLE_EVERY = 8
+# The weight of imitation, as a multiple of the critics' pull on the actor: what fades with the square of the budget
+# that is left, and what lasts for a demonstrator that always succeeds. That keeps a critic's errors from undoing it.
+FADING_WEIGHT, LASTING_WEIGHT = 20.0, 2.0
+_SAVED = ("retired", "succeeded", "successes", "episodes")
 
 
 class Advice(NamedTuple):
@@ -40,6 +44,8 @@ class Demonstrator:
         self._handover = DEMONSTRATED_SHARE * config.rollout * config.iterations
         # Whether each env's episode has had a success, and the count and the total time of first successes.
         self._succeeded, self._successes = np.zeros(config.envs, bool), np.zeros(2, np.int64)
+        # How many of its episodes have ended, and how many of these succeeded.
+        self._episodes = np.zeros(2, np.int64)
         self._policy = source if isinstance(source, NumpyPolicy) else None
         if isinstance(source, str):
             try:
@@ -63,6 +69,15 @@ class Demonstrator:
             limits[:] = min(max(PATIENCE * needed, SHORTEST_SHARE * horizon), horizon)
             limits[::WHOLE_EVERY] = horizon
         return limits
+
+    def imitation(self, progress: float) -> float:
+        """How much the policy is to imitate it, once this share of the training is done."""
+        ended, succeeded = self._episodes.tolist()
+        return FADING_WEIGHT * (1 - progress) ** 2 + LASTING_WEIGHT * succeeded / max(ended, 1)
+
+    def count_episodes(self, succeeded: np.ndarray) -> None:
+        """`succeeded` has a flag for each of its own episodes that has just ended."""
+        self._episodes += len(succeeded), succeeded.sum()
 
     def advise(self, step: int, rng: np.random.Generator) -> Advice | None:
         """Call it before each `step` of the training, which counts from 0."""
@@ -107,10 +122,10 @@ class Demonstrator:
         memory = {
             name: np.array(getattr(self._memory, name)) for name in (() if self._policy else self._memory._starts)
         }
-        return {"retired": self._retired, "succeeded": self._succeeded, "successes": self._successes, "memory": memory}
+        return {**{name: getattr(self, f"_{name}") for name in _SAVED}, "memory": memory}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._retired, self._succeeded, self._successes = bool(state["retired"]), state["succeeded"], state["successes"]
+        vars(self).update({f"_{name}": state[name] for name in _SAVED})
         for name, values in state.get("memory", {}).items():
             setattr(self._memory, name, values)
 

@@ -4,7 +4,7 @@ It has n-step returns, and normalised observations and values. Every array has t
 and statistics are NumPy's; weights and minibatches are NumPy's or torch's.
 
 A policy with a demonstrator lets it play the first episodes, and imitates what it would do at every step since
-(DAgger; Ross et al., 2011). The imitation fades out, so the reward has the last word.
+(DAgger; Ross et al., 2011). The imitation fades, so the reward can improve on it, or overrule one that fails.
 """
 
 import math
@@ -33,9 +33,6 @@ ACTOR_DELAY, TARGET_RATE = 2, 0.04
 CRITIC_HEAD_START = 500
 INITIAL_ALPHA, ALPHA_RATE, LOG_ALPHA_RANGE = 0.03, 0.01, (-14.0, 2.0)
 WIDEST_WHITENED, WHITENING_ROWS, WHITENING_EPS = 128, 1024, 0.01
-# The weight of imitation at the start, as a multiple of the critics' pull on the actor. It falls with the square of
-# the budget that is left.
-IMITATION = 20.0
 
 
 class ValueScale:
@@ -96,7 +93,7 @@ class SAC:
                 if not turn:
                     whitening = self.whitening(rngs)
                 for _ in updates:
-                    self.update(self.sample(rngs), self._noise(rngs, config.minibatch), whitening)
+                    self.update(rngs, whitening)
                     heartbeat()
             self.iteration += 1
             for k in np.flatnonzero(~np.isfinite(to_numpy(self.net.actor.params)).all((1, 2))).tolist():
@@ -117,6 +114,8 @@ class SAC:
                     actions[k, advice.driven] = advice.noisy[advice.driven] / env.action_high
                 time_limits[k] = demonstrator.time_limits
             result = env.step(actions * env.action_high, time_limits, unlogged=driven | (time_limits < horizon))
+            for k, demonstrator in self.demonstrators.items():
+                demonstrator.count_episodes(result.succeeded[k, driven[k] & result.done[k]])
             discounts = self.gamma * ~result.terminated
             reached = to_numpy(result.next_obs), self._masks(result.next_masks)
             for k, replay in enumerate(self.replays):
@@ -164,8 +163,9 @@ class SAC:
         batch = batch._replace(returns=returns.astype(np.float32), discounts=discounts.astype(np.float32))
         return Transitions(*map(self._for_networks, batch))
 
-    def update(self, batch: Transitions, noise: Array, whitening: Array) -> None:
+    def update(self, rngs: list[np.random.Generator], whitening: Array) -> None:
         net, rate = self.net, self.config.learning_rate_at(self.iteration)
+        batch, noise = self.sample(rngs), self._noise(rngs, self.config.minibatch)
         self.updates += 1
         net.critic_gradient(batch, noise)
         net.critics.optimizer_step(rate, self.updates, whitening)
@@ -174,9 +174,10 @@ class SAC:
             return
         net.targets.params += TARGET_RATE * (net.critics.params - net.targets.params)
         if actor_updates > 0:
-            left = 1 - self.iteration / self.config.iterations
-            imitation = IMITATION * left**2 if self.demonstrators else 0.0
-            excess = net.actor_gradient(batch, noise, net.xp.exp(self.log_alpha), imitation)
+            imitation = np.zeros((len(rngs), 1, 1, 1), np.float32)
+            for k, demonstrator in self.demonstrators.items():
+                imitation[k] = demonstrator.imitation(self.iteration / self.config.iterations)
+            excess = net.actor_gradient(batch, noise, net.xp.exp(self.log_alpha), self.backend.asarray(imitation))
             net.actor.optimizer_step(rate, actor_updates, whitening)
             if not self.config.entropy:
                 self.log_alpha[...] = (self.log_alpha - ALPHA_RATE * excess.clip(-1, 1)).clip(*LOG_ALPHA_RANGE)

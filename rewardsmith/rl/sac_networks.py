@@ -149,7 +149,7 @@ class Networks:
         """Of half the squared TD error. The target has no entropy bonus, which would pay for merely staying alive."""
         raise NotImplementedError
 
-    def actor_gradient(self, batch: Transitions, noise: Array, alpha: Array, imitation: float) -> Array:
+    def actor_gradient(self, batch: Transitions, noise: Array, alpha: Array, imitation: Array) -> Array:
         """Gives each policy's entropy above its target, for each entry of an action."""
         raise NotImplementedError
 
@@ -159,13 +159,11 @@ class Networks:
         return (values - targets) / values.shape[2]
 
     def _with_imitation(
-        self, d_outputs: Array, d_value: Array, d_imitation: Array, labelled: Array, weight: float
+        self, d_outputs: Array, d_value: Array, d_imitation: Array, labelled: Array, weight: Array
     ) -> Array:
         """Over the number of rows."""
-        if weight:
-            scale = weight * abs(d_value).mean((2, 3), keepdims=True)
-            d_outputs = d_outputs + scale * self.xp.where(labelled, d_imitation, 0.0)
-        return d_outputs / d_outputs.shape[2]
+        scale = weight * abs(d_value).mean((2, 3), keepdims=True)
+        return (d_outputs + scale * self.xp.where(labelled, d_imitation, 0.0)) / d_outputs.shape[2]
 
 
 class ContinuousNetworks(Networks):
@@ -188,7 +186,7 @@ class ContinuousNetworks(Networks):
         values, trace = self.critics.forward(self.xp.concatenate([batch.obs, batch.actions], axis=3))
         self.critics.backward(trace, self._td_errors(batch, values, next_values))
 
-    def actor_gradient(self, batch: Transitions, noise: Array, alpha: Array, imitation: float) -> Array:
+    def actor_gradient(self, batch: Transitions, noise: Array, alpha: Array, imitation: Array) -> Array:
         xp = self.xp
         outputs, trace = self.actor.forward(batch.obs)
         mean, spread, log_std = self._gaussian(outputs)
@@ -244,7 +242,7 @@ class DiscreteNetworks(Networks):
         values = (outputs * taken).sum(3, keepdims=True) / entries
         self.critics.backward(trace, self._td_errors(batch, values, next_values) / entries * taken)
 
-    def actor_gradient(self, batch: Transitions, noise: Array, alpha: Array, imitation: float) -> Array:
+    def actor_gradient(self, batch: Transitions, noise: Array, alpha: Array, imitation: Array) -> Array:
         xp = self.xp
         logits, trace = self.actor.forward(batch.obs)
         log_probs = self._log_probs(logits, batch.masks)

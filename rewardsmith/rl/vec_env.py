@@ -31,6 +31,8 @@ class StepResult(NamedTuple):
     terminated: np.ndarray
     done: np.ndarray
     next_masks: np.ndarray | None
+    # Of the episodes that are done, those that succeeded.
+    succeeded: np.ndarray
 
 
 class VecEnv:
@@ -89,12 +91,13 @@ class VecEnv:
         terminated, done = transition.s.terminated.reshape(self.shape), transition.done.reshape(self.shape)
         if time_limits is not None:
             done = done | (transition.s.step.reshape(self.shape) >= time_limits)
-        result = StepResult(self.obs, rewards, terminated, done, self.masks)
+        result = StepResult(self.obs, rewards, terminated, done, self.masks, np.zeros(self.shape, bool))
         ended = (done.ravel() if self._live is None else done.ravel() & self._live).nonzero()[0]
         for env in ended.tolist():
             k, own_env = divmod(env, self.shape[1])
-            logged = unlogged is None or not unlogged[k, own_env]
-            self.rewards[k].log_episode(own_env, self.task_env.outcome(env) if logged else None)
+            outcome, logged = self.task_env.outcome(env), unlogged is None or not unlogged[k, own_env]
+            result.succeeded[k, own_env] = bool(outcome.success)
+            self.rewards[k].log_episode(own_env, outcome if logged else None)
         self._next_episodes(ended)
         heartbeat(max(manager.steps for manager in self.rewards))
         return result
