@@ -105,7 +105,8 @@ class Demonstrator:
     def _act(self, s: State, masks: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
         """The rows to apply."""
         if self._policy:
-            sampling = rng if self._env.task_env.task.train.sample_actions else None
+            # A discrete policy that always takes its likeliest action may go round in circles.
+            sampling = rng if self._actions.discrete else None
             return self._actions.decode(self._policy.act(to_numpy(self._env.obs[self._k]), sampling, masks))
         self._memory._restart(np.flatnonzero(s.step == 0))
         return self._guide.actions(s, self._memory)

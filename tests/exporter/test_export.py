@@ -365,3 +365,10 @@ def test_a_recurrent_model_is_loaded_by_the_readme_and_acts_as_in_the_run(line, 
     code = example(out, "The trained model").replace("seed=0", f"seed={stored.seed}")
     played = isolated(code + "print(info['outcome']['native_return'])", out, cwd=out)
     assert float(played.split()[-1]) == pytest.approx(stored.outcome.native_return, rel=1e-5)
+
+
+@pytest.mark.parametrize("task", ["line.toml", CART], ids=["continuous", "discrete"])
+def test_our_sacs_policy_is_exported_and_acts_the_same_in_onnx(line, task):
+    out = rewardsmith.export(trained("def reward(s):\n    return 0.1 * s.step", task, algo="sac", steps=64), out="mine")
+    compared = "from policy import Policy\nprint(float(abs(session.run(None, inputs)[0] - Policy(env)(obs)).max()))"
+    assert float(isolated(example(out, "ONNX") + compared, out, cwd=out).splitlines()[-1]) < 1e-5

@@ -144,6 +144,13 @@ def test_a_pause_changes_nothing_on_a_device_either(device_line, train):
         assert last.record == whole.record
 
 
+def test_guided_sac_trains_on_a_device_too(device_line, train):
+    task = device_line.task.updated("train", algo="sac", steps=512, net=[16], minibatch=16)
+    guide = "def guide(s):\n    return 4 + 0 * s.x"
+    ((_, done),) = train(replace(device_line, task=task), "s.x - 1", guide=guide, pauses=[1])
+    assert done.record.holdout.success == 1.0
+
+
 def test_sb3_trains_on_a_device_too(device_line, train):
     settings = replace(device_line.task.train, trainer="sb3")
     ((_, done),) = train(replace(device_line, task=replace(device_line.task, train=settings)), "s.x - 1", pauses=[5])
