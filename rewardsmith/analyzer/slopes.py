@@ -61,9 +61,11 @@ def _staying(episode: Episode, env: Description, start: int, end: int) -> Episod
     """The episode up to row `start`, and then at rest in that state with no action."""
     steps = np.arange(end + 1)
     rows = {name: values[np.minimum(steps, start)] for name, values in episode.rows.items()}
-    for entry in env.fields:
-        if entry.field.name in rows and (entry.field.name == "action" or is_rate(entry.field)):
-            rows[entry.field.name][start + 1 :] = 0
+    for name in rows.keys() & {entry.field.name for entry in env.fields if is_rate(entry.field)}:
+        # A speed that never changes is a target or a limit.
+        if (episode.rows[name] != episode.rows[name][0]).any():
+            rows[name][start + 1 :] = 0
+    rows["action"][start + 1 :] = 0
     return replace(episode, rows={**rows, "step": steps}, outcome=replace(episode.outcome, length=end))
 
 
@@ -124,4 +126,4 @@ def effort_terms(reward: GuardedReward, episode: Episode, env: Description) -> s
         replace(episode, rows={**episode.rows, "action": np.full_like(actions, level)}) for level in (0, strongest)
     ]
     idle, busy = rescore(reward, plays, reward.reads)
-    return {name for name in busy if not idle[name].any() and (busy[name] < 0).all()}
+    return {name for name in busy if not np.any(idle.get(name, 0)) and (busy[name] < 0).all()}

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ..data.episodes import CHUNK
-from ..data.metrics import number
+from ..data.metrics import listed, number
 from ..errors import Finding, RewardFault
 from ..reward.sandbox import GuardedReward
 from .dry_run import DryRun, NotChecked
@@ -41,15 +41,19 @@ def dead_terms(run: DryRun) -> Iterator[Finding | NotChecked]:
             continue
         behind = list(run.dataflow.behind_term(name))
         places = {_place(node) for node in behind}
-        causes = {evidence.cause(site) for site in evidence.gates if _place(evidence.condition(site).node) in places}
+        sites = {site for site in run.tracer.records if _place(evidence.condition(site).node) in places}
+        causes = {evidence.cause(site) for site in evidence.gates if site in sites}
         if causes <= {"guard", "fixed"} and evidence.is_safeguard(name, causes, behind):
             continue
         decisive = not evidence.unseen or "impossible" in causes or fields <= COVERED
+        # Made-up states seldom meet narrow tests of several quantities at once, which skilled play may.
+        if causes <= {"guard", "fixed"} and len({evidence.tested(site) for site in sites - {*evidence.constant}}) > 1:
+            decisive = False
         tried = evidence.possible if evidence.unseen else evidence.plausible
         if "open" in causes or not decisive or tried is None or name in tried.paid:
             yield NotChecked("dead-term", f"`{name}` was always 0, but {evidence.doubt}.")
             continue
-        reads = _listed([f"`{field}`" for field in sorted(fields)], 6)
+        reads = listed([f"`{field}`" for field in sorted(fields)], 6)
         message = f"`{name}` is 0 at all {steps:,} steps of {len(bank)} varied episodes. It reads {reads}."
         remedy = "Set its threshold within the range of those fields, or remove it."
         yield Finding("dead-term", message, remedy, name, severity="warning")
@@ -76,12 +80,8 @@ def constant_conditions(run: DryRun) -> Iterator[Finding | NotChecked]:
         message = f"{said}: {what} ran from {low} to {high}{bounded}."
         yield Finding("constant-condition", message, remedy, line=line, severity="warning")
     if undecided:
-        yield NotChecked("constant-condition", f"{_listed(undecided, 3)} never changed, but {evidence.doubt}.")
-
-
-def _listed(names: list[str], most: int) -> str:
-    names = list(dict.fromkeys(names))
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+        tests = listed(dict.fromkeys(undecided), 3)
+        yield NotChecked("constant-condition", f"{tests} never changed, but {evidence.doubt}.")
 
 
 class _Tried(NamedTuple):
@@ -104,6 +104,10 @@ class _Evidence:
 
     def condition(self, site: Site) -> Condition:
         return self.tracer.conditions[site[0]]
+
+    def tested(self, site: Site) -> object:
+        """What it compares with a threshold, to tell tests of one quantity from those of several."""
+        return site[1], frozenset(ast.dump(side) for side in self.condition(site).sides if self.dataflow.of(side))
 
     @property
     def gates(self) -> list[Site]:

@@ -131,7 +131,7 @@ def _extent(env: Description, episodes: Sequence[Episode], name: str, stops: Sto
     within = owner[1:] == owner[:-1]
     seen, changes = _ends(values), _ends(np.diff(values, axis=0)[within])
     changes = np.array([np.minimum(changes[0], 0), np.maximum(changes[1], 0)])
-    bounds = _stated_bounds(env, name, like, seen)
+    bounds = _stated_bounds(env, name, like, seen, stops)
     sample = np.sort(values[:: max(len(values) // _SAMPLE, 1)], axis=0)
     continuous = (np.diff(sample, axis=0) > 0).sum(axis=0) > FEW_VALUES
     whole = ~(np.abs(values - np.round(values)) > 0).any(axis=0)
@@ -150,13 +150,15 @@ def _ends(values: np.ndarray) -> np.ndarray:
     return np.nan_to_num([np.fmin.reduce(values, axis=0), np.fmax.reduce(values, axis=0)])
 
 
-def _stated_bounds(env: Description, name: str, like: np.ndarray, seen: np.ndarray) -> np.ndarray:
+def _stated_bounds(env: Description, name: str, like: np.ndarray, seen: np.ndarray, stops: Stops) -> np.ndarray:
     """Those that follow from the field's type, its space or its definition, unless the env oversteps them."""
     stated = np.array(env.bounds.get(name, [[None] * like.size] * 2), float)
     definition = spec.expr if (spec := env.task.fields.get(name)) else None
+    # The distance to a line turns negative beyond it, so a name counts only once all kinds of play have been seen.
+    by_name = stops == "all" and (not definition or _PART.fullmatch(definition)) and "signed" not in name
     if like.dtype.kind == "b":
         stated[:] = [[0.0], [1.0]]
-    elif _MAGNITUDE.fullmatch(definition or "") or (_DISTANCE.search(name) and "signed" not in name):
+    elif _MAGNITUDE.fullmatch(definition or "") or (by_name and _DISTANCE.search(name)):
         stated[0] = np.fmax(stated[0], 0.0)
     elif name == "action":
         stated = np.where(np.isnan(stated), seen, stated)

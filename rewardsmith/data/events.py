@@ -376,7 +376,7 @@ def why_ended(episode: Episode, env: Description) -> str:
         secret = ".py:" in rule or may_read(f"({rule}\n)", hidden)
         cause = "`end_on` ended it" + ("" if secret else f" on `{_short(' '.join(rule.split()), 80)}`")
         flag = rows.get(rule.strip().removeprefix("s."))
-        if flag is not None and flag[-1].all():
+        if flag is not None and (flag[-1] > 0).all():
             return cause
         causes += [cause] if flag is None else []
     return listed(dict.fromkeys(causes), 3, " or ") or "`end_on` ended it"

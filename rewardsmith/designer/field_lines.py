@@ -34,7 +34,7 @@ def field_lines(env: Description, codes: Sequence[str] = (), room: int = USUAL_R
     entries = {entry.field.name: entry for entry in env.fields}
     lines = {name: _bounded_line(entry, env.task) for name, entry in entries.items()}
     room = max(room, SHORT_LIST)
-    if _size(lines.values()) <= room:
+    if size_of(lines.values()) <= room:
         return list(lines.values())
     kinds = _kinds([entry for name, entry in entries.items() if name not in COMMON_FIELDS])
     in_patterns = {entry.field.name for kind in kinds for entry in kind}
@@ -45,16 +45,16 @@ def field_lines(env: Description, codes: Sequence[str] = (), room: int = USUAL_R
     wanted = [*relevant[:_FIRST], *root_fields(env), *single, *relevant]
     wanted += positions if len(positions) <= _MOST_POSITIONS else []
     chosen = COMMON_FIELDS & entries.keys()
-    room -= _size([*(lines[name] for name in chosen), _KEY, _also([entries[name] for name in single])])
+    room -= size_of([*(lines[name] for name in chosen), _KEY, _also([entries[name] for name in single])])
     for_patterns = max(room - _LEAST_DETAIL, _LEAST_FOR_PATTERNS)
-    in_use = _size(_patterns(kinds, for_patterns))
+    in_use = size_of(_patterns(kinds, for_patterns))
     # What the user says of a few fields is worth more than the last kilobyte.
-    least = max(min(_size(lines[name] for name in relevant), SHORT_LIST - in_use), _LEAST_DETAIL)
+    least = max(min(size_of(lines[name] for name in relevant), SHORT_LIST - in_use), _LEAST_DETAIL)
     left = min(max(room - in_use, least), _MOST_DETAIL)
     for name in dict.fromkeys(wanted):
-        if _size([lines[name]]) <= left:
+        if size_of([lines[name]]) <= left:
             chosen.add(name)
-            left -= _size([lines[name]])
+            left -= size_of([lines[name]])
     rest = _patterns([kind for kind in kinds if any(entry.field.name not in chosen for entry in kind)], for_patterns)
     if unlisted := [entries[name] for name in single if name not in chosen]:
         rest.append(_also(unlisted))
@@ -65,7 +65,8 @@ def _also(entries: Sequence[FieldRange]) -> str:
     return _cut("Also " + ", ".join(f"`{entry.field.name}` {_shape(entry)}" for entry in entries), _MOST_DETAIL)
 
 
-def _size(lines: Iterable[str]) -> int:
+def size_of(lines: Iterable[str]) -> int:
+    """In bytes, as the items of a list."""
     return sum(len(line.encode(errors="replace")) + 3 for line in lines)
 
 
@@ -116,7 +117,7 @@ def _patterns(kinds: Sequence[Sequence[FieldRange]], room: int) -> list[str]:
         lines.append(_pooled_line(f"{before}{choice}{after}", kind) + but)
     lists: list[str] = []
     for letter, stems in families.items():
-        left = max(room - _size([*lists, *lines]) - 40, 120)
+        left = max(room - size_of([*lists, *lines]) - 40, 120)
         lists.append(_cut(f"{{{letter}}} is any of: {' '.join(_braced(stems))}", left))
     return lists + lines
 

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -19,7 +19,7 @@ from ..prompts import Templates, fenced, is_visible
 from ..reward.combiners import COMBINERS
 from ..reward.source import parse, without_statements
 from ..task.settings import Task
-from .field_lines import USUAL_ROOM, field_lines
+from .field_lines import USUAL_ROOM, field_lines, size_of
 from .field_lines import describe_field as describe_field
 from .protocol import Brief, Designer, Draft
 
@@ -57,6 +57,8 @@ _TOO_LONG = Finding("syntax", f"The reply is longer than {LONGEST_REPLY:,} chara
 _NO_CODE = Finding("contract", "The reply holds no complete code.", "Give `def reward(s, prev, mem)` in a code block.")
 # In bytes. The list of fields takes what the rest of a prompt leaves of this.
 PROMPT_SIZE = 14_700
+# If even the shortest list of so many fields has no room, feedback gives way, down to its result and diagnoses.
+MANY_FIELDS, _FEWEST_SECTIONS = 150, 2
 
 
 class LanguageDesigner(Designer):
@@ -108,21 +110,34 @@ def read_reply(reply: Reply) -> tuple[str | None, Finding | None, Message]:
 def without_env_text(message: str) -> str:
     """A fault's message as a model may read it: with no traceback, and nothing that the env raised or printed."""
     message = message.partition(" Its last output:")[0]
-    message = re.sub(r"(?s)(The env's \w+\(\) raised \w+):.*", r"\1.", message)
+    message = re.sub(r"(?s)(The env's [\w ()]+ raised \w+):.*", r"\1.", message)
     return re.sub(r"\n  .+, line \d+, in .+(\n    .*)?", "", message)
 
 
 def first_messages(brief: Brief, env: Description, templates: Templates, motion: str = "") -> tuple[Message, ...]:
     """The conversation that asks for `brief`. In two steps, the second has the `motion` that the first described."""
     codes = [parent.code for parent in (*brief.parents, *brief.turns[-1:])]
-    values = {**template_values(env, codes), "brief": brief, "motion": motion, "examples": examples_for(env.task)}
-    others = _messages(brief, templates, {**values, "fields": [], "attributes": []})
-    room = PROMPT_SIZE - sum(len(message.text.encode(errors="replace")) for message in others)
-    return _messages(brief, templates, {**values, **template_values(env, codes, room)})
+    values = {**template_values(env, codes, room=0), "motion": motion, "examples": examples_for(env.task)}
+    for shown in _ever_shorter(brief) if len(env.fields) > MANY_FIELDS else [brief]:
+        if (spare := PROMPT_SIZE - size_of(message.text for message in _messages(shown, templates, values))) >= 0:
+            break
+    room = spare + size_of(values["fields"])
+    return _messages(shown, templates, {**values, **template_values(env, codes, room)})
+
+
+def _ever_shorter(brief: Brief) -> Iterator[Brief]:
+    """It, and then with one section of feedback less each time, from the end of the last parent's."""
+    yield brief
+    parents = list(brief.parents)
+    for at, parent in reversed(list(enumerate(parents))):
+        sections = parent.feedback.split("\n\n")
+        for count in reversed(range(_FEWEST_SECTIONS, len(sections))):
+            parents[at] = replace(parent, feedback="\n\n".join(sections[:count]))
+            yield replace(brief, parents=tuple(parents))
 
 
 def _messages(brief: Brief, templates: Templates, values: dict[str, Any]) -> tuple[Message, ...]:
-    parts, motion = values["parts"], values["motion"]
+    parts, motion, values = values["parts"], values["motion"], {**values, "brief": brief}
     if parts.proposer == "two-step" and not motion:
         return (Message("user", templates.render("describe.md.j2", **values) + _remarks(brief, templates)),)
     # In a conversation the parent comes later, as the model's own answer.

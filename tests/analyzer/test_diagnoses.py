@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from rewardsmith.analyzer.curves import describe_curves
 from rewardsmith.analyzer.diagnoses import DIAGNOSES, Evidence, diagnose
-from rewardsmith.analyzer.feedback import Trained, describe_changes, describe_curves, describe_episode
+from rewardsmith.analyzer.feedback import Trained, describe_changes, describe_episode
 from rewardsmith.api.inputs import resolve
 from rewardsmith.critic.probe import probe
 from rewardsmith.data.episodes import rescore, summarise

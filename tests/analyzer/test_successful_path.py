@@ -142,3 +142,19 @@ def test_feedback_tells_an_end_on_rule_from_the_envs_own_end(analysed):
         "Of 2 stored episodes, 1 ended at step 9, as the env terminated it; "
         "1 ended at step 5, as `end_on` ended it on `s.x < -0.9`."
     )
+
+
+def test_a_number_that_end_on_names_is_still_a_number_to_the_reward(analysed):
+    ended = [episode(terminated=True, hits=[0.0, 0.0, 2.0], action=np.ones(3))]
+    analysis = analysed("'hit': -s.hits", ended, ended, described(*ended, episode=EpisodeRules(["s.hits"])))
+    assert "`hit` -2" in analysis.best[0] and "`end_on` ended it on `s.hits`" in analysis.best[-1]
+
+
+def test_staying_at_rest_leaves_a_target_speed_as_it_is(analysed):
+    def drive(top, source):
+        speed = ramp(20, (0, 0), (20, top))
+        return episode(source, speed=speed, target_speed=np.full(21, 3.0), action=np.ones(21), success=speed == 3)
+
+    good, poor = [drive(3, "guide")], [drive(1, "policy")]
+    path = analysed("'track': -np.abs(s.speed - s.target_speed)", poor, good, described(*good, *poor)).path
+    assert path and not any(line.startswith("The reward") for line in path)

@@ -25,6 +25,7 @@ def verdicts(probed):
     @cache
     def jobs(solvable):
         fields = {name: f"s.obs[:, {at}]" for at, name in enumerate(["x", "speed", "charge", "sway"])}
+        fields["distance_left"] = "8 - s.x"
         task = {
             "goal": "Drive to the end.",
             "env": f"{Path(__file__).with_name('cart.py')}:Cart",
@@ -115,6 +116,7 @@ def test_a_safeguard_or_a_test_of_no_state_is_not_mentioned(verdicts, expression
         ("s.x > 3.5", "open"),
         ("s.x > 50", "open"),
         ("np.abs(s.sway) > 25", "open"),
+        ("s.distance_left < 0", "open"),
         ("s.charge > 1.2", "found"),
         ("s.action[:, 0] > 1", "found"),
     ],
@@ -140,6 +142,9 @@ def test_a_count_in_memory_may_yet_grow(verdicts):
         ("(s.x > 5) & (s.x < 2)", ["found"]),
         ("np.maximum(mem.best - np.abs(s.sway), 0)", ["found"]),
         ("s.bumped", ["open"]),
+        ("(np.abs(s.x - 5) < 0.05) & (np.abs(s.speed - 0.5) < 0.02) & (np.abs(s.sway - 0.02) < 0.004)", ["open"]),
+        ("below(np.abs(s.obs[:, 0] - 5), 0.02) & below(np.abs(s.obs[:, 1] - 0.5), 0.01)", ["open"]),
+        ("(s.x > 5) & (s.charge < 0.85) & (s.speed > 2)", ["found"]),
         ("s.terminated & ~s.success", ["open"]),
         ("np.maximum(np.abs(s.sway) - 0.6, 0)", ["open"]),
         ("np.maximum(0.01 - np.hypot(s.x - 5, s.sway - 0.7), 0)", ["open"]),

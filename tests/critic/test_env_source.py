@@ -77,6 +77,7 @@ def test_prompt_shows_the_source_only_when_asked(runner):
     "message",
     [
         "The env's step() raised ValueError: 7.3141\n  /a/env.py, line 3, in step",
+        "The env's batched step raised ValueError: 7.3141",
         "The field `x` raised AssertionError: \n  /a/env.py, line 3, in pay\n    assert 7.3141 * gap < 9",
         "The worker exited. Its last output:\n/a/env.py:3: RuntimeWarning: overflow\n  shaping = 7.3141 * gap",
     ],

@@ -111,3 +111,24 @@ def test_hundreds_of_described_fields_and_labels_fit_too():
     prompt = render(first_messages(first_brief(env.task), env, Templates()))
     assert len(prompt.encode()) < 15_000
     assert names_in(prompt) == set(env.names) and "in order: angle_{0..399}" in prompt
+
+
+@pytest.mark.parametrize("state", STATES)
+def test_a_prompt_with_two_parents_fits_by_giving_up_the_end_of_their_feedback(state):
+    sections = {"Result": 100, "Diagnoses": 200, "Curves": 400, "Path": 500, "Best": 450, "Worst": 350}
+    feedback = "\n\n".join(f"{title}:\n{'x ' * count}" for title, count in sections.items())
+    parents = tuple(Parent(id, "def reward(s):\n" + "    x = 0\n" * 120, feedback) for id in ("r1c1", "r1c2"))
+
+    def prompt(fields):
+        return render(first_messages(Brief("r2c1", 2, 0, "cross", parents), env_of(fields), Templates()))
+
+    fields = STATES[state]()
+    assert len(prompt(fields).encode()) < 15_000 and prompt(fields).count("Diagnoses:") == 2
+    assert names_in(prompt(fields)) == {field.name for field in fields}
+    assert prompt(fields[:100]).count("Worst:") == 2
+
+
+def test_a_users_template_may_pick_out_a_field(tmp_path):
+    (tmp_path / "env.md.j2").write_text("First: {{ fields[1] }}")
+    env = env_of([Field("x"), Field("y")])
+    assert "First: `y`" in render(first_messages(first_brief(env.task), env, Templates(tmp_path)))
