@@ -7,8 +7,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .api.check import check, estimate, prompt
+    from .api.check import check, prompt
     from .api.doctor import doctor
+    from .api.dry_run import estimate
     from .api.feedback import add, feedback, prefer, require, withdraw
     from .api.init import init
     from .api.port import port
@@ -54,7 +55,8 @@ _HOMES = {
     "api.doctor": ("doctor",),
     "api.video": ("clips", "judge", "review"),
     "api.init": ("init",),
-    "api.check": ("check", "estimate", "prompt"),
+    "api.check": ("check", "prompt"),
+    "api.dry_run": ("estimate",),
     "api.port": ("port",),
     "api.results": ("export", "format_table", "methods", "report", "show", "table", "tasks"),
     "api.run": ("resume", "run", "train"),

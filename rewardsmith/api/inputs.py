@@ -6,7 +6,7 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -16,19 +16,21 @@ from ..errors import InputError, RewardError, suggest
 from ..files import read_text
 from ..llm.calls import check_model, default_model
 from ..recipes import bundled_recipes, check_recipe, load_recipe
-from ..reward.static_checks import text_errors
 from ..rl.config import ALGORITHMS, require_trainers, settings_for, trainers_of
-from ..runs.folder import NATIVE, RunFolder
-from ..runs.layout import POLICY, START_POLICY, START_REWARD
+from ..runs.folder import NATIVE, Candidate, RunFolder
+from ..runs.integrity import require_whole
+from ..runs.layout import GUIDE_POLICY, HEADER, POLICY, START_POLICY, START_REWARD
 from ..runs.leaderboard import Leaderboard
-from ..search.guide import guide_refusal
+from ..runs.task_files import current_task
+from ..search.guide import PolicyGuide, read_guide_file
+from ..search.guided import GUIDED_TRAINERS, require_guided_learner
 from ..search.progress import Listener
 from ..task.secrets import holds_secret, withheld
 from ..task.settings import PICKLED, SECTIONS, Probed, Task, map_values, split_reference, suite_of, with_file
-from ..task.taskfile import asks_a_model, needs_a_language_model, overlay, parse_task, read_toml
+from ..task.taskfile import as_data, asks_a_model, needs_a_language_model, overlay, parse_task, read_toml
 
 StrPath = str | PathLike[str]
-# A task file, the name of a bundled task, or a dict laid out like a task file.
+# A task file, the name of a bundled task, a run folder for its task, or a dict laid out like a task file.
 TaskLike = StrPath | Mapping[str, Any]
 
 _TABLE_OF = {field.name: table for table in ("train", "search") for field in dataclasses.fields(SECTIONS[table])}
@@ -36,6 +38,10 @@ _NAMING_CODE = ("env", "train.trainer", "search.confirm_with")
 _ENV_ARGUMENTS = ("env_kwargs", "variants")
 # CUDA's libraries and compiler count towards the cap on the host's memory.
 _GPU_WORKER_GB = 16.0
+# In a task that names no other learner, these keys of `[train]` were written for PPO.
+_FOR_PPO = ("rollout", "epochs", "entropy", "log_std", "sample_actions")
+_GUIDED = " (guided)"
+_UNGUIDED = Task("", "")
 
 
 @dataclass(frozen=True)
@@ -68,22 +74,28 @@ def resolve(task: TaskLike | None, settings: Mapping[str, Any]) -> Iterator[Reso
 
     An env factory is pickled into a file that lasts as long as the context.
     """
-    data, folder, name, file = _read(task)
+    earlier = current_task(RunFolder(Path(task))) if isinstance(task, str | PathLike) and _is_run(task) else None
+    data, folder, name, file = (as_data(earlier), Path(earlier.folder), "", None) if earlier else _read(task)
     bundled = file is not None and file in bundled_tasks().values()
     given = dotted(settings)
+    data = _without_ppo_keys(data, given, bundled, earlier is not None)
     own_code = {key: text for key in _NAMING_CODE if isinstance(text := given.get(key), str) and ".py:" in text}
     if folder != Path.cwd():
         given |= {key: with_file(text, Path.cwd() / split_reference(text)[0]) for key, text in own_code.items()}
     if bundled:  # Its folder is ours, so a file of the user's can only be meant from where they are.
         given |= {key: map_values(value, _from_here) for key, value in given.items() if key.startswith(_ENV_ARGUMENTS)}
-    own = overlay({} if bundled else data, given)
-    data, recipe = _with_recipe(overlay(data, given), folder)
+    own = overlay({} if bundled or earlier else data, given)
+    if earlier and "method" in own.get("search", {}):
+        raise InputError("bad-flag", f"The task of the run {task} comes with its method. Name a task file instead.")
+    data, recipe = (overlay(data, given), None) if earlier else _with_recipe(overlay(data, given), folder)
     if task is None and not (data.get("env") and data.get("goal")):
         raise InputError("no-task", "Name a task, or give both --env and --goal. `rewardsmith tasks` lists ours.")
     with tempfile.TemporaryDirectory(prefix="rewardsmith-") as temporary:
         if callable(data.get("env")):
             data["env"] = _pickle(data["env"], Path(temporary))
         resolved = _fit_sandbox(parse_task(data, folder, str(file or "The task")), data.get("sandbox", {}))
+        resolved = replace(resolved, secrets=earlier.secrets) if earlier else resolved
+        require_guided_learner(resolved)
         require_trainers(resolved)
         _require_used(own.get("train", {}), resolved)
         if prompts := resolved.search.prompts:
@@ -101,12 +113,8 @@ def read_reward(reward: StrPath) -> str:
 
 
 def read_guide(guide: StrPath | None) -> str | None:
-    """The source in a guide's file. What can be refused from its text alone is refused here."""
-    if guide is None:
-        return None
-    if findings := text_errors(source := read_text(Path(guide), "guide"), "guide"):
-        raise guide_refusal(findings)
-    return source
+    """The source in a guide's file."""
+    return None if guide is None else read_guide_file(Path(guide))
 
 
 def _read(task: TaskLike | None) -> tuple[Mapping[str, Any], Path, str, Path | None]:
@@ -122,6 +130,29 @@ def _read(task: TaskLike | None) -> tuple[Mapping[str, Any], Path, str, Path | N
     return read_toml(path, "task file"), path.parent, path.parent.name if path.stem == "task" else path.stem, path
 
 
+def _is_run(task: StrPath) -> bool:
+    """A bundled task's name stays that, even beside a run folder that was called after it."""
+    return Path(task, HEADER).is_file() and str(task) not in bundled_tasks()
+
+
+def _without_ppo_keys(
+    data: Mapping[str, Any], given: Mapping[str, Any], bundled: bool, of_run: bool
+) -> Mapping[str, Any]:
+    """A task's own `data`, less what must not reach the learner of guided training. A run's trainer is left too."""
+    train, wanted = data.get("train", {}), overlay(data, given).get("train")
+    if not (isinstance(train, Mapping) and isinstance(wanted, Mapping) and wanted.get("guided") is True):
+        return data
+    if (
+        not bundled
+        and str(train.get("algo")).strip().lower() == "sac"
+        and train.get("trainer", "auto") in GUIDED_TRAINERS
+    ):
+        return data
+    dropped = (*_FOR_PPO, *(("algo", "trainer", "kwargs") if of_run else ()))
+    data = {**data, "train": {key: value for key, value in train.items() if key not in dropped}}
+    return {**data, "search": {**data["search"], "confirm_with": None}} if of_run else data
+
+
 def _from_here(value: Any, keys: tuple[str, ...]) -> Any:
     is_file = isinstance(value, str) and os.path.isfile(value)  # noqa: PTH113 - any text may be here
     return str(Path(value).absolute()) if is_file else value
@@ -131,7 +162,8 @@ def _require_used(own: Mapping[str, Any], task: Task) -> None:
     """`own` is what the user wrote under `[train]`. A setting is used if either of the task's trainers uses it."""
     ignored = [ALGORITHMS[settings_for(task, trainer).algo].ignores for trainer in trainers_of(task)]
     for key in (key for key in own if own[key] is not False and all(key in keys for keys in ignored)):
-        problem = f"`train.{key}` is a setting of PPO, and {task.train.algo.upper()} would ignore it."
+        algo = settings_for(task).algo if task.train.algo == "auto" else task.train.algo
+        problem = f"`train.{key}` is a setting of PPO, and {algo.upper()} would ignore it."
         raise InputError("bad-task", f"{problem} Leave it out.")
 
 
@@ -185,13 +217,24 @@ def _pickle(factory: Callable[..., Any], folder: Path) -> str:
 class Start:
     """`files` are what the run copies, by their place in it. `warm` names the policy's origin, if there is one.
 
-    `probed` has the scaling of the inputs and actions that this policy knows. A `native` start is the env's own reward.
+    `probed` has the scaling of the inputs and actions that this policy knows, or the policy that is the `guide`. Any
+    other guide is source code. A `native` start is the env's own reward.
     """
 
     files: dict[str, Path] = field(default_factory=dict)
     warm: str | None = None
     probed: Probed = field(default_factory=Probed)
     native: bool = False
+    guide: str | PolicyGuide | None = None
+
+    @property
+    def guide_header(self) -> dict[str, Any]:
+        """What run.json keeps of the guide."""
+        return self.guide.header if isinstance(self.guide, PolicyGuide) else {"guide": self.guide} if self.guide else {}
+
+    def more_trainings(self, task: Task) -> int:
+        """The reward that a search starts from is trained once, and a warm start or `native` doubles confirmation."""
+        return (START_REWARD in self.files or self.native) + task.search.confirm_seeds * bool(self.warm or self.native)
 
     def require_same(self, run: RunFolder) -> None:
         if self.native and not run.header.get("from_native"):
@@ -201,31 +244,76 @@ class Start:
                 raise InputError("changed-task", f"{run.path} did not start from {source}. Choose another --out.")
 
 
-def starting_point(source: StrPath | None) -> Start:
-    if source is None:
-        return Start()
-    if source == NATIVE:
-        return Start(native=True)
-    if not Path(source).is_dir():
-        read_reward(source)
-        return Start({START_REWARD: Path(source)})
-    run = RunFolder(Path(source))
+def starting_point(source: StrPath | None, guide: StrPath | None = None, task: Task = _UNGUIDED) -> Start:
+    """What `--from` and `--guide` give. A guided run takes over no weights: it learns from the policy's episodes."""
+    start, earlier = Start(native=source == NATIVE), None
+    if source is not None and not start.native:
+        if Path(source).is_dir():
+            start = _from_run(earlier := RunFolder(Path(source)), task)
+        else:
+            read_reward(source)
+            start = Start({START_REWARD: Path(source)})
+    if guide is not None and Path(guide).is_dir():
+        return _guided_by(RunFolder(Path(guide)), task, start)
+    if guide is None and earlier and task.train.guided:
+        return _guided_by(earlier, task, start)
+    return replace(start, guide=read_guide(guide))
+
+
+def _best_of(run: RunFolder) -> Candidate | None:
     candidates = run.candidates()
     id = Leaderboard(run).best(candidates)[0]
-    best = next((candidate for candidate in candidates if candidate.id == id), None)
+    return next((candidate for candidate in candidates if candidate.id == id), None)
+
+
+def _from_run(run: RunFolder, task: Task) -> Start:
+    best, before = _best_of(run), run.stored_task
     if best and best.code == NATIVE:
         raise InputError("bad-start", f"The env's own reward won {run.path}. To start from that, use --from native.")
     if not (best and best.stage and (reward := run.reward_path(best))):
         raise RewardError("no-best", f"{run.path} has crowned no reward to start from. Give --from a reward file.")
     if run.is_edited(best):
         raise InputError("changed-task", f"{reward} was edited after its policy was trained. Give --from that file.")
+    if task.train.guided:
+        return Start({START_REWARD: reward})
     if not (run.path / best.stage / POLICY).is_file():
         raise InputError("bad-start", f"{run.path} holds no policy that another can start from. Give --from {reward}.")
+    if before.train.guided and (algo := settings_for(before).algo) != settings_for(task).algo:
+        remedy = f"Add --guided to learn from it, or --algo {algo} to take over its weights, or give --from {reward}."
+        raise InputError("bad-start", f"The policy of {run.path} was guided, and is another learner's. {remedy}")
+    files = {START_REWARD: reward, START_POLICY: run.path / best.stage / POLICY}
+    return Start(files, _origin(run, best), _inherited(run))
+
+
+def _guided_by(run: RunFolder, task: Task, start: Start) -> Start:
+    """The guide is the policy that an export of the run would have."""
+    from ..exporter.choice import best_policy
+
+    if not task.train.guided:
+        its_own = f", or give its guide, {run.paths.guide_code}" if run.paths.guide_code.is_file() else ""
+        raise InputError("bad-flag", f"A run's policy can be a guide only for training. Add --guided{its_own}.")
+    if not ((best := _best_of(run)) and best.stage):
+        raise RewardError("no-best", f"{run.path} has crowned no policy to learn from. Give --guide a file.")
+    if not (file := best_policy(run, best).stage / POLICY).is_file():
+        raise InputError("bad-start", f"{run.path} holds no policy that another can learn from. Give --guide a file.")
+    require_whole(file.parent, POLICY)
+    if (train := run.stored_task.train).observe != task.train.observe:
+        problem = f"The policy of {run.path} was trained with `train.observe` = {train.observe}"
+        raise InputError("bad-start", f"{problem}, and this task has {task.train.observe}. Keep it the same.")
+    guide = PolicyGuide(file, _origin(run, best), train.sample_actions)
+    return replace(start, files=start.files | {GUIDE_POLICY: file}, probed=_inherited(run), guide=guide)
+
+
+def _origin(run: RunFolder, best: Candidate) -> str:
+    """The mark of a guided policy passes to every policy that descends from it."""
+    guided = run.stored_task.train.guided or (run.header.get("warm_start") or "").endswith(_GUIDED)
+    return f"{run.path.name}/{best.id}{_GUIDED * guided}"
+
+
+def _inherited(run: RunFolder) -> Probed:
     found = run.description().task.probed
     known = {name: getattr(found, name) for name in ("wrapper_state", "obs_scaling", "unbounded_range")}
-    probed = Probed(**known, inherited=True)
-    files = {START_REWARD: reward, START_POLICY: run.path / best.stage / POLICY}
-    return Start(files, f"{run.path.name}/{best.id}", probed)
+    return Probed(**known, inherited=True)
 
 
 def with_model(task: Task, by_eye: bool, listener: Listener) -> Task:
@@ -244,6 +332,8 @@ def require_servable(task: Task, by_eye: bool) -> None:
     """Refuse what the task's settled model, or its lack of a measure, rules out."""
     model = task.search.model
     require_optuna(task)
+    if by_eye and task.train.guided:
+        raise InputError("no-measure", "--guided judges the guide by the task's measures, and this task has none.")
     if by_eye and (task.search.tune or not asks_a_model(task)):
         raise InputError("no-measure", "Tuning and ranked signals go by a measure, and the task has none.")
     if model == "builtin" and not (task.measure.defined or by_eye):

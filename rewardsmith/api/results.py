@@ -1,6 +1,7 @@
 """`show`, `export`, `report` and `table`, and the lists of tasks and methods. Only `export` runs stored code."""
 
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,10 +12,12 @@ from ..recipes import bundled_recipes, load_recipe
 from ..runs.folder import RunFolder
 from ..runs.summary import RunSummary, summarise_run
 from ..sweeps.cells import INDEX
-from .inputs import StrPath
 
 if TYPE_CHECKING:
     from ..sweeps.table import Table
+
+# Not taken from `inputs`, which loads NumPy and Gymnasium.
+StrPath = str | PathLike[str]
 
 
 @dataclass(frozen=True)

@@ -15,13 +15,15 @@ from ..errors import InputError, writing_to
 from ..llm.calls import check_model
 from ..reward.spec import BASELINES
 from ..reward.static_checks import text_errors
+from ..rl.config import settings_for
 from ..runs.folder import RunFolder
 from ..runs.guide import GuideSummary
-from ..runs.layout import START_REWARD, Layout
+from ..runs.layout import GUIDE_POLICY, START_REWARD, Layout
 from ..runs.project import digest, digests
 from ..runs.summary import Confirmed, RunSummary
 from ..runs.task_files import changed_since_start, current_task, mended_files
 from ..search.context import run_with_workers, templates_of
+from ..search.guided import guided_command, require_guide_source
 from ..search.human_feedback import Person
 from ..search.jobs import refusal
 from ..search.loop import search
@@ -33,10 +35,10 @@ from ..task.taskfile import overlay, parse_task, read_toml
 from ..workers.cluster import Cluster, cluster_at
 from .inputs import (
     Resolved,
+    Start,
     StrPath,
     TaskLike,
     dotted,
-    read_guide,
     read_reward,
     require_servable,
     resolve,
@@ -74,6 +76,7 @@ class TrainResult(Confirmed, InNotebook):
     lost_episodes: int = 0
     warnings: list[str] = field(default_factory=list)
     guide: GuideSummary | None = None
+    message: str = ""
 
 
 def run(
@@ -101,24 +104,25 @@ def run(
     searched on preferences alone.
 
     `guide` is a file with a rough controller, whose episodes show the critic and the designer what success looks like.
-    Without one, a language model is asked for it if exploration finds no success.
+    Without one, a language model is asked for it if exploration finds no success. With `guided=True` every training
+    learns from its episodes too, and it may also be a run, for its best policy, as `start_from` then is by default.
 
     `ray` is the address of a cluster to train on, where each job holds `ray_cpus` and `ray_gpus`. It is not stored.
     """
     listener, cluster = listener or Silent(), cluster_at(ray, ray_cpus, ray_gpus)
-    start, guide_code = starting_point(start_from), read_guide(guide)
     with resolve(task, settings) as resolved:
+        start = starting_point(start_from, guide, resolved.task)
         if out is not None and Layout(Path(out)).header.exists():
             folder = RunFolder(Path(out))
-            start.require_same(folder)
-            return _go_on(folder, _take_over(folder, resolved, None, guide_code), yes, listener, person, ray=cluster)
+            return _go_on(folder, _take_over(folder, resolved, None, start), yes, listener, person, ray=cluster)
         if START_REWARD in start.files:
             _require_sound_text(read_reward(start.files[START_REWARD]))
         by_eye = person is not None and not (resolved.task.measure.defined or yes)
-        resolved = replace(resolved, task=replace(with_model(resolved.task, by_eye, listener), probed=start.probed))
+        resolved = replace(resolved, task=with_model(resolved.task, by_eye, listener))
+        require_guide_source(resolved.task, start.guide is not None, searching=True)
         templates_of(resolved.task)
-        origin = {"files": start.files, "warm_start": start.warm, "from_native": start.native}
-        folder = _create(resolved, out, listener, guide_code, **origin, by_eye=by_eye)
+        origin = {"warm_start": start.warm, "from_native": start.native}
+        folder = _create(resolved, out, listener, start, **origin, by_eye=by_eye)
     return _go_on(folder, {}, yes, listener, person, ray=cluster)
 
 
@@ -142,6 +146,9 @@ def resume(
         listener.say(difference)
     edits = {key: value for key, value in edits.items() if key not in changes}
     changes = edits | changes
+    if changes.get("train.guided") and not folder.stored_task.train.guided:
+        problem = f"{folder.path} began without --guided, and guided figures would not compare with its own"
+        raise InputError("changed-task", f"{problem}. For a guided policy, give:\n  {guided_command(folder)}")
     folder.header |= record
     if edits:
         listener.say(f"Edited in {folder.header['task_file']}: {', '.join(edits)}.")
@@ -167,7 +174,8 @@ def train(
     """Train a reward file, or the baseline `native` or `sparse`, on `seeds` seeds counting up from `seed`.
 
     `ablate` also trains it without each of its terms, on the same seeds. It may be added to a run that is done.
-    `guide` is a file with a rough controller. It is played for the critic, and has no part in training.
+    `guide` is a file with a rough controller. It is played for the critic, and has no part in training unless
+    `guided=True`. Then it may also be a run, for its best policy, and `sparse` is trained under it too, to compare.
     """
     if ablate and reward in BASELINES:
         raise InputError(
@@ -177,19 +185,20 @@ def train(
         raise InputError("bad-task", f"--seeds is a count of at least 1, not {seeds}.")
     listener, cluster = listener or Silent(), cluster_at(ray, ray_cpus, ray_gpus)
     order = {"reward": str(reward) if reward in BASELINES else read_reward(reward), "seeds": seeds}
-    guide_code = read_guide(guide)
     with resolve(task, settings) as resolved:
+        start = starting_point(None, guide, resolved.task)
         if reward == "sparse" and not resolved.task.measure.defined:
             raise InputError("no-measure", "The `sparse` baseline pays the task's measure, and this task has none.")
         if ablate:
             require_ablatable(resolved.task)
         if out is not None and Layout(Path(out)).header.exists():
             folder = RunFolder(Path(out))
-            changes = _take_over(folder, resolved, order, guide_code)
+            changes = _take_over(folder, resolved, order, start)
         else:
             if reward not in BASELINES:
                 _require_sound_text(str(order["reward"]))
-            folder, changes = _create(resolved, out, listener, guide_code, train=order), {}
+            require_guide_source(resolved.task, start.guide is not None, searching=False)
+            folder, changes = _create(resolved, out, listener, start, train=order), {}
     summary = _go_on(folder, changes, False, listener, ablate=ablate, ray=cluster)
     assert summary.best and summary.best.confirmed
     spent = summary.spent
@@ -204,6 +213,7 @@ def train(
         lost_episodes=spent.lost_episodes,
         warnings=summary.warnings,
         guide=summary.guide,
+        message=summary.message,
     )
 
 
@@ -213,34 +223,44 @@ def _require_sound_text(source: str) -> None:
         raise refusal(errors)
 
 
-def _create(resolved: Resolved, out: StrPath | None, listener: Listener, guide: str | None, **extra: Any) -> RunFolder:
-    extra |= {} if guide is None else {"guide": guide}
+def _create(resolved: Resolved, out: StrPath | None, listener: Listener, start: Start, **extra: Any) -> RunFolder:
     digests(resolved.task)  # A missing file is found before a folder is made.
     path = Path(out) if out else _new_folder(resolved.name)
-    folder = RunFolder.create(path, resolved.task, resolved.home, **origin_of(resolved), **extra)
+    task = replace(resolved.task, probed=start.probed)
+    folder = RunFolder.create(
+        path, task, resolved.home, start.files, **origin_of(resolved), **start.guide_header, **extra
+    )
     folder.secrets = resolved.task.secrets
     listener.say(f"Run folder: {folder.path}")
     return folder
 
 
-def _take_over(folder: RunFolder, resolved: Resolved, order: Any, guide: str | None) -> dict[str, Any]:
+def _take_over(folder: RunFolder, resolved: Resolved, order: Any, start: Start) -> dict[str, Any]:
     """The changes with which the same command, given again, goes on with `folder`."""
+    if (guided := folder.stored_task.train.guided) != resolved.task.train.guided:
+        raise InputError(
+            "changed-task",
+            f"{folder.path} holds a run {'with' if guided else 'without'} --guided. Choose another --out.",
+        )
+    start.require_same(folder)
     changes = differences(folder, resolved.task, order)
-    if guide not in (None, folder.header.get("guide")):
-        _replace_guide(folder, guide)
+    if isinstance(start.guide, str) and start.guide != folder.header.get("guide"):
+        _replace_guide(folder, start.guide)
     folder.secrets = resolved.task.secrets
     if resolved.file and resolved.file.name == folder.header.get("task_file"):
         folder.header["task_file_set"] = origin_of(resolved)["task_file_set"]
     return changes
 
 
-def _replace_guide(folder: RunFolder, guide: str | None) -> None:
+def _replace_guide(folder: RunFolder, guide: str) -> None:
     """A guide that was refused can be mended, and one can be given while a model's is awaited."""
     with folder.locked():
         if folder.paths.has_begun():
             raise InputError("changed-task", f"{folder.path} did not begin with this guide. Choose another --out.")
         folder.header["guide"] = guide
+        folder.header.pop("guide_policy", None)
         folder.save_settings()
+        (folder.path / GUIDE_POLICY).unlink(missing_ok=True)
 
 
 def _new_folder(name: str) -> Path:
@@ -282,6 +302,7 @@ def _go_on(
 
 def adjust(folder: RunFolder, changes: Mapping[str, Any]) -> None:
     """A change to None lifts that setting."""
+    changes = {key: value for key, value in changes.items() if not _keeps_learner(folder.stored_task, key, value)}
     for key in changes:
         if key not in _ADJUSTABLE and key.partition(".")[0] not in _ADJUSTABLE_TABLES:
             message = f"`{key}` cannot change in {folder.path}, as old results would not compare. Start a new run."
@@ -304,6 +325,13 @@ def adjust(folder: RunFolder, changes: Mapping[str, Any]) -> None:
     if not folder.header.get("train"):
         require_servable(task, folder.header.get("by_eye", False))
     folder.save_settings(**{name: getattr(task, name) for name in tables})
+
+
+def _keeps_learner(task: Task, key: str, value: Any) -> bool:
+    """Whether this change only says again how the run trains, as `auto` does for a stored `ppo`."""
+    if key == "train.algo" and "auto" in (value, task.train.algo):
+        return settings_for(task.updated("train", algo=str(value))).algo == settings_for(task).algo
+    return key == "train.guided" and value == task.train.guided
 
 
 def differences(folder: RunFolder, task: Task, order: Any) -> dict[str, Any]:

@@ -45,7 +45,8 @@ def run(
     model: o.Model = None,
     method: o.Method = None,
     start_from: o.From = None,
-    guide: o.Guide = None,
+    guide: o.TrainingGuide = None,
+    guided: o.Guided = None,
     source: o.Source = None,
     tune: o.Tune = None,
     interactive: o.Interactive = False,
@@ -91,6 +92,7 @@ def run(
 def resume(
     context: Context,
     run: o.Run,
+    guided: Annotated[bool | None, Option("--guided", help="Changes nothing: a guided run stays so.")] = None,
     rounds: o.Rounds = None,
     model: o.Model = None,
     workers: o.Workers = None,
@@ -142,7 +144,8 @@ def train(
     steps: o.Steps = None,
     seeds: Annotated[int, Option(metavar="COUNT", help="How many seeds, counting up from --seed.")] = 1,
     ablate: Annotated[bool, Option("--ablate", help="Also train it without each of its terms.")] = False,
-    guide: o.Guide = None,
+    guide: o.TrainingGuide = None,
+    guided: o.Guided = None,
     method: o.Method = None,
     seed: o.Seed = None,
     workers: o.Workers = None,
@@ -164,6 +167,8 @@ def train(
             task, reward, seeds=seeds, ablate=ablate, guide=guide, out=out, listener=listener, **given
         )
     emit(result, text.ablation(result) if ablate else text.training(result), as_json)
+    if result.message:
+        say(result.message)
 
 
 @app.command()

@@ -8,7 +8,7 @@ from typer import Argument, Context, Option
 from ..errors import InputError
 from ..task.taskfile import home_of, parse_toml
 
-TASK_HELP = "A task file, or the name of a bundled task."
+TASK_HELP = "A task file, the name of a bundled task, or a run folder for its task."
 Task = Annotated[str, Argument(metavar="TASK", help=TASK_HELP)]
 OptionalTask = Annotated[str | None, Argument(metavar="[TASK]", help=TASK_HELP)]
 Run = Annotated[Path, Argument(metavar="RUN", help="A run folder.")]
@@ -29,6 +29,17 @@ From = Annotated[
 Guide = Annotated[
     Path | None, Option(metavar="FILE", help="A rough controller whose episodes show what success looks like.")
 ]
+TrainingGuide = Annotated[
+    Path | None,
+    Option(
+        metavar="FILE|RUN",
+        help="A rough controller whose episodes show what success looks like. With --guided, also a run's best policy.",
+    ),
+]
+Guided = Annotated[
+    bool | None,
+    Option("--guided/--no-guided", help="Train on the guide's episodes too, beside `sparse` under the same guide."),
+]
 Source = Annotated[bool | None, Option("--source", help="Let the model read the env's source code.")]
 Interactive = Annotated[bool, Option("--interactive", help="Pause after each round to watch, choose and remark.")]
 Rounds = Annotated[int | None, Option(help="Rounds in all.")]
@@ -41,7 +52,9 @@ RayGpus = Annotated[float | None, Option(metavar="N", help="GPUs for each job. B
 Seed = Annotated[int | None, Option(help="The seed of training and of the builtin designer.")]
 MaxUsd = Annotated[float | None, Option(help="The most that model calls may cost in all.")]
 StopAt = Annotated[float | None, Option(help="Go on to confirmation once a round reaches this success.")]
-Algo = Annotated[str | None, Option(help="ppo or sac; with --trainer sb3, any algorithm of it or of sb3-contrib.")]
+Algo = Annotated[
+    str | None, Option(help="auto, ppo or sac; with --trainer sb3, any algorithm of it or of sb3-contrib.")
+]
 Device = Annotated[str | None, Option(help="The torch device, such as cpu or cuda.")]
 Sim = Annotated[str | None, Option(help="The adapter: auto, generic, batch or warp.")]
 Trainer = Annotated[str | None, Option(help="auto, population (a round in one batch), sb3 or FILE.py:FUNCTION.")]

@@ -18,6 +18,7 @@ from ..runs.summary import (
     Spent,
     columns,
     figure,
+    guided_note,
     is_measured,
     over_seeds,
     peak_note,
@@ -51,6 +52,7 @@ def run_summary(run: RunSummary) -> str:
     facts = [["Run", run.run], ["Status", run.status], ["Model", run.model or "none"], ["Simulator", run.sim or "-"]]
     facts += [["Method", run.method]] if run.method != "default" else []
     facts += [["Warm-started", f"from the policy of {run.warm_start}"]] if run.warm_start else []
+    facts += [["Training", "guided, in every figure of a candidate"]] if run.guided else []
     facts += guide_rows(run.guide)
     parts = [table([*facts, ["Spent", _spent(run.spent)]]), run.message, *(f"Warning: {w}" for w in run.warnings)]
     if run.candidates:
@@ -62,7 +64,9 @@ def run_summary(run: RunSummary) -> str:
     if best := run.best:
         parts += [f"# {best.reward_path}\n{best.code.strip()}"] if best.code else []
         parts.append(table(_best(run, best)))
-        parts += [peak_note(best.confirmed), variants(best.confirmed)] if best.confirmed else []
+        parts += (
+            [guided_note(best.confirmed), peak_note(best.confirmed), variants(best.confirmed)] if best.confirmed else []
+        )
         parts += [peak_note(best.warm, "Warm-started training")] if best.warm and best.warm.peak else []
     return "\n\n".join(filter(None, parts))
 
@@ -71,7 +75,7 @@ def _best(run: RunSummary, best: Best) -> list[list[str]]:
     own = " (the env's own reward)" if run.native and best.id == START else ""
     rows = [["Best", f"{best.id}{own}, by {best.selected_by}"]]
     if best.selected and run.model and is_measured(best.selected):
-        rows.append(["In the search", measures(best.selected)])
+        rows.append(["In the search" + ", guided" * run.guided, measures(best.selected)])
     rows += baseline_rows(run.baselines)
     if not best.confirmed:
         # A search on `fail` alone has no measure to confirm by.
@@ -81,6 +85,7 @@ def _best(run: RunSummary, best: Best) -> list[list[str]]:
     rows += _confirmed("From scratch," if best.warm else "Confirmed", best.confirmed)
     rows += _confirmed("Warm-started,", best.warm) if best.warm else []
     rows += _confirmed("Env's own reward,", replace(run.native, peak=None)) if run.native and best.id != START else []
+    rows += _beside_guided(best.confirmed, run.guide)
     count = counted(len(best.confirmed.per_seed), "seed")
     return rows + [["Confirmed rule", f"{number(value)} on {count}; {rule}"] for rule, value in best.rules.items()]
 
@@ -94,17 +99,26 @@ def guide_rows(guide: GuideSummary | None) -> list[list[str]]:
     return [["Guide", guide.figures], ["", guide.account]] if guide else []
 
 
+def _beside_guided(confirmed: Confirmed, guide: GuideSummary | None) -> list[list[str]]:
+    if not (confirmed.sparse and guide):
+        return []
+    sparse = [] if confirmed.beats_sparse is None else _confirmed("Sparse,", replace(confirmed.sparse, peak=None))
+    return [*sparse, ["The guide itself", guide.figures]]
+
+
 def _confirmed(heading: str, confirmed: Confirmed) -> list[list[str]]:
-    rows, count = [], counted(len(confirmed.per_seed), "seed")
+    rows, count, guided = [], counted(len(confirmed.per_seed), "seed"), " (guided)" * confirmed.guided
     for name in columns([confirmed]):
         if found := over_seeds(confirmed, name):
             said = f"{figure(found.mean, name)} on {count}"
             if found.interval:
                 low, high = (figure(end, name) for end in found.interval)
                 said += f" (95% interval {low} to {high}); by seed {', '.join(figure(v, name) for v in found.values)}"
-            rows.append([f"{heading} {title(name)}", said + "; it misses its rule" * (name in confirmed.missed)])
+            rows.append(
+                [f"{heading} {title(name)}{guided}", said + "; it misses its rule" * (name in confirmed.missed)]
+            )
     if rows and confirmed.peak:
-        rows.append([f"{heading} peak" if heading.endswith(",") else "Peak", peak_text(confirmed.peak)])
+        rows.append([(f"{heading} peak" if heading.endswith(",") else "Peak") + guided, peak_text(confirmed.peak)])
     return rows
 
 
@@ -151,9 +165,15 @@ def remark(said: RemarkSummary) -> str:
 def training(result: "TrainResult") -> str:
     rows = [["Run", result.run], ["Spent", f"{result.env_steps:,} env steps, {result.cpu_seconds:.0f} CPU seconds"]]
     rows += baseline_rows(result.baselines) + guide_rows(result.guide) + _confirmed("Trained", result)
-    rows.append(["Env's own return", f"{number(result.native_return)} on {counted(len(result.per_seed), 'seed')}"])
+    rows.append(
+        [
+            "Env's own return" + " (guided)" * result.guided,
+            f"{number(result.native_return)} on {counted(len(result.per_seed), 'seed')}",
+        ]
+    )
+    rows += _beside_guided(result, result.guide)
     warnings = (f"Warning: {warning}" for warning in result.warnings)
-    return "\n\n".join(filter(None, [*warnings, table(rows), peak_note(result), variants(result)]))
+    return "\n\n".join(filter(None, [*warnings, table(rows), guided_note(result), peak_note(result), variants(result)]))
 
 
 def ablation(result: "TrainResult") -> str:
@@ -169,6 +189,7 @@ def ablation(result: "TrainResult") -> str:
     note = "Changes are from the whole reward on the same seeds, with 95% intervals. Unclear does not mean useless."
     if len(result.per_seed) < FEWEST_SEEDS:
         note = f"Changes on so few seeds may be chance. A verdict takes --seeds {FEWEST_SEEDS} or more."
+    note += " All these trainings were guided." * result.guided
     faults = [f"Without {each.term}: {each.message}" for each in terms if each.message]
     return "\n\n".join([training(result), table(rows), *faults, note])
 
@@ -212,11 +233,14 @@ def sweep_summary(result: "SweepResult") -> str:
 
 def _cells(cells: Sequence["CellStatus"]) -> str:
     names = columns(cells)
-    rows = [["cell", "status", *map(title, names), "seeds", "peak"]]
+    any_guided = any(cell.guided for cell in cells)
+    rows = [["cell", "status", *map(title, names), "seeds", "peak", *["guided"] * any_guided]]
     for cell in cells:
         figures = [figure(value_of(cell, name), name) for name in names]
         peak = peak_text(cell.peak) + " *" * cell.peak.parts if cell.peak else "-"
-        rows.append([cell.name, cell.status, *figures, str(cell.seeds or "-"), peak])
+        rows.append(
+            [cell.name, cell.status, *figures, str(cell.seeds or "-"), peak, *[cell.guidance or "no"] * any_guided]
+        )
     lost = "\n\n* Training peaked earlier and then lost it. The figures are those of the end of training."
     return table(rows) + lost * any(cell.peak.parts for cell in cells if cell.peak)
 

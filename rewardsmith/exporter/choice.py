@@ -1,11 +1,12 @@
 """Choosing the candidate to export, and the best policy that the run has for it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..data.metrics import Result
 from ..errors import REDO, InputError, RewardError, suggest
-from ..runs.folder import Candidate, RunFolder
+from ..reward.spec import BASELINES
+from ..runs.folder import NATIVE, Candidate, RunFolder
 from ..runs.layout import EPISODES, MODEL, NORMALIZER, POLICY, Purpose, number_of, read_log, stages
 from ..runs.leaderboard import Leaderboard
 from ..stats.ranking import rank_in_task
@@ -39,7 +40,10 @@ class TrainedPolicy:
 
 
 def choose_candidate(run: RunFolder, id: str | None) -> Candidate:
+    """A guided baseline is exported for its policy, with a wrapper that passes the env's own reward through."""
     candidates = {candidate.id: candidate for candidate in run.candidates()}
+    if run.stored_task.train.guided:
+        candidates |= {name: replace(candidates[name], code=NATIVE) for name in BASELINES if name in candidates}
     usable = [name for name, c in candidates.items() if c.stage and c.code and c.status != "failed"]
     if not (id := id or Leaderboard(run).best(list(candidates.values()))[0]):
         raise RewardError("no-best", f"This run has crowned no candidate. Name one to export. {suggest('', usable)}")

@@ -19,7 +19,7 @@ from ..data.policy import NumpyPolicy
 from ..files import from_json, write_text
 from ..reward.combiners import COMBINERS
 from ..reward.source import names_read, parse_python
-from ..rl.config import ALGORITHMS, algorithm_name
+from ..rl.config import ALGORITHMS, settings_for
 from ..runs.layout import MODEL, POLICY
 from ..task.settings import Task, is_reference, split_reference
 from .blueprint import HARMLESS, SLOT, Blueprint, Part, measure_texts, rule_functions, source_suffixes
@@ -365,7 +365,7 @@ def _shows_a_vector(task: Task, plan: Blueprint) -> bool:
 
 def _saved_model(path: Path, task: Task, plan: Blueprint) -> dict[str, Any]:
     """Its class, and whether it was trained on flattened observations and actions, as SB3 lacks some spaces."""
-    algo = "maskable_ppo" if task.probed.masked else algorithm_name(task.train.algo)
+    algo = "maskable_ppo" if task.probed.masked else settings_for(task, "sb3").algo
     package, _, name = ALGORITHMS[algo].sb3.partition(":")
     with zipfile.ZipFile(path) as archive:
         space = json.loads(archive.read("data"))["observation_space"]

@@ -1,14 +1,16 @@
 """What an export says of itself: its figures, and what it needs in order to run."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..data.metrics import Result, counted, measures
+from ..data.metrics import counted, measures
+from ..files import from_json
 from ..reward.spec import BASELINES
 from ..runs.folder import Candidate, RunFolder
+from ..runs.guide import read_guide
 from ..runs.layout import POLICY
+from ..runs.summary import Confirmed, guided_note, guided_sparse
 from ..task.secrets import REMOVED, variables_in
 from .choice import TrainedPolicy
 from .verify import Playthrough
@@ -22,7 +24,17 @@ def report(
     """The figures as export.json keeps them, and as `text`."""
     result = played.result if played else None
     native = ["The reward is the env's own, which the wrapper passes through. So there is no reward.py."]
-    lines = [*native * (candidate.code in BASELINES), *_as_played(policy, played), *_in_the_run(run, candidate, policy)]
+    guide, sparse = read_guide(run.paths) if run.stored_task.train.guided else None, guided_sparse(run)
+    if candidate.id == "sparse":
+        native = [
+            "The policy was trained on `sparse`, so there is no reward.py. The wrapper pays the env's own reward."
+        ]
+    lines = native * (candidate.code in BASELINES)
+    if run.stored_task.train.guided:
+        teacher = f"the policy of {guide.origin}" if guide and guide.origin else "a scripted guide"
+        own = f", which itself gets {guide.figures}" if guide else ""
+        lines.append(f"The policy is guided: it also learnt from the episodes of {teacher}{own}.")
+    lines += [*_as_played(policy, played), *_in_the_run(run, candidate, policy)]
     lines += ["", *(f"- {line}" for line in needed)] if needed else []
     return {
         **{name: getattr(result, name) if result else None for name in _FIGURES},
@@ -30,6 +42,9 @@ def report(
         "policy": policy.stage.relative_to(run.path).as_posix() if policy.files else None,
         "in_run": {name: getattr(policy.result, name) for name in _FIGURES},
         "confirmed_with": _confirmed_with(run) if candidate.id in run.state.confirmations else None,
+        "guided": run.stored_task.train.guided,
+        "guide": guide and {name: getattr(guide.result, name) for name in _FIGURES},
+        "sparse": sparse and {name: getattr(sparse.result, name) for name in _FIGURES},
         "text": "\n".join(lines),
     }
 
@@ -81,11 +96,15 @@ def _in_the_run(run: RunFolder, candidate: Candidate, policy: TrainedPolicy) -> 
         f"that the run has for this reward: that of the {policy.origin} on seed {policy.seed}."
     ]
     lines += [f"It was warm-started from the policy of {run.header['warm_start']}."] if policy.warm else []
-    if not (confirmed := run.state.confirmations.get(candidate.id)):
-        return [*lines, "The reward has not been confirmed on fresh seeds."]
-    means = Result(0, confirmed["success"], score=confirmed["score"], fail_rate=confirmed.get("fail_rate"))
-    means = replace(means, rules=confirmed.get("rules", {}))
-    seeds = counted(len(confirmed["per_seed"]), "seed")
+    sparse = guided_sparse(run)
+    beside = [f"Under the same guide and steps, `sparse` got {measures(sparse.result)}."] if sparse else []
+    beside *= candidate.id != "sparse"
+    if not (confirmed := from_json(Confirmed, run.state.confirmations.get(candidate.id))):
+        return [*lines, "The reward has not been confirmed on fresh seeds.", *beside]
+    means, seeds = confirmed.result, counted(len(confirmed.per_seed), "seed")
+    if confirmed.guided:
+        got = f"Trained with the guide on {seeds}, the reward got {measures(means)}."
+        return [*lines, got, *beside, guided_note(confirmed)]
     by = f" by {trainer}, which was not the search's trainer" if (trainer := _confirmed_with(run)) else ""
     return [*lines, f"Trained from scratch on {seeds}{by}, the reward got {measures(means)}."]
 

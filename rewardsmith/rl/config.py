@@ -68,7 +68,7 @@ def trainers_of(task: Task) -> list[str]:
 
 def settings_for(task: Task, trainer: str | None = None) -> TrainSettings:
     """`[train]` as `trainer` takes it, by default the task's. `kwargs` and SB3's other algorithms are for `sb3`."""
-    trainer, algo = (trainer or task.train.trainer).strip(), algorithm_name(task.train.algo)
+    trainer, algo = (trainer or task.train.trainer).strip(), _algorithm_of(task)
     if trainer == "sb3":
         return replace(task.train, trainer=trainer, algo=algo)
     return replace(task.train, trainer=trainer, algo=algo if trainer in ALGORITHMS[algo].learners else "ppo", kwargs={})
@@ -84,6 +84,13 @@ def algorithm_name(text: str) -> str:
     if name := names.get(re.sub(r"[\s_-]", "", text.lower())):
         return name
     raise InputError("bad-task", f"There is no algorithm `{text}`. {suggest(text.lower(), ALGORITHMS)}")
+
+
+def _algorithm_of(task: Task) -> str:
+    """`auto` is PPO, unless training is guided, which takes an off-policy learner."""
+    if task.train.algo.strip().lower() == "auto":
+        return "sac" if task.train.guided else "ppo"
+    return algorithm_name(task.train.algo)
 
 
 def can_pause(task: Task, trainer: str | None = None) -> bool:
@@ -110,7 +117,7 @@ def resolve_config(env: Description, long_horizon: bool = True) -> TrainConfig:
 
 def require_trainers(task: Task) -> None:
     """Refuse trainers, an algorithm and `kwargs` that do not go together, whatever the env."""
-    algo, trainers = algorithm_name(task.train.algo), [trainer.strip() for trainer in trainers_of(task)]
+    algo, trainers = _algorithm_of(task), [trainer.strip() for trainer in trainers_of(task)]
     for trainer in trainers:
         if trainer not in TRAINERS and not is_reference(trainer):
             hint = f"Write `{trainer}:train`." if trainer.endswith(".py") else suggest(trainer.lower(), TRAINERS)

@@ -16,9 +16,10 @@ class GuideSummary:
     """The figures are of `episodes` episodes without noise, and null for a guide that could not be played.
 
     Only the episodes of one that was `kept` joined the critic's bank. A model's is the best of its `attempts`.
+    One that is `by` a run has no code: it is the policy of `origin`. Training learns from one that is `learnt_from`.
     """
 
-    by: Literal["user", "model"]
+    by: Literal["user", "model", "run"]
     code: str | None
     kept: bool = False
     success: float | None = None
@@ -28,6 +29,8 @@ class GuideSummary:
     with_noise: Result | None = None
     attempts: int = 0
     path: str | None = None
+    origin: str | None = None
+    learnt_from: bool = False
 
     @property
     def result(self) -> Result:
@@ -41,9 +44,15 @@ class GuideSummary:
     @property
     def account(self) -> str:
         """Whose it was, and what became of it."""
+        if self.by == "run":
+            return f"It is the policy of {self.origin}. {self._part}"
         whose = "Your guide" if self.by == "user" else f"The model's guide, after {counted(self.attempts, 'attempt')},"
         fate = "showed the critic and the analyzer good episodes" if self.kept else "was dropped"
-        return f"{whose} {fate}. It played no part in training."
+        return f"{whose} {fate}. {self._part}"
+
+    @property
+    def _part(self) -> str:
+        return "Training learns from its episodes too." if self.learnt_from else "It played no part in training."
 
 
 def save_guide(paths: Layout, guide: GuideSummary) -> None:

@@ -28,14 +28,16 @@ LOOPS = "loops.json"
 EXPLORATION = "leads.npz"
 # What a run starts from, if anything.
 START_REWARD, START_POLICY = "start/reward.py", "start/policy.npz"
+# An earlier run's policy that a guided run learns from.
+GUIDE_POLICY = "guide/policy.npz"
 
 # The top folders that jobs and model calls write to. People may keep files of their own anywhere else.
 WORK_FOLDERS = (
     *("probe*", "signals", "terms", "untrained", "banks", "rounds", "calls", "candidates"),
-    *("retrials", "confirm*", "tuning", "ablate", "clips", "port", "guide"),
+    *("retrials", "confirm*", "tuning", "ablate", "clips", "port", "guide", "baselines"),
 )
 # The top folders that hold a trial for each seed. Under `candidates` those are the seeds of a `train` run.
-Purpose = Literal["candidates", "confirm", "confirm-warm", "retrials", "ablate"]
+Purpose = Literal["candidates", "confirm", "confirm-warm", "retrials", "ablate", "baselines"]
 
 
 class Layout:
@@ -66,6 +68,9 @@ class Layout:
 
     def guide_play(self, source: str) -> Path:
         return self.root / "guide" / f"play-{short_hash(source, 10)}"
+
+    def policy_play(self) -> Path:
+        return self.root / "guide" / "policy-play"
 
     def guide_plays(self) -> list[Path]:
         return sorted(self.root.glob("guide/play-*"))

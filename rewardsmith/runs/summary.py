@@ -63,6 +63,9 @@ class Confirmed:
 
     `rules` has the value of each of the task file's rules, and `missed` names those whose bounds it is outside.
     Runs of formats 1 and 2 have no `peak`: their figures are those of the best checkpoint.
+
+    Trainings that were `guided` also learnt from a guide. `sparse` is then the bare measure under the same guide, seeds
+    and steps, and `beats_sparse` says whether these are clearly above it. That is None if they are of `sparse` itself.
     """
 
     success: float | None
@@ -77,6 +80,14 @@ class Confirmed:
     rules: dict[str, float | None] = field(default_factory=dict, kw_only=True)
     missed: list[str] = field(default_factory=list, kw_only=True)
     variants: dict[str, Variant] = field(default_factory=dict, kw_only=True)
+    guided: bool = field(default=False, kw_only=True)
+    sparse: "Confirmed | None" = field(default=None, kw_only=True)
+    beats_sparse: bool | None = field(default=None, kw_only=True)
+
+    @property
+    def result(self) -> Result:
+        episodes = sum(seed.episodes for seed in self.per_seed)
+        return Result(episodes, self.success, score=self.score, fail_rate=self.fail_rate, rules=self.rules)
 
 
 @dataclass(frozen=True)
@@ -159,7 +170,8 @@ class Spent:
 class RunSummary:
     """`native` is the env's own reward on the seeds of confirmation, in a run that started from it.
 
-    `confirmed_with` is the trainer on those seeds, if it is not that of the search.
+    `confirmed_with` is the trainer on those seeds, if it is not that of the search. In a `guided` run every trained
+    figure is a guided one, and `sparse` is that of its confirmations.
     """
 
     run: str
@@ -182,6 +194,8 @@ class RunSummary:
     native: Confirmed | None = None
     confirmed_with: str | None = None
     guide: GuideSummary | None = None
+    guided: bool = False
+    sparse: Confirmed | None = None
 
 
 def summarise_run(run: RunFolder) -> RunSummary:
@@ -216,7 +230,14 @@ def summarise_run(run: RunFolder) -> RunSummary:
         native=from_json(Confirmed, state.confirmations.get(START)) if run.header.get("from_native") else None,
         confirmed_with=run.confirmed_with,
         guide=read_guide(run.paths),
+        guided=task.train.guided,
+        sparse=guided_sparse(run),
     )
+
+
+def guided_sparse(run: RunFolder) -> Confirmed | None:
+    """All of a run's confirmations have the same."""
+    return from_json(Confirmed, next((each.get("sparse") for each in run.state.confirmations.values()), None))
 
 
 def summarise_remark(
@@ -354,6 +375,21 @@ def variants_note(confirmed: Confirmed) -> str:
     if broken:
         return f"The policy breaks in {counted(len(broken), 'variant')}: {', '.join(broken)}.{faults}"
     return "The policy holds up in every variant." if confirmed.variants and is_measured(confirmed) else ""
+
+
+def guided_note(confirmed: Confirmed) -> str:
+    """What a guided figure shows of the reward. Empty for any other."""
+    if not confirmed.guided:
+        return ""
+    if confirmed.beats_sparse is None:
+        return "This figure is guided, and shows what the guide gives with no designed reward."
+    measure = "result" if confirmed.success is None else "success"
+    if not confirmed.beats_sparse:
+        same = f"This figure is guided, and its {measure} is not clearly above that of `sparse` under the same guide"
+        return f"{same}. So it does not show that the reward teaches the task."
+    chance = " (on one seed, which may be chance)" * (len(confirmed.per_seed) == 1)
+    above = f"This figure is guided. Its {measure} is above that of `sparse` under the same guide{chance}"
+    return f"{above}. It does not show what the reward teaches alone."
 
 
 def peak_text(peak: Peak) -> str:

@@ -13,7 +13,7 @@ from ..errors import Finding
 from ..files import write_json
 from ..reward.spec import RewardSpec
 from ..runs.folder import NATIVE, Candidate, in_order
-from ..runs.layout import ANALYSIS, RESULT, START_REWARD
+from ..runs.layout import ANALYSIS, CHECKPOINT, RESULT, START_REWARD
 from ..runs.leaderboard import Leaderboard
 from ..stats.ranking import rank, rank_in_task
 from ..task.settings import Rule
@@ -55,6 +55,12 @@ def race(context: SearchContext, round: int, entrants: Iterable[Candidate], rule
     write_json(context.run.paths.round_cuts(round), [asdict(cut) for cut in scheduler.cuts])
     _finish(context, [(candidates[trial.folder.name], trial) for trial in scheduler.trials.values() if not trial.fault])
     return in_order(candidates.values())
+
+
+def drop_checkpoints(context: SearchContext, batch: Iterable[Candidate]) -> None:
+    """Once their round is done, those that lost its race never go on. A checkpoint may hold a whole replay buffer."""
+    for stage in (candidate.stage for candidate in batch if candidate.status == "stopped" and candidate.stage):
+        (context.run.path / stage / CHECKPOINT).unlink(missing_ok=True)
 
 
 def add_candidates(context: SearchContext, models: Models, extras: Sequence[Candidate]) -> None:

@@ -2,19 +2,20 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from statistics import fmean
 
 from ..data.description import Description, too_easy
 from ..data.metrics import Result, TrainingLog, counted, measures, pool
+from ..errors import InputError
 from ..rl.jobs import play_untrained
 from ..runs.folder import NATIVE, Candidate
 from ..runs.layout import Purpose
 from ..runs.leaderboard import Leaderboard
 from ..runs.steering import read_steering
 from ..runs.summary import Confirmed, Peak, SeedResult, Variant
-from ..stats.intervals import beats_chance, pays_alike, score_interval, success_interval
+from ..stats.intervals import beats_chance, beats_on_seeds, pays_alike, score_interval, success_interval
 from ..stats.ranking import TIE_Z, breaks_down, clearly_above, rank, rank_in_task, rate_lead
 from ..workers.job import Job
 from .context import Ending, SearchContext
@@ -89,9 +90,29 @@ def train_seeds(
     return train_all(context.jobs, trials, peak=True)
 
 
-def confirmed_result(trials: Sequence[Trial], env: Description) -> tuple[Confirmed, Result]:
-    """The figures to report, and all their episodes as one result."""
+def train_reported(
+    context: SearchContext, source: str, seeds: Sequence[int], purpose: Purpose, id: str, start: Path | None = None
+) -> tuple[list[Trial], list[Trial]]:
+    """As `train_seeds`. In a guided run, also the trials of `sparse` on those seeds, which train side by side."""
+    if not context.task.train.guided or source == "sparse":
+        trials = train_seeds(context, source, seeds, purpose, id, start)
+        return trials, trials if context.task.train.guided else []
+    training = context.jobs.threads.submit(train_seeds, context, "sparse", seeds, "baselines", "sparse")
+    trials, sparse = train_seeds(context, source, seeds, purpose, id, start), training.result()
+    if fault := first_fault(sparse):
+        raise InputError("env-error", f"Training `sparse` under the guide failed. {fault.message}")
+    return trials, sparse
+
+
+def confirmed_result(
+    trials: Sequence[Trial], env: Description, sparse: Sequence[Trial] = ()
+) -> tuple[Confirmed, Result]:
+    """The figures to report, and all their episodes as one result. Guided trials come with those of `sparse`."""
     results = [trial.log.holdout for trial in trials if trial.log.holdout]
+    if sparse:
+        (confirmed, whole), bare = confirmed_result(trials, env), confirmed_result(sparse, env)[0]
+        beats = beats_on_seeds(results, [trial.log.holdout for trial in sparse if trial.log.holdout])
+        return replace(confirmed, sparse=bare, beats_sparse=None if sparse is trials else beats), whole
     whole = pool(results)
     scores = None if whole.score is None else score_interval([r.score or 0.0 for r in results], env.random.score)
     rates = [result.success or 0.0 for result in results]
@@ -112,6 +133,7 @@ def confirmed_result(trials: Sequence[Trial], env: Description) -> tuple[Confirm
         rules=whole.rules,
         missed=_missed(env, whole),
         variants={name: _variant(env, whole, logs, name) for name in env.task.variants},
+        guided=env.task.train.guided,
     ), whole
 
 
@@ -150,7 +172,7 @@ def _confirm_against_native(context: SearchContext, best: Candidate, candidates:
     crowned = {"best": run.state.best, "selected_by": run.state.selected_by}
     native_ending = _confirm(context, native)
     if native_ending and native_ending[0] == "finished" and Leaderboard(run).judge_of(best) != "person":
-        results = {c.id: confirmed_result(_fresh_trials(context, c), context.jobs.env)[1] for c in (native, best)}
+        results = {c.id: confirmed_result(_fresh_trials(context, c)[0], context.jobs.env)[1] for c in (native, best)}
         rules = read_steering(run.path).rules
         values = {id: [run.state.rule_values[id][rule.key] for rule in rules] for id in results}
         if ending[0] != "finished" or rank_in_task(context.jobs.env, results, rules, values)[0] == native.id:
@@ -162,9 +184,11 @@ def _confirm_against_native(context: SearchContext, best: Candidate, candidates:
     return ending
 
 
-def _fresh_trials(context: SearchContext, candidate: Candidate, start: Path | None = None) -> list[Trial]:
+def _fresh_trials(
+    context: SearchContext, candidate: Candidate, start: Path | None = None
+) -> tuple[list[Trial], list[Trial]]:
     seeds = fresh_seeds(context.task.search.seed, context.task.search.confirm_seeds)
-    return train_seeds(
+    return train_reported(
         context, candidate.code or "", seeds, "confirm-warm" if start else "confirm", candidate.id, start
     )
 
@@ -174,14 +198,16 @@ def _confirm(context: SearchContext, best: Candidate) -> Ending | None:
     search, env, run = context.task.search, context.jobs.env, context.run
     starts = [None, *filter(None, [context.warm_start])]
     seeds_said = counted(search.confirm_seeds, "fresh seed")
-    context.say(f"Confirming {best.id} on {seeds_said}")
-    context.plan(f"Confirming {best.id}", len(starts) * search.confirm_seeds)
-    trained = [_fresh_trials(context, best, start) for start in starts]
+    context.say(
+        f"Confirming {best.id} on {seeds_said}" + ", beside `sparse` under the same guide" * env.task.train.guided
+    )
+    context.plan(f"Confirming {best.id}", (len(starts) + env.task.train.guided) * search.confirm_seeds)
+    trained, sparse = zip(*(_fresh_trials(context, best, start) for start in starts), strict=True)
     if finding := first_fault(itertools.chain(*trained)):
         best.fail(finding)
         context.record(best)
         return None
-    results = [confirmed_result(trials, env) for trials in trained]
+    results = [confirmed_result(trials, env, sparse[0]) for trials in trained]
     for name, (confirmed, _) in zip(("confirmations", "warm_confirmations"), results, strict=False):
         run.save_state(**{name: {**getattr(run.state, name), best.id: asdict(confirmed)}})
     _confirm_rules(context, best, trained[0])

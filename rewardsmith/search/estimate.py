@@ -19,10 +19,11 @@ from ..rl.jobs import time_training
 from ..task.settings import Task
 from ..workers.job import Job
 from .context import templates_of
-from .guide import asks_for_guide, guide_refusal, has_success, take_guide
+from .guide import PolicyGuide, asks_for_guide, guide_refusal, has_success, take_guide, take_policy
+from .guided import require_kept
 from .jobs import JobClient
 from .parents import first_brief
-from .scheduler import as_raced, planned_rungs, planned_steps
+from .scheduler import as_raced, confirming_trainings, planned_rungs, planned_steps
 
 # Assumed, since no model is asked. Prompts are dense with numbers, which take more tokens than prose.
 CHARACTERS_PER_TOKEN = 3.0
@@ -56,7 +57,8 @@ class Pace:
     """Measured wall seconds: to start and probe, to set a stage up, and to train and evaluate for one step.
 
     In a population, each member after the first adds the share `each_more` to that time. `confirming` is the pace
-    of `search.confirm_with`. The task is `unsolved` if it has no guide, and exploration found no success.
+    of `search.confirm_with`. The task is `unsolved` if it has no guide, and needs one: it is guided, or exploration
+    found no success.
     """
 
     env: Description
@@ -76,7 +78,7 @@ class Pace:
         return (self.setup + steps * self.training + evaluated * self.evaluation) * _REWARD_OVERHEAD
 
     def confirming_seconds(self, task: Task, workers: int) -> float:
-        return (self.confirming or self).seeds_seconds(task, task.search.confirm_seeds, workers)
+        return (self.confirming or self).seeds_seconds(task, confirming_trainings(task), workers)
 
     def seeds_seconds(self, task: Task, seeds: int, workers: int) -> float:
         return self._turns(seeds, workers) * (self.stage_seconds(task, 1.0) + self._holdout(task))
@@ -108,14 +110,17 @@ class Pace:
         return math.sqrt(self.env.random.length * (self.env.task.horizon or 1))
 
 
-def measure_pace(jobs: JobClient, task: Task, guide: str | None = None) -> Pace:
+def measure_pace(jobs: JobClient, task: Task, guide: str | PolicyGuide | None = None) -> Pace:
     """The user's `guide` is played as part of the start."""
     began = time.monotonic()
     env = jobs.probe_for_training(task)
-    if guide is not None and (errors := take_guide(jobs, guide)[1]):
-        raise guide_refusal(errors)
+    if guide is not None:
+        played, errors, *_ = take_guide(jobs, guide) if isinstance(guide, str) else take_policy(jobs, guide)
+        if errors:
+            raise guide_refusal(errors)
+        require_kept(played, env)
     pace, *others = (_pace_of(jobs, trained_by(env, trainer), began) for trainer in trainers_of(task))
-    unsolved = guide is None and not has_success(jobs.bank.values())
+    unsolved = guide is None and (task.train.guided or not has_success(jobs.bank.values()))
     return replace(pace, confirming=others[0] if others else None, unsolved=unsolved)
 
 
@@ -139,7 +144,9 @@ def _time_training(jobs: JobClient, env: Description, workers: int, members: int
     return list(jobs.threads.map(partial(jobs.require, "Timing the training"), timings))
 
 
-def estimate_search(jobs: JobClient, task: Task, more_trainings: int = 0, guide: str | None = None) -> Estimate:
+def estimate_search(
+    jobs: JobClient, task: Task, more_trainings: int = 0, guide: str | PolicyGuide | None = None
+) -> Estimate:
     pace = measure_pace(jobs, task, guide)
     estimate = estimate_at(pace, jobs.pool.size, templates_of(task))
     seconds = pace.seeds_seconds(pace.env.task, more_trainings, jobs.pool.size) if more_trainings else 0.0
@@ -155,13 +162,13 @@ def estimate_at(pace: Pace, workers: int, templates: Templates) -> Estimate:
     first = render(first_messages(first_brief(task), env, templates))
     sent = round(calls * len(first) / CHARACTERS_PER_TOKEN) + max(calls - search.candidates, 0) * PARENT_TOKENS
     # One attempt, whose prompt is about as long as that for a reward.
-    guided = pace.unsolved and asks_for_guide(task)
-    calls, sent = calls + guided, sent + guided * round(len(first) / CHARACTERS_PER_TOKEN)
+    asks = pace.unsolved and asks_for_guide(task)
+    calls, sent = calls + asks, sent + asks * round(len(first) / CHARACTERS_PER_TOKEN)
     estimate = Estimate(
         model=search.model,
         sim=task.train.sim,
         workers=workers,
-        wall_seconds=round(pace.start_up + pace.search_seconds(task, workers) + guided * pace.guide_seconds(task), 1),
+        wall_seconds=round(pace.start_up + pace.search_seconds(task, workers) + asks * pace.guide_seconds(task), 1),
         env_steps=planned_steps(task, search.rounds),
         llm_calls=calls,
         input_tokens=sent,

@@ -18,6 +18,9 @@ from .parents import readable_code
 MOST_FINDINGS = 6
 LONGEST_FINDING = 900
 
+# In characters.
+_LONGEST_TRACE = 900
+
 
 def write_feedback(
     context: SearchContext, models: Models, batch: Sequence[Candidate], earlier: Sequence[Candidate]
@@ -101,7 +104,18 @@ def _trained(context: SearchContext, candidate: Candidate, analysis: Analysis) -
 
 
 def _warnings(title: str, candidate: Candidate) -> list[str]:
-    return _titled(title, [str(finding)[:LONGEST_FINDING] for finding in candidate.findings[:MOST_FINDINGS]])
+    """The first that has a trace shows it, so that the designer sees the exploit."""
+    findings = candidate.findings[:MOST_FINDINGS]
+    traced = next((finding for finding in findings if finding.trace), None)
+    return _titled(title, [str(each)[:LONGEST_FINDING] + _indented(each.trace) * (each is traced) for each in findings])
+
+
+def _indented(trace: Sequence[str]) -> str:
+    """A long one loses lines from its middle, since its end says how the episode ended."""
+    lines = [line[: _LONGEST_TRACE // 3] for line in trace]
+    while sum(map(len, lines)) > _LONGEST_TRACE:
+        lines[-3:-1] = ["..."]
+    return "".join(f"\n  {line}" for line in lines)
 
 
 def _titled(title: str, entries: Sequence[str]) -> list[str]:

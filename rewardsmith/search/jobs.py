@@ -18,7 +18,7 @@ from ..errors import Finding, InputError, RewardError
 from ..files import cache_folder, read_json, short_hash, write_bytes
 from ..reward.spec import RewardSpec
 from ..reward.static_checks import vet
-from ..rl.config import require_learner
+from ..rl.config import require_learner, settings_for
 from ..rl.jobs import check_device, train
 from ..runs import layout
 from ..runs.folder import RunFolder
@@ -55,6 +55,8 @@ class JobClient:
         self.pool, self.threads, self.paths, self.progress = pool, threads, paths, progress
         # The folders of the episodes that rewards are checked on.
         self.bank: dict[str, Path] = {}
+        # What guided trainings learn from: a guide's source, or the file of a policy.
+        self.demonstrator: str | Path | None = None
         used: set[str] = set()
         # A run replaces these, to keep the project that it learns from the jobs.
         self.on_used: Callable[[Used], None] = lambda files: used.update(files.read)
@@ -84,13 +86,15 @@ class JobClient:
         found = read_description(self.probed["description"])
         _keep_exploration(folder / EXPLORATION, cached)
         # A stored probe knows the env, but not what was changed on resuming.
-        self.env, self.bank = replace(found, task=task.with_probed(found.task)), {"explored": folder}
+        self.env, self.bank = _with_learner(found, task), {"explored": folder}
         return self.env
 
     def probe_for_training(self, task: Task, name: str = "probe") -> Description:
         """As `probe`, while idle workers get ready to train. It refuses an env that the task's learner cannot take."""
         self.pool.warm(train.function.__module__)
         env = self.probe(task, name)
+        if task.train.guided and env.images:
+            raise InputError("bad-task", "Guided training takes no image observations. Leave out --guided.")
         require_learner(env)
         if task.train.device != "cpu":
             self.require("Trying the device", Job(check_device(task.train.device), self.paths.scratch / "device"))
@@ -190,11 +194,18 @@ def jobs_beside(run: RunFolder) -> Iterator[JobClient]:
     """In a run's env, with the episodes of its probe and guide, while another process may be working on the run."""
     env, task = run.description(), current_task(run)
     with temporary_jobs(task) as jobs:
-        jobs.env, jobs.bank = replace(env, task=task.with_probed(env.task)), {"explored": run.probe_folder}
+        jobs.env, jobs.bank = _with_learner(env, task), {"explored": run.probe_folder}
         guide = read_guide(run.paths)
         if guide and guide.kept and ((folder := run.paths.guide_play(guide.code or "")) / RESULT).is_file():
             jobs.add_guide(folder)
         yield jobs
+
+
+def _with_learner(probed: Description, task: Task) -> Description:
+    """The env under `task`, with the learner that `auto` stands for, as prompts name it."""
+    task = task.with_probed(probed.task)
+    algo = settings_for(task).algo if task.train.algo == "auto" else task.train.algo
+    return replace(probed, task=task.updated("train", algo=algo))
 
 
 def finding_for(error: JobFailed) -> Finding:

@@ -13,13 +13,14 @@ from ..runs.layout import START_REWARD
 from ..runs.leaderboard import Leaderboard
 from ..runs.tensorboard import write_curves
 from ..task.settings import Rule, Task
-from .candidates import race, refresh_bank, restore_lost, tune
+from .candidates import drop_checkpoints, race, refresh_bank, restore_lost, tune
 from .confirmation import conclude, reached_stop_at
 from .context import Ending, SearchContext, open_models
 from .drafted_measures import probe_with_measures
 from .early_errors import early_errors
 from .feedback import write_feedback
 from .guide import find_guide, refuse_guide_early
+from .guided import set_demonstrator, with_guided_advice
 from .human_feedback import Person, apply_human_feedback, film, port_start
 from .jobs import ENV_FAULTS, refusal
 from .parents import readable_code, write_briefs
@@ -46,6 +47,7 @@ def search(context: SearchContext, task: Task, approved: bool, person: Person | 
     with open_models(task, run.paths.calls, context.limits) as models:
         probe_with_measures(context, task, models, approved)
         find_guide(context, models)
+        set_demonstrator(context)
         restore_lost(context)
         port_start(context, models)
         designer = make_designer(context, models)
@@ -59,9 +61,10 @@ def search(context: SearchContext, task: Task, approved: bool, person: Person | 
             fault = _shared_fault(batch)
             write_feedback(context, models, batch, earlier)
             run.save_state(rounds_done=round, remarks_heard=sorted({*run.state.remarks_heard, *plan.remarks}))
+            drop_checkpoints(context, batch)
             write_curves(run)
         tune(context, models)
-    ending = conclude(context, run.settled_candidates(), fault)
+    ending = with_guided_advice(context, conclude(context, run.settled_candidates(), fault), searched=True)
     write_curves(run)
     film(context, Leaderboard(run).ranked(run.settled_candidates())[: task.search.clips])
     return ending

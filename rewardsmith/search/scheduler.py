@@ -161,7 +161,12 @@ def planned_steps(task: Task, rounds: int) -> int:
     search = as_raced(task)
     each_round = sum(count * share for count, share in planned_rungs(search)) + search.retrials
     tuning = (search.tune + 1) * search.tune_share + 1 if search.tune else 0
-    return round((rounds * each_round + tuning + search.confirm_seeds) * task.train.steps)
+    return round((rounds * each_round + tuning + confirming_trainings(task)) * task.train.steps)
+
+
+def confirming_trainings(task: Task) -> int:
+    """A guided figure has `sparse` on the same seeds beside it."""
+    return task.search.confirm_seeds * (1 + task.train.guided)
 
 
 def _batches(asked: Iterable[tuple[Trial, float]], task: Task) -> Iterator[tuple[list[Trial], float]]:

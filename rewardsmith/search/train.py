@@ -16,10 +16,11 @@ from ..runs.layout import Layout
 from ..stats.intervals import t_interval, wilson_interval
 from ..task.settings import Task
 from ..workers.job import Job
-from .confirmation import confirmed_result, train_seeds
+from .confirmation import confirmed_result, train_reported, train_seeds
 from .context import Ending, SearchContext
 from .early_errors import early_errors
 from .guide import refuse_guide_early, use_given_guide
+from .guided import set_demonstrator, with_guided_advice
 from .jobs import refusal
 from .scheduler import train_all
 from .trials import Trial, first_fault
@@ -69,6 +70,7 @@ def train_one(context: SearchContext, task: Task, reward: str, seeds: list[int],
     # A baseline is not criticised, so there is nothing to explore for.
     context.probe(task.updated("critic", explore_steps=0) if baseline else task)
     use_given_guide(context)
+    set_demonstrator(context)
     candidate = Candidate(reward if baseline else "reward", 1, code=None if baseline else reward)
     if not baseline:
         critique = context.jobs.criticise(reward, candidate.id)
@@ -80,8 +82,8 @@ def train_one(context: SearchContext, task: Task, reward: str, seeds: list[int],
         context.warn(*map(str, critique.findings))
     run.save_candidate(candidate)
     terms = _terms_to_drop(context, reward) if ablating else []
-    context.plan("Training", (1 + len(terms)) * len(seeds))
-    trials = train_seeds(context, reward, seeds, "candidates", candidate.id)
+    context.plan("Training", (1 + len(terms) + (task.train.guided and reward != "sparse")) * len(seeds))
+    trials, sparse = train_reported(context, reward, seeds, "candidates", candidate.id)
     candidate.env_steps = sum(trial.steps for trial in trials)
     if fault := first_fault(trials):
         candidate.fail(fault)
@@ -90,11 +92,11 @@ def train_one(context: SearchContext, task: Task, reward: str, seeds: list[int],
     candidate.status, candidate.result = "trained", trials[0].log.holdout
     candidate.stage = trials[0].stage.relative_to(run.path).as_posix()
     run.save_candidate(candidate)
-    confirmations = {candidate.id: asdict(confirmed_result(trials, context.jobs.env)[0])}
+    confirmations = {candidate.id: asdict(confirmed_result(trials, context.jobs.env, sparse)[0])}
     run.save_state(best=candidate.id, selected_by="the user", rounds_done=1, confirmations=confirmations)
     if ablating:
         _ablate(context, trials, terms)
-    return "finished", ""
+    return with_guided_advice(context, ("finished", ""), searched=False)
 
 
 def require_ablatable(task: Task) -> None:

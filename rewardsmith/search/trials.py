@@ -185,6 +185,10 @@ def _run_and_store(jobs: JobClient, batch: Sequence[Trial], until: float, peak: 
     states = [TrialState(trial.reward, trial.seed, trial.log) for trial in batch]
     inputs = {f"previous-{k}": trial.stage for k, trial in enumerate(batch) if trial.stages}
     inputs |= {f"start-{k}": trial.start for k, trial in enumerate(batch) if trial.start and not trial.stages}
+    if isinstance(jobs.demonstrator, Path):
+        inputs |= {f"demonstrator-{k}": jobs.demonstrator for k in range(len(batch))}
+    elif jobs.demonstrator:
+        states = [replace(state, guide=jobs.demonstrator) for state in states]
     env = trained_by(jobs.env, batch[0].trainer) if batch[0].trainer else jobs.env
     call = train(env, batch[0].config, states, until, holdout=until == 1, peak=peak)
     out = jobs.paths.scratch / f"slice-{uuid.uuid4().hex}"

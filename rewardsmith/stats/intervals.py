@@ -14,8 +14,8 @@ from statistics import NormalDist, fmean, pvariance, stdev
 
 import numpy as np
 
-from ..data.metrics import Result, TrainingLog, pool
-from .ranking import clearly_above, shows_signal
+from ..data.metrics import Result, TrainingLog, pool, pool_seeds
+from .ranking import SIGNAL_Z, clearly_above, is_better, rate_lead, shows_signal
 
 _Z = NormalDist().inv_cdf(0.975)
 LEVEL = 0.01
@@ -108,6 +108,17 @@ def beats_chance(seeds: Sequence[Result], random: Result, idle: Result, untraine
         permutation_p(values, chance) <= LEVEL or (each_shows and min(values) >= _clearly_good(chance))
         for values, chance in tests
     )
+
+
+def beats_on_seeds(ours: Sequence[Result], theirs: Sequence[Result]) -> bool:
+    """Whether trainings are clearly above others on the whole, and above them on each seed.
+
+    Where there is a test of success, a higher score does not count.
+    """
+    first, second = pool_seeds(ours), pool_seeds(theirs)
+    if first.success is None:
+        return clearly_above(first, second) and all(map(is_better, ours, theirs))
+    return rate_lead(first, second) > SIGNAL_Z and all(a.rate > b.rate for a, b in zip(ours, theirs, strict=True))
 
 
 def permutation_p(values: Sequence[float], chance: np.ndarray) -> float:

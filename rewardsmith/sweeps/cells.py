@@ -14,14 +14,15 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal
 
-from ..data.metrics import Result
+from ..data.metrics import Result, measures
 from ..errors import InputError, RewardsmithError
 from ..files import from_json, read_json, read_text, write_json, write_text
 from ..llm.cost import spent
 from ..runs.folder import Candidate, RunFolder
+from ..runs.guide import read_guide
 from ..runs.layout import HEADER, RESULT, Layout, stages
 from ..runs.leaderboard import Leaderboard
-from ..runs.summary import TITLES, Confirmed, Peak, RunSummary, Spent, Variant, summarise_run
+from ..runs.summary import TITLES, Confirmed, Peak, RunSummary, Spent, Variant, guided_sparse, summarise_run
 from ..stats.ranking import rank
 
 FORMAT = 1
@@ -43,7 +44,7 @@ class Cell:
     """One run of a sweep. `arm` labels everything but its task and its repeat, which counts from 0.
 
     A baseline has no method, and a method that asks no model has no model. `varied` holds the settings of `[vary]`
-    that apply to it: for a baseline, only those that affect training.
+    that apply to it: for a baseline, only those that affect training. The arm of a `guided` cell says that it is.
     """
 
     name: str
@@ -54,6 +55,7 @@ class Cell:
     baseline: str | None
     varied: dict[str, Any]
     repeat: int
+    guided: bool = field(default=False, kw_only=True)
 
 
 def read_cells(dir: Path) -> list[Cell]:
@@ -118,7 +120,10 @@ def _links_outside(dir: Path, cell: Cell) -> bool:
 
 @dataclass(frozen=True)
 class CellStatus(Cell):
-    """`status` is its run's, or `pending` if it has not begun. The figures are those confirmed on `seeds` seeds."""
+    """`status` is its run's, or `pending` if it has not begun. The figures are those confirmed on `seeds` seeds.
+
+    Beside guided figures stand those of the `guide` itself, and of `sparse` under it.
+    """
 
     run: str
     status: str
@@ -130,6 +135,20 @@ class CellStatus(Cell):
     seeds: int = 0
     peak: Peak | None = None
     rules: dict[str, float | None] = field(default_factory=dict)
+    guide: Result | None = None
+    sparse: Result | None = None
+
+    @property
+    def guidance(self) -> str:
+        """Empty unless it is guided."""
+        beside = {"the guide": self.guide, "sparse": self.sparse}
+        figures = "; ".join(f"{name} {measures(result)}" for name, result in beside.items() if result)
+        return f"guided{f' ({figures})' if figures else ''}" if self.guided else ""
+
+
+def _beside_guided(run: RunFolder) -> dict[str, Any]:
+    guide, sparse = read_guide(run.paths), guided_sparse(run)
+    return {"guide": guide.result if guide and guide.learnt_from else None, "sparse": sparse.result if sparse else None}
 
 
 def read_status(cell: Cell, dir: Path, run: RunFolder | None = None) -> CellStatus:
@@ -144,13 +163,14 @@ def read_status(cell: Cell, dir: Path, run: RunFolder | None = None) -> CellStat
         state, usd = run.state, spent(run.paths.calls)["usd"]
         stored = state.confirmations.get(state.best or "")
         confirmed = from_json(Confirmed, stored) if stored else None
+        beside = _beside_guided(run) if cell.guided else {}
     except (RewardsmithError, TypeError, KeyError, AttributeError) as damage:
         message = f"Its folder cannot be read; delete that to redo the cell. {damage}"
         return result(status="failed", message=message, usd=None)
     if state.status in DONE:
         figures = {name: getattr(confirmed, name) for name in (*TITLES, "peak", "rules") if confirmed}
         seeds = len(confirmed.per_seed) if confirmed else 0
-        return result(status=state.status, message=state.message, usd=usd, seeds=seeds, **figures)
+        return result(status=state.status, message=state.message, usd=usd, seeds=seeds, **figures, **beside)
     return result(status="failed" if error else run.status(), message=error or state.message, usd=usd)
 
 
@@ -161,6 +181,7 @@ class CellResult:
     `steps` is the budget of one training, and `search_steps` what the search spent before confirmation. `progress`
     has, after each round, the env steps so far and the best unconfirmed figure so far. `can_fail` says that the
     task has `measure.fail`. Cells of the first release have no `peak`, and their confirmations no `fail_rate`.
+    A guided cell has the figures of its `guide`, and of `sparse` under that.
     """
 
     cell: Cell
@@ -183,6 +204,9 @@ class CellResult:
     peak: Peak | None = None
     rules: dict[str, float | None] = field(default_factory=dict)
     variants: dict[str, Variant] = field(default_factory=dict)
+    guide: Result | None = None
+    sparse: Result | None = None
+    beats_sparse: bool | None = None
 
     def __post_init__(self) -> None:
         figures = (self.success, self.score, self.episodes, self.random_score, self.steps, self.search_steps)
@@ -248,6 +272,8 @@ def _read_run(cell: Cell, folder: RunFolder, error: str | None) -> CellResult:
         peak=confirmed.peak if confirmed else None,
         rules=figures.rules if figures else {},
         variants=confirmed.variants if confirmed else {},
+        beats_sparse=confirmed.beats_sparse if confirmed else None,
+        **(_beside_guided(folder) if cell.guided else {}),
     )
 
 
@@ -299,6 +325,10 @@ class Group:
     def baseline(self) -> str | None:
         return self.cells[0].cell.baseline
 
+    @property
+    def guided(self) -> bool:
+        return self.cells[0].cell.guided
+
     @cached_property
     def results(self) -> list[CellResult]:
         """The cells that have one."""
@@ -335,9 +365,9 @@ class Group:
         return [figure for each in self.results if (figure := getattr(each, measure)) is not None]
 
     def is_baseline_for(self, other: "Group") -> bool:
-        """Whether this baseline was trained under the other's varied settings."""
+        """Whether this baseline was trained under the other's varied settings, and is guided if that is."""
         own, others = self.cells[0].cell.varied, other.cells[0].cell.varied
-        return all(key in others and others[key] == value for key, value in own.items())
+        return self.guided == other.guided and all(key in others and others[key] == own[key] for key in own)
 
 
 def by_task(results: Iterable[CellResult]) -> dict[str, list[Group]]:

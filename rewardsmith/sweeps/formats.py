@@ -34,6 +34,7 @@ _CSV_COLUMNS = [
 ]
 # Last, so that the others are in the same places with or without them.
 _FAIL_COLUMNS = ["fail_rate", "fail_rate_low", "fail_rate_high", "peak_fail_rate"]
+_GUIDED_COLUMNS = ["guided", "guide_success", "guide_score", "sparse_success", "sparse_score"]
 _NOT_TEXT = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|\s*\.?\d[\d.,:/eE+\-%\s]*$")
 # Between letters, an underscore means nothing to Markdown. Some viewers make links of bare addresses.
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.")
@@ -75,6 +76,7 @@ def sections(table: Table) -> list[Section]:
     unconfirmed = [[each.cell.name, each.status, note(each)] for each in table.cells if each.source != "confirmation"]
     every = [
         _by_task(table),
+        _guided(table),
         _variants(table),
         _overall(table),
         Section("Probability of improvement", ["Arm", "Over", "Probability", "Tasks"], pairs, 2),
@@ -111,6 +113,16 @@ def _by_task(table: Table) -> Section:
         figures += [_estimate(r.rules.get(name), number) for name in table.rules]
         rows.append([r.task, r.arm, _runs(r), *figures, _rate(r.normalised), str(r.seeds), *[_peak(r)] * peaks])
     return Section("By task", head, rows, 2)
+
+
+def _guided(table: Table) -> Section:
+    rows = []
+    for row in table.rows:
+        if row.guided and row.measure:
+            own = getattr(row, row.measure)
+            values = own and own.value, value_of(row.guide, row.measure), value_of(row.sparse, row.measure)
+            rows.append([row.task, row.arm, row.measure, *(figure(value, row.measure) for value in values)])
+    return Section("Guided", ["Task", "Arm", "Measure", "Guided", "The guide itself", "Sparse, guided"], rows, 3)
 
 
 def _variants(table: Table) -> Section:
@@ -233,6 +245,7 @@ def as_csv(table: Table) -> str:
     names = _CSV_COLUMNS + _FAIL_COLUMNS * table.can_fail
     names += [f"rule_{name}{end}" for name in table.rules for end in ("", "_low", "_high")]
     names += ["variant"] * any(row.variants for row in table.rows)
+    names += _GUIDED_COLUMNS * any(row.guided for row in table.rows)
     writer = csv.DictWriter(out, names, extrasaction="ignore", lineterminator="\n")
     writer.writeheader()
     writer.writerows({column: _csv_safe(value) for column, value in line.items()} for line in _csv_rows(table))
@@ -250,7 +263,7 @@ def _csv_rows(table: Table) -> Iterator[dict[str, Any]]:
         figures |= _estimate_columns("fail_rate", row.fail_rate) | _peak_columns(row.peak) | {"seeds": row.seeds}
         for name, estimate in row.rules.items():
             figures |= _estimate_columns(f"rule_{name}", estimate)
-        yield names | figures | asdict(row.spent)
+        yield names | figures | asdict(row.spent) | _guided_columns(row.guided, row)
         for name, variant in row.variants.items():
             said = {"kind": "variant", "variant": name, "note": "breaks" * variant.breaks}
             yield (
@@ -275,6 +288,7 @@ def _csv_rows(table: Table) -> Iterator[dict[str, Any]]:
             "seeds": each.seeds,
             "note": each.source or each.message,
             **_rule_columns(each.rules),
+            **_guided_columns(each.cell.guided, each),
         }
         yield (
             names | state | _peak_columns(each.peak) | {name: getattr(each.spent, name, None) for name in _COST_COLUMNS}
@@ -292,6 +306,11 @@ def _estimate_columns(name: str, estimate: Estimate | None) -> dict[str, Any]:
 
 def _rule_columns(rules: dict[str, float | None]) -> dict[str, Any]:
     return {f"rule_{name}": value for name, value in rules.items()}
+
+
+def _guided_columns(guided: bool, result: Row | CellResult) -> dict[str, Any]:
+    values = [value_of(each, name) for each in (result.guide, result.sparse) for name in ("success", "score")]
+    return dict(zip(_GUIDED_COLUMNS, [int(guided), *values], strict=True))
 
 
 def _peak_columns(peak: Peak | None) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError
+from ..errors import InputError, suggest
 from ..files import short_hash
 from ..llm.calls import default_model
 from ..rl.config import settings_for, trainers_of
@@ -20,6 +20,8 @@ from ..runs.layout import stages
 from ..runs.project import digests
 from ..runs.task_files import mended_files
 from ..search.confirmation import fresh_seeds
+from ..search.guide import read_guide_file
+from ..search.guided import require_guide_source
 from ..task.secrets import is_secret
 from ..task.settings import Parts, SearchSettings, Task
 from ..task.taskfile import asks_a_model
@@ -57,7 +59,7 @@ class ResolvedTask:
         return dict(flattened(self.task.to_dict()))
 
 
-_GUIDE = "search.guide_attempts"
+_GUIDE, _ALGO = "search.guide_attempts", "train.algo"
 
 Settings = Mapping[str, Any]
 # Takes a task file or a bundled task's name, and the settings that beat its own.
@@ -68,13 +70,17 @@ CellIndex = Mapping[tuple[str, str | None, int], list[Cell]]
 
 @dataclass(frozen=True)
 class PlannedCell:
-    """A cell and its task. `full_name` spells out every varied setting, for when its usual name is taken."""
+    """A cell and its task. `full_name` spells out every varied setting, for when its usual name is taken.
+
+    `guide` is the source of the one that the sweep file names for its task.
+    """
 
     cell: Cell
     task: Task
     resolved: ResolvedTask
     full_name: str
     warnings: tuple[str, ...] = ()
+    guide: str | None = None
 
     @property
     def provider(self) -> str:
@@ -84,7 +90,8 @@ class PlannedCell:
     def header(self) -> dict[str, Any]:
         """What the cell's run.json records of it, besides its task."""
         coordinates = {key: getattr(self.cell, key) for key in ("task", "method", "model", "baseline", "repeat")}
-        return {"cell": coordinates, "prompts": None if self.cell.baseline else self.resolved.prompts}
+        guide = {} if self.guide is None else {"guide": self.guide}
+        return {"cell": coordinates, "prompts": None if self.cell.baseline else self.resolved.prompts, **guide}
 
 
 @dataclass(frozen=True)
@@ -117,7 +124,24 @@ def expand(grid: Grid, resolver: Resolver) -> list[PlannedCell]:
         if not any(key in each.cell.varied for each in planned):
             message = f"`{key}` under [vary] affects none of these methods and baselines."
             raise InputError("bad-sweep", f"{grid.file}: {message}")
-    return _with_replies(planned, grid.file.parent)
+    return _with_replies(_with_guides(planned, grid), grid.file.parent)
+
+
+def _with_guides(planned: list[PlannedCell], grid: Grid) -> list[PlannedCell]:
+    """A baseline is not criticised, so it has a use for a guide only if it is guided."""
+    names = list(dict.fromkeys(each.cell.task for each in planned))
+    for name in (name for name in grid.guides if name not in names):
+        raise InputError(
+            "bad-sweep", f"{grid.file}: `{name}` under [guides] is none of its tasks. {suggest(name, names)}"
+        )
+    sources = {name: read_guide_file(file) for name, file in grid.guides.items()}
+    for each in planned:
+        remedy = f'In {grid.file}, name one under [guides], as in `{each.cell.task} = "guide.py"`'
+        require_guide_source(each.task, each.cell.task in sources, not each.cell.baseline, remedy)
+    return [
+        replace(each, guide=sources.get(each.cell.task)) if each.cell.guided or not each.cell.baseline else each
+        for each in planned
+    ]
 
 
 def _cells(grid: Grid, resolver: Resolver, name: str, method: str) -> Iterator[PlannedCell]:
@@ -176,9 +200,13 @@ def _repeats(
     unusual = {k: v for k, v in varied.items() if k not in unvaried or unvaried[k] != resolved.settings.get(k)}
     method = baseline or resolved.task.search.method
     arm = ", ".join([method, *([model] if model else []), *(f"{k}={_value_text(v)}" for k, v in varied.items())])
+    guided = resolved.task.train.guided
+    arm += ", guided" * (guided and "train.guided" not in varied)
     for repeat in range(grid.repeats):
         name, full_name = (cell_name(resolved.name, method, model, each, repeat) for each in (unusual, varied))
-        cell = Cell(name, resolved.name, arm, None if baseline else method, model, baseline, varied, repeat)
+        cell = Cell(
+            name, resolved.name, arm, None if baseline else method, model, baseline, varied, repeat, guided=guided
+        )
         yield PlannedCell(cell, _task_of(cell, resolved.task), resolved, full_name)
 
 
@@ -188,6 +216,7 @@ def _task_of(cell: Cell, task: Task) -> Task:
         # A `train` run on the seeds and trainer that confirm this repeat's searches, with nothing of any method's.
         search = SearchSettings(seed=fresh_seeds(seed, count)[0], confirm_seeds=count)
         train = settings_for(task, trainers_of(task)[-1])
+        train = replace(train, algo="auto") if task.train.algo == "auto" else train
         return replace(task, train=train, search=search, parts=Parts(checkpoint=task.parts.checkpoint))
     # Filming needs workers of its own, which would crowd out the shared ones.
     return task.updated("search", seed=seed, model=cell.model or "builtin", clips=0)
@@ -278,9 +307,14 @@ def plan_in(dir: Path, planned: list[PlannedCell]) -> Plan:
     wanted = [_fingerprint(json.loads(json.dumps(each.task.to_dict())), each.header) for each in planned]
 
     def held_in(name: str, each: PlannedCell, own: Settings) -> Settings:
-        """A cell that began before there were guides never asks for one, whatever its method now sets."""
+        """A cell that began before there were guides never asks for one, whatever its method now sets.
+
+        One that began under `ppo`, which was the default, is the cell that `auto` stands for.
+        """
         exempt = runs[name].header.get("before_guides") and _GUIDE not in each.cell.varied
-        return stored[name] | ({_GUIDE: own.get(_GUIDE)} if exempt and _GUIDE in stored[name] else {})
+        held = stored[name] | ({_GUIDE: own.get(_GUIDE)} if exempt and _GUIDE in stored[name] else {})
+        was_default = (held[_ALGO], own[_ALGO]) == ("ppo", "auto") and _ALGO not in each.cell.varied
+        return held | ({_ALGO: "auto"} if was_default else {})
 
     # A setting that moved into [vary] can change the name that a cell would be given, so its folder is looked for.
     found = []
@@ -318,10 +352,10 @@ def _read_runs(dir: Path) -> tuple[dict[str, RunFolder], dict[str, dict[str, Any
 
 
 def _fingerprint(task: Settings, header: Settings) -> dict[str, Any]:
-    """All that a cell's result depends on but its files. The header stands for the model and the templates."""
+    """All that a cell's result depends on but its files. The header stands for the model, templates and guide."""
     unread = ("goal", "llm.", "critic.") if (header.get("cell") or {}).get("baseline") else ()
     settings = {key: v for key, v in flattened(task) if _affects_result(key) and not key.startswith(unread)}
-    return settings | {key: header.get(key) for key in ("cell", "prompts")}
+    return settings | {key: header.get(key) for key in ("cell", "prompts", "guide")}
 
 
 def _affects_result(key: str) -> bool:

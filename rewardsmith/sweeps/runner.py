@@ -161,8 +161,13 @@ class Runner:
 def planned_steps(each: PlannedCell) -> int:
     task = each.task
     if each.cell.baseline:
-        return task.search.confirm_seeds * task.train.steps
+        return _trainings(each) * task.train.steps
     return scheduler.planned_steps(task, task.search.rounds)
+
+
+def _trainings(baseline: PlannedCell) -> int:
+    task = baseline.task
+    return task.search.confirm_seeds if baseline.cell.baseline == "sparse" else scheduler.confirming_trainings(task)
 
 
 def _in_working_order(todo: Sequence[PlannedCell]) -> list[PlannedCell]:
@@ -264,7 +269,8 @@ def _status_line(cell: CellStatus) -> str:
         return f"failed: {cell.message.partition(chr(10))[0]}"
     known = [name for name in TITLES if getattr(cell, name) is not None]
     figures = [f"{TITLES[name]} {figure(getattr(cell, name), name)}" for name in known]
-    return ", ".join([cell.status, *figures]) + (f" on {counted(cell.seeds, 'seed')}" if figures else "")
+    said = ", ".join([cell.status, *figures]) + (f" on {counted(cell.seeds, 'seed')}" if figures else "")
+    return ", ".join(filter(None, [said, cell.guidance]))
 
 
 def estimate_cells(todo: Sequence[PlannedCell], workers: Workers, scratch: Path, listener: Listener) -> Totals:
@@ -276,16 +282,18 @@ def estimate_cells(todo: Sequence[PlannedCell], workers: Workers, scratch: Path,
     for each in todo:
         cell, task = each.cell, each.task
         # Only another kind of training is timed anew. The cell's other settings are applied to that pace.
-        trainers = *trainers_of(task), repr(task.train.kwargs)
+        trainers = *trainers_of(task), repr([task.train.kwargs, cell.guided, each.guide])
         if (kind := (cell.task, task.train.algo, task.train.device, task.train.sim, *trainers)) not in timed:
             listener.say(f"Timing {cell.task}")
             timed[kind] = _time(each, workers, scratch / str(len(timed)))
         task = replace(task, horizon=task.horizon or timed[kind].env.task.horizon)
         pace = replace(timed[kind], env=replace(timed[kind].env, task=task))
-        seconds = pace.confirming_seconds if cell.baseline else pace.search_seconds
-        busy += seconds(task, 1)
+        seconds = partial(pace.search_seconds, task)
+        if cell.baseline:
+            seconds = partial((pace.confirming or pace).seeds_seconds, task, _trainings(each))
+        busy += seconds(1)
         # However many workers there are, the rounds of a search follow one another.
-        longest = max(longest, seconds(task, workers.size))
+        longest = max(longest, seconds(workers.size))
         if not cell.baseline and (cell.task, cell.arm) not in by_arm:
             if task.search.prompts not in templates:
                 templates[task.search.prompts] = templates_of(task)
@@ -306,6 +314,6 @@ def estimate_cells(todo: Sequence[PlannedCell], workers: Workers, scratch: Path,
 def _time(each: PlannedCell, workers: Workers, scratch: Path) -> Pace:
     try:
         with open_jobs(each.task, scratch, shared=workers) as jobs:
-            return measure_pace(jobs, each.task)
+            return measure_pace(jobs, each.task, each.guide)
     except InputError as error:
         raise InputError(error.code, f"The task {each.cell.task} cannot run. {error}") from None

@@ -22,7 +22,7 @@ _LISTS = ("tasks", "methods", "models", "baselines")
 # The keys inside these are the user's own, and may hold dots.
 _OPEN_TABLES = ("env_kwargs", "fields", "rules", "variants")
 _TABLES = (*SECTIONS, *_OPEN_TABLES)
-KEYS = (*_LISTS, "repeats", "vary", "horizon", *_TABLES)
+KEYS = (*_LISTS, "repeats", "vary", "guides", "horizon", *_TABLES)
 # The list that a sweep has in place of each of these keys of a task.
 _LIST_FOR = {"search.method": "methods", "search.model": "models", "env": "tasks"}
 # How the work is done, which changes no result. So these may differ from one run of a sweep to the next.
@@ -32,7 +32,7 @@ _PRICES = ("llm.input_price", "llm.output_price")
 
 @dataclass(frozen=True)
 class Grid:
-    """A sweep file, with its globs expanded. `settings` and `vary` have dotted keys."""
+    """A sweep file, with its globs expanded. `settings` and `vary` have dotted keys. `guides` are files, by task."""
 
     file: Path
     tasks: list[str]
@@ -44,6 +44,7 @@ class Grid:
     vary: dict[str, list[Any]]
     workers: int | None
     max_usd: float | None
+    guides: dict[str, Path]
 
 
 class _BadSweep(Exception):
@@ -86,6 +87,7 @@ def _grid(data: dict[str, Any], file: Path) -> Grid:
         vary=_vary(data.get("vary", {})),
         workers=search.workers,
         max_usd=search.max_usd,
+        guides=_guides(data.get("guides", {}), file.parent),
     )
     _check_size(grid)
     return grid
@@ -99,9 +101,9 @@ def _check_layout(data: Mapping[str, Any]) -> None:
             home = None if f"{key}s" in _LISTS else home_of(key)
             hint = f"It belongs under [{home}]." if home else suggest(key.lower(), KEYS)
             raise _BadSweep(f"`{key}` is not part of a sweep file. {hint}")
-        if key in (*_TABLES, "vary") and not isinstance(value, dict):
+        if key in (*_TABLES, "vary", "guides") and not isinstance(value, dict):
             raise _BadSweep(f"`{key}` should be a table, [{key}].")
-        if key in (*SECTIONS, "vary") and (stray := value.keys() & {*_LISTS, "repeats"}):
+        if key in (*SECTIONS, "vary", "guides") and (stray := value.keys() & {*_LISTS, "repeats"}):
             raise _BadSweep(f"`{min(stray)}` is under [{key}]. It belongs at the top, before any [table].")
 
 
@@ -143,6 +145,15 @@ def _settings(data: Mapping[str, Any]) -> dict[str, Any]:
     if settings.get("search.clips"):
         raise _BadSweep("A sweep films nothing. Leave out `search.clips`, and use `rewardsmith clips` on a cell.")
     return {key: data[key] for key in _OPEN_TABLES if key in data} | settings
+
+
+def _guides(table: Mapping[str, Any], folder: Path) -> dict[str, Path]:
+    for name, file in table.items():
+        if not isinstance(file, str):
+            raise _BadSweep(
+                f'`{name}` under [guides] is {file!r:.80} but should be a file, as in `my_task = "guide.py"`.'
+            )
+    return {name: folder / Path(file).expanduser() for name, file in table.items()}
 
 
 def _vary(table: Mapping[str, Any]) -> dict[str, list[Any]]:

@@ -9,7 +9,7 @@ from statistics import fmean
 
 import numpy as np
 
-from ..data.metrics import Result, listed, mean_rules
+from ..data.metrics import Result, listed, mean_rules, pool
 from ..runs.summary import TITLES, Peak, Variant
 from ..stats.aggregate import Estimate, Runs, iqm_estimate, normalised, pairs_won, probability_of_improvement
 from ..stats.intervals import score_interval, success_interval, t_interval
@@ -42,7 +42,7 @@ class Row:
     """One arm on one task: means over the `runs` of its `cells` that have a result. `normalised` is of `measure`.
 
     `seeds` counts the trainings behind all of those runs. `peak.parts` is true if it is for any of them, and so is a
-    variant's `breaks`.
+    variant's `breaks`. A `guided` row has the means of the `guide` itself, and of `sparse` under it.
     """
 
     task: str
@@ -61,6 +61,9 @@ class Row:
     peak: Peak | None
     rules: dict[str, Estimate | None]
     variants: dict[str, Variant]
+    guided: bool
+    guide: Result | None
+    sparse: Result | None
 
 
 @dataclass(frozen=True)
@@ -163,7 +166,16 @@ def _row(group: Group, same_task: Sequence[Group]) -> Row:
         peak=_peak(group),
         rules={name: _rule(group, name) for each in group.results for name in each.rules},
         variants=_variants(group),
+        guided=group.guided,
+        guide=_pooled([each.guide for each in group.results]),
+        sparse=_pooled([each.sparse for each in group.results]),
     )
+
+
+def _pooled(results: Sequence[Result | None]) -> Result | None:
+    """None unless all are known."""
+    known = [result for result in results if result]
+    return pool(known) if known and len(known) == len(results) else None
 
 
 def _rule(group: Group, name: str) -> Estimate | None:
@@ -271,6 +283,7 @@ def _caveats(tasks: Tasks) -> list[Caveat]:
     return [
         *_without_result(results),
         *_no_signal(results),
+        *_guided(results),
         *_mixed_checkpoints(results),
         *_lost_peaks(results),
         *_unequal_tasks(tasks),
@@ -292,6 +305,14 @@ def _no_signal(results: Sequence[CellResult]) -> Iterator[Caveat]:
     if sources := Counter(each.source for each in results if each.status == "no-signal"):
         kinds = ", ".join(f"{count} at the figure of {source}" for source, count in sources.items())
         yield Caveat("no-signal", f"A search that found no signal counts against its arm: {kinds}.")
+
+
+def _guided(results: Sequence[CellResult]) -> Iterator[Caveat]:
+    if arms := dict.fromkeys(f"'{each.cell.arm}'" for each in results if each.cell.guided):
+        why = "These arms also learnt from a guide's episodes, so their figures are not what a reward teaches alone"
+        yield Caveat("guided", f"{why}: {listed(arms, between='; ')}.")
+    if names := [each.cell.name for each in results if each.beats_sparse is False]:
+        yield Caveat("like-sparse", f"Not clearly above `sparse` under the same guide: {listed(names)}.")
 
 
 def _mixed_checkpoints(results: Sequence[CellResult]) -> Iterator[Caveat]:

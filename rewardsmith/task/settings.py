@@ -131,7 +131,7 @@ class TrainSettings:
     """How one policy is trained. A setting left at None follows from the task."""
 
     steps: PositiveInt = 200_000
-    algo: str = "ppo"
+    algo: str = "auto"
     device: str = "cpu"
     sim: str = "auto"
     observe: list[str] = field(default_factory=list)
@@ -148,6 +148,7 @@ class TrainSettings:
     sample_actions: bool = False
     trainer: str = "auto"
     kwargs: dict[str, Any] = field(default_factory=dict)
+    guided: bool = False
 
 
 @dataclass(frozen=True)

@@ -134,6 +134,14 @@ def parse_task(data: Mapping[str, Any], folder: Path, origin: str) -> Task:
     return task
 
 
+def as_data(task: Task) -> dict[str, Any]:
+    """The inverse of `parse_task`."""
+    data = {key: value for key, value in task.to_dict().items() if key not in _INTERNAL}
+    for spec in data["fields"].values():
+        spec["from"] = spec.pop("source")
+    return data
+
+
 @cache
 def _validator() -> Any:
     from pydantic import TypeAdapter

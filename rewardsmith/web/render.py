@@ -76,7 +76,7 @@ def _jinja() -> jinja2.Environment:
     jinja.filters.update(figure=partial(summary.figure, unknown=UNKNOWN), words=summary.title)
     jinja.filters.update(seeds=partial(counted, noun="seed"), peak=summary.peak_text, peak_note=summary.peak_note)
     jinja.filters.update(columns=summary.run_columns, value_of=summary.value_of, variants_note=summary.variants_note)
-    jinja.filters.update(heading=_heading)
+    jinja.filters.update(heading=_heading, guided_note=summary.guided_note)
     jinja.tests.update(measured=summary.is_measured)
     return jinja
 

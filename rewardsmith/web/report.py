@@ -17,10 +17,11 @@ from ..data.metrics import TrainingLog, counted
 from ..errors import InputError, writing_to
 from ..files import from_json, read_json
 from ..llm.store import Store
+from ..rl.config import settings_for
 from ..runs.clips import Clips, read_clips
 from ..runs.folder import NATIVE, START, Candidate, RunFolder
 from ..runs.layout import ANALYSIS, RESULT, Layout, Purpose, stages
-from ..runs.summary import Best, Confirmed, RunSummary, is_measured, over_seeds, summarise_run
+from ..runs.summary import Best, Confirmed, RunSummary, guided_note, is_measured, over_seeds, summarise_run
 from . import charts
 from .render import Assets, diff_lines, render
 
@@ -74,6 +75,7 @@ def report_page(path: Path) -> str:
         assets=Assets.named("report.css", "report.js"),
         run=run,
         task=task,
+        algo=settings_for(task).algo if task.train.algo == "auto" else task.train.algo,
         name=folder.path.name,
         versions=folder.header.get("versions", {}),
         searched=searched,
@@ -102,18 +104,21 @@ def verdict(run: RunSummary, searched: bool) -> Verdict:
     if best.confirmed is None:
         detail = "leads, but has not been trained again on fresh seeds. A figure that won a search flatters it."
         return Verdict("warn", "Not confirmed", f"{best.id} {detail}")
-    trained = f"was trained from scratch on {counted(len(best.confirmed.per_seed), 'fresh ' * searched + 'seed')}"
+    how = "with a guide's episodes" if run.guided else "from scratch"
+    trained = f"was trained {how} on {counted(len(best.confirmed.per_seed), 'fresh ' * searched + 'seed')}"
     if not is_measured(best.confirmed):
         return Verdict("warn", "Not measured", f"{best.id} {trained}, but the task has no measure to judge it by.")
     name = "The reward" if not searched else "The env's own reward" if run.native and best.id == START else best.id
-    detail = f"{name} {trained}, and evaluated on held-out episodes."
-    title = "Confirmed" if searched else "Trained"
+    detail = f"{name} {trained}, and evaluated on held-out episodes. {guided_note(best.confirmed)}".strip()
+    title = ("Confirmed" if searched else "Trained") + " with a guide" * run.guided
     if best.confirmed.success == 0:
         return Verdict("warn", f"{title}, but it never succeeded", detail)
     if (best.confirmed.fail_rate or 0.0) > 0.5:
         return Verdict("warn", f"{title}, but most episodes fail", detail)
     if best.confirmed.missed:
         return Verdict("warn", f"{title}, but it misses a rule", detail)
+    if best.confirmed.beats_sparse is False:
+        return Verdict("warn", f"{title}, but no better than sparse", detail)
     if best.confirmed.peak and best.confirmed.peak.parts:
         return Verdict("warn", f"{title}, but below its peak", detail)
     return Verdict("good", title, detail)
@@ -131,7 +136,10 @@ def _rows(run: RunSummary, measure: str, searched: bool) -> list[charts.Row]:
         rows += _over_seeds("Fresh seeds" if searched else "Trained", run.best.confirmed, measure, leading=True)
         rows += _over_seeds("Warm-started", run.best.warm, measure, leading=False)
         rows += _over_seeds("Env's own reward", run.native, measure, leading=False) if run.best.id != START else []
-    results = {"In the search": run.best.selected} if run.best and searched else {}
+        if run.best.confirmed and run.best.confirmed.beats_sparse is not None:
+            rows += _over_seeds("Sparse", run.sparse, measure, leading=False)
+    results = {"In the search" + ", guided" * run.guided: run.best.selected} if run.best and searched else {}
+    results |= {"The guide itself": run.guide.result} if run.guided and run.guide else {}
     results |= {BASELINE_TITLES.get(name, name): result for name, result in run.baselines.items()}
     return rows + [
         charts.Row(name, value) for name, r in results.items() if (value := getattr(r, measure, None)) is not None
@@ -140,6 +148,7 @@ def _rows(run: RunSummary, measure: str, searched: bool) -> list[charts.Row]:
 
 def _over_seeds(name: str, trainings: Confirmed | None, measure: str, leading: bool) -> list[charts.Row]:
     found = over_seeds(trainings, measure) if trainings else None
+    name += ", guided" * bool(trainings and trainings.guided)
     return [charts.Row(name, found.mean, found.interval, found.values, leading)] if found else []
 
 

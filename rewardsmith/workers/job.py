@@ -151,6 +151,8 @@ def _digested(value: Any) -> dict[str, Any]:
     skipped: tuple[str, ...] = ()
     if isinstance(value, Task):
         value, skipped = map_references(value, lambda reference: split_reference(reference)[1]), _NOT_DIGESTED
+        # Stored digests leave out `ppo`, which was the default. A run cannot change its learner.
+        value = value.updated("train", algo="auto") if value.train.algo == "ppo" else value
     return {
         each.name: getattr(value, each.name)
         for each in dataclasses.fields(value)

@@ -101,13 +101,13 @@ def test_each_flag_that_names_a_setting_reaches_the_api_and_set_beats_it(monkeyp
         raise LookupError(given)
 
     monkeypatch.setattr(rewardsmith, "run", run)
-    own = {"task", "interactive", "set_", "yes", "dry_run", "as_json", "source"}
+    own = {"task", "interactive", "set_", "yes", "dry_run", "as_json", "source", "guided"}
     flags = {flag.name: flag.opts[0] for flag in typer.main.get_command(app).commands["run"].params}
     arguments = [word for name, flag in flags.items() if name not in own for word in (flag, "7")]
     with pytest.raises(LookupError) as caught:
-        app(["run", *arguments, "--source", "--set", "steps=9"], standalone_mode=False)
+        app(["run", *arguments, "--source", "--guided", "--set", "steps=9"], standalone_mode=False)
     [given] = caught.value.args
-    assert given["source"] is True
+    assert given["source"] is True and given["guided"] is True
     assert {name: float(str(given[name])) for name in flags.keys() - own} == dict.fromkeys(flags.keys() - own, 7) | {
         "steps": 9
     }

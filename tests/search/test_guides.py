@@ -1,11 +1,14 @@
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import rewardsmith
+from rewardsmith.data import episodes
 from rewardsmith.runs.folder import RunFolder
+from rewardsmith.search.guide import has_success
 from rewardsmith.search.jobs import JobClient, jobs_beside
 
 RIGHT = "def guide(s):\n    return np.full((len(s.x), 1), 0.875)\n"
@@ -64,11 +67,11 @@ def test_the_report_and_other_commands_know_the_guide(guided, tmp_path):
 
 def test_lost_files_of_a_guide_are_made_again_with_no_call(guided):
     before = rewardsmith.show(guided)
-    [episodes] = guided.glob("guide/play-*/episodes.npz")
-    episodes.unlink()
+    [stored] = guided.glob("guide/play-*/episodes.npz")
+    stored.unlink()
     (guided / "guide/guide.json").unlink()
     after = rewardsmith.resume(guided, model="manual")
-    assert episodes.is_file() and (after.status, after.guide, after.best) == (before.status, before.guide, before.best)
+    assert stored.is_file() and (after.status, after.guide, after.best) == (before.status, before.guide, before.best)
     assert (after.spent.llm_calls, after.spent.other_steps) == (4, before.spent.other_steps)
 
 
@@ -175,3 +178,9 @@ def test_check_and_train_report_the_guide_in_a_file_with_the_reward(line, cli):
     quick = ["both.py", "--guide", "both.py", "--set", "critic.explore_steps=0", "--json"]
     for done in (cli("check", line, *quick), cli("train", line, *quick, "--steps", 512)):
         assert done.returncode == 0 and (done.json["guide"]["success"], done.json["guide"]["score"]) == (1.0, 1.0)
+
+
+def test_a_constructed_episode_is_no_known_success(guided, tmp_path):
+    [stored] = guided.glob("guide/play-*/episodes.npz")
+    episodes.save([replace(each, source="standing") for each in episodes.load(stored)], tmp_path / "episodes.npz")
+    assert has_success([stored.parent]) and not has_success([tmp_path])

@@ -4,6 +4,9 @@ from pathlib import Path
 
 import rewardsmith
 from rewardsmith.data import episodes as store
+from rewardsmith.errors import Finding
+from rewardsmith.runs.folder import Candidate
+from rewardsmith.search.feedback import _warnings
 
 RIGHT = '{"right": s.x - prev.x, "done": 1.0 * s.success}'
 LEFT = '{"left": prev.x - s.x}'
@@ -43,3 +46,11 @@ def test_a_reviewers_objection_sends_the_reward_back_before_training(line, reply
     result = rewardsmith.run(line, model=model, candidates=1, confirm_seeds=1, critic={"reviews": 3})
     assert RIGHT in Path(result.best.reward_path).read_text() and result.spent.llm_calls == 4
     assert "`alive` pays for waiting" in Path(result.run, "calls", "r1c1-a1.prompt.md").read_text()
+
+
+def test_feedback_shows_the_first_trace_and_keeps_the_end_of_a_long_one():
+    trace = ["start", *(f"step {step}: " + "x" * 100 for step in range(30)), "end: it timed out"]
+    findings = [Finding("a", "No trace."), Finding("b", "Loops.", trace=trace), Finding("c", "Too.", trace=["other"])]
+    said = "\n".join(_warnings("Warned:", Candidate("r1c1", 1, findings=findings)))
+    assert "Loops.\n  start\n  step 0" in said and "  ...\n  end: it timed out\n- c" in said
+    assert "other" not in said and len(said) < 1050
