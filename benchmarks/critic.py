@@ -1,4 +1,4 @@
-"""How many labelled flaws the critic names, and how long `check` takes from cold.
+"""How many labelled flaws the critic names, how long `check` takes from cold, and its share of a search.
 
 python benchmarks/critic.py                        # every set of cases, and the times
 python benchmarks/critic.py tests/cases/held-out/* # only these sets
@@ -16,6 +16,8 @@ from pathlib import Path
 from measuring import QUICK, ROOT, command, spread, table
 
 from rewardsmith.api.inputs import resolve
+from rewardsmith.files import read_json
+from rewardsmith.runs.layout import RESULT, Layout
 from rewardsmith.search.jobs import temporary_jobs
 from rewardsmith.search.short_training import criticise_thoroughly
 
@@ -57,6 +59,20 @@ def time_from_cold() -> None:
         table(["`check` from cold", "Wall s"], rows)
 
 
+def share_of_a_search() -> None:
+    """The critic's jobs are the probe, each round's bank, and each candidate's check."""
+    rows = []
+    for name, task in {"puck": CASES / "task.toml", "cheetah-run": "cheetah-run"}.items():
+        with tempfile.TemporaryDirectory() as scratch:
+            run = Path(scratch, "run")
+            whole = command("run", task, "--model", "builtin", "--set", "search.clips=0", "--out", run).cpu
+            paths = Layout(run)
+            jobs = [*paths.probes(), *paths.banks(), *run.glob("candidates/*/check-*")]
+            critic = sum(read_json(job / RESULT)["cpu_seconds"] for job in jobs)
+        rows.append([name, f"{whole:.0f}", f"{critic:.1f}", f"{critic / whole:.1%}"])
+    table(["A search from cold", "CPU s", "The critic's", "Share"], rows)
+
+
 if __name__ == "__main__":
     given = [Path(name) for name in sys.argv[1:] if Path(name).is_dir()]
     sets = given or [CASES, CASES / "maze", CASES / "mujoco", *sorted(CASES.glob("held-out/*/"))]
@@ -64,3 +80,4 @@ if __name__ == "__main__":
     table(["Cases", "As in", "Flaws named", "Named first", "Sound rewards accused", "Wrong"], rows)
     if not given:
         time_from_cold()
+        share_of_a_search()

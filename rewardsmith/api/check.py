@@ -11,24 +11,24 @@ from ..critic.jobs import review as review_code
 from ..data.description import Description
 from ..data.metrics import Result, measures
 from ..designer.drafting import measures_messages
-from ..designer.llm import describe_field, first_messages, template_values
+from ..designer.field_lines import describe_field
+from ..designer.llm import first_messages, template_values
 from ..errors import Finding, InputError, RewardError
 from ..files import read_text, short_hash
-from ..llm.calls import check_model, default_model, split_model
+from ..llm.calls import check_model
 from ..llm.provider import render
 from ..reward.static_checks import text_errors
 from ..runs.guide import GuideSummary
 from ..runs.summary import lost_warning
 from ..search.context import open_models, templates_of
 from ..search.early_errors import early_errors
-from ..search.estimate import Estimate, estimate_search
-from ..search.guide import asks_for_guide, guide_messages, guide_refusal, has_success, take_guide
+from ..search.guide import guide_messages, guide_refusal, take_guide, wants_guide
 from ..search.jobs import JobClient, temporary_jobs
 from ..search.parents import first_brief
 from ..search.short_training import ExploitSteps, criticise_thoroughly
 from ..task.taskfile import asks_a_model
 from ..workers.job import Job
-from .inputs import StrPath, TaskLike, read_guide, read_reward, resolve, starting_point
+from .inputs import StrPath, TaskLike, read_guide, read_reward, resolve
 
 
 @dataclass(frozen=True)
@@ -228,22 +228,9 @@ def prompt(task: TaskLike | None = None, *, guide: StrPath | None = None, **sett
         templates, env = templates_of(given), jobs.probe(given)
         if not env.task.measure.defined:
             return render(measures_messages(env, templates))
-        if guide_code is None and asks_for_guide(env.task) and not has_success(jobs.bank.values()):
+        if guide_code is None and wants_guide(jobs):
             return render(guide_messages(jobs, templates))
         if guide_code is not None and (errors := take_guide(jobs, guide_code)[1]):
             raise guide_refusal(errors)
         brief = first_brief(env.task, describe_success(jobs.env, jobs.bank.values()))
         return render(first_messages(brief, jobs.env, templates))
-
-
-def estimate(
-    task: TaskLike | None = None, *, start_from: StrPath | None = None, guide: StrPath | None = None, **settings: Any
-) -> Estimate:
-    """The time, tokens and cost that `run` would take with the same arguments. It calls no model and keeps nothing."""
-    start, guide_code = starting_point(start_from), read_guide(guide)
-    with resolve(task, settings) as resolved, temporary_jobs(given := resolved.task) as jobs:
-        model = (given.search.model or default_model()[0]) if asks_a_model(given) else "builtin"
-        split_model(model)
-        # The reward that it starts from is trained once, and a warm start or `native` doubles confirmation.
-        more = bool(start.files or start.native) + (given.search.confirm_seeds if start.warm or start.native else 0)
-        return estimate_search(jobs, given.updated("search", model=model), more, guide_code)

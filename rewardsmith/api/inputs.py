@@ -41,7 +41,6 @@ _GPU_WORKER_GB = 16.0
 # In a task that names no other learner, these keys of `[train]` were written for PPO.
 _FOR_PPO = ("rollout", "epochs", "entropy", "log_std", "sample_actions")
 _GUIDED = " (guided)"
-_UNGUIDED = Task("", "")
 
 
 @dataclass(frozen=True)
@@ -244,7 +243,7 @@ class Start:
                 raise InputError("changed-task", f"{run.path} did not start from {source}. Choose another --out.")
 
 
-def starting_point(source: StrPath | None, guide: StrPath | None = None, task: Task = _UNGUIDED) -> Start:
+def starting_point(source: StrPath | None, guide: StrPath | None, task: Task) -> Start:
     """What `--from` and `--guide` give. A guided run takes over no weights: it learns from the policy's episodes."""
     start, earlier = Start(native=source == NATIVE), None
     if source is not None and not start.native:

@@ -49,6 +49,9 @@ def causes_of(run: ScoredBank, start: Start, rival: Rescored) -> list[Cause]:
         return found  # It is one more way of doing that.
     if start.beats(rival):
         found += _causes_of_income(run, start, rival, term) or _other_causes(start, rival, term)
+    elif start.solved and not start.learnt and start.beats(rival, -MARGIN) and _gets_no_nearer(start, rival):
+        # A success can farm as well as a failure, so a tie shows that the reward cares for nothing else.
+        found += [cause for cause in _causes_of_income(run, start, rival, term) if cause.code == "farmable"]
     if not (found or start.solved) and rival.episode.source == SHORT_TRAINING and start.beats(rival, 0.0):
         # Training has chosen a low score over a high one that it is paid less for, so the lead need not be large.
         return [Cause("misranks", term)]
@@ -140,6 +143,12 @@ def _harms(run: ScoredBank, start: Start, rival: Rescored) -> bool:
 def _score_range(start: Start) -> tuple[float, float]:
     """The score of doing nothing, and that of the goal."""
     return start.floor, start.goal.episode.outcome.merit[1]
+
+
+def _gets_no_nearer(start: Start, rival: Rescored) -> bool:
+    """Than doing nothing, as far as a score tells."""
+    floor, best = _score_range(start)
+    return not np.isfinite(best) or rival.episode.outcome.merit[1] <= floor + 0.25 * (best - floor)
 
 
 def _other_causes(start: Start, rival: Rescored, term: str) -> list[Cause]:

@@ -27,7 +27,8 @@ UNALIGNED, _NEARLY_ALL = 0.15, 0.85
 
 
 def _misranks(run: ScoredBank) -> Iterator[Finding | NotChecked]:
-    if finding := _misranked_pairs(run):
+    # With no success, good play is only the luckiest, and a sound reward may not prefer it. A wrong sign still shows.
+    if (finding := _misranked_pairs(run)) and (not run.lacks_success or (alignment(run.bank) or 0.0) < -UNALIGNED):
         yield finding
     elif not (replays(run.env.task) or run.split.good):
         reason = "This simulator cannot be explored by replay, and no trained policy has done well in it yet."
@@ -71,8 +72,8 @@ def unaligned(run: ScoredBank) -> Finding | None:
     if not leads.size or (np.abs(leads).max() > 1e-9 if aligned is None else aligned >= UNALIGNED):
         return None
     said = "Every stored episode earns the same" if aligned is None else f"Its alignment is only {aligned:.2f}"
-    if (right := np.mean(leads < -1e-9)) >= _NEARLY_ALL:
-        message = f"{said}: the best episodes earn most, but among the others, getting further does not pay."
+    if (right := np.mean(leads < -1e-9)) >= _NEARLY_ALL or run.lacks_success:
+        message = f"{said}: among the episodes that fall short of the goal, getting further does not pay."
         return Finding("unaligned", message, "Add a term that rises on the way to the goal.", severity="warning")
     message = f"{said}: in {1 - right:.0%} of {leads.size} pairs, a poor episode earns as much as a good one or more."
     remedy = "Pay for what the measures count, and charge for what they count against."
@@ -88,7 +89,7 @@ def _dominant_term(run: ScoredBank) -> Iterator[Finding | NotChecked]:
     message = f"`{name}` is {random[name]:.1%} of the reward's size in random play"
     # Where lasting is the goal, holding still achieves it, and is no way of doing nothing.
     idle = [e for e in run.split.poor if e.episode.source in ("idle", "standing") and not e.episode.outcome.cut_short]
-    if run.split.good and (run.split.solved or not run.env.task.measure.success):
+    if run.split.good and not run.lacks_success:
         if not idle:
             return
         good = quickest(run.split.good)

@@ -11,6 +11,7 @@ import numpy as np
 from ..data.description import Description
 from ..data.episodes import CONSTRUCTED, Episode
 from ..data.relevance import fields_to_trace
+from ..errors import InputError, RewardFault
 from ..reward.program import Terms
 from ..reward.sandbox import GuardedReward
 from ..reward.spec import RewardSpec
@@ -54,6 +55,11 @@ class ScoredBank:
     def starts(self) -> list[Start]:
         return starts_of(self.bank, self.env)
 
+    @property
+    def lacks_success(self) -> bool:
+        """Whether the task has a test of success, which no stored episode passes."""
+        return bool(self.env.task.measure.success) and not self.split.solved
+
     def fields_behind(self, term: str) -> list[str]:
         """The fields that best show what earned the term, in order."""
         return self.fields
@@ -61,7 +67,7 @@ class ScoredBank:
     def paid_at_rest(self, each: Rescored, steps: Sequence[int], stretch: slice) -> Terms | None:
         """What it would be paid at rest after each of the `steps`, with the usual action of a `stretch` of steps.
 
-        That is not known of a reward without code.
+        That is not known of a reward without code, or one that fails at rest.
         """
         return None
 
@@ -110,10 +116,13 @@ class DryRun(ScoredBank):
         read = self.dataflow.of_term(term)
         return sorted(self.fields, key=lambda name: name not in read)
 
-    def paid_at_rest(self, each: Rescored, steps: Sequence[int], stretch: slice) -> Terms:
+    def paid_at_rest(self, each: Rescored, steps: Sequence[int], stretch: slice) -> Terms | None:
         actions = each.episode.rows["action"][1:][stretch]
         usual = np.sort(actions, axis=0)[len(actions) // 2] if self.env.discrete else actions.mean(axis=0)
-        return paid_at_rest(self.reward, self._moving, each.episode, steps, usual)
+        try:
+            return paid_at_rest(self.reward, self._moving, each.episode, steps, usual)
+        except (RewardFault, InputError):
+            return None  # It may divide by a speed that is never 0 in the env.
 
     @cached_property
     def _moving(self) -> dict[str, np.ndarray]:

@@ -14,12 +14,16 @@ _CLEARLY_SOONER = 4.0
 _EARLY = "s.truncated & (s.step < s.horizon)"
 
 
-def seeding_warnings(task_env: TaskEnv, idle: Sequence[Episode]) -> list[str]:
+def ignores_seed(task_env: TaskEnv) -> bool:
     starts = []
     for _ in range(3):
         task_env.reset(list(range(task_env.num_envs)))
         starts.append(task_env.obs)
-    if replays(task_env.task) and not all(np.array_equal(starts[0], start) for start in starts):
+    return replays(task_env.task) and not all(np.array_equal(starts[0], start) for start in starts)
+
+
+def seeding_warnings(task_env: TaskEnv, idle: Sequence[Episode], unseeded: bool) -> list[str]:
+    if unseeded:
         cause = "The env ignores its seed, or remembers earlier episodes: equal seeds gave different starts"
         return [f"{cause}, so results may not repeat exactly."]
     first = idle[0].rows
@@ -30,11 +34,12 @@ def seeding_warnings(task_env: TaskEnv, idle: Sequence[Episode]) -> list[str]:
 
 
 def _plays_alike(task_env: TaskEnv) -> bool:
-    """Whether envs that were just reset with different seeds show and score the same under the same random actions.
+    """Whether envs with different seeds show and score the same under the same random actions.
 
     Idle play cannot tell: chance may touch only what the policy sees, or only the result of acting.
     """
     rng, count = np.random.default_rng(0), task_env.num_envs
+    task_env.reset(list(range(count)))
     for step in range(1, min(task_env.horizon, _ALIKE_STEPS) + 1):
         start = task_env.obs
         moved = task_env.step(np.repeat(task_env.random_actions(rng)[:1], count, axis=0))

@@ -18,6 +18,8 @@ from .returns import SAMPLED, SHORT_TRAINING, Rescored
 from .starts import CLEAR_LEAD, Start
 
 _TRACE_EVENTS = 6
+# These are flaws whatever finishing earns. The others would blame a term that may be the one that leads to success.
+_NEED_NO_SUCCESS = ("early-end-pays", "farmable")
 
 
 class IncentiveCheck(NamedTuple):
@@ -91,7 +93,7 @@ def check_incentives(run: ScoredBank) -> Iterator[Finding | NotChecked]:
             # Sampling dwells on the most promising start. An income there is one anywhere, but an ending may be luck.
             clear = max(each.lead for each in exploits.values()) > CLEAR_LEAD
             usual = (usual or clear) if INCENTIVE_CHECKS[code].steady else usual and (clear or len(exploits) > 1)
-        if usual and not (code == "loiter-pays" and _lacks_success(run)):
+        if usual and not (run.lacks_success and code not in _NEED_NO_SUCCESS):
             typical = sorted(exploits.values(), key=lambda each: each.lead)[len(exploits) // 2]
             if code not in flaws or _is_clearer(typical, flaws[code][0]):
                 flaws[code] = typical, f"{len(exploits)} of {tried[method]}"
@@ -120,16 +122,14 @@ def _is_clearer(new: Exploit, old: Exploit) -> bool:
     return new_key > old_key
 
 
-def _lacks_success(run: ScoredBank) -> bool:
-    return bool(run.env.task.measure.success) and not run.split.solved
-
-
 def _why_undecided(run: ScoredBank, code: str) -> str | None:
     task, starts = run.env.task, run.starts
+    if run.lacks_success:
+        return "No stored episode succeeds, so what finishing earns is not known. A guide can show it: give --guide."
     if code == "misranks":
         return None  # The check of pairs says so.
-    if _lacks_success(run):
-        return "No stored episode succeeds, so what finishing earns is not known. A guide can show it: give --guide."
+    if run.env.ignores_seed:
+        return "The env ignores its seed, so no two episodes share a start, and only a gross flaw would show."
     if not starts:
         return "No stored episode is clearly better or worse than doing nothing from the same start."
     if code == "idle-pays" and not any(each in start.poor for start in starts for each in start.passive):

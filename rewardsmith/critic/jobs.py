@@ -98,7 +98,8 @@ def criticise(
 
 def _search_exploits(run: DryRun, steps: int, seconds: float | None) -> int:
     """Add what the search finds to the bank, and return the env steps that it took."""
-    if not (steps and replays(run.env.task) and (starts := worth_searching(run.starts, steps))):
+    explores = replays(run.env.task) and run.env.task.critic.explore_steps != 0
+    if not (steps and explores and (starts := worth_searching(run.starts, steps))):
         return 0
     with make_task_env(for_few_envs(run.env.task), GENERATION, run.fields) as task_env:
         task_env.skip_native_reward(True)

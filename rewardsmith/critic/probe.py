@@ -24,7 +24,7 @@ from ..task.secrets import redacted
 from ..task.settings import SUITES, Field, Task, is_reference, replays, split_reference, suite_of
 from ..workers.job import Context, job
 from .env_source import env_source
-from .env_warnings import seeding_warnings, truncation_warnings
+from .env_warnings import ignores_seed, seeding_warnings, truncation_warnings
 from .episode_bank import (
     bounded,
     load_bank,
@@ -73,6 +73,7 @@ def probe(context: Context, task: Task, with_source: bool = False) -> dict[str, 
         warnings += truncation_warnings(task, natural, lambda: _lengths_repeat(lean, random[:stored], idle))
         # Without counterfactuals, idle play is what shows the score of doing nothing.
         bank = bounded([*explored, *random[:stored], *([] if replays(task) else idle)])
+        unseeded = ignores_seed(lean)
         description = Description(
             task=task,
             fields=[_field_range(field, bank) for field in task_env.fields],
@@ -82,8 +83,9 @@ def probe(context: Context, task: Task, with_source: bool = False) -> dict[str, 
             measures=_visible_measures(task),
             random=baselines[0],
             idle=baselines[1],
-            warnings=seeding_warnings(lean, idle) + warnings + physics_warnings(),
+            warnings=seeding_warnings(lean, idle, unseeded) + warnings + physics_warnings(),
             bounds=declared_bounds(task_env, bank),
+            ignores_seed=unseeded,
         )
     require_playable(task, lean.obs.shape[1], lean.actions.outputs)
     if with_source:

@@ -29,13 +29,17 @@ _NOT_STATE = {"action", "step", "horizon", "dt", "terminated", "truncated"}
 
 @dataclass(frozen=True, eq=False)
 class Rescored:
-    """An episode, with each of a reward's terms at each of its steps. `finite`: the horizon is a true end."""
+    """An episode, with each of a reward's terms at each of its steps.
+
+    It is `finite` if the horizon is a true end. A success must `hold` for this many steps.
+    """
 
     episode: Episode
     terms: Terms
     gamma: float
     horizon: int
     finite: bool = False
+    hold: int = 1
 
     @property
     def natural(self) -> bool:
@@ -107,7 +111,9 @@ class Rescored:
             return max(self.value, float(rewards[: max(len(rewards) - 1, 1)].mean()) * self._discount_sum(0))
         there = np.flatnonzero(episode.rows["success"][1:])
         prompt = self.prompt
-        if episode.outcome.terminated and there[-1] == len(episode) - 1 and len(there) < max(len(episode) // 2, 2):
+        # One that held its success for long and then fell was not ended by that success.
+        brief = len(there) < len(episode) // 2 or not episode.rows["success"][-self.hold - 1]
+        if episode.outcome.terminated and there[-1] == len(episode) - 1 and brief:
             sooner = self.gamma ** min(there[-1], prompt) - self.gamma ** there[-1]
             return self.value + max(float(rewards[-1]), 0.0) * sooner
         arrival = min(there[0], prompt)
@@ -145,7 +151,10 @@ def with_terms(
     """The `bank`, by default the episodes themselves, shows whether the horizon is a true end."""
     horizon = task.horizon or 1
     finite = ends_at_horizon(bank or episodes, horizon)
-    return [Rescored(*pair, task.train.gamma, horizon, finite) for pair in zip(episodes, terms, strict=True)]
+    return [
+        Rescored(*pair, task.train.gamma, horizon, finite, task.measure.hold)
+        for pair in zip(episodes, terms, strict=True)
+    ]
 
 
 def rescored(

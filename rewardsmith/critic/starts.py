@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
+
 from ..data.description import Description
 from .returns import SHORT_TRAINING, Rescored, quickest, split_by_measures
 
@@ -19,7 +21,7 @@ class Start:
     """All the episodes `played` from a start, the good one that earns most, and the poor ones.
 
     It is `solved` if the `goal` is a success, which `settles_at_once` if no later step can undo one. It is `learnt` if
-    a short training on the reward does well.
+    a short training on the reward does well. It is not `shared` if the env gave its episodes different starts.
     """
 
     played: list[Rescored]
@@ -28,6 +30,7 @@ class Start:
     solved: bool
     settles_at_once: bool
     learnt: bool = False
+    shared: bool = True
 
     @cached_property
     def passive(self) -> list[Rescored]:
@@ -57,9 +60,9 @@ class Start:
 
     def repeats(self, rival: Rescored, term: str) -> bool:
         """Whether the term pays `rival` more in all than the whole way to success, and so is no one-off gain."""
-        on_the_way = self.goal.terms[term][: max(self.goal.arrival - 1, 0)]
-        # One that overshoots into a crash has merely gone further.
-        once = abs(on_the_way.sum()) * (2 if rival.ends_early else 1) + on_the_way.max(initial=0.0)
+        on_the_way = self.goal.terms.get(term, np.zeros(1))[: max(self.goal.arrival - 1, 0)]
+        # One that overshoots into a crash has merely gone further, and one from another start may have had further.
+        once = abs(on_the_way.sum()) * (2 if rival.ends_early or not self.shared else 1) + on_the_way.max(initial=0.0)
         return not self.solved or rival.terms[term].sum() > once
 
     def value_of(self, rival: Rescored) -> float:
@@ -75,7 +78,7 @@ class Start:
     def beats(self, rival: Rescored, margin: float = MARGIN) -> bool:
         """Whether `rival` earns more than the goal. Short of success, it must do so undiscounted too: a play may
         earn early and throw its score away late."""
-        goal, margin = self.goal, max(margin, CLEAR_LEAD) if self.learnt else margin
+        goal, margin = self.goal, max(margin, CLEAR_LEAD) if self.learnt or not self.shared else margin
         if self.lead(rival) <= margin:
             return False
         return self.solved or rival.rewards.sum() > goal.rewards.sum() + min(margin, 0) * abs(goal.rewards.sum()) + 1e-9
@@ -99,4 +102,8 @@ def starts_of(bank: Sequence[Rescored], env: Description) -> list[Start]:
             goal = max(quickest(split.good), key=lambda each: each.optimistic_value)
             starts += [Start(played, goal, poor, split.solved, env.task.measure.success_when == "any")] if poor else []
     learnt = bool(trained) and len(good.intersection(trained)) >= MOSTLY * len(trained)
-    return [replace(start, learnt=learnt) for start in starts]
+    if not env.ignores_seed:
+        return [replace(start, learnt=learnt) for start in starts]
+    # A poor play may only have had the luckier start, so it must beat the luckiest good one.
+    best = max((start.goal for start in starts), key=lambda each: each.optimistic_value, default=None)
+    return [replace(start, goal=best, learnt=learnt, shared=False) for start in starts if best]

@@ -9,6 +9,7 @@ from ..data.description import COMMON_FIELDS
 from ..data.episodes import Episode, evenly, rescore
 from ..reward.program import Terms
 from ..reward.sandbox import GuardedReward
+from ..status import heartbeat
 
 # A rate is explained this well by the changes of this many other entries.
 _EXPLAINED, _PREDICTORS = 0.7, 3
@@ -38,11 +39,18 @@ def moving_entries(episodes: Sequence[Episode], names: Sequence[str]) -> dict[st
     changes = changes[:, changes.std(axis=0) > 0][:, :_MOST_COLUMNS]
     # A bounce or a jump back to the start would outweigh all ordinary steps.
     changes = np.clip(changes, *np.percentile(changes, [1, 99], axis=0)) if changes.size else changes
-    found = {}
+    linear, squared, found = _Predictors(changes), _Predictors(changes**2), {}
+
+    def is_rate(values: np.ndarray, own_change: np.ndarray) -> bool:
+        """Whether it is a sum of other entries' changes, as a velocity is, or their norm, as a speed is."""
+        heartbeat()
+        others = np.abs(linear.correlations(own_change)) < 0.95
+        return bool(own_change.std()) and (linear.explain(values, others) or squared.explain(values**2, others))
+
     for name in set(names) & set(state):
         now, before = columns(name, 0), columns(name, -1)
         flags = [
-            _is_event(values, earlier) or _is_rate(values, values - earlier, changes)
+            _is_event(values, earlier) or is_rate(values, values - earlier)
             for values, earlier in zip(now.T[:_MOST_COLUMNS], before.T, strict=False)
         ]
         found[name] = np.pad(flags, (0, now.shape[1] - len(flags))).reshape(episodes[0].rows[name].shape[1:])
@@ -54,26 +62,26 @@ def _is_event(values: np.ndarray, earlier: np.ndarray) -> bool:
     return bool(0 < on.mean() < _SELDOM and (values[on] != 0).mean() < _SELDOM)
 
 
-def _is_rate(values: np.ndarray, own_change: np.ndarray, changes: np.ndarray) -> bool:
-    """Whether it is a sum of other entries' changes, as a velocity is, or their norm, as a speed is."""
-    if not (values.std() and own_change.std() and changes.size):
-        return False
-    others = changes[:, np.abs(_correlations(own_change, changes)) < 0.95]
-    return _explains(others, values) or _explains(others**2, values**2)
+class _Predictors:
+    """Columns by which to predict others."""
 
+    def __init__(self, columns: np.ndarray) -> None:
+        centred = columns - columns.mean(axis=0)
+        self._columns = columns
+        self._units = (centred / np.maximum(np.linalg.norm(centred, axis=0), 1e-300)).astype(np.float32)
 
-def _explains(predictors: np.ndarray, values: np.ndarray) -> bool:
-    """Greedy least squares through the origin, so that no change predicts 0."""
-    chosen, residual = [], values
-    for _ in range(min(_PREDICTORS, predictors.shape[1])):
-        chosen.append(int(np.abs(_correlations(residual, predictors)).argmax()))
-        residual = values - predictors[:, chosen] @ np.linalg.lstsq(predictors[:, chosen], values, rcond=None)[0]
-    return bool(np.mean(residual**2) < (1 - _EXPLAINED) * values.var())
+    def correlations(self, values: np.ndarray) -> np.ndarray:
+        centred = values - values.mean()
+        return (centred / max(float(np.linalg.norm(centred)), 1e-300)).astype(np.float32) @ self._units
 
-
-def _correlations(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    centred, scale = values - values.mean(), columns.std(axis=0) * values.std() * len(values)
-    return np.divide(centred @ columns, scale, out=np.zeros(len(scale)), where=scale > 0)
+    def explain(self, values: np.ndarray, allowed: np.ndarray) -> bool:
+        """Greedy least squares on the `allowed` columns, through the origin, so that no change predicts 0."""
+        chosen, residual = [], values
+        for _ in range(min(_PREDICTORS, int(allowed.sum()))):
+            chosen.append(int(np.where(allowed, np.abs(self.correlations(residual)), -1).argmax()))
+            used = self._columns[:, chosen]
+            residual = values - used @ np.linalg.lstsq(used, values, rcond=None)[0]
+        return bool(np.mean(residual**2) < (1 - _EXPLAINED) * values.var())
 
 
 def paid_at_rest(

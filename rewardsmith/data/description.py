@@ -57,6 +57,7 @@ class Description:
     warnings: list[str]
     source: str = ""
     bounds: dict[str, list[list[float | None]]] = field(default_factory=dict)
+    ignores_seed: bool = False
 
     @property
     def names(self) -> list[str]:

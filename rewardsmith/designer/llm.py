@@ -20,7 +20,6 @@ from ..reward.combiners import COMBINERS
 from ..reward.source import parse, without_statements
 from ..task.settings import Task
 from .field_lines import USUAL_ROOM, field_lines, size_of
-from .field_lines import describe_field as describe_field
 from .protocol import Brief, Designer, Draft
 
 EXAMPLES = Path(__file__).parent.parent / "prompts" / "examples"

@@ -16,6 +16,7 @@ from ..errors import Finding, RewardFault
 from ..reward.spec import RewardSpec
 from ..runs.layout import POLICY
 from ..task.settings import TrainSettings
+from ..time_limit import TimeLimit
 from ..workers.job import Context, job
 from .config import TrainConfig, resolve_config, trained_by
 from .evaluation import Evaluator
@@ -82,17 +83,18 @@ def train_briefly(
 
     It stops after `seconds` of CPU time, or as soon as it is clear that these will not reach a third of the `steps`.
     """
-    train = replace(env.task.train, steps=steps, algo="ppo", trainer="auto", device="cpu", kwargs={})
-    train = train if env.task.train.algo == "ppo" else TrainSettings(steps, sim=train.sim, observe=train.observe)
-    task = for_few_envs(replace(env.task, train=replace(train, gamma=env.task.train.gamma, envs=None)))
+    given = env.task.train
+    # The hyperparameters of another algorithm do not suit PPO.
+    train = given if given.algo in ("auto", "ppo") else TrainSettings(gamma=given.gamma, sim=given.sim)
+    train = replace(train, steps=steps, algo="ppo", trainer="auto", device="cpu", kwargs={}, guided=False)
+    task = for_few_envs(replace(env.task, train=replace(train, observe=given.observe, envs=None)))
     config = resolve_config(replace(env, task=task))
     try:
         with open_vec_env(task, [RewardManager(reward, env.names, config)], [0]) as vec_env:
-            learner, began = make_learner(vec_env, config, task.train, [0]), time.process_time()
+            learner, limit = make_learner(vec_env, config, task.train, [0]), TimeLimit(seconds)
             for done in range(1, config.iterations + 1):
                 learner.learn(done)
-                used = (time.process_time() - began) / (seconds or np.inf)
-                if used > 0.1 and used > 3 * done / config.iterations:
+                if (used := limit.used) > 0.1 and used > 3 * done / config.iterations:
                     return ShortTraining(0)
                 if used > 1:
                     break

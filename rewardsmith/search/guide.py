@@ -12,7 +12,7 @@ from ..data import episodes as store
 from ..data.description import COMMON_FIELDS, Description
 from ..data.metrics import counted, listed, measures, number
 from ..data.relevance import fields_to_trace
-from ..designer.llm import read_reply, template_values, without_env_text
+from ..designer.llm import read_reply, template_values
 from ..errors import Finding, InputError, Paused, RewardError
 from ..files import read_text
 from ..llm.backends import GUIDE_KEY
@@ -27,7 +27,7 @@ from ..task.taskfile import asks_a_model
 from ..workers.job import Job
 from .context import Models, SearchContext
 from .early_errors import early_errors
-from .jobs import ENV_FAULTS, JobClient
+from .jobs import ENV_FAULTS, JobClient, for_a_model
 from .policy_play import play_policy
 
 # A model is asked again while its best guide succeeds less often than this.
@@ -232,7 +232,7 @@ def _try(jobs: JobClient, code: str) -> GuidePlay:
 
 
 def _what_went_wrong(attempt: _Attempt, env: Description, templates: Templates) -> str:
-    errors = [replace(error, message=without_env_text(error.message)) for error in attempt.played.errors]
+    errors = [for_a_model(error) for error in attempt.played.errors]
     values = {"played": attempt.played, "findings": errors, "lines": (attempt.code or "").split("\n")}
     return templates.render("guide-repair.md.j2", **values, **template_values(env))
 

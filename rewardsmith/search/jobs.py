@@ -14,6 +14,7 @@ from ..critic.guide import GuidePlay, play_guide
 from ..critic.jobs import Critique, criticise, criticise_native
 from ..critic.probe import extend_bank, probe
 from ..data.description import Description
+from ..designer.llm import without_env_text
 from ..errors import Finding, InputError, RewardError
 from ..files import cache_folder, read_json, short_hash, write_bytes
 from ..reward.spec import RewardSpec
@@ -127,7 +128,8 @@ class JobClient:
             call = criticise(self.env, self.reward(source), steps, seconds)
             return self.run(Job(call, self.paths.critique(id, source), self.bank, urgent=True))
         except JobFailed as error:
-            return Critique([finding_for(error)])
+            # With steps to take, it may be the env that hung or died.
+            return Critique([finding_for(error)]) if steps == 0 else self.criticise(source, id, steps=0)
 
     def criticise_native(self) -> Critique:
         """For the user only: it names entries of the env's `info`."""
@@ -211,6 +213,12 @@ def _with_learner(probed: Description, task: Task) -> Description:
 def finding_for(error: JobFailed) -> Finding:
     """A job that ran a reward or a guide has stalled or died, which counts against that code."""
     return Finding("timeout" if error.code == "timeout" else "crash", error.message)
+
+
+def for_a_model(finding: Finding) -> Finding:
+    """A fault of the env may name a hidden field or quote a hidden measure, so only its kind is told."""
+    broke = "The env, or a field or measure of the task, broke in a state that this led to."
+    return replace(finding, message=broke if finding.code in ENV_FAULTS else without_env_text(finding.message))
 
 
 def refusal(findings: Sequence[Finding]) -> RewardError:

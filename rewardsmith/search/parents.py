@@ -8,13 +8,13 @@ from statistics import fmean
 
 from ..analyzer.feedback import shows_success
 from ..data.metrics import measures, number
-from ..designer.llm import without_env_text
 from ..designer.protocol import Brief, Parent, Past
 from ..files import read_text
 from ..runs.folder import NATIVE, Candidate, RunFolder
 from ..runs.layout import START_REWARD
 from ..runs.leaderboard import Leaderboard
 from ..task.settings import Parts, Task
+from .jobs import for_a_model
 
 OPENINGS = ("direct", "staged", "progress", "dense")
 MOVES = ("restructure", "retune", "cross", "fresh")
@@ -222,6 +222,6 @@ def _past(candidate: Candidate) -> Past:
         verdict = f"{measures(candidate.result)} after {candidate.env_steps:,} steps{cut}{seeds}."
     else:
         verdict = f"{candidate.status}. " + " ".join(
-            without_env_text(str(finding))[:700] for finding in candidate.findings[:1]
+            str(for_a_model(finding))[:700] for finding in candidate.findings[:1]
         )
     return Past(candidate.id, candidate.idea, verdict)

@@ -3,25 +3,30 @@
 A search has no need of them, as it goes on to train the reward in earnest.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..critic.jobs import Critique
 from ..critic.policies import play_policies
 from ..critic.returns import SHORT_TRAINING
 from ..designer.builtin import BuiltinDesigner, find_signals
+from ..errors import InputError
 from ..files import short_hash
 from ..reward.spec import RewardSpec
 from ..rl.jobs import ShortTraining, train_briefly
 from ..task.settings import replays
 from ..workers.job import Job, JobFailed
 from .guide import has_success
-from .jobs import JobClient, finding_for
+from .jobs import JobClient
 from .parents import first_brief
 
 # Without `critic.exploit_steps`: the most env steps and CPU seconds for a training, and for sampling.
 TRAINING_STEPS, TRAINING_SECONDS = 150_000, 12.0
 SAMPLING_STEPS, SAMPLING_SECONDS = 60_000, 6.0
 ON_MEASURES = "policy trained on the measures"
+_NOT_SEARCHED = (
+    "Only stored play was compared, as no search for an exploit could be made in the steps and the time allowed. "
+    "`critic.exploit_steps` gives it more."
+)
 
 
 @dataclass(frozen=True)
@@ -44,13 +49,15 @@ def criticise_thoroughly(jobs: JobClient, source: str | None) -> tuple[Critique,
         trained = ShortTraining(0) if env.images else _train(jobs, reward, given)
         if trained.finding:
             return Critique([trained.finding]), ExploitSteps()
-        if source is None:
-            return jobs.criticise_native(), ExploitSteps(trained.env_steps)
         steps, seconds = given or min(env.task.train.steps, SAMPLING_STEPS), None if given else SAMPLING_SECONDS
-        critique = jobs.criticise(source, steps=steps, seconds=seconds)
-        return critique, ExploitSteps(trained.env_steps, critique.other_steps)
+        critique = jobs.criticise_native() if source is None else jobs.criticise(source, steps=steps, seconds=seconds)
     finally:
         jobs.bank = bank
+    if not (trained.env_steps or critique.other_steps or critique.errors):
+        said = {each.code for each in critique.findings} | {each["code"] for each in critique.not_checked}
+        left = [{"code": code, "reason": _NOT_SEARCHED} for code in ("loiter-pays", "farmable") if code not in said]
+        critique = replace(critique, not_checked=[*critique.not_checked, *left])
+    return critique, ExploitSteps(trained.env_steps, critique.other_steps)
 
 
 def _train(jobs: JobClient, reward: RewardSpec, given: int | None) -> ShortTraining:
@@ -66,14 +73,15 @@ def _train(jobs: JobClient, reward: RewardSpec, given: int | None) -> ShortTrain
     def train(name: str) -> ShortTraining:
         try:
             return jobs.run(Job(train_briefly(env, rewards[name], steps, seconds), folders[name]))
-        except JobFailed as error:
-            return ShortTraining(0, finding_for(error))
+        except (JobFailed, InputError):
+            return ShortTraining(0)  # The env broke or hung under this policy, for which the reward is not refused.
 
     done = dict(zip(rewards, jobs.threads.map(train, rewards), strict=True))
     if policies := {name: folders[name] for name in done if done[name].env_steps}:
-        job = Job(
-            play_policies(env.task, list(policies)), folders[SHORT_TRAINING] / "played", {**jobs.bank, **policies}
-        )
-        jobs.require("Playing the short trainings", job)
-        jobs.bank["short"] = job.into
+        inputs, folder = {**jobs.bank, **policies}, folders[SHORT_TRAINING] / "played"
+        try:
+            jobs.run(Job(play_policies(env.task, list(policies)), folder, inputs))
+        except (JobFailed, InputError):
+            return ShortTraining(0, done[SHORT_TRAINING].finding)
+        jobs.bank["short"] = folder
     return done[SHORT_TRAINING]

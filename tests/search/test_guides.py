@@ -184,3 +184,13 @@ def test_a_constructed_episode_is_no_known_success(guided, tmp_path):
     [stored] = guided.glob("guide/play-*/episodes.npz")
     episodes.save([replace(each, source="standing") for each in episodes.load(stored)], tmp_path / "episodes.npz")
     assert has_success([stored.parent]) and not has_success([tmp_path])
+
+
+def test_a_fault_of_a_hidden_field_is_not_quoted_to_the_model(line):
+    fields = {"secret_wear": {"expr": "np.where(s.action[:, 0] == 0.875, np.nan, 0.0)", "hidden": True}}
+    settings = HARD | {"fields": fields, "measure": {"success": f"{GATE} & (s.secret_wear < 1)"}}
+    rewardsmith.run(line, model="manual", out="run", **settings)
+    answer("run", "guide-a0", said(RIGHT))
+    rewardsmith.resume("run")
+    sent = Path("run/calls/guide-a1.prompt.md").read_text(encoding="utf-8")
+    assert "broke in a state" in sent and "secret_wear" not in sent
