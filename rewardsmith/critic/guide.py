@@ -25,7 +25,7 @@ from ..task.settings import Field, Task, replays
 from ..workers.job import Context, job
 from .episode_bank import MOST_STEPS, bounded, play_counterfactuals, save_bank, starts_that_fit
 from .native import save_native
-from .probe import ENVS, _field_range
+from .probe import ENVS, field_range
 
 # Of the episodes without noise, and again of those with it.
 MOST_STORED = 8
@@ -87,7 +87,7 @@ def play_guide(context: Context, env: Description, source: str) -> GuidePlay:
     bank = bounded([*good, *counterfactuals, *filter(None, chain(*zip_longest(noisy, spread)))])
     save_bank(bank, context.out)
     save_native(bank, context.out)
-    return replace(played, ranges=[_field_range(each, bank) for each in fields])
+    return replace(played, ranges=[field_range(each, bank) for each in fields])
 
 
 def likely_steps(task: Task) -> int:
@@ -119,7 +119,7 @@ def _course(episode: Episode, env: Description, guide: Guide) -> list[str]:
             values.append(getattr(memory, name)[0])
     kept = {f"mem.{name}": np.array([*values, values[-1]]) for name, values in held.items()}
     episode = replace(episode, rows={**episode.rows, **kept})
-    own = [_field_range(Field(name, dtype=rows.dtype.name), [episode]) for name, rows in kept.items()]
+    own = [field_range(Field(name, dtype=rows.dtype.name), [episode]) for name, rows in kept.items()]
     order = [*kept, *fields_to_trace(env, [guide.source])]
     return describe_events(episode, replace(env, fields=[*env.fields, *own]), order, most=10)
 

@@ -76,7 +76,7 @@ def probe(context: Context, task: Task, with_source: bool = False) -> dict[str, 
         unseeded = ignores_seed(lean)
         description = Description(
             task=task,
-            fields=[_field_range(field, bank) for field in task_env.fields],
+            fields=[field_range(field, bank) for field in task_env.fields],
             action_space=str(task_env.sim.action_space)[:400],
             discrete=task_env.actions.discrete,
             images=bool(task_env.images),
@@ -156,7 +156,7 @@ def _explore(task_env: TaskEnv, seeds: list[int], context: Context) -> tuple[lis
     return found, explorer.spent, [slow] if explorer.cut_short else []
 
 
-def _field_range(field: Field, episodes: Sequence[Episode]) -> FieldRange:
+def field_range(field: Field, episodes: Sequence[Episode]) -> FieldRange:
     width = field.shape[-1] if field.shape else 1
     values = np.concatenate([episode.rows[field.name] for episode in episodes]).astype(float).reshape(-1, width or 1)
     finite = np.isfinite(values)
