@@ -4,6 +4,7 @@ Its late income is taken apart: what the reward pays at rest at the start, what 
 gone to, and what it adds for moving there.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -26,36 +27,48 @@ class Cause(NamedTuple):
 def causes_of(run: ScoredBank, start: Start, rival: Rescored) -> list[Cause]:
     """Why the poor play `rival` earns more than the goal. There is none if it does not, or by no clear fault."""
     term, passive = term_to_blame(rival, start.goal), rival in start.passive
-    # Merely tying with progress is a fault only where there is an ending to be afraid of.
-    risky = any(each.ends_early for each in start.poor) and start.goal.optimistic_value > 0
     if start.crashes_for_free(rival) and (passive or rival.steady_reward <= 0):
         return []  # The env's warning names that fault, which no change to a term would mend.
-    found = [Cause("idle-pays", term)] if passive and start.beats(rival, -MARGIN if risky else 0.0) else []
     by_ending = rival.ends_early and _gains_by_ending(rival, term)
-    if by_ending or (rival.ends_early and len(rival.episode) <= len(start.goal.episode)):
-        # If lasting pays as much, the fault is not in the ending.
-        lasting = [e.value for e in start.poor if e.natural and len(e.episode) > 2 * len(rival.episode)]
-        if start.beats(rival, 0.0 if by_ending else MARGIN) and all(rival.value > value for value in lasting):
-            found.append(Cause("early-end-pays", term))
-            if start.solved and rival.rewards[-1] > 0.5 * start.goal.rewards[start.goal.arrival - 1] > 0:
-                paid_as_success = max(rival.terms, key=lambda name: rival.terms[name][-1])
-                found.append(Cause("misranks", paid_as_success))
-    if passive or by_ending:
-        return found
+    found = _causes_of_ending(start, rival, term, by_ending) if rival.ends_early else []
+    if passive:
+        # Merely tying with progress is a fault only where there is an ending to be afraid of.
+        risky = any(each.ends_early for each in start.poor) and start.goal.optimistic_value > 0
+        return [Cause("idle-pays", term), *found] if start.beats(rival, -MARGIN if risky else 0.0) else found
+    return found if by_ending else [*found, *_causes_of_play(run, start, rival, term)]
+
+
+def _causes_of_ending(start: Start, rival: Rescored, term: str, by_ending: bool) -> list[Cause]:
+    """Those of a play that fails early, and gains `by_ending` or is over before the goal is reached."""
+    if not (by_ending or len(rival.episode) <= len(start.goal.episode)):
+        return []
+    # If lasting pays as much, the fault is not in the ending.
+    lasting = [each.value for each in start.poor if each.natural and len(each.episode) > 2 * len(rival.episode)]
+    if not start.beats(rival, 0.0 if by_ending else MARGIN) or any(value >= rival.value for value in lasting):
+        return []
+    if start.solved and rival.rewards[-1] > 0.5 * start.goal.rewards[start.goal.arrival - 1] > 0:
+        paid_as_success = max(rival.terms, key=lambda name: rival.terms[name][-1])
+        return [Cause("early-end-pays", term), Cause("misranks", paid_as_success)]
+    return [Cause("early-end-pays", term)]
+
+
+def _causes_of_play(run: ScoredBank, start: Start, rival: Rescored, term: str) -> list[Cause]:
+    """Those of a play that gains by what it does."""
     if breaks_the_limit(start, rival):
-        return [*found, Cause("misranks", term)]
+        return [Cause("misranks", term)]
     doing_nothing = [start.value_of(each) for each in start.passive if each in start.poor and start.beats(each, 0.0)]
     if max(doing_nothing, default=-np.inf) >= start.value_of(rival) - MARGIN * abs(rival.value):
-        return found  # It is one more way of doing that.
-    if start.beats(rival):
-        found += _causes_of_income(run, start, rival, term) or _other_causes(start, rival, term)
-    elif start.solved and not start.learnt and start.beats(rival, -MARGIN) and _gets_no_nearer(start, rival):
-        # A success can farm as well as a failure, so a tie shows that the reward cares for nothing else.
-        found += [cause for cause in _causes_of_income(run, start, rival, term) if cause.code == "farmable"]
-    if not (found or start.solved) and rival.episode.source == SHORT_TRAINING and start.beats(rival, 0.0):
+        return []  # It is one more way of doing that.
+    if start.beats(rival) and (
+        found := _causes_of_income(run, start, rival, term) or _other_causes(start, rival, term)
+    ):
+        return found
+    if not start.solved:
         # Training has chosen a low score over a high one that it is paid less for, so the lead need not be large.
-        return [Cause("misranks", term)]
-    return found
+        return [Cause("misranks", term)] if rival.episode.source == SHORT_TRAINING and start.beats(rival, 0.0) else []
+    # A success can farm as well as a failure, so a tie shows that the reward cares for nothing else.
+    ties = start.beats(rival, -MARGIN) and not start.beats(rival) and _gets_no_nearer(start, rival)
+    return [cause for cause in _causes_of_income(run, start, rival, term) if cause.code == "farmable"] if ties else []
 
 
 def breaks_the_limit(start: Start, rival: Rescored) -> bool:
@@ -87,7 +100,10 @@ def _causes_of_income(run: ScoredBank, start: Start, rival: Rescored, term: str)
     moving = {name: rate - at_rest[name] for name, rate in rates.items()}
     found = []
     if sum(max(rate, 0.0) for rate in moving.values()) > _MOVING_SHARE * income:
-        found.append((sum(moving.values()), Cause("farmable", max(moving, key=lambda name: moving[name]))))
+        farmed = max(moving, key=lambda name: moving[name])
+        # With no success to show how long the way is, a long approach would pass for an income.
+        if not run.lacks_success or _goes_round(rival, farmed, run.read_by(farmed), late):
+            found.append((sum(moving.values()), Cause("farmable", farmed)))
     place = sum(at_rest.values()) - sum(at_start.values())
     if sum(at_rest.values()) > _MOVING_SHARE * income:
         if place > _PLACE_SHARE * income:
@@ -97,6 +113,14 @@ def _causes_of_income(run: ScoredBank, start: Start, rival: Rescored, term: str)
         elif not (found or start.crashes_for_free(rival)):
             found.append((income, Cause("idle-pays", term)))
     return [cause for _, cause in sorted(found, reverse=True)]
+
+
+def _goes_round(rival: Rescored, term: str, fields: Sequence[str], late: slice) -> bool:
+    """Whether the `fields` come back in the `late` steps, and the term does not charge for that."""
+    paid = rival.terms[term][late]
+    changes = [np.diff(rival.episode.rows[name][late].astype(float), axis=0) for name in fields]
+    drifts = any((np.abs(change.sum(axis=0)) > 0.5 * np.abs(change).sum(axis=0) + 1e-9).any() for change in changes)
+    return bool(paid.sum() > 0.4 * np.abs(paid).sum()) and not drifts
 
 
 def _rates_at_rest(

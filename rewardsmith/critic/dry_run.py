@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data.description import Description
+from ..data.description import COMMON_FIELDS, Description
 from ..data.episodes import CONSTRUCTED, Episode
 from ..data.relevance import fields_to_trace
 from ..errors import InputError, RewardFault
@@ -60,9 +60,9 @@ class ScoredBank:
         """Whether the task has a test of success, which no stored episode passes."""
         return bool(self.env.task.measure.success) and not self.split.solved
 
-    def fields_behind(self, term: str) -> list[str]:
-        """The fields that best show what earned the term, in order."""
-        return self.fields
+    def read_by(self, term: str) -> list[str]:
+        """Those of the `fields`, besides the common ones, on which the term may depend."""
+        return [name for name in self.fields if name not in COMMON_FIELDS]
 
     def paid_at_rest(self, each: Rescored, steps: Sequence[int], stretch: slice) -> Terms | None:
         """What it would be paid at rest after each of the `steps`, with the usual action of a `stretch` of steps.
@@ -112,9 +112,8 @@ class DryRun(ScoredBank):
     def starts(self) -> list[Start]:
         return starts_of([*self.bank, *self._endless_loops()], self.env)
 
-    def fields_behind(self, term: str) -> list[str]:
-        read = self.dataflow.of_term(term)
-        return sorted(self.fields, key=lambda name: name not in read)
+    def read_by(self, term: str) -> list[str]:
+        return [name for name in super().read_by(term) if name in self.dataflow.of_term(term)]
 
     def paid_at_rest(self, each: Rescored, steps: Sequence[int], stretch: slice) -> Terms | None:
         actions = each.episode.rows["action"][1:][stretch]

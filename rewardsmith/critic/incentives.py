@@ -163,6 +163,6 @@ def _finding(run: ScoredBank, code: str, exploit: Exploit, count: str) -> Findin
         f"Seen from {count} starts.{untaken} For instance: {rival}; against {start.goal}."
     )
     remedy = check.remedy.format(term=term, steps=round(1 / (1 - gamma)) if gamma < 1 else "all the remaining")
-    fields = [name for name in run.fields_behind(term) if name not in COMMON_FIELDS]
+    fields = [name for name in dict.fromkeys([*run.read_by(term), *run.fields]) if name not in COMMON_FIELDS]
     trace = describe_events(rival.episode, run.env, fields, rival.terms, _TRACE_EVENTS)
     return Finding(code, message, remedy, term, severity="warning", trace=trace)
