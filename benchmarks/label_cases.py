@@ -23,7 +23,7 @@ from rewardsmith.envs.task_env import STANDARD_FIELDS, Transition, play
 from rewardsmith.files import short_hash
 from rewardsmith.reward.program import State
 from rewardsmith.reward.spec import RewardSpec
-from rewardsmith.rl.config import resolve_config, trained_by
+from rewardsmith.rl.config import resolve_config, settings_for, trained_by
 from rewardsmith.rl.evaluation import evaluate_policies
 from rewardsmith.rl.learner import make_learner
 from rewardsmith.rl.reward_manager import RewardManager
@@ -48,7 +48,7 @@ def last_policy_episodes(env: Description, reward: RewardSpec, seed: int, keep: 
     path = keep / f"{short_hash(repr([digests(task), task.to_dict(), reward.source, seed]), 16)}.npz"
     if not path.exists():
         with open_vec_env(task, [RewardManager(reward, env.names, config)], [seed]) as vec_env:
-            learner = make_learner(vec_env, config, task.train, derive_seeds(1, seed, "policy"))
+            learner = make_learner(vec_env, config, settings_for(task), derive_seeds(1, seed, "policy"))
             learner.learn(config.iterations)
             if vec_env.faults:
                 raise vec_env.faults[0]

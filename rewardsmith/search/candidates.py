@@ -146,6 +146,7 @@ def restore_lost(context: SearchContext) -> None:
                 rungs = [rung for rung in rungs[:-1] if config.iteration_at(rung) * config.size <= candidate.env_steps]
             [trial] = train_all(context.jobs, [trial], rungs)
             _finish(context, [(candidate, trial)])
+            drop_checkpoints(context, [candidate])
 
 
 def _own_trial(context: SearchContext, candidate: Candidate) -> Trial:

@@ -1,5 +1,6 @@
 import pytest
 
+import rewardsmith
 from rewardsmith.envs.loading import Loader
 
 
@@ -30,7 +31,9 @@ def test_a_factory_that_returns_one_env_each_time_gets_a_process_for_each_copy(c
 
 
 def test_the_batch_adapter_says_why_it_cannot_run(refusal):
-    assert "uses `from`" in refusal(fields={"t": {"from": "env.t"}}, train={"sim": "batch"})
+    assert "no batched copy of Counter" in refusal(train={"sim": "batch"})
+    with pytest.raises(rewardsmith.InputError, match="uses `from`"):
+        rewardsmith.check("cheetah-run", fields={"t": {"from": "env.data.time"}}, sim="batch")
 
 
 def test_an_error_in_the_env_shows_its_place_and_none_of_ours(refusal):

@@ -14,7 +14,7 @@ from rewardsmith.data.metrics import Result, TrainingLog
 from rewardsmith.envs.make import complete_task, make_task_env
 from rewardsmith.reward.spec import RewardSpec
 from rewardsmith.rl import jobs
-from rewardsmith.rl.config import resolve_config
+from rewardsmith.rl.config import resolve_config, settings_for
 from rewardsmith.rl.learner import make_learner
 from rewardsmith.rl.reward_manager import RewardManager
 from rewardsmith.rl.runner import TrialState, load_checkpoint, open_vec_env
@@ -72,7 +72,7 @@ def start():
             managers = [RewardManager(spec_of(reward), env.names, config) for reward in rewards]
             vec_env = stack.enter_context(open_vec_env(env.task, managers, seeds, reads=env.names if guide else ()))
             vec_env.demonstrators = {0: guide} if guide else {}
-            return vec_env, make_learner(vec_env, config, env.task.train, seeds)
+            return vec_env, make_learner(vec_env, config, settings_for(env.task), seeds)
 
         yield opened
 

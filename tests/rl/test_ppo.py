@@ -95,7 +95,8 @@ def test_advantages_are_sb3s(describe, start):
 
     space = env.task_env.sim.observation_space
     buffer, starts = RolloutBuffer(30, space, space, "cpu", learner.config.gae_lambda, 0.99, 3), np.ones(3)
-    for obs, (next_obs, rewards, terminated, done) in zip(np.split(to_numpy(batch.obs), 30, 1), results, strict=True):
+    observed = np.split(to_numpy(batch.obs), 30, 1)
+    for obs, (next_obs, rewards, terminated, done, *_) in zip(observed, results, strict=True):
         bootstrap = 0.99 * value(next_obs).numpy() * (done & ~terminated)
         buffer.add(obs[0], obs[0], (rewards + bootstrap)[0], starts, value(obs), torch.zeros(3))
         starts = done[0]
