@@ -12,7 +12,9 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from collections.abc import Set as AbstractSet
+from copy import copy
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import accumulate
 from types import CodeType
 
@@ -389,6 +391,11 @@ def fingerprint(source: str) -> str:
 
 def names_read(source: str) -> set[str] | None:
     """Every attribute that a reward or a bare expression may read. None if only running it would tell."""
+    return copy(_names_read(source))
+
+
+@lru_cache(maxsize=256)
+def _names_read(source: str) -> set[str] | None:
     for text in (source, f"({source}\n)"):
         try:
             return _attributes(clean(text).tree)

@@ -7,6 +7,7 @@ import re
 import string
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from keyword import iskeyword
 
 from ..errors import Finding, RewardFault, suggest
@@ -71,7 +72,7 @@ def vet(source: str, fields: Collection[str] = (), entry: str = "reward") -> lis
 
     `fields` are the names of the state, which may coincide with refused attributes such as `base`.
     """
-    return [worded_for(entry, finding) for finding in _vet(source, fields, entry)]
+    return [worded_for(entry, finding) for finding in _vet(source, frozenset(fields), entry)]
 
 
 def worded_for(entry: str, finding: Finding) -> Finding:
@@ -81,7 +82,8 @@ def worded_for(entry: str, finding: Finding) -> Finding:
     return replace(finding, message=message, remedy=remedy)
 
 
-def _vet(source: str, fields: Collection[str], entry: str) -> list[Finding]:
+@lru_cache(maxsize=8)  # The critic loads one reward several times.
+def _vet(source: str, fields: frozenset[str], entry: str) -> list[Finding]:
     try:
         cleaned = clean(source)
         compile_tree(cleaned.tree, "<source>")
