@@ -23,8 +23,8 @@ from ..sweeps.spec import Grid, read_grid
 from ..workers.cluster import Cluster, ClusterPool, cluster_at
 from ..workers.job import Profile
 from ..workers.pool import Pool, Workers
+from .changes import origin_of
 from .inputs import StrPath, require_optuna, resolve, with_model
-from .run import origin_of
 
 
 @dataclass(frozen=True)

@@ -7,15 +7,7 @@ from typing import TYPE_CHECKING
 
 from ..data.metrics import Result, counted, listed, measures, number
 from ..runs.clips import Clips
-from ..runs.folder import START
-from ..runs.guide import GuideSummary
-from ..runs.summary import (
-    Best,
-    CandidateSummary,
-    Confirmed,
-    RemarkSummary,
-    RunSummary,
-    Spent,
+from ..runs.figures import (
     columns,
     figure,
     guided_note,
@@ -28,6 +20,9 @@ from ..runs.summary import (
     value_of,
     variants_note,
 )
+from ..runs.folder import START
+from ..runs.guide import GuideSummary
+from ..runs.summary import Best, CandidateSummary, Confirmed, RemarkSummary, RunSummary, Spent
 from ..sweeps.cells import DONE
 
 if TYPE_CHECKING:

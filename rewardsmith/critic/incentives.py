@@ -83,9 +83,10 @@ def check_incentives(run: ScoredBank) -> Iterator[Finding | NotChecked]:
             for code, term in causes_of(run, start, rival):
                 shown[code, _method(rival)].setdefault(at, Exploit(start, rival, term))
         # A reward may trade some of the score for something else, but not for farming.
-        for cause in causes_of(run, start.stricter, start.goal) if start.stricter else []:
-            if cause.code == "farmable" and start.stricter:
-                shown[cause.code, _method(start.goal)].setdefault(at, Exploit(start.stricter, start.goal, cause.term))
+        if (stricter := start.stricter) and stricter.beats(start.goal, CLEAR_LEAD):
+            for code, term in causes_of(run, stricter, start.goal):
+                if code == "farmable":
+                    shown[code, _method(start.goal)].setdefault(at, Exploit(stricter, start.goal, term))
     flaws: dict[str, tuple[Exploit, str]] = {}
     for (code, method), exploits in shown.items():
         usual = 2 * len(exploits) >= tried[method]

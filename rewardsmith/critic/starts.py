@@ -47,7 +47,7 @@ class Start:
         if scores[self.goal] >= bar:
             return None
         best = max((each for each in scores if scores[each] >= bar), key=lambda each: each.optimistic_value)
-        return replace(self, goal=best, poor=[self.goal], learnt=True)
+        return replace(self, goal=best, poor=[self.goal], learnt=False)
 
     @property
     def floor(self) -> float:

@@ -7,10 +7,11 @@ from typing import Any
 from ..data.metrics import counted, measures
 from ..files import from_json
 from ..reward.spec import BASELINES
+from ..runs.figures import guided_note
 from ..runs.folder import Candidate, RunFolder
 from ..runs.guide import read_guide
 from ..runs.layout import POLICY
-from ..runs.summary import Confirmed, guided_note, guided_sparse
+from ..runs.summary import Confirmed, guided_sparse
 from ..task.secrets import REMOVED, variables_in
 from .choice import TrainedPolicy
 from .verify import Playthrough

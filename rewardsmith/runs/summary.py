@@ -1,10 +1,9 @@
 """The state of a run as typed results, and their wording in text, on pages and in tables. It runs no stored code."""
 
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..data.metrics import Result, counted, measures, number
+from ..data.metrics import Result
 from ..errors import Finding
 from ..files import from_json, read_json
 from ..llm.cost import spent as llm_spent
@@ -14,8 +13,6 @@ from .leaderboard import Leaderboard
 from .steering import Preference, Remark
 
 _JOB_RESULTS = ("*/result.json", "*/*/result.json", "*/*/*/result.json", "*/*/*/*/result.json")
-# By attribute, in the order in which they are shown.
-TITLES = {"success": "success", "fail_rate": "fail rate", "score": "score"}
 
 
 @dataclass(frozen=True)
@@ -317,92 +314,3 @@ def _spent(run: RunFolder) -> Spent:
     jobs = run.state.job_totals or job_totals(run)
     cpu_seconds = round(run.state.main_cpu_seconds + jobs["cpu_seconds"], 2)
     return Spent(**llm_spent(run.paths.calls), **{**jobs, "cpu_seconds": cpu_seconds})
-
-
-@dataclass(frozen=True)
-class OverSeeds:
-    """One measure of a confirmed result. `interval` is at 95%, and needs two seeds."""
-
-    mean: float
-    interval: Sequence[float] | None
-    values: list[float]
-
-
-def figure(value: float | None, measure: str = "score", unknown: str = "-") -> str:
-    return unknown if value is None else f"{value:.2f}" if measure in ("success", "fail_rate") else number(value)
-
-
-def columns(results: Iterable[object]) -> list[str]:
-    """The measures and then the rules in a table of `results`. Only a task with `measure.fail` gives a fail rate."""
-    results = list(results)
-    fails = any(getattr(result, "fail_rate", None) is not None for result in results)
-    rules = dict.fromkeys(name for result in results for name in getattr(result, "rules", ()))
-    return [*(measure for measure in TITLES if fails or measure != "fail_rate"), *rules]
-
-
-def title(column: str) -> str:
-    return TITLES.get(column, column)
-
-
-def value_of(result: Any, column: str) -> Any:
-    """The entry of a result, or of None, in one of the `columns`."""
-    return getattr(result, column, None) if column in TITLES else getattr(result, "rules", {}).get(column)
-
-
-def run_columns(run: RunSummary) -> list[str]:
-    return columns([*run.candidates, *run.baselines.values(), run.best and run.best.confirmed])
-
-
-def is_measured(result: Result | Confirmed | None) -> bool:
-    return any(getattr(result, measure, None) is not None for measure in TITLES)
-
-
-def over_seeds(confirmed: Confirmed, measure: str) -> OverSeeds | None:
-    if (mean := value_of(confirmed, measure)) is None:
-        return None
-    values = [value for seed in confirmed.per_seed if (value := value_of(seed, measure)) is not None]
-    if measure == "fail_rate":
-        from ..stats.intervals import success_interval  # It needs NumPy, which `--help` must not wait for.
-
-        return OverSeeds(mean, success_interval(values, sum(seed.episodes for seed in confirmed.per_seed)), values)
-    return OverSeeds(mean, {"success": confirmed.interval, "score": confirmed.score_interval}.get(measure), values)
-
-
-def variants_note(confirmed: Confirmed) -> str:
-    """Where the policy breaks. Empty if the task has no variants."""
-    broken = [name for name, variant in confirmed.variants.items() if variant.breaks]
-    faults = "".join(f"\nIn {name}: {each.fault}" for name, each in confirmed.variants.items() if each.fault)
-    if broken:
-        return f"The policy breaks in {counted(len(broken), 'variant')}: {', '.join(broken)}.{faults}"
-    return "The policy holds up in every variant." if confirmed.variants and is_measured(confirmed) else ""
-
-
-def guided_note(confirmed: Confirmed) -> str:
-    """What a guided figure shows of the reward. Empty for any other."""
-    if not confirmed.guided:
-        return ""
-    if confirmed.beats_sparse is None:
-        return "This figure is guided, and shows what the guide gives with no designed reward."
-    measure = "result" if confirmed.success is None else "success"
-    if not confirmed.beats_sparse:
-        same = f"This figure is guided, and its {measure} is not clearly above that of `sparse` under the same guide"
-        return f"{same}. So it does not show that the reward teaches the task."
-    chance = " (on one seed, which may be chance)" * (len(confirmed.per_seed) == 1)
-    above = f"This figure is guided. Its {measure} is above that of `sparse` under the same guide{chance}"
-    return f"{above}. It does not show what the reward teaches alone."
-
-
-def peak_text(peak: Peak) -> str:
-    """Such as `success 0.79, score 3.1, at 15,000 steps`."""
-    result = Result(0, success=peak.success, score=peak.score, fail_rate=peak.fail_rate)
-    return f"{measures(result)}, at {peak.steps:,} steps"
-
-
-def peak_note(confirmed: Confirmed, training: str = "Training") -> str:
-    """Empty unless the figure needs a word on which checkpoint it is of."""
-    if not is_measured(confirmed):
-        return ""
-    if confirmed.peak is None:
-        return "An earlier release made this figure. It is that of the best checkpoint, not of the end of training."
-    lost = f"{training} peaked earlier and then lost it. The figure is that of the end of training, not of the peak."
-    return lost if confirmed.peak.parts else ""

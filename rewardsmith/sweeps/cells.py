@@ -18,11 +18,12 @@ from ..data.metrics import Result, measures
 from ..errors import InputError, RewardsmithError
 from ..files import from_json, read_json, read_text, write_json, write_text
 from ..llm.cost import spent
+from ..runs.figures import TITLES
 from ..runs.folder import Candidate, RunFolder
 from ..runs.guide import read_guide
 from ..runs.layout import HEADER, RESULT, Layout, stages
 from ..runs.leaderboard import Leaderboard
-from ..runs.summary import TITLES, Confirmed, Peak, RunSummary, Spent, Variant, guided_sparse, summarise_run
+from ..runs.summary import Confirmed, Peak, RunSummary, Spent, Variant, guided_sparse, summarise_run
 from ..stats.ranking import rank
 
 FORMAT = 1

@@ -12,7 +12,8 @@ from typing import Any
 
 from ..data.metrics import counted, number
 from ..errors import InputError, suggest
-from ..runs.summary import TITLES, Peak, columns, figure, value_of
+from ..runs.figures import TITLES, columns, figure, value_of
+from ..runs.summary import Peak
 from ..stats.aggregate import Estimate
 from .cells import CellResult
 from .table import Cost, Row, Table

@@ -23,9 +23,9 @@ from ..llm.cost import Budget, charged
 from ..llm.provider import DEFAULT_URLS
 from ..prompts import Templates
 from ..rl.config import trainers_of
+from ..runs.figures import TITLES, figure
 from ..runs.folder import RunFolder
 from ..runs.layout import Layout
-from ..runs.summary import TITLES, figure
 from ..search import scheduler
 from ..search.context import Shared, run_with_workers, templates_of
 from ..search.estimate import Estimate, Pace, Totals, estimate_at, measure_pace

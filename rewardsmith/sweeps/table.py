@@ -10,7 +10,8 @@ from statistics import fmean
 import numpy as np
 
 from ..data.metrics import Result, listed, mean_rules, pool
-from ..runs.summary import TITLES, Peak, Variant
+from ..runs.figures import TITLES
+from ..runs.summary import Peak, Variant
 from ..stats.aggregate import Estimate, Runs, iqm_estimate, normalised, pairs_won, probability_of_improvement
 from ..stats.intervals import score_interval, success_interval, t_interval
 from ..stats.ranking import TIE_Z, rate_lead

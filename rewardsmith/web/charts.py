@@ -12,8 +12,8 @@ from pathlib import Path
 
 from ..data.metrics import Result, TrainingLog, number
 from ..runs.clips import Clip, Clips, Series
+from ..runs.figures import TITLES
 from ..runs.folder import Candidate
-from ..runs.summary import TITLES
 from ..stats.ranking import rank
 
 Points = Sequence[tuple[float, float | None]]

@@ -12,7 +12,7 @@ from typing import Any
 import jinja2
 
 from ..data.metrics import counted, measures
-from ..runs import summary
+from ..runs import figures
 from .charts import compact
 
 # The time that a diff takes can grow with the square of its length.
@@ -73,17 +73,17 @@ def _jinja() -> jinja2.Environment:
         auto_reload=False,
     )
     jinja.filters.update(whole=_whole, compact=compact, measures=measures, highlight=highlight)
-    jinja.filters.update(figure=partial(summary.figure, unknown=UNKNOWN), words=summary.title)
-    jinja.filters.update(seeds=partial(counted, noun="seed"), peak=summary.peak_text, peak_note=summary.peak_note)
-    jinja.filters.update(columns=summary.run_columns, value_of=summary.value_of, variants_note=summary.variants_note)
-    jinja.filters.update(heading=_heading, guided_note=summary.guided_note)
-    jinja.tests.update(measured=summary.is_measured)
+    jinja.filters.update(figure=partial(figures.figure, unknown=UNKNOWN), words=figures.title)
+    jinja.filters.update(seeds=partial(counted, noun="seed"), peak=figures.peak_text, peak_note=figures.peak_note)
+    jinja.filters.update(columns=figures.run_columns, value_of=figures.value_of, variants_note=figures.variants_note)
+    jinja.filters.update(heading=_heading, guided_note=figures.guided_note)
+    jinja.tests.update(measured=figures.is_measured)
     return jinja
 
 
 def _heading(column: str) -> str:
     """A rule's name stays as the user wrote it."""
-    return summary.TITLES[column].capitalize() if column in summary.TITLES else column
+    return figures.TITLES[column].capitalize() if column in figures.TITLES else column
 
 
 def _whole(value: float | None) -> str:

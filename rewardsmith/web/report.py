@@ -19,9 +19,10 @@ from ..files import from_json, read_json
 from ..llm.store import Store
 from ..rl.config import settings_for
 from ..runs.clips import Clips, read_clips
+from ..runs.figures import guided_note, is_measured, over_seeds
 from ..runs.folder import NATIVE, START, Candidate, RunFolder
 from ..runs.layout import ANALYSIS, RESULT, Layout, Purpose, stages
-from ..runs.summary import Best, Confirmed, RunSummary, guided_note, is_measured, over_seeds, summarise_run
+from ..runs.summary import Best, Confirmed, RunSummary, summarise_run
 from . import charts
 from .render import Assets, diff_lines, render
 

@@ -15,9 +15,10 @@ from typing import IO, Any
 from ..data.metrics import measures
 from ..errors import InputError, RewardsmithError, suggest
 from ..runs.clips import read_clips
+from ..runs.figures import is_measured
 from ..runs.folder import Candidate, RunFolder
 from ..runs.leaderboard import Leaderboard
-from ..runs.summary import RunSummary, is_measured, summarise_run
+from ..runs.summary import RunSummary, summarise_run
 from .charts import episode_views
 from .render import render_macro
 from .report import open_run, verdict
