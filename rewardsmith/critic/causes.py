@@ -181,4 +181,14 @@ def _other_causes(start: Start, rival: Rescored, term: str) -> list[Cause]:
     backwards = rival.episode.outcome.merit[1] < floor - 0.25 * abs(best - floor)
     # Any quick approach may beat a slow success by discounting alone.
     in_all = rival.rewards.sum() > start.goal.rewards.sum() and start.beats(rival, 0.25)
-    return [Cause("misranks", term)] if backwards or in_all else []
+    if not (backwards or in_all):
+        return []
+    # Open-loop play may lose its rhythm, and so have no late income, after it has taken one bonus several times.
+    paid, on_the_way = rival.terms[term], start.goal.terms.get(term, np.zeros(1))
+    retaken = start.solved and paid.min() >= 0 and 0 < 2 * _bursts(on_the_way) < _bursts(paid)
+    return [Cause("farmable" if retaken and start.repeats(rival, term) else "misranks", term)]
+
+
+def _bursts(paid: np.ndarray) -> int:
+    """How many times a term starts to pay."""
+    return int(np.count_nonzero(np.diff(paid > 0, prepend=False) & (paid > 0)))

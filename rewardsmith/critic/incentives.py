@@ -157,7 +157,9 @@ def _finding(run: ScoredBank, code: str, exploit: Exploit, count: str) -> Findin
     behaviour = _PASSIVE.get(rival.episode.source, check.behaviour) if code == "idle-pays" else check.behaviour
     goal = "finishing" if start.solved else "high-scoring play"
     kept = "" if best == start.goal.value else " even if prompt and kept up"
-    steady = f" That is {number(rival.steady_reward)} at every step." if check.steady and rival.steady_reward else ""
+    steady = (
+        f" That is {number(rival.steady_reward)} at every step." if check.steady and rival.steady_reward > 0 else ""
+    )
     untaken = " A short training did not take this way, but a longer one may." if start.learnt else ""
     message = (
         f"{behaviour} earns {number(start.value_of(rival))}; {goal} earns {number(best)}{kept}.{steady} "

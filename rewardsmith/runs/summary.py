@@ -1,4 +1,4 @@
-"""The state of a run as typed results, and their wording in text, on pages and in tables. It runs no stored code."""
+"""The state of a run as typed results. It runs no stored code."""
 
 from dataclasses import dataclass, field
 from typing import Any
