@@ -19,7 +19,8 @@ from rewardsmith.data.description import Description
 from rewardsmith.data.episodes import Episode
 from rewardsmith.envs.make import make_task_env
 from rewardsmith.envs.seeding import derive_seeds
-from rewardsmith.envs.task_env import STANDARD_FIELDS, Transition, play
+from rewardsmith.envs.task_env import Transition, play
+from rewardsmith.envs.task_fields import STANDARD_FIELDS
 from rewardsmith.files import short_hash
 from rewardsmith.reward.program import State
 from rewardsmith.reward.spec import RewardSpec

@@ -23,9 +23,10 @@ from ..errors import Finding, RewardFault
 from ..llm.calls import Calls
 from ..llm.provider import Message
 from ..prompts import Templates
+from ..reward.constants import constants, with_constants
 from ..reward.program import Terms, total
 from ..reward.sandbox import GuardedReward
-from ..reward.source import constants, fingerprint, parse_python, with_constants
+from ..reward.source import fingerprint, parse_python
 from ..reward.spec import RewardSpec
 from ..runs.layout import EPISODES
 from ..stats.ranking import rate_lead, score_lead

@@ -70,13 +70,13 @@ class ActionSampler:
 
     def wander(self) -> np.ndarray:
         """Random actions, each held for a while, which goes much further than noise."""
-        patience = self._span(max(2, self._horizon // 4))
+        patience = self.span(max(2, self._horizon // 4))
         return self.noise()[np.cumsum(self._rng.random(self._horizon) < 1 / patience) % self._horizon]
 
     def vary(self, actions: np.ndarray) -> np.ndarray:
         """Change one stretch: go another way from there, hold an action, skip it, or push it to one side."""
         start = int(self._rng.integers(len(actions))) * (self._rng.random() < 0.7)
-        before, stretch, after = np.split(actions, [start, start + self._span(2 * len(actions))])
+        before, stretch, after = np.split(actions, [start, start + self.span(2 * len(actions))])
         match self._rng.integers(3 if self._actions.discrete else 6):
             case 0:
                 return np.concatenate([before, self.wander()])
@@ -88,7 +88,7 @@ class ActionSampler:
         gain = self._rng.choice([1.0, 1.5])
         return np.concatenate([before, gain * stretch + push, after])
 
-    def _span(self, most: int) -> int:
+    def span(self, most: int) -> int:
         return int(most ** self._rng.random())
 
 

@@ -15,10 +15,10 @@ from ..task.settings import Task
 from ..workers.job import Context, job
 from .episode_bank import load_bank, new_records, play_counterfactuals, save_bank
 from .native import save_native
+from .probe import ENVS
 
 # Starts on which the bank's explored play did not overfit the env's noise, as far as this many steps allow.
 _FEWEST_NEW_STARTS, _MOST_NEW_STARTS, _NEW_STEPS = 3, 8, 3000
-_ENVS = 13
 
 
 @job("driver")
@@ -28,7 +28,7 @@ def play_policies(context: Context, task: Task, sources: list[str]) -> dict[str,
     horizon = task.horizon or 1
     new = derive_seeds(int(np.clip(_NEW_STEPS // horizon, _FEWEST_NEW_STARTS, _MOST_NEW_STARTS)), "short training")
     seeds = [*dict.fromkeys(episode.seed for episode in bank if episode.source == "idle"), *new]
-    with make_task_env(for_few_envs(task), min(len(seeds), _ENVS)) as task_env:
+    with make_task_env(for_few_envs(task), min(len(seeds), ENVS)) as task_env:
         task_env.records_native = True
         still = np.tile(task_env.actions.idle, (task_env.num_envs, 1))
         trained = [e for name in sources for e in _play(task_env, context.inputs[name] / POLICY, seeds, name)]

@@ -17,8 +17,9 @@ from ..data import episodes as store
 from ..data.description import COMMON_FIELDS, Description
 from ..data.episodes import Episode, TransitionBuffer
 from ..errors import RewardFault
+from ..reward.constants import constants
 from ..reward.sandbox import guarded_expression
-from ..reward.source import constants, names_read
+from ..reward.source import names_read
 from ..reward.static_checks import vet
 from ..runs.layout import EPISODES
 from ..status import heartbeat

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 
 from ..data.metrics import Result, number
 from ..envs.seeding import derive_seeds
-from ..reward.source import constants, parse, with_constants
+from ..reward.constants import constants, with_constants
+from ..reward.source import parse
 from ..stats.ranking import rank
 from .protocol import Brief, Designer, Draft
 

@@ -22,7 +22,8 @@ from .loading import Loader, blame
 from .physics_probe import dm_control_names, measured_dt
 from .sim import Sim
 from .spaces import Actions, Observations
-from .task_env import TaskEnv, name_taken
+from .task_env import TaskEnv
+from .task_fields import name_taken
 from .wrappers import custom_wrappers
 
 # The module of each of our adapters. They are imported only when needed, as that takes time.

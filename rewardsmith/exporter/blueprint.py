@@ -20,7 +20,7 @@ from ..envs.measures import Formula
 from ..envs.physics import mujoco_state
 from ..envs.physics_probe import clock_path
 from ..envs.spaces import Actions, Leaf, Observations, leaves
-from ..envs.task_env import STANDARD_FIELDS, TaskFields
+from ..envs.task_fields import STANDARD_FIELDS, TaskFields
 from ..envs.userfiles import is_library, package_of
 from ..envs.wrappers import layers
 from ..reward.program import Program

@@ -34,7 +34,7 @@ from .verify import Checker, Playthrough, Recording, files_used
 RUNTIME = (
     *("errors", "files", "status", "task/settings", "reward/program", "reward/combiners", "exporter/runtime"),
     *("data/episodes", "data/metrics", "data/policy", "envs/loading", "envs/measures", "envs/sim", "envs/spaces"),
-    *("envs/task_env", "envs/seeding", "envs/masks", "envs/userfiles", "envs/wrappers"),
+    *("envs/task_env", "envs/task_fields", "envs/seeding", "envs/masks", "envs/userfiles", "envs/wrappers"),
 )
 _SUITE = ("envs/device", "envs/suites/__init__", "envs/suites/base")
 _BRIDGE = ("__init__", "bridge/__init__", "bridge/vectask", "bridge/wire")

@@ -18,7 +18,8 @@ from ..envs.physics import step_seconds
 from ..envs.physics_probe import read_clock
 from ..envs.seeding import seed_globals
 from ..envs.spaces import Actions, Observations
-from ..envs.task_env import TaskEnv, TaskFields
+from ..envs.task_env import TaskEnv
+from ..envs.task_fields import TaskFields
 from ..errors import InputError
 from ..reward.sandbox import GuardedReward
 from ..reward.spec import RewardSpec

@@ -4,12 +4,9 @@ Nothing here runs it.
 """
 
 import ast
-import math
 import re
-import sys
 import threading
 import warnings
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from collections.abc import Set as AbstractSet
 from copy import copy
@@ -18,7 +15,7 @@ from functools import lru_cache
 from itertools import accumulate
 from types import CodeType
 
-from ..errors import Finding, InputError, RewardFault, suggest
+from ..errors import Finding, RewardFault
 from ..files import short_hash
 from .allowlist import ACCESSORS, BUILTINS, IMPLICIT, MAX_BYTES, MAX_DEPTH, MODULES, importable
 
@@ -315,69 +312,6 @@ def _by_binders(uses: dict[ast.Name, list[ast.AST]]) -> list[tuple[list[ast.Name
     return list(groups.values())
 
 
-def constants(source: str) -> dict[str, float]:
-    """The tunable constants: upper-case names that the top level sets, once, to a plain number.
-
-    Those that only a guide in the same file reads are left out.
-    """
-    return {name: float(ast.literal_eval(node)) for name, node in _constant_nodes(source).items()}
-
-
-def with_constants(source: str, values: Mapping[str, float]) -> str:
-    """The same text with some of its constants changed. An integer stays one if its new value is whole."""
-    nodes = _constant_nodes(source)
-    edits = []
-    for name, value in values.items():
-        if name not in nodes:
-            raise InputError("unknown-constant", f"The reward has no constant `{name}`. {suggest(name, nodes)}")
-        if not math.isfinite(value):
-            raise InputError("bad-constant", f"The constant `{name}` must be a finite number, not {value}.")
-        old = ast.literal_eval(nodes[name])
-        if value != float(old):
-            new = int(value) if isinstance(old, int) and value == int(value) else float(value)
-            edits.append((start_of(nodes[name]), _end_of(nodes[name]), repr(new)))
-    return _edited(source, edits)
-
-
-def _constant_nodes(source: str) -> dict[str, ast.expr]:
-    try:
-        tree = clean(source).tree
-    except RewardFault:
-        return {}
-    statements = [node for node in tree.body if not isinstance(node, FUNCTIONS)]
-    names = (node for statement in statements for node in ast.walk(statement) if isinstance(node, ast.Name))
-    times_set = Counter(name.id for name in names if not isinstance(name.ctx, ast.Load))
-    guides_own = _names_needed(tree, "guide") - _names_needed(tree, "reward", "MEMORY")
-    pairs = (pair for node in statements for pair in _assigned(node) if pair[0] not in guides_own)
-    return {name: value for name, value in pairs if name.isupper() and times_set[name] == 1 and _is_number(value)}
-
-
-def _names_needed(tree: ast.Module, *roots: str) -> set[str]:
-    """The names that the top-level definitions of `roots` read, directly or through others."""
-    definitions: dict[str, list[ast.stmt]] = {}
-    for node in tree.body:
-        for name in [node.name] if isinstance(node, ast.FunctionDef) else names_in(node, ast.Store):
-            definitions.setdefault(name, []).append(node)
-    return {name for node in statements_needed(roots, definitions) for name in free_names(node)}
-
-
-def _assigned(node: ast.stmt) -> list[tuple[str, ast.expr]]:
-    match node:
-        case ast.Assign([ast.Name(name)], value):
-            return [(name, value)]
-        case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)) if len(targets) == len(values):
-            pairs = zip(targets, values, strict=True)
-            return [(target.id, value) for target, value in pairs if isinstance(target, ast.Name)]
-    return []
-
-
-def _is_number(node: ast.expr) -> bool:
-    match node:
-        case ast.Constant(value) | ast.UnaryOp(ast.USub() | ast.UAdd(), ast.Constant(value)):
-            return isinstance(value, int | float) and not isinstance(value, bool) and value <= sys.float_info.max
-    return False
-
-
 def fingerprint(source: str) -> str:
     """A hash that two rewards share only if they behave alike. `1` and `1.0` differ, as dtypes follow them."""
     try:
@@ -435,9 +369,9 @@ def standalone(source: str) -> str:
         if len(changed) == len(block) and not any(changed.values()):
             changed[block[0]] = "pass"
         edits += [
-            (start_of(node), _end_of(node), new) if new else _deletion(node, lines) for node, new in changed.items()
+            (start_of(node), end_of(node), new) if new else _deletion(node, lines) for node, new in changed.items()
         ]
-    return _with_header(_edited(source, edits), {name.id for name in cleaned.free})
+    return _with_header(edited(source, edits), {name.id for name in cleaned.free})
 
 
 def _with_header(source: str, free: set[str]) -> str:
@@ -455,7 +389,7 @@ def _with_header(source: str, free: set[str]) -> str:
         return source.lstrip("\r\n")
     if ast.get_docstring(tree) is None:
         return header + source.lstrip("\r\n")
-    lines, (last, _) = _lines_of(source), _end_of(tree.body[0])
+    lines, (last, _) = _lines_of(source), end_of(tree.body[0])
     if tree.body[1].lineno == last:  # Code follows the docstring on its line.
         return header + source
     return b"".join(lines[:last]).decode() + "\n" + header + b"".join(lines[last:]).decode().lstrip("\r\n")
@@ -464,10 +398,10 @@ def _with_header(source: str, free: set[str]) -> str:
 def without_statements(source: str, statements: Collection[ast.stmt]) -> str:
     """The text without these statements of its syntax tree."""
     lines = _lines_of(source)
-    return _edited(source, [_deletion(node, lines) for node in statements])
+    return edited(source, [_deletion(node, lines) for node in statements])
 
 
-def _end_of(node: ast.stmt | ast.expr) -> Place:
+def end_of(node: ast.stmt | ast.expr) -> Place:
     return node.end_lineno or node.lineno, node.end_col_offset or 0
 
 
@@ -476,7 +410,7 @@ def _lines_of(source: str) -> list[bytes]:
     return source.encode().splitlines(keepends=True)
 
 
-def _edited(source: str, edits: list[tuple[Place, Place, str]]) -> str:
+def edited(source: str, edits: list[tuple[Place, Place, str]]) -> str:
     lines = _lines_of(source)
     text, starts = b"".join(lines), [0, 0, *accumulate(map(len, lines))]
     for (first, left), (last, right), new in sorted(edits, reverse=True):
@@ -485,7 +419,7 @@ def _edited(source: str, edits: list[tuple[Place, Place, str]]) -> str:
 
 
 def _deletion(node: ast.stmt, lines: list[bytes]) -> tuple[Place, Place, str]:
-    (first, left), (last, right) = start_of(node), _end_of(node)
+    (first, left), (last, right) = start_of(node), end_of(node)
     if not lines[first - 1][:left].strip() and re.fullmatch(rb"\s*;?\s*(#.*)?\s*", lines[last - 1][right:]):
         return (first, 0), (last + 1, 0), ""
-    return start_of(node), _end_of(node), "pass"
+    return start_of(node), end_of(node), "pass"

@@ -13,7 +13,7 @@ from ..web.charts import Axis, axis, svg_path
 from ..web.render import Assets, render
 from ..web.report import report_page, require_replaceable
 from . import formats
-from .cells import Group, by_task, mean_of
+from .groups import Group, by_task, mean_of
 from .table import Table, tabulate
 
 # A run's page takes far longer to make than its line of the table. A larger sweep links to folders instead.

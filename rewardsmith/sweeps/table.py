@@ -15,7 +15,8 @@ from ..runs.summary import Peak, Variant
 from ..stats.aggregate import Estimate, Runs, iqm_estimate, normalised, pairs_won, probability_of_improvement
 from ..stats.intervals import score_interval, success_interval, t_interval
 from ..stats.ranking import TIE_Z, rate_lead
-from .cells import CellResult, Group, Measure, baselines_of, by_task, mean_of, read_cells, read_result
+from .cells import CellResult, Measure, read_cells, read_result
+from .groups import Group, baselines_of, by_task, mean_of
 
 # Ties in a race move a search's steps by a little, even between arms with the same settings.
 BUDGET_SLACK = 1.1

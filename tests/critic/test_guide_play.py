@@ -5,7 +5,7 @@ import pytest
 
 from rewardsmith.critic.episode_bank import load_bank
 from rewardsmith.critic.native import load_native
-from rewardsmith.reward.source import constants
+from rewardsmith.reward.constants import constants
 from rewardsmith.reward.static_checks import text_errors
 from rewardsmith.search.guide import take_guide
 

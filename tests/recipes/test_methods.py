@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rewardsmith.reward.source import constants
+from rewardsmith.reward.constants import constants
 
 STEPS = 8160
 

@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rewardsmith.errors import InputError
-from rewardsmith.reward.source import constants, fingerprint, names_read, standalone, with_constants
+from rewardsmith.reward.constants import constants, with_constants
+from rewardsmith.reward.source import fingerprint, names_read, standalone
 from rewardsmith.reward.static_checks import vet
 
 SOUND = sorted((Path(__file__).parents[1] / "cases/rewards").glob("sound_*.py"))

@@ -8,7 +8,7 @@ import pytest
 
 import rewardsmith
 from rewardsmith.designer.tuner import ranges
-from rewardsmith.reward.source import constants
+from rewardsmith.reward.constants import constants
 
 # Without the bonus, it pays to linger short of the goal, where the episode ends.
 RIGHT = "def reward(s, prev):\n    return s.x - prev.x + s.success\n"

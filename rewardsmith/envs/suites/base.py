@@ -21,7 +21,7 @@ from ..device import Tensors, state_dtype
 from ..loading import Loader, blame
 from ..seeding import derive_seeds
 from ..sim import Reading, Stepped
-from ..task_env import STANDARD_FIELDS, SUCCESS, name_taken
+from ..task_fields import STANDARD_FIELDS, SUCCESS, name_taken
 
 XYZ, WXYZ = ("x", "y", "z"), ("w", "x", "y", "z")
 RESERVED = frozenset({"obs", SUCCESS.name, *(field.name for field in STANDARD_FIELDS)})
