@@ -37,13 +37,11 @@ CASES = {
     "generic": ("metaworld-peg-insert-side", {"steps": 80_000, "sim": "generic"}),
     "highway": ("highway-dense", {"eval_episodes": 60}),
 }
-# The bundled tasks set these for PPO, and `--guided` leaves them out.
-PPO_KEYS = {"rollout": None, "entropy": None, "log_std": None, "epochs": None}
 
 
 def described(task: str, settings: dict[str, object]) -> Description:
     env = describe(task, {**settings, **({"steps": 512, "eval_episodes": 2} if QUICK else {})})
-    return Description(**{**vars(env), "task": env.task.updated("train", algo="sac", **PPO_KEYS)})
+    return Description(**{**vars(env), "task": env.task.updated("train", guided=True)})
 
 
 def guides_success(env: Description, guide: str) -> float:

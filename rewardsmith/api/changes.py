@@ -8,7 +8,7 @@ from typing import Any
 
 from ..errors import InputError
 from ..llm.calls import check_model
-from ..rl.config import settings_for
+from ..rl.config import algorithm_name, settings_for
 from ..runs.folder import RunFolder
 from ..runs.project import digest
 from ..runs.task_files import changed_since_start, mended_files
@@ -35,7 +35,7 @@ _ADJUSTABLE = (
 
 def adjust(folder: RunFolder, changes: Mapping[str, Any]) -> None:
     """A change to None lifts that setting."""
-    changes = {key: value for key, value in changes.items() if not _keeps_learner(folder.stored_task, key, value)}
+    changes = {key: value for key, value in changes.items() if not _keeps_learner(folder, key, value)}
     for key in changes:
         if key not in _ADJUSTABLE and key.partition(".")[0] not in _ADJUSTABLE_TABLES:
             message = f"`{key}` cannot change in {folder.path}, as old results would not compare. Start a new run."
@@ -60,10 +60,12 @@ def adjust(folder: RunFolder, changes: Mapping[str, Any]) -> None:
     folder.save_settings(**{name: getattr(task, name) for name in tables})
 
 
-def _keeps_learner(task: Task, key: str, value: Any) -> bool:
+def _keeps_learner(folder: RunFolder, key: str, value: Any) -> bool:
     """Whether this change only says again how the run trains, as `auto` does for a stored `ppo`."""
+    task = folder.stored_task
     if key == "train.algo" and "auto" in (value, task.train.algo):
-        return settings_for(task.updated("train", algo=str(value))).algo == settings_for(task).algo
+        meant = settings_for(task.updated("train", algo=str(value))).algo
+        return value == task.train.algo or meant == algorithm_name(folder.algo)
     return key == "train.guided" and value == task.train.guided
 
 

@@ -16,14 +16,14 @@ from ..errors import InputError, RewardError, suggest
 from ..files import read_text
 from ..llm.calls import check_model, default_model
 from ..recipes import bundled_recipes, check_recipe, load_recipe
-from ..rl.config import ALGORITHMS, require_trainers, settings_for, trainers_of
+from ..rl.config import ALGORITHMS, OWN_TRAINERS, PPO_KEYS, algorithm_name, require_trainers, settings_for, trainers_of
 from ..runs.folder import NATIVE, Candidate, RunFolder
 from ..runs.integrity import require_whole
 from ..runs.layout import GUIDE_POLICY, HEADER, POLICY, START_POLICY, START_REWARD
 from ..runs.leaderboard import Leaderboard
 from ..runs.task_files import current_task
 from ..search.guide import PolicyGuide, read_guide_file
-from ..search.guided import GUIDED_TRAINERS, require_guided_learner
+from ..search.guided import require_guided_learner
 from ..search.progress import Listener
 from ..task.secrets import holds_secret, withheld
 from ..task.settings import PICKLED, SECTIONS, Probed, Task, map_values, split_reference, suite_of, with_file
@@ -38,8 +38,6 @@ _NAMING_CODE = ("env", "train.trainer", "search.confirm_with")
 _ENV_ARGUMENTS = ("env_kwargs", "variants")
 # CUDA's libraries and compiler count towards the cap on the host's memory.
 _GPU_WORKER_GB = 16.0
-# In a task that names no other learner, these keys of `[train]` were written for PPO.
-_FOR_PPO = ("rollout", "epochs", "entropy", "log_std", "sample_actions")
 _GUIDED = " (guided)"
 
 
@@ -141,13 +139,9 @@ def _without_ppo_keys(
     train, wanted = data.get("train", {}), overlay(data, given).get("train")
     if not (isinstance(train, Mapping) and isinstance(wanted, Mapping) and wanted.get("guided") is True):
         return data
-    if (
-        not bundled
-        and str(train.get("algo")).strip().lower() == "sac"
-        and train.get("trainer", "auto") in GUIDED_TRAINERS
-    ):
+    if not bundled and str(train.get("algo")).strip().lower() == "sac" and train.get("trainer", "auto") in OWN_TRAINERS:
         return data
-    dropped = (*_FOR_PPO, *(("algo", "trainer", "kwargs") if of_run else ()))
+    dropped = (*PPO_KEYS, *(("algo", "trainer", "kwargs") if of_run else ()))
     data = {**data, "train": {key: value for key, value in train.items() if key not in dropped}}
     return {**data, "search": {**data["search"], "confirm_with": None}} if of_run else data
 
@@ -277,11 +271,12 @@ def _from_run(run: RunFolder, task: Task) -> Start:
         return Start({START_REWARD: reward})
     if not (run.path / best.stage / POLICY).is_file():
         raise InputError("bad-start", f"{run.path} holds no policy that another can start from. Give --from {reward}.")
-    if before.train.guided and (algo := settings_for(before).algo) != settings_for(task).algo:
+    algo = algorithm_name(run.algo)
+    if before.train.guided and algo != settings_for(task).algo:
         remedy = f"Add --guided to learn from it, or --algo {algo} to take over its weights, or give --from {reward}."
         raise InputError("bad-start", f"The policy of {run.path} was guided, and is another learner's. {remedy}")
     files = {START_REWARD: reward, START_POLICY: run.path / best.stage / POLICY}
-    return Start(files, _origin(run, best), _inherited(run))
+    return Start(files, _origin(run, best), replace(_inherited(run), start_algo="sac" if algo == "sac" else "ppo"))
 
 
 def _guided_by(run: RunFolder, task: Task, start: Start) -> Start:

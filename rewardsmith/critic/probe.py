@@ -12,6 +12,7 @@ import numpy as np
 from ..data import episodes as store
 from ..data.description import Description, FieldRange, holdout_episodes, selection_episodes, too_easy
 from ..data.episodes import Episode, summarise
+from ..envs.dynamics import measure_dynamics
 from ..envs.loading import Loader
 from ..envs.make import complete_task, for_few_envs, make_task_env, physics_warnings, shorter_than_horizon
 from ..envs.seeding import derive_seeds
@@ -74,8 +75,9 @@ def probe(context: Context, task: Task, with_source: bool = False) -> dict[str, 
         # Without counterfactuals, idle play is what shows the score of doing nothing.
         bank = bounded([*explored, *random[:stored], *([] if replays(task) else idle)])
         unseeded = ignores_seed(lean)
+        dynamics, measured = measure_dynamics(lean)
         description = Description(
-            task=task,
+            task=task.updated("probed", dynamics=dynamics),
             fields=[field_range(field, bank) for field in task_env.fields],
             action_space=str(task_env.sim.action_space)[:400],
             discrete=task_env.actions.discrete,
@@ -93,7 +95,8 @@ def probe(context: Context, task: Task, with_source: bool = False) -> dict[str, 
         description = replace(description, source=source, warnings=description.warnings + said)
     save_bank(bank, context.out)
     save_native(bank, context.out)
-    return {"description": asdict(description), "other_steps": searched + sum(map(len, random + idle + explored))}
+    steps = searched + measured + sum(map(len, random + idle + explored))
+    return {"description": asdict(description), "other_steps": steps}
 
 
 @job("driver")

@@ -20,17 +20,27 @@ LAST_QUARTER = 0.75
 LONG_HORIZON = 500
 # Our SAC makes about this many updates in a training, but from one for 8 steps to one for 2.
 SAC_UPDATES = 12_000
+# Where an env settles, SAC holds an action for this share of the settling time, but for no more than these steps.
+REPEAT_SHARE, LONGEST_REPEAT = 1 / 12, 4
+# Training episodes there last for this multiple of the settling time, but for at least this share of the horizon.
+EPISODE_SETTLINGS, SHORTEST_SHARE = 2, 0.25
+# Keys of `[train]` that `algo = "auto"` takes as written for one learner.
+PPO_KEYS = ("rollout", "epochs", "entropy", "log_std", "sample_actions")
+SAC_KEYS = ("action_repeat", "episode_steps")
 GPU_SIMULATORS = ("warp", *SUITES)
 # Any other trainer is a `file.py:function` of the user's.
-TRAINERS = ("auto", "population", "sb3")
+OWN_TRAINERS = ("auto", "population")
+TRAINERS = (*OWN_TRAINERS, "sb3")
 
 
 @dataclass(frozen=True)
 class TrainConfig:
-    """A training is `iterations` rollouts of `rollout` steps in each of `envs` envs, never more than the budget.
+    """A training is `iterations` rollouts of `rollout` actions in each of `envs` envs, never more than the budget.
 
-    `entropy` is the weight of the entropy bonus. SAC tunes it if it is 0. Our SAC makes `updates` in an iteration, on
-    returns over `n_step` steps. An `external` trainer cannot pause, and has defaults of its own for what is 0 or empty.
+    `entropy` is the weight of the entropy bonus. SAC tunes it if it is 0, and with `anneal_entropy` brings it down
+    slowly from a high start. Our SAC makes `updates` in an iteration, on returns over `n_step` actions. It holds each
+    for `action_repeat` steps, and cuts most episodes after `episode_steps`, unless that is 0. An `external` trainer
+    cannot pause, and has defaults of its own for what is 0 or empty.
     """
 
     envs: int
@@ -47,11 +57,14 @@ class TrainConfig:
     external: bool = False
     updates: int = 0
     n_step: int = 0
+    action_repeat: int = 1
+    episode_steps: int = 0
+    anneal_entropy: bool = False
 
     @property
     def size(self) -> int:
         """The env steps in one iteration."""
-        return self.envs * self.rollout
+        return self.envs * self.rollout * self.action_repeat
 
     def iteration_at(self, share: float) -> int:
         """The iteration that ends this share of the budget; at least the first."""
@@ -87,10 +100,17 @@ def algorithm_name(text: str) -> str:
 
 
 def _algorithm_of(task: Task) -> str:
-    """`auto` is PPO, unless training is guided, which takes an off-policy learner."""
-    if task.train.algo.strip().lower() == "auto":
-        return "sac" if task.train.guided else "ppo"
-    return algorithm_name(task.train.algo)
+    """`auto` is SAC where the probe found that the env settles, as an arm does, and for guided training. Else PPO."""
+    train, probed = task.train, task.probed
+    if train.algo.strip().lower() != "auto":
+        return algorithm_name(train.algo)
+    if train.guided or any(getattr(train, key) for key in SAC_KEYS):
+        return "sac"
+    if any(trainer.strip() not in OWN_TRAINERS for trainer in trainers_of(task)) or train.sim in GPU_SIMULATORS:
+        return "ppo"
+    if any(getattr(train, key) is not None and getattr(train, key) is not False for key in PPO_KEYS):
+        return "ppo"
+    return probed.start_algo or ("sac" if probed.dynamics.settling_steps else "ppo")
 
 
 def can_pause(task: Task, trainer: str | None = None) -> bool:
@@ -129,6 +149,12 @@ def require_trainers(task: Task) -> None:
     if task.train.kwargs and "sb3" not in trainers:
         remedy = "Use --trainer sb3 or --confirm-with sb3, or leave it out."
         raise InputError("bad-task", f"[train.kwargs] holds arguments for Stable-Baselines3. {remedy}")
+    key = next((key for key in SAC_KEYS if getattr(task.train, key)), None)
+    if key and (algo != "sac" or not set(trainers) & set(OWN_TRAINERS)):
+        remedy = "Use --trainer auto and --algo auto, or leave it out."
+        raise InputError("bad-task", f"`train.{key}` is a setting of rewardsmith's own SAC. {remedy}")
+    if task.train.guided and (task.train.action_repeat or 1) > 1:
+        raise InputError("bad-task", "A guide acts at every step, so --guided takes no `train.action_repeat`.")
     if all(settings_for(task, trainer).algo != algo for trainer in trainers):
         others = " or ".join(sorted({"sb3", *ALGORITHMS[algo].learners} - {"population"}, reverse=True))
         raise InputError("bad-task", f"The {trainers[0]} trainer has no {algo.upper()}. Use --trainer {others}.")
@@ -152,9 +178,20 @@ def require_learner(env: Description) -> None:
 
 def _ppo_config(env: Description) -> TrainConfig:
     if (env.task.horizon or 1) > LONG_HORIZON and not (env.discrete or env.images):
-        shape = next(entry.field.shape for entry in env.fields if entry.field.name == "action")
-        return _long_horizon_config(env.task.train, math.prod(shape))
+        return _long_horizon_config(env.task.train, _actuators(env))
     return _short_horizon_config(env)
+
+
+def _actuators(env: Description) -> int:
+    return math.prod(next(entry.field.shape for entry in env.fields if entry.field.name == "action"))
+
+
+def _initial_log_std(env: Description) -> float:
+    """A sluggish env averages noise away, so it gets more. Many actuators get less if random play soon ends."""
+    if env.task.probed.dynamics.sluggish:
+        return 0.0
+    ends_early = sum(env.random.endings.get(ending, 0.0) for ending in ("failed", "terminated")) > 0.5
+    return -1.0 if ends_early and _actuators(env) > 6 else -0.4
 
 
 def _short_horizon_config(env: Description) -> TrainConfig:
@@ -174,8 +211,8 @@ def _short_horizon_config(env: Description) -> TrainConfig:
         learning_rate=rate,
         final_rate=rate * (0.1 if discrete else 0.3),
         gae_lambda=0.98 if horizon > LONG_HORIZON else 0.95,
-        entropy=_given(train.entropy, 0.01 if discrete else 0.003),
-        log_std=_given(train.log_std, -0.4),
+        entropy=_given(train.entropy, 0.01 if discrete else 0.0 if env.task.probed.dynamics.sluggish else 0.003),
+        log_std=_given(train.log_std, _initial_log_std(env)),
         net=train.net or [64, 64],
     )
 
@@ -206,8 +243,14 @@ def _sac_config(env: Description) -> TrainConfig:
     train = env.task.train
     if train.trainer.strip() == "sb3":
         return _sb3_sac_config(train)
-    envs, rollout, iterations = _split_budget(train, 256, 8)
-    rate, updates_per_step = train.learning_rate or 1e-3, min(max(SAC_UPDATES / train.steps, 1 / 8), 1 / 2)
+    horizon, settling = env.task.horizon or 1, 0 if train.guided else env.task.probed.dynamics.settling_steps or 0
+    repeat = train.action_repeat or min(max(int(REPEAT_SHARE * settling), 1), LONGEST_REPEAT)
+    repeat = max(1, min(repeat, horizon, train.steps // 2))
+    usual_steps = max(EPISODE_SETTLINGS * settling, math.ceil(SHORTEST_SHARE * horizon)) if settling else horizon
+    episode_steps = repeat * math.ceil((train.episode_steps or usual_steps) / repeat)
+    envs, rollout, iterations = _split_budget(replace(train, steps=train.steps // repeat), 256, 8)
+    fewest = 1 / 8 if repeat == 1 else 1 / 4
+    rate, updates_per_action = train.learning_rate or 1e-3, min(max(SAC_UPDATES * repeat / train.steps, fewest), 1 / 2)
     return TrainConfig(
         envs=envs,
         rollout=rollout,
@@ -220,8 +263,11 @@ def _sac_config(env: Description) -> TrainConfig:
         entropy=train.entropy or 0.0,
         log_std=0.0,
         net=train.net or [128, 128],
-        updates=math.ceil(updates_per_step * envs * rollout),
-        n_step=5 if (env.task.horizon or 1) > 200 else 3,
+        updates=math.ceil(updates_per_action * envs * rollout),
+        n_step=math.ceil((5 if horizon > 200 else 3) / repeat),
+        action_repeat=repeat,
+        episode_steps=episode_steps if episode_steps < horizon else 0,
+        anneal_entropy=bool(settling),
     )
 
 

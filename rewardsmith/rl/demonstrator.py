@@ -10,15 +10,13 @@ from ..envs.masks import made_legal
 from ..errors import InputError, RewardFault
 from ..reward.program import State
 from .config import TrainConfig
-from .vec_env import VecEnv, to_numpy
+from .vec_env import VecEnv, time_limits, to_numpy
 
 # It plays the episodes that begin in this first share of the budget.
 DEMONSTRATED_SHARE = 0.15
 # Where episodes go on after a success, most of their steps teach little. So after a few successes, training episodes
 # are cut at this multiple of the time that these took, but at no less than this share of the horizon.
 FEWEST_SUCCESSES, PATIENCE, SHORTEST_SHARE = 4, 2.0, 0.25
-# One env in this many plays whole episodes all the same, so that what comes late is learned too.
-WHOLE_EVERY = 8
 # The weight of imitation, as a multiple of the critics' pull on the actor: what fades with the square of the budget
 # that is left, and what lasts for a demonstrator that always succeeds. That keeps a critic's errors from undoing it.
 FADING_WEIGHT, LASTING_WEIGHT = 20.0, 2.0
@@ -63,12 +61,8 @@ class Demonstrator:
     def time_limits(self) -> np.ndarray:
         """The steps that each env's training episodes may last."""
         horizon, (count, total) = self._env.task_env.horizon, self._successes.tolist()
-        limits = np.full(len(self._succeeded), horizon)
-        if count >= FEWEST_SUCCESSES:
-            needed = total / count + self._env.task_env.task.measure.hold
-            limits[:] = min(max(PATIENCE * needed, SHORTEST_SHARE * horizon), horizon)
-            limits[::WHOLE_EVERY] = horizon
-        return limits
+        needed = total / count + self._env.task_env.task.measure.hold if count >= FEWEST_SUCCESSES else horizon
+        return time_limits(max(PATIENCE * needed, SHORTEST_SHARE * horizon), horizon, len(self._succeeded))
 
     def imitation(self, progress: float) -> float:
         """How much the policy is to imitate it, once this share of the training is done."""

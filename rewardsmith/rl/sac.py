@@ -23,15 +23,20 @@ from .networks import NORM_CLIP, Weights, assign, export_policy, import_policy
 from .ppo import NAN_WEIGHTS, RunningMeanStd
 from .replay import ReplayBuffer, Transitions
 from .sac_networks import Backend, ContinuousNetworks, DiscreteNetworks, Networks
-from .vec_env import Array, VecEnv, to_numpy
+from .vec_env import Array, VecEnv, time_limits, to_numpy
 
-# Acting and learning take turns after about this many env steps, however long an iteration is.
+# Acting and learning take turns after about this many actions, however long an iteration is.
 STEPS_PER_TURN = 128
 # The actor and the critics' slow copy move once in this many updates, the copy by this share of the way.
 ACTOR_DELAY, TARGET_RATE = 2, 0.04
 # An untrained critic would undo a warm start, so the actor waits for this many updates, or a twentieth of all.
 CRITIC_HEAD_START = 500
 INITIAL_ALPHA, ALPHA_RATE, LOG_ALPHA_RANGE = 0.03, 0.01, (-14.0, 2.0)
+# Annealed, alpha starts this high and may fall by e to this power in a whole training, at no less than this rate.
+# Otherwise the policy's noise is gone before it has left the first behaviour that pays.
+ANNEALED_ALPHA, ANNEALED_FALL, SLOWEST_ALPHA_RATE = 1.0, 16.0, 0.001
+# A reward that reads one of these may pay only at the horizon, so its episodes are not cut.
+_OF_THE_END = {"truncated", "horizon"}
 WIDEST_WHITENED, WHITENING_ROWS, WHITENING_EPS = 128, 1024, 0.01
 
 
@@ -75,16 +80,25 @@ class SAC:
         else:
             self.net = ContinuousNetworks(self.backend, obs_size, actions.outputs, config.net, seeds)
         sizes = obs_size, self._masks(env.masks).shape[-1], len(actions.low)
-        self.replays = [ReplayBuffer(config.size * config.iterations, config.envs, *sizes) for _ in seeds]
+        self.replays = [
+            ReplayBuffer(config.envs * config.rollout * config.iterations, config.envs, *sizes) for _ in seeds
+        ]
         self.obs_rms, self.values = RunningMeanStd(np.zeros((len(seeds), 1, obs_size))), ValueScale(len(seeds))
-        log_alpha = np.full((len(seeds), 1, 1, 1), math.log(config.entropy or INITIAL_ALPHA), np.float32)
+        alpha, self._alpha_rate = INITIAL_ALPHA, ALPHA_RATE
+        if config.anneal_entropy:
+            rate = ANNEALED_FALL * ACTOR_DELAY / (config.updates * config.iterations)
+            alpha, self._alpha_rate = ANNEALED_ALPHA, max(rate, SLOWEST_ALPHA_RATE)
+        log_alpha = np.full((len(seeds), 1, 1, 1), math.log(config.entropy or alpha), np.float32)
         self.log_alpha = self.backend.asarray(log_alpha)
+        horizon = env.task_env.horizon
+        steps = [horizon if _OF_THE_END & {*each.reads} else config.episode_steps or horizon for each in env.rewards]
+        self._time_limits = np.array([time_limits(each, horizon, config.envs) for each in steps])
         self._head_start = min(CRITIC_HEAD_START, config.updates * config.iterations // 20)
         self.demonstrators = {k: Demonstrator(source, env, k, config) for k, source in env.demonstrators.items()}
 
     def learn(self, until: int) -> None:
         config = self.config
-        turns = min(math.ceil(config.size / STEPS_PER_TURN), config.rollout)
+        turns = min(math.ceil(config.envs * config.rollout / STEPS_PER_TURN), config.rollout)
         while self.iteration < until:
             rngs = [np.random.default_rng([seed, self.iteration + 1]) for seed in self.seeds]
             steps = np.array_split(self.iteration * config.rollout + np.arange(config.rollout), turns)
@@ -100,23 +114,23 @@ class SAC:
                 self.env.dismiss(k, RewardFault(NAN_WEIGHTS))
 
     def collect(self, steps: list[int], rngs: list[np.random.Generator]) -> None:
-        """Take these `steps` of the training in every env, and store them."""
+        """Take these `steps` of the training in every env, each with its repeats, and store them."""
         env, taken, horizon = self.env, [], self.env.task_env.horizon
         for step in steps:
             obs, masks = to_numpy(env.obs), self._masks(env.masks)
             inputs = self._for_networks(self.normalize(obs)), self._for_networks(masks)
             actions = to_numpy(self.net.sample(*inputs, self._noise(rngs, self.config.envs)))[:, 0]
             labels, driven = np.full(actions.shape, np.nan), np.zeros(env.shape, bool)
-            time_limits = np.full(env.shape, horizon)
+            limits = self._time_limits.copy()
             for k, demonstrator in self.demonstrators.items():
                 if k not in env.faults and (advice := demonstrator.advise(step, rngs[k])):
                     labels[k], driven[k] = advice.labels / env.action_high, advice.driven
                     actions[k, advice.driven] = advice.noisy[advice.driven] / env.action_high
-                time_limits[k] = demonstrator.time_limits
-            result = env.step(actions * env.action_high, time_limits, unlogged=driven | (time_limits < horizon))
+                limits[k] = np.minimum(limits[k], demonstrator.time_limits)
+            repeat, unlogged = self.config.action_repeat, driven | (limits < horizon)
+            result, discounts = env.repeat(actions * env.action_high, repeat, self.gamma, limits, unlogged)
             for k, demonstrator in self.demonstrators.items():
                 demonstrator.count_episodes(result.succeeded[k, driven[k] & result.done[k]])
-            discounts = self.gamma * ~result.terminated
             reached = to_numpy(result.next_obs), self._masks(result.next_masks)
             for k, replay in enumerate(self.replays):
                 columns = obs, masks, actions, labels, result.rewards, discounts, *reached
@@ -180,7 +194,7 @@ class SAC:
             excess = net.actor_gradient(batch, noise, net.xp.exp(self.log_alpha), self.backend.asarray(imitation))
             net.actor.optimizer_step(rate, actor_updates, whitening)
             if not self.config.entropy:
-                self.log_alpha[...] = (self.log_alpha - ALPHA_RATE * excess.clip(-1, 1)).clip(*LOG_ALPHA_RANGE)
+                self.log_alpha[...] = (self.log_alpha - self._alpha_rate * excess.clip(-1, 1)).clip(*LOG_ALPHA_RANGE)
 
     def normalize(self, obs: np.ndarray) -> np.ndarray:
         scaled = obs - self.obs_rms.mean.astype(np.float32)
@@ -203,6 +217,7 @@ class SAC:
     def warm_start(self, k: int, policy: NumpyPolicy) -> None:
         import_policy(policy, self._actor(k))
         self.obs_rms.start_from(k, policy)
+        self.log_alpha[k] = math.log(self.config.entropy or INITIAL_ALPHA)
 
     def _actor(self, k: int) -> Weights:
         """Views of the weights that give the most likely action."""

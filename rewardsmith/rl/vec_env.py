@@ -21,6 +21,8 @@ from .reward_manager import RewardManager
 
 # A NumPy array or a torch tensor.
 Array: TypeAlias = Any
+# Where training episodes are cut, one env in this many plays whole ones.
+WHOLE_EVERY = 8
 
 
 class StepResult(NamedTuple):
@@ -101,6 +103,22 @@ class VecEnv:
         self._next_episodes(ended)
         heartbeat(max(manager.steps for manager in self.rewards))
         return result
+
+    def repeat(
+        self, actions: Array, count: int, gamma: float, time_limits: np.ndarray, unlogged: np.ndarray
+    ) -> tuple[StepResult, np.ndarray]:
+        """`count` steps under the same actions, as one. Gives its discounted rewards, and the discount of what follows.
+
+        If an episode ends among them, the rest are the first steps of the next, and belong to no transition.
+        """
+        result = self.step(actions, time_limits, unlogged)
+        discounts = np.full(self.shape, gamma)
+        for _ in range(count - 1):
+            later, going = self.step(actions, time_limits, unlogged), ~result.done
+            later = later._replace(rewards=result.rewards + discounts * later.rewards)
+            result = StepResult(*(_where(going, new, old) for new, old in zip(later, result, strict=True)))
+            discounts = np.where(going, gamma * discounts, discounts)
+        return result, discounts * ~result.terminated
 
     def dismiss(self, k: int, fault: RewardFault) -> None:
         self.faults.setdefault(k, fault)
@@ -192,8 +210,19 @@ class VecEnv:
         return np.arange(k * self.shape[1], (k + 1) * self.shape[1])
 
 
+def time_limits(steps: float, horizon: int, envs: int) -> np.ndarray:
+    """For envs whose training episodes are cut after `steps`. A few go on, so that what comes late is learned too."""
+    limits = np.full(envs, min(int(steps), horizon))
+    limits[::WHOLE_EVERY] = horizon
+    return limits
+
+
 def to_numpy(array: Array) -> np.ndarray:
     return array if isinstance(array, np.ndarray) else array.detach().cpu().numpy()
+
+
+def _where(envs: np.ndarray, new: Array, old: Array) -> Any:
+    return None if new is None else np.where(envs if new.ndim == 2 else envs[..., None], to_numpy(new), to_numpy(old))
 
 
 def _rows(transition: Transition, envs: np.ndarray, reads: Sequence[str]) -> Transition:

@@ -22,7 +22,7 @@ from .layout import RESULT, Layout, clear_trial
 from .migrate import read_description, upgrade_header
 from .project import Project, located
 
-FORMAT = 5
+FORMAT = 6
 # The id of the candidate that a run starts from, and its code if that is the env's own reward.
 START, NATIVE = "start", "native"
 # Marks a folder as ours while it is being filled, before it has a run.json.
@@ -240,6 +240,14 @@ class RunFolder:
         if not (probe := next((folder for folder in probes if (folder / RESULT).is_file()), None)):
             raise InputError("not-begun", f"{self.path} has not probed its env yet. Resume it first, or wait a moment.")
         return probe
+
+    @property
+    def algo(self) -> str:
+        """`train.algo`, with `auto` as the first probe settled it. Only our own SAC has `updates`."""
+        train = self.stored_task.train
+        if train.algo != "auto":
+            return train.algo
+        return "sac" if train.guided or self.header.get("train_config", {}).get("updates") else "ppo"
 
     def description(self) -> Description:
         return read_json(self.probe_folder / RESULT, parse=lambda result: read_description(result["description"]))

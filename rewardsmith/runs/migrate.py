@@ -25,6 +25,8 @@ def upgrade_header(header: dict[str, Any], paths: Layout) -> None:
         header["format"] = 3
     if header["format"] < 5:
         header["before_guides"] = True
+    if header["format"] < 6:
+        header["bundled_trainer_keys"] = True
     if header.get("before_guides"):
         header["task"]["search"]["guide_attempts"] = 0
 

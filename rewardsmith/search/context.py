@@ -88,7 +88,7 @@ class SearchContext:
                 self.say(f"Warning: {warning}")
 
     def probe(self, task: Task, name: str = "probe") -> None:
-        """Probe the env. The first probe also fixes the run's hyperparameters, whatever release resumes it."""
+        """Probe the env. The first probe fixes the learner and its settings, whatever release resumes the run."""
         self.jobs.progress.plan("Probing the env", 0)
         env, header = self.jobs.probe_for_training(task, name), self.run.header
         for number, trainer in enumerate(trainers_of(env.task)):
@@ -97,6 +97,8 @@ class SearchContext:
         if "train_config" not in header:
             header["train_config"] = asdict(resolve_config(env, not header.pop("short_horizon_settings", False)))
             self.run.save_settings()
+        elif task.train.algo == "auto":
+            self.jobs.env = replace(env, task=env.task.updated("train", algo=self.run.algo))
         baselines = {"random": asdict(env.random), "idle": asdict(env.idle)}
         self.run.save_state(sim=env.task.train.sim, baselines=baselines, probe=name)
         self.warn(*env.warnings)

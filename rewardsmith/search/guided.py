@@ -7,7 +7,7 @@ from ..data.description import Description
 from ..data.metrics import Result, measures
 from ..errors import InputError, RewardError
 from ..files import from_json
-from ..rl.config import require_learner, trainers_of
+from ..rl.config import OWN_TRAINERS, require_learner, trainers_of
 from ..runs.folder import Candidate, RunFolder
 from ..runs.guide import GuideSummary, read_guide
 from ..runs.layout import GUIDE_POLICY
@@ -19,7 +19,6 @@ from ..task.taskfile import asks_a_model
 from .context import Ending, SearchContext
 from .guide import asks_for_guide, why_dropped
 
-GUIDED_TRAINERS = ("auto", "population")
 _GIVE_ONE = "Give --guide FILE, or --guide RUN for an earlier run's policy"
 
 
@@ -27,7 +26,7 @@ def require_guided_learner(task: Task) -> None:
     """Only our own off-policy learner can learn from episodes that its policy did not play."""
     if not task.train.guided:
         return
-    if trainer := next((name.strip() for name in trainers_of(task) if name.strip() not in GUIDED_TRAINERS), None):
+    if trainer := next((name.strip() for name in trainers_of(task) if name.strip() not in OWN_TRAINERS), None):
         flag = "--trainer" if trainer == task.train.trainer.strip() else "--confirm-with"
         problem = f"The trainer `{trainer}` cannot learn from a guide's episodes"
         raise InputError("bad-task", f"{problem}. With --guided, use {flag} auto.")

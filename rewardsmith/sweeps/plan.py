@@ -60,6 +60,7 @@ class ResolvedTask:
 
 
 _GUIDE, _ALGO = "search.guide_attempts", "train.algo"
+_ONCE_BUNDLED = [f"train.{key}" for key in ("envs", "rollout", "minibatch", "epochs", "entropy", "log_std")]
 
 Settings = Mapping[str, Any]
 # Takes a task file or a bundled task's name, and the settings that beat its own.
@@ -216,7 +217,7 @@ def _task_of(cell: Cell, task: Task) -> Task:
         # A `train` run on the seeds and trainer that confirm this repeat's searches, with nothing of any method's.
         search = SearchSettings(seed=fresh_seeds(seed, count)[0], confirm_seeds=count)
         train = settings_for(task, trainers_of(task)[-1])
-        train = replace(train, algo="auto") if task.train.algo == "auto" else train
+        train = replace(train, algo="auto") if task.train.algo == "auto" and not task.search.confirm_with else train
         return replace(task, train=train, search=search, parts=Parts(checkpoint=task.parts.checkpoint))
     # Filming needs workers of its own, which would crowd out the shared ones.
     return task.updated("search", seed=seed, model=cell.model or "builtin", clips=0)
@@ -309,10 +310,13 @@ def plan_in(dir: Path, planned: list[PlannedCell]) -> Plan:
     def held_in(name: str, each: PlannedCell, own: Settings) -> Settings:
         """A cell that began before there were guides never asks for one, whatever its method now sets.
 
-        One that began under `ppo`, which was the default, is the cell that `auto` stands for.
+        One that began under `ppo`, which was the default, is the cell that `auto` stands for. One on a bundled task
+        keeps the hyperparameters which that had.
         """
         exempt = runs[name].header.get("before_guides") and _GUIDE not in each.cell.varied
         held = stored[name] | ({_GUIDE: own.get(_GUIDE)} if exempt and _GUIDE in stored[name] else {})
+        if runs[name].header.get("bundled_trainer_keys") and not each.resolved.home:
+            held |= {key: None for key in _ONCE_BUNDLED if own.get(key) is None and key not in each.cell.varied}
         was_default = (held[_ALGO], own[_ALGO]) == ("ppo", "auto") and _ALGO not in each.cell.varied
         return held | ({_ALGO: "auto"} if was_default else {})
 

@@ -144,6 +144,8 @@ class TrainSettings:
     entropy: NonNegativeFloat | None = None
     log_std: FiniteFloat | None = None
     net: list[PositiveInt] | None = None
+    action_repeat: PositiveInt | None = None
+    episode_steps: PositiveInt | None = None
     eval_episodes: PositiveInt | None = None
     sample_actions: bool = False
     trainer: str = "auto"
@@ -249,6 +251,17 @@ class SandboxSettings:
 
 
 @dataclass(frozen=True)
+class Dynamics:
+    """One step changes a `sluggish` env little.
+
+    If it also stays put by itself, and no episode ends early, a held action brings it to rest in `settling_steps`.
+    """
+
+    sluggish: bool = False
+    settling_steps: int | None = None
+
+
+@dataclass(frozen=True)
 class Probed:
     """What the probe found out about the env, which training, evaluation and exports must all apply alike."""
 
@@ -274,6 +287,9 @@ class Probed:
     # The MuJoCo model is that of the env's dm_control `physics`. Its fields whose names were taken are `renamed`.
     dm_control: bool = False
     renamed: dict[str, str] = field(default_factory=dict)
+    dynamics: Dynamics = Dynamics()
+    # The algorithm that trained a warm start's policy.
+    start_algo: str | None = None
 
 
 class Secrets:

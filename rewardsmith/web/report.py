@@ -17,7 +17,6 @@ from ..data.metrics import TrainingLog, counted
 from ..errors import InputError, writing_to
 from ..files import from_json, read_json
 from ..llm.store import Store
-from ..rl.config import settings_for
 from ..runs.clips import Clips, read_clips
 from ..runs.figures import guided_note, is_measured, over_seeds
 from ..runs.folder import NATIVE, START, Candidate, RunFolder
@@ -76,7 +75,7 @@ def report_page(path: Path) -> str:
         assets=Assets.named("report.css", "report.js"),
         run=run,
         task=task,
-        algo=settings_for(task).algo if task.train.algo == "auto" else task.train.algo,
+        algo=folder.algo,
         name=folder.path.name,
         versions=folder.header.get("versions", {}),
         searched=searched,

@@ -1,0 +1,40 @@
+"""What a reward teaches alone, with default settings: `alone.py [CASE ...] [--seeds N ...] [--quick]`.
+
+Each seed is one `rewardsmith train`, whose figure is on held-out episodes. Exploration, which only the critic needs,
+is off. With another checkout on PYTHONPATH, that one trains.
+"""
+
+import argparse
+
+from measuring import QUICK, ROOT, command, spread, table
+
+EASY = "button-press door-close door-unlock drawer-close drawer-open handle-press handle-press-side sweep-into"
+METAWORLD = [f"metaworld-{name}" for name in (*EASY.split(), "window-close", "window-open")]
+LOCOMOTION = ["ant-forward", "ant-lie-down", "ant-wave-leg", "hopper-backflip", "hopper-forward", "hopper-frontflip"]
+# The task, its reward, and any flags.
+CASES = {
+    **{
+        name: (name, ROOT / "examples/guides" / name / "reward.py", "--steps", 1_000_000)
+        for name in ("metaworld-pick-place", "metaworld-peg-insert-side")
+    },
+    **{name: (name, ROOT / "examples" / name / "reward.py") for name in (*METAWORLD, *LOCOMOTION)},
+    "cheetah-run": ("cheetah-run", "native"),
+    "puck": (ROOT / "tests/cases/task.toml", ROOT / "tests/cases/rewards/sound_potential.py"),
+    "minigrid-doorkey": ("minigrid-doorkey", ROOT / "rewardsmith/prompts/examples/minigrid-doorkey.py"),
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=["puck"] if QUICK else list(CASES))
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0] if QUICK else [0, 1, 2])
+    parser.add_argument("--quick", action="store_true", help="one seed and a tiny budget, to show that it runs")
+    given, rows = parser.parse_args(), []
+    for case in given.cases:
+        flags = ["--workers", 1, "--set", "critic.explore_steps=0", *(["--steps", 2048] if QUICK else [])]
+        runs = []
+        for seed in given.seeds:
+            runs.append(run := command("train", *CASES[case], "--seed", seed, *flags))
+            figures = f"success {run.output['success']:.2f}, peak {run.output['peak']}"
+            print(f"{case}, seed {seed}: {figures}, {run.cpu:.0f} CPU s, {run.peak_mb:.0f} MB", flush=True)
+        rows.append([case, spread([run.output["success"] for run in runs], 2), spread([run.cpu for run in runs], 0)])
+    table(["Task", "Success", "CPU s"], rows)
