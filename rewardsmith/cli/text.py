@@ -11,11 +11,13 @@ from ..runs.figures import (
     columns,
     figure,
     guided_note,
+    in_the_search,
     is_measured,
     over_seeds,
     peak_note,
     peak_text,
     run_columns,
+    shared_note,
     title,
     value_of,
     variants_note,
@@ -51,7 +53,7 @@ def run_summary(run: RunSummary) -> str:
     facts += guide_rows(run.guide)
     parts = [table([*facts, ["Spent", _spent(run.spent)]]), run.message, *(f"Warning: {w}" for w in run.warnings)]
     if run.candidates:
-        parts.append(candidates(run.candidates, run_columns(run)))
+        parts += [candidates(run.candidates, run_columns(run)), shared_note(run)]
     parts += [remark(each) for each in run.remarks if not each.withdrawn]
     for judge in ("person", "model"):
         if choices := [f"{each.better} > {each.worse}" for each in run.preferences if each.by == judge]:
@@ -70,7 +72,7 @@ def _best(run: RunSummary, best: Best) -> list[list[str]]:
     own = " (the env's own reward)" if run.native and best.id == START else ""
     rows = [["Best", f"{best.id}{own}, by {best.selected_by}"]]
     if best.selected and run.model and is_measured(best.selected):
-        rows.append(["In the search" + ", guided" * run.guided, measures(best.selected)])
+        rows.append([in_the_search(run), measures(best.selected)])
     rows += baseline_rows(run.baselines)
     if not best.confirmed:
         # A search on `fail` alone has no measure to confirm by.
@@ -141,6 +143,7 @@ def candidates(shown: Sequence[CandidateSummary], names: Sequence[str] = ()) -> 
     rows = [["id", "status", "steps", *map(title, names), "parents", "notes"]]
     for c in shown:
         codes = dict.fromkeys([*(finding.code for finding in c.findings), *c.diagnoses])
+        codes |= {"shared replay": None} if c.shared_steps else {}
         notes = f"of {c.duplicate_of}" if c.duplicate_of else ", ".join(codes)
         figures = [figure(value_of(c, name), name) for name in names]
         rows.append([c.id, c.status, f"{c.env_steps:,}", *figures, " ".join(c.parents), notes])

@@ -118,7 +118,7 @@ class TrainingLog:
 
     `holdout` and `peak_holdout` are their results on held-out episodes. Runs of formats 1 and 2 have no `peak`.
     `variants` are the kept checkpoint's results in the task's variants, in a training whose figure is reported.
-    Where the env broke, `variant_faults` has the message instead.
+    Where the env broke, `variant_faults` has the message instead. The training began from `shared_steps` of others.
     """
 
     env_steps: int = 0
@@ -131,6 +131,7 @@ class TrainingLog:
     peak_holdout: Result | None = None
     variants: dict[str, Result] = field(default_factory=dict)
     variant_faults: dict[str, str] = field(default_factory=dict)
+    shared_steps: int = 0
 
     @property
     def result(self) -> Result | None:

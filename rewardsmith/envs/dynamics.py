@@ -11,8 +11,9 @@ from .task_env import TaskEnv
 # In shorter episodes there is no time to spare, and nothing is measured.
 SHORTEST_HORIZON = 200
 _STEPS, _WINDOW, _MOST_ENTRIES = 150, 10, 256
-# An env is sluggish if a random step changes the usual entry by less than this share of that entry's variance.
-_SLUGGISH = 0.013
+# The share of the usual entry's variance by which a random step changes it: 0.02 where actions simply add up.
+# Below the first an env is sluggish. Above the second it is as quick as legs are, whose gaits take every step.
+_SLUGGISH, _QUICK = 0.013, 0.03
 # An entry is at rest if it goes under this share of its range in a window, or under this distance.
 _AT_REST, _JITTER = 0.02, 1e-3
 # With no action, an env that stays put goes under this share of the way that a held action takes it.
@@ -32,15 +33,14 @@ def measure_dynamics(task_env: TaskEnv) -> tuple[Dynamics, int]:
     variance = (random - random.mean(0)).var((0, 1))
     if random_ends.all() or not (driven := driven & (variance > 0)).any():
         return Dynamics(), 2 * steps
-    change = (np.diff(random, axis=0)[~random_ends] ** 2).mean(0)
-    if np.median(change[driven] / (2 * variance[driven])) >= _SLUGGISH:
-        return Dynamics(), 2 * steps
-    if idle_ends.any() or random_ends.any():
-        return Dynamics(sluggish=True), 2 * steps
+    squares = (np.diff(random, axis=0)[~random_ends] ** 2).mean(0)
+    change = float(np.median(squares[driven] / (2 * variance[driven])))
+    if change > _QUICK or idle_ends.any() or random_ends.any():
+        return Dynamics(change < _SLUGGISH), 2 * steps
     full = actions.decode(rng.choice([-1.0, 1.0], (task_env.num_envs, actions.outputs)))
     held, held_ends = _trajectories(task_env, lambda: full)
     settling_steps = None if held_ends.any() else _settling_steps(idle, held, driven)
-    return Dynamics(sluggish=True, settling_steps=settling_steps), 3 * steps
+    return Dynamics(change < _SLUGGISH, settling_steps), 3 * steps
 
 
 def _settling_steps(idle: np.ndarray, held: np.ndarray, driven: np.ndarray) -> int | None:

@@ -97,6 +97,8 @@ def _in_the_run(run: RunFolder, candidate: Candidate, policy: TrainedPolicy) -> 
         f"that the run has for this reward: that of the {policy.origin} on seed {policy.seed}."
     ]
     lines += [f"It was warm-started from the policy of {run.header['warm_start']}."] if policy.warm else []
+    if candidate.shared_steps and policy.origin == "search":
+        lines.append(f"Its training began from {candidate.shared_steps:,} steps of earlier candidates' episodes.")
     sparse = guided_sparse(run)
     beside = [f"Under the same guide and steps, `sparse` got {measures(sparse.result)}."] if sparse else []
     beside *= candidate.id != "sparse"

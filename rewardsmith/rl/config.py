@@ -8,6 +8,7 @@ from typing import Literal
 
 from ..data.description import Description
 from ..errors import InputError, suggest
+from ..reward.combiners import COMBINERS
 from ..task.settings import SUITES, Task, TrainSettings, is_reference, suite_of
 
 CURVE_POINTS = 16
@@ -26,7 +27,7 @@ REPEAT_SHARE, LONGEST_REPEAT = 1 / 12, 4
 EPISODE_SETTLINGS, SHORTEST_SHARE = 2, 0.25
 # Keys of `[train]` that `algo = "auto"` takes as written for one learner.
 PPO_KEYS = ("rollout", "epochs", "entropy", "log_std", "sample_actions")
-SAC_KEYS = ("action_repeat", "episode_steps")
+SAC_KEYS = ("action_repeat", "episode_steps", "shared_replay")
 GPU_SIMULATORS = ("warp", *SUITES)
 # Any other trainer is a `file.py:function` of the user's.
 OWN_TRAINERS = ("auto", "population")
@@ -153,6 +154,9 @@ def require_trainers(task: Task) -> None:
     if key and (algo != "sac" or not set(trainers) & set(OWN_TRAINERS)):
         remedy = "Use --trainer auto and --algo auto, or leave it out."
         raise InputError("bad-task", f"`train.{key}` is a setting of rewardsmith's own SAC. {remedy}")
+    if task.train.shared_replay and COMBINERS[task.parts.combiner].stateful:
+        problem = f"The combiner `{task.parts.combiner}` (method {task.search.method}) cannot score stored episodes"
+        raise InputError("bad-task", f"{problem}. Leave out `train.shared_replay`.")
     if task.train.guided and (task.train.action_repeat or 1) > 1:
         raise InputError("bad-task", "A guide acts at every step, so --guided takes no `train.action_repeat`.")
     if all(settings_for(task, trainer).algo != algo for trainer in trainers):

@@ -54,8 +54,9 @@ def train(
     """Train `trials`, which have come equally far, up to the share `until` of the budget.
 
     Trial k reads the folder of its previous slice from the input `previous-k`, or a policy to start from from
-    `start-k`. It learns from its `guide`, or from the policy `demonstrator-k`, if every slice is given that. It leaves
-    its files in the folder `k`. With `holdout`, the kept checkpoint then plays held-out episodes, and with `peak` so
+    `start-k`. It learns from its `guide`, or from the policy `demonstrator-k`, if every slice is given that. A first
+    slice begins from the episodes in the input `replay`. It leaves its files in the folder `k`.
+    With `holdout`, the kept checkpoint then plays held-out episodes, and with `peak` so
     does the best checkpoint of the whole training, and the kept one plays in the task's variants.
     Its progress is in env steps of this slice.
     """

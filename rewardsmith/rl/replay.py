@@ -34,10 +34,10 @@ class ReplayBuffer:
     return over n steps stops there, and is bootstrapped unless the step before has terminated.
     """
 
-    def __init__(self, steps: int, envs: int, obs_size: int, mask_size: int, action_size: int) -> None:
+    def __init__(self, envs: int, obs_size: int, mask_size: int, action_size: int) -> None:
         row_bytes = 4 * (obs_size + 2 * action_size + 3) + mask_size
-        # A step takes two rows if it is an episode's first.
-        self.capacity = max(min(MOST_BYTES // row_bytes, 2 * steps), 8 * envs)
+        # Rows take memory only once they are written.
+        self.capacity = max(MOST_BYTES // row_bytes, 8 * envs)
         self.obs, self.masks = np.zeros((self.capacity, obs_size), "f"), np.zeros((self.capacity, mask_size), bool)
         self.actions, self.labels = np.zeros((2, self.capacity, action_size), "f")
         self.rewards, self.discounts = np.zeros((2, self.capacity), "f")
@@ -59,6 +59,15 @@ class ReplayBuffer:
         self.rewards[rows], self.discounts[rows] = step.returns, step.discounts
         self.next[rows] = reached = self._append(step.next_obs, step.next_masks)
         self._latest = np.where(done, -1, reached)
+
+    def add_episode(
+        self, obs: np.ndarray, masks: np.ndarray, actions: np.ndarray, rewards: np.ndarray, discounts: np.ndarray
+    ) -> None:
+        """`obs` and `masks` have a row more than the rest. Call it before any `add`."""
+        rows = self._append(obs, masks)
+        taken, self.next[rows[:-1]] = rows[:-1], rows[1:]
+        self.actions[taken], self.labels[taken] = actions, np.nan
+        self.rewards[taken], self.discounts[taken] = rewards, discounts
 
     def _append(self, obs: np.ndarray, masks: np.ndarray) -> np.ndarray:
         rows = np.arange(self._written, self._written + len(obs)) % self.capacity

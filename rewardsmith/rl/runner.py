@@ -22,26 +22,28 @@ from ..envs.make import make_task_env
 from ..envs.seeding import derive_seeds, seed_globals
 from ..envs.variants import play_variants
 from ..errors import Finding, InputError, RewardFault
-from ..reward.sandbox import Guarded
+from ..reward.sandbox import Guarded, GuardedReward
 from ..reward.spec import RewardSpec
-from ..runs.layout import CHECKPOINT, EPISODES, LATEST_EPISODES, PEAK_POLICY, POLICY, RESULT
+from ..runs.layout import CHECKPOINT, EPISODES, LATEST_EPISODES, PEAK_POLICY, POLICY, REPLAY, RESULT
 from ..task.settings import Task
 from ..workers.job import Context
 from .config import CURVE_POINTS, EVALUATION_SHARE, GPU_SIMULATORS, LAST_QUARTER, LATE_EVALUATION_SHARE, TrainConfig
 from .evaluation import Evaluator, Policies, choose_checkpoints, play_held_out, representative
 from .learner import Learner, make_learner
 from .reward_manager import RewardManager
+from .shared_replay import TRIAL_BYTES, Recorder, ScoredEpisode, sample_within, scored
 from .vec_env import VecEnv
 
 
 @dataclass(frozen=True)
 class TrialState:
-    """`guide` is the source of a guide that the training may learn from."""
+    """`guide` is the source of a guide that the training may learn from. One that `records` feeds a shared replay."""
 
     reward: RewardSpec
     seed: int
     log: TrainingLog
     guide: str | None = None
+    records: bool = False
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ class Runner:
     """Runs the job `jobs.train`, which says what goes in and what comes out."""
 
     def __init__(self, context: Context, env: Description, config: TrainConfig, trials: list[TrialState]) -> None:
-        self._task, self._config = env.task, config
+        self._task, self._config, self._names = env.task, config, env.names
         self._first = trials[0].log.env_steps // config.size
         self._all = [_TrialSlice(context, k, trial, env, config) for k, trial in enumerate(trials)]
         self._trials = [trial for trial in self._all if not trial.fault]
@@ -106,9 +108,12 @@ class Runner:
 
     def _learn(self, stops: list[int]) -> None:
         trials, seeds = self._trials, [trial.seed for trial in self._trials]
-        reads = [name for trial in trials for name in trial.guide_reads]
+        reads = [name for trial in trials for name in (self._names if trial.records else trial.guide_reads)]
         with open_vec_env(self._task, [trial.reward for trial in trials], seeds, self._first, reads) as env:
             env.demonstrators = {k: trial.demonstrator for k, trial in enumerate(trials) if trial.demonstrator}
+            repeat, horizon = self._config.action_repeat, env.task_env.horizon
+            env.recorders = {k: Recorder(env.envs_of(k), repeat, horizon) for k, t in enumerate(trials) if t.records}
+            env.shared = {k: trial.shared for k, trial in enumerate(trials) if trial.shared}
             policy_seeds = [derive_seeds(1, seed, "policy")[0] for seed in seeds]
             learner = make_learner(env, self._config, self._task.train, policy_seeds)
             try:
@@ -131,6 +136,8 @@ class Runner:
                     # The episodes under way can be large, and nothing resumes a training that is over.
                     under_way = env.state_dict(k) if stops[-1] < self._config.iterations else {}
                     trial.state.update(learner=learner.state_dict(k), env=under_way)
+                    if trial.records:
+                        trial.save_replay(env.recorders[k].episodes)
         self._trials = [trial for trial in trials if not trial.fault]
 
     def _evaluate(self, stops: list[int]) -> None:
@@ -191,6 +198,7 @@ class _TrialSlice:
         earlier = context.inputs.get(f"demonstrator-{k}")
         self.demonstrator = trial.guide or (NumpyPolicy.load(earlier) if earlier else None)
         self.guide_reads = Guarded(trial.guide, env.names).reads if trial.guide else []
+        self.records, self.shared = trial.records, list[ScoredEpisode]()
         self.out = context.out / str(k)
         self.out.mkdir()
         self.state = load_checkpoint(self._previous / CHECKPOINT) if self._previous else {}
@@ -200,6 +208,10 @@ class _TrialSlice:
         self._other_steps = 0
         try:
             self.reward = RewardManager(trial.reward, env.names, config, self._previous)
+            if replay := context.inputs.get("replay"):
+                code = GuardedReward(trial.reward.source, env.names, combiner=trial.reward.combiner)
+                self.shared, steps = scored(replay, code, env.task.train.gamma)
+                self.log = replace(self.log, shared_steps=steps)
         except RewardFault as fault:
             self.fault = fault.finding
 
@@ -211,7 +223,8 @@ class _TrialSlice:
             points, evaluations, eval_steps = self.state["record"].tolist()
             # Without what only the pause added.
             log = self.log
-            self.log = TrainingLog(log.env_steps, eval_steps, log.curve[:points], log.evaluations[:evaluations])
+            kept = log.env_steps, eval_steps, log.curve[:points], log.evaluations[:evaluations]
+            self.log = TrainingLog(*kept, shared_steps=log.shared_steps)
         elif self._start:
             start, layout = NumpyPolicy.load(self._start), learner.policy(k).layout
             if start.layout != layout:
@@ -260,6 +273,12 @@ class _TrialSlice:
         self.state.update(record=np.array([len(log.curve), len(log.evaluations), log.eval_steps]))
         save_checkpoint(self.state, self.out / CHECKPOINT)
         self.reward.spec.save_assets(self.reward.combiner, self.out)
+
+    def save_replay(self, episodes: list[store.Episode]) -> None:
+        """With those of its earlier slices."""
+        earlier = store.load(self._previous / REPLAY) if self._previous and (self._previous / REPLAY).is_file() else []
+        if kept := sample_within(earlier + episodes, TRIAL_BYTES):
+            store.save(kept, self.out / REPLAY)
 
     def save_chosen(self) -> None:
         best, peak = choose_checkpoints(self.log, self._task.parts.checkpoint)

@@ -35,6 +35,8 @@ INITIAL_ALPHA, ALPHA_RATE, LOG_ALPHA_RANGE = 0.03, 0.01, (-14.0, 2.0)
 # Annealed, alpha starts this high and may fall by e to this power in a whole training, at no less than this rate.
 # Otherwise the policy's noise is gone before it has left the first behaviour that pays.
 ANNEALED_ALPHA, ANNEALED_FALL, SLOWEST_ALPHA_RATE = 1.0, 16.0, 0.001
+# The updates on a shared replay, before the first step, are at most this share of a training's own.
+SHARED_UPDATES = 0.5
 # A reward that reads one of these may pay only at the horizon, so its episodes are not cut.
 _OF_THE_END = {"truncated", "horizon"}
 WIDEST_WHITENED, WHITENING_ROWS, WHITENING_EPS = 128, 1024, 0.01
@@ -80,9 +82,7 @@ class SAC:
         else:
             self.net = ContinuousNetworks(self.backend, obs_size, actions.outputs, config.net, seeds)
         sizes = obs_size, self._masks(env.masks).shape[-1], len(actions.low)
-        self.replays = [
-            ReplayBuffer(config.envs * config.rollout * config.iterations, config.envs, *sizes) for _ in seeds
-        ]
+        self.replays = [ReplayBuffer(config.envs, *sizes) for _ in seeds]
         self.obs_rms, self.values = RunningMeanStd(np.zeros((len(seeds), 1, obs_size))), ValueScale(len(seeds))
         alpha, self._alpha_rate = INITIAL_ALPHA, ALPHA_RATE
         if config.anneal_entropy:
@@ -101,6 +101,8 @@ class SAC:
         turns = min(math.ceil(config.envs * config.rollout / STEPS_PER_TURN), config.rollout)
         while self.iteration < until:
             rngs = [np.random.default_rng([seed, self.iteration + 1]) for seed in self.seeds]
+            if self.env.shared:
+                self.learn_shared(rngs)
             steps = np.array_split(self.iteration * config.rollout + np.arange(config.rollout), turns)
             for turn, updates in enumerate(np.array_split(range(config.updates), turns)):
                 self.collect(steps[turn].tolist(), rngs)
@@ -112,6 +114,24 @@ class SAC:
             self.iteration += 1
             for k in np.flatnonzero(~np.isfinite(to_numpy(self.net.actor.params)).all((1, 2))).tolist():
                 self.env.dismiss(k, RewardFault(NAN_WEIGHTS))
+
+    def learn_shared(self, rngs: list[np.random.Generator]) -> None:
+        """Begin from the episodes of the shared replay, with as many updates as they would have had, up to a limit."""
+        config, shared = self.config, [self.env.shared.pop(k) for k in range(len(rngs))]
+        for replay, episodes in zip(self.replays, shared, strict=True):
+            for episode in episodes:
+                replay.add_episode(episode.obs, episode.masks, episode.actions / self.env.action_high, *episode[3:])
+        obs, rewards, discounts = (
+            np.array([np.concatenate([getattr(episode, name) for episode in episodes]) for episodes in shared])
+            for name in ("obs", "rewards", "discounts")
+        )
+        self.obs_rms.update(obs)
+        self._rescale_values(rewards, discounts)
+        iterations = min(rewards.shape[1] / (config.envs * config.rollout), SHARED_UPDATES * config.iterations)
+        whitening = self.whitening(rngs)
+        for _ in range(round(iterations * config.updates)):
+            self.update(rngs, whitening)
+            heartbeat()
 
     def collect(self, steps: list[int], rngs: list[np.random.Generator]) -> None:
         """Take these `steps` of the training in every env, each with its repeats, and store them."""

@@ -18,6 +18,7 @@ from ..errors import RewardFault
 from ..reward.program import State
 from ..status import heartbeat
 from .reward_manager import RewardManager
+from .shared_replay import Recorder, ScoredEpisode
 
 # A NumPy array or a torch tensor.
 Array: TypeAlias = Any
@@ -42,7 +43,7 @@ class VecEnv:
 
     `obs` has the shape (K, envs, size), and is a new array after each step. A trial in `faults` is out: its rows mean
     nothing. When no trial is left, the last fault is raised. A guided trial has a guide's source or an earlier policy
-    in `demonstrators`.
+    in `demonstrators`. Under a shared replay, a trial has one of `recorders`, and may begin from `shared` episodes.
     """
 
     xp: Any = np
@@ -55,6 +56,8 @@ class VecEnv:
         self.action_high = getattr(task_env.actions.policy_space, "high", 1)
         self.faults: dict[int, RewardFault] = {}
         self.demonstrators: dict[int, str | NumpyPolicy] = {}
+        self.recorders: dict[int, Recorder] = {}
+        self.shared: dict[int, list[ScoredEpisode]] = {}
         self._live: np.ndarray | None = None
         self._seeds = np.concatenate([derive_seeds(self.shape[1], seed, "train") for seed in seeds])
         self._first_seeds = self._seeds.copy()
@@ -82,7 +85,10 @@ class VecEnv:
         An episode is cut once it has lasted for its env's `time_limits`, which the reward is not told. The training
         curve leaves out those that end in the `unlogged` envs.
         """
+        before = (*self._seen(), to_numpy(actions)) if self.recorders else ()
         transition, rewards = self._step(self.asarray(actions), self._live), np.zeros(self.shape)
+        for k, recorder in self.recorders.items():
+            recorder.add(transition, [each[k] for each in before], [each[k] for each in self._seen()])
         for k, manager in enumerate(self.rewards):
             if k not in self.faults:
                 own = transition if len(rewards) == 1 else _rows(transition, self.envs_of(k), manager.reads)
@@ -100,9 +106,14 @@ class VecEnv:
             outcome, logged = self.task_env.outcome(env), unlogged is None or not unlogged[k, own_env]
             result.succeeded[k, own_env] = bool(outcome.success)
             self.rewards[k].log_episode(own_env, outcome if logged else None)
+            if k in self.recorders:
+                self.recorders[k].end_episode(own_env, outcome)
         self._next_episodes(ended)
         heartbeat(max(manager.steps for manager in self.rewards))
         return result
+
+    def _seen(self) -> tuple[np.ndarray, np.ndarray]:
+        return to_numpy(self.obs), np.zeros((*self.shape, 0), bool) if self.masks is None else self.masks
 
     def repeat(
         self, actions: Array, count: int, gamma: float, time_limits: np.ndarray, unlogged: np.ndarray

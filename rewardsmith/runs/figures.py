@@ -84,6 +84,17 @@ def guided_note(confirmed: Confirmed) -> str:
     return f"{above}. It does not show what the reward teaches alone."
 
 
+def in_the_search(run: RunSummary) -> str:
+    """The title of the figure that won the search, with any help that it had."""
+    return "In the search" + ", guided" * run.guided + ", shared replay" * bool(run.best and run.best.id in run.helped)
+
+
+def shared_note(run: RunSummary) -> str:
+    """Empty unless candidates began from the shared replay."""
+    began = f"{', '.join(run.helped)} began from the episodes of earlier candidates"
+    return f"{began}, so those figures do not show what a reward teaches alone. Confirmation does." * bool(run.helped)
+
+
 def peak_text(peak: Peak) -> str:
     """Such as `success 0.79, score 3.1, at 15,000 steps`."""
     result = Result(0, success=peak.success, score=peak.score, fail_rate=peak.fail_rate)

@@ -41,6 +41,7 @@ class Candidate:
     """`result` is its kept checkpoint's, and `stage` the folder that holds that policy.
 
     After retrials, `by_seed` has that result and then those on the other seeds, and `result` pools them all.
+    Its training began from `shared_steps` of earlier candidates.
     """
 
     id: str
@@ -60,6 +61,7 @@ class Candidate:
     env_steps: int = 0
     island: int | None = None
     by_seed: list[Result] = field(default_factory=list)
+    shared_steps: int = 0
 
     @property
     def own_result(self) -> Result | None:

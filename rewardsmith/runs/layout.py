@@ -19,6 +19,8 @@ POLICY = "policy.npz"
 EPISODES = "episodes.npz"
 LATEST_EPISODES = "latest-episodes.npz"
 STAGE_FILES = (CHECKPOINT, POLICY, EPISODES, LATEST_EPISODES)
+# Only in a race under `train.shared_replay`, until the next round has taken it over.
+REPLAY = "replay.npz"
 # Only while the best checkpoint of the whole training is not the one that is kept.
 PEAK_POLICY = "peak.npz"
 # An external trainer leaves no checkpoint. These are SB3's own files, and what a trainer wrote to its working folder.
@@ -34,7 +36,7 @@ GUIDE_POLICY = "guide/policy.npz"
 # The top folders that jobs and model calls write to. People may keep files of their own anywhere else.
 WORK_FOLDERS = (
     *("probe*", "signals", "terms", "untrained", "banks", "rounds", "calls", "candidates"),
-    *("retrials", "confirm*", "tuning", "ablate", "clips", "port", "guide", "baselines"),
+    *("retrials", "confirm*", "tuning", "ablate", "clips", "port", "guide", "baselines", "replays"),
 )
 # The top folders that hold a trial for each seed. Under `candidates` those are the seeds of a `train` run.
 Purpose = Literal["candidates", "confirm", "confirm-warm", "retrials", "ablate", "baselines"]
@@ -84,6 +86,12 @@ class Layout:
 
     def banks(self) -> list[Path]:
         return sorted(self.root.glob("banks/[0-9]*"), key=number_of)
+
+    def replay(self, round: int) -> Path:
+        return self.root / "replays" / str(round)
+
+    def replays(self) -> list[Path]:
+        return sorted(self.root.glob("replays/[0-9]*"), key=number_of)
 
     def round_plan(self, round: int) -> Path:
         return self.root / "rounds" / f"{round}.json"
@@ -150,7 +158,7 @@ def is_stage(folder: Path) -> bool:
 
 
 def number_of(folder: Path) -> int:
-    """That of a stage or a bank, or the seed of a trial."""
+    """That of a stage, a bank or a replay, or the seed of a trial."""
     return int(folder.name.rpartition("-")[2])
 
 

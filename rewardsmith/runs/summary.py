@@ -107,6 +107,8 @@ class Best:
 
 @dataclass(frozen=True)
 class CandidateSummary:
+    """Its figures were helped by `shared_steps` of earlier candidates, from which its training began."""
+
     id: str
     round: int
     parents: list[str]
@@ -121,6 +123,7 @@ class CandidateSummary:
     duplicate_of: str | None
     fail_rate: float | None = None
     rules: dict[str, float | None] = field(default_factory=dict)
+    shared_steps: int = 0
 
 
 @dataclass(frozen=True)
@@ -193,6 +196,11 @@ class RunSummary:
     guide: GuideSummary | None = None
     guided: bool = False
     sparse: Confirmed | None = None
+
+    @property
+    def helped(self) -> list[str]:
+        """The candidates that began from the shared replay."""
+        return [candidate.id for candidate in self.candidates if candidate.shared_steps]
 
 
 def summarise_run(run: RunFolder) -> RunSummary:
@@ -294,6 +302,7 @@ def _candidate(run: RunFolder, c: Candidate) -> CandidateSummary:
         c.duplicate_of,
         c.result.fail_rate if c.result else None,
         c.result.rules if c.result else {},
+        c.shared_steps,
     )
 
 

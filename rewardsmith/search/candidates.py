@@ -12,11 +12,13 @@ from ..envs.seeding import derive_seeds
 from ..errors import Finding
 from ..files import write_json
 from ..reward.spec import RewardSpec
+from ..rl.shared_replay import merge_replays
 from ..runs.folder import NATIVE, Candidate, in_order
-from ..runs.layout import ANALYSIS, CHECKPOINT, RESULT, START_REWARD
+from ..runs.layout import ANALYSIS, CHECKPOINT, EPISODES, REPLAY, RESULT, START_REWARD, number_of
 from ..runs.leaderboard import Leaderboard
 from ..stats.ranking import rank, rank_in_task
 from ..task.settings import Rule
+from ..workers.job import Job
 from .context import Models, SearchContext
 from .feedback import feedback_with_retrials, write_feedback
 from .parents import readable_code
@@ -33,12 +35,13 @@ def race(context: SearchContext, round: int, entrants: Iterable[Candidate], rule
     """Train the pending ones among `entrants`, stopping those that fall behind, and return them all."""
     jobs, search = context.jobs, context.task.search
     candidates: dict[str, Candidate] = {}
+    records, replay = context.task.train.shared_replay, freeze_replay(context, round)
 
     def trials() -> Iterator[Trial]:
         for candidate in entrants:
             candidates[candidate.id] = candidate
             if candidate.status == "pending":
-                yield _own_trial(context, candidate)
+                yield replace(_own_trial(context, candidate), records=records, replay=replay)
 
     def order(front: Sequence[Trial]) -> list[Trial]:
         measured = jobs.measure_rules(rules, [trial.stage for trial in front])
@@ -55,6 +58,22 @@ def race(context: SearchContext, round: int, entrants: Iterable[Candidate], rule
     write_json(context.run.paths.round_cuts(round), [asdict(cut) for cut in scheduler.cuts])
     _finish(context, [(candidates[trial.folder.name], trial) for trial in scheduler.trials.values() if not trial.fault])
     return in_order(candidates.values())
+
+
+def freeze_replay(context: SearchContext, round: int) -> Path | None:
+    """The file of the round's shared replay, if it has one. It takes the place of the files that it is made from."""
+    run, paths = context.run, context.run.paths
+    if not context.task.train.shared_replay:
+        return None
+    files = {c.id: run.path / c.stage / REPLAY for c in run.settled_candidates() if c.stage}
+    if older := [folder for folder in paths.replays() if number_of(folder) < round]:
+        files["earlier"] = older[-1] / EPISODES
+    files = {name: path for name, path in files.items() if path.is_file()}
+    if files:
+        context.jobs.require("Merging the shared replay", Job(merge_replays(), paths.replay(round), files))
+    for path in files.values():
+        path.unlink()
+    return path if (path := paths.replay(round) / EPISODES).is_file() else None
 
 
 def drop_checkpoints(context: SearchContext, batch: Iterable[Candidate]) -> None:
@@ -160,6 +179,7 @@ def _take_result(context: SearchContext, candidate: Candidate, trial: Trial) -> 
         candidate.fail(trial.fault)
         return
     candidate.stage = trial.stage.relative_to(context.run.path).as_posix()
+    candidate.shared_steps = trial.log.shared_steps
     if not candidate.by_seed:
         candidate.result = trial.log.result
     rates = [point.result.success or 0.0 for point in trial.log.curve if point.result]

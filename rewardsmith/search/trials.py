@@ -24,6 +24,7 @@ from ..runs.layout import (
     MODEL,
     NORMALIZER,
     PEAK_POLICY,
+    REPLAY,
     STAGE_FILES,
     TRAINER_FILES,
     TRIAL_SETTINGS,
@@ -41,7 +42,7 @@ class Trial:
     """`steps` have been trained in `stages` slices, and `log` says what they showed. A `fault` ends the trial.
 
     `start` is the file of a policy to start from, in place of a random one. `trainer` stands in for the task's.
-    `warn` tells the user.
+    `warn` tells the user. One that `records` feeds the shared replay, and `replay` is the file of one to begin from.
     """
 
     reward: RewardSpec
@@ -54,6 +55,8 @@ class Trial:
     log: TrainingLog = field(default_factory=TrainingLog)
     fault: Finding | None = None
     trainer: str | None = None
+    records: bool = False
+    replay: Path | None = None
     warn: Callable[[str], None] = field(default=lambda warning: None, compare=False)
 
     @classmethod
@@ -132,7 +135,7 @@ def trainer_failed(trainer: str, error: JobFailed) -> InputError:
 
 
 def remove_stage_files(trial: Trial) -> None:
-    for name in (*STAGE_FILES, PEAK_POLICY, MODEL, NORMALIZER, TRAINER_FILES, *trial.reward.assets):
+    for name in (*STAGE_FILES, PEAK_POLICY, REPLAY, MODEL, NORMALIZER, TRAINER_FILES, *trial.reward.assets):
         (trial.stage / name).unlink(missing_ok=True)
 
 
@@ -182,9 +185,10 @@ def _run_and_store(jobs: JobClient, batch: Sequence[Trial], until: float, peak: 
         for trial in batch:
             jobs.progress.reached(str(trial.folder), trial.steps + steps)
 
-    states = [TrialState(trial.reward, trial.seed, trial.log) for trial in batch]
+    states = [TrialState(trial.reward, trial.seed, trial.log, records=trial.records) for trial in batch]
     inputs = {f"previous-{k}": trial.stage for k, trial in enumerate(batch) if trial.stages}
     inputs |= {f"start-{k}": trial.start for k, trial in enumerate(batch) if trial.start and not trial.stages}
+    inputs |= {"replay": batch[0].replay} if batch[0].replay and not batch[0].stages else {}
     if isinstance(jobs.demonstrator, Path):
         inputs |= {f"demonstrator-{k}": jobs.demonstrator for k in range(len(batch))}
     elif jobs.demonstrator:

@@ -151,6 +151,7 @@ class TrainSettings:
     trainer: str = "auto"
     kwargs: dict[str, Any] = field(default_factory=dict)
     guided: bool = False
+    shared_replay: bool = False
 
 
 @dataclass(frozen=True)
@@ -254,7 +255,8 @@ class SandboxSettings:
 class Dynamics:
     """One step changes a `sluggish` env little.
 
-    If it also stays put by itself, and no episode ends early, a held action brings it to rest in `settling_steps`.
+    If an env is not quick, stays put by itself and ends no episode early, a held action brings it to rest in
+    `settling_steps`.
     """
 
     sluggish: bool = False

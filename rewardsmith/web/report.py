@@ -18,7 +18,7 @@ from ..errors import InputError, writing_to
 from ..files import from_json, read_json
 from ..llm.store import Store
 from ..runs.clips import Clips, read_clips
-from ..runs.figures import guided_note, is_measured, over_seeds
+from ..runs.figures import guided_note, in_the_search, is_measured, over_seeds
 from ..runs.folder import NATIVE, START, Candidate, RunFolder
 from ..runs.layout import ANALYSIS, RESULT, Layout, Purpose, stages
 from ..runs.summary import Best, Confirmed, RunSummary, summarise_run
@@ -138,7 +138,7 @@ def _rows(run: RunSummary, measure: str, searched: bool) -> list[charts.Row]:
         rows += _over_seeds("Env's own reward", run.native, measure, leading=False) if run.best.id != START else []
         if run.best.confirmed and run.best.confirmed.beats_sparse is not None:
             rows += _over_seeds("Sparse", run.sparse, measure, leading=False)
-    results = {"In the search" + ", guided" * run.guided: run.best.selected} if run.best and searched else {}
+    results = {in_the_search(run): run.best.selected} if run.best and searched else {}
     results |= {"The guide itself": run.guide.result} if run.guided and run.guide else {}
     results |= {BASELINE_TITLES.get(name, name): result for name, result in run.baselines.items()}
     return rows + [

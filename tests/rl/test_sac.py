@@ -144,7 +144,7 @@ def walked(buffer, steps):
 def test_returns_stop_at_an_episodes_end_and_only_a_time_limit_is_bootstrapped():
     steps = [(1, 2, ""), (2, 4, ""), (4, 8, ""), (8, 9, "truncated"), (9, 16, ""), (16, 17, "terminated"), (20, 21, "")]
     # The last is that of an env which a pause has left somewhere else.
-    assert walked(ReplayBuffer(50, 1, 1, 0, 1), [*steps, (30, 31, "")]) == {
+    assert walked(ReplayBuffer(1, 1, 0, 1), [*steps, (30, 31, "")]) == {
         *[(1, 3, 1 / 8, 8), (2, 6, 1 / 8, 9), (4, 8, 1 / 4, 9), (8, 8, 1 / 2, 9)],
         *[(9, 17, 0, 17), (16, 16, 0, 17), (20, 20, 1 / 2, 21), (30, 30, 1 / 2, 31)],
     }
@@ -152,12 +152,12 @@ def test_returns_stop_at_an_episodes_end_and_only_a_time_limit_is_bootstrapped()
 
 def test_a_full_replay_forgets_its_oldest_steps_and_joins_no_others(monkeypatch):
     monkeypatch.setattr(replay, "MOST_BYTES", 24 * 10)
-    drawn = walked(buffer := ReplayBuffer(1000, 1, 1, 0, 1), [(at, at + 1, "") for at in range(25)])
+    drawn = walked(buffer := ReplayBuffer(1, 1, 0, 1), [(at, at + 1, "") for at in range(25)])
     assert len(buffer) == 10 and {(row[0], row[3]) for row in drawn} == {(at, min(at + 3, 25)) for at in range(16, 25)}
 
 
 def test_a_replay_is_bounded_at_any_budget_and_width_and_saves_only_what_is_filled():
-    buffer = ReplayBuffer(10**8, 8, 2000, 0, 4)
+    buffer = ReplayBuffer(8, 2000, 0, 4)
     assert sum(getattr(value, "nbytes", 0) for value in vars(buffer).values()) < 65 * 2**20
     assert sum(getattr(value, "nbytes", 0) for value in buffer.state_dict().values()) < 100
 
