@@ -38,10 +38,10 @@ TRAINERS = (*OWN_TRAINERS, "sb3")
 class TrainConfig:
     """A training is `iterations` rollouts of `rollout` actions in each of `envs` envs, never more than the budget.
 
-    `entropy` is the weight of the entropy bonus. SAC tunes it if it is 0, and with `anneal_entropy` brings it down
-    slowly from a high start. Our SAC makes `updates` in an iteration, on returns over `n_step` actions. It holds each
-    for `action_repeat` steps, and cuts most episodes after `episode_steps`, unless that is 0. An `external` trainer
-    cannot pause, and has defaults of its own for what is 0 or empty.
+    `entropy` is the weight of the entropy bonus. SAC tunes it if it is 0, and with `lasting_noise` brings it down
+    slowly from a high start, and explores in bursts. Our SAC makes `updates` in an iteration, on returns over `n_step`
+    actions. It holds each for `action_repeat` steps, and cuts most episodes after `episode_steps`, unless that is 0.
+    An `external` trainer cannot pause, and has defaults of its own for what is 0 or empty.
     """
 
     envs: int
@@ -60,7 +60,7 @@ class TrainConfig:
     n_step: int = 0
     action_repeat: int = 1
     episode_steps: int = 0
-    anneal_entropy: bool = False
+    lasting_noise: bool = False
 
     @property
     def size(self) -> int:
@@ -271,7 +271,7 @@ def _sac_config(env: Description) -> TrainConfig:
         n_step=math.ceil((5 if horizon > 200 else 3) / repeat),
         action_repeat=repeat,
         episode_steps=episode_steps if episode_steps < horizon else 0,
-        anneal_entropy=bool(settling),
+        lasting_noise=bool(settling),
     )
 
 

@@ -23,7 +23,7 @@ from .networks import NORM_CLIP, Weights, assign, export_policy, import_policy
 from .ppo import NAN_WEIGHTS, RunningMeanStd
 from .replay import ReplayBuffer, Transitions
 from .sac_networks import Backend, ContinuousNetworks, DiscreteNetworks, Networks
-from .vec_env import Array, VecEnv, time_limits, to_numpy
+from .vec_env import WHOLE_EVERY, Array, VecEnv, time_limits, to_numpy
 
 # Acting and learning take turns after about this many actions, however long an iteration is.
 STEPS_PER_TURN = 128
@@ -35,6 +35,8 @@ INITIAL_ALPHA, ALPHA_RATE, LOG_ALPHA_RANGE = 0.03, 0.01, (-14.0, 2.0)
 # Annealed, alpha starts this high and may fall by e to this power in a whole training, at no less than this rate.
 # Otherwise the policy's noise is gone before it has left the first behaviour that pays.
 ANNEALED_ALPHA, ANNEALED_FALL, SLOWEST_ALPHA_RATE = 1.0, 16.0, 0.001
+# A burst begins at this share of actions, and lasts for up to this many.
+BURST_CHANCE, LONGEST_BURST = 0.15, 6
 # The updates on a shared replay, before the first step, are at most this share of a training's own.
 SHARED_UPDATES = 0.5
 # A reward that reads one of these may pay only at the horizon, so its episodes are not cut.
@@ -68,6 +70,22 @@ class ValueScale:
         return np.where(self.scale > 0, self.scale, 1.0)
 
 
+def draw_bursts(rng: np.random.Generator, steps: int, envs: int, size: int) -> np.ndarray:
+    """Values of shape (steps, envs, size) that replace the policy's, and NaN elsewhere (after Dabney et al., 2021).
+
+    A burst holds one entry at a random value, so a hand can try lifting without letting go. Noise that is drawn anew
+    at each step averages out first. The envs that play whole episodes have none, as the training curve is theirs.
+    """
+    bursts = np.full((steps, envs, size), np.nan, np.float32)
+    for env in (env for env in range(envs) if env % WHOLE_EVERY):
+        start = rng.geometric(BURST_CHANCE) - 1
+        while start < steps:
+            end = start + rng.integers(1, LONGEST_BURST + 1)
+            bursts[start:end, env, rng.integers(size)] = rng.uniform(-1, 1)
+            start = end + rng.geometric(BURST_CHANCE)
+    return bursts
+
+
 class SAC:
     """A `Learner`. An iteration's random numbers follow from the seed and its number, so a pause cannot change them."""
 
@@ -85,7 +103,7 @@ class SAC:
         self.replays = [ReplayBuffer(config.envs, *sizes) for _ in seeds]
         self.obs_rms, self.values = RunningMeanStd(np.zeros((len(seeds), 1, obs_size))), ValueScale(len(seeds))
         alpha, self._alpha_rate = INITIAL_ALPHA, ALPHA_RATE
-        if config.anneal_entropy:
+        if config.lasting_noise:
             rate = ANNEALED_FALL * ACTOR_DELAY / (config.updates * config.iterations)
             alpha, self._alpha_rate = ANNEALED_ALPHA, max(rate, SLOWEST_ALPHA_RATE)
         log_alpha = np.full((len(seeds), 1, 1, 1), math.log(config.entropy or alpha), np.float32)
@@ -103,6 +121,9 @@ class SAC:
             rngs = [np.random.default_rng([seed, self.iteration + 1]) for seed in self.seeds]
             if self.env.shared:
                 self.learn_shared(rngs)
+            if config.lasting_noise:
+                size = self.env.task_env.actions.outputs
+                self._bursts = np.array([draw_bursts(rng, config.rollout, config.envs, size) for rng in rngs])
             steps = np.array_split(self.iteration * config.rollout + np.arange(config.rollout), turns)
             for turn, updates in enumerate(np.array_split(range(config.updates), turns)):
                 self.collect(steps[turn].tolist(), rngs)
@@ -140,6 +161,9 @@ class SAC:
             obs, masks = to_numpy(env.obs), self._masks(env.masks)
             inputs = self._for_networks(self.normalize(obs)), self._for_networks(masks)
             actions = to_numpy(self.net.sample(*inputs, self._noise(rngs, self.config.envs)))[:, 0]
+            if self.config.lasting_noise:
+                burst = self._bursts[:, step % self.config.rollout]
+                actions = np.where(np.isnan(burst), actions, burst)
             labels, driven = np.full(actions.shape, np.nan), np.zeros(env.shape, bool)
             limits = self._time_limits.copy()
             for k, demonstrator in self.demonstrators.items():

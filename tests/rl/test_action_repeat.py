@@ -8,6 +8,7 @@ import pytest
 from rewardsmith.data.metrics import Result
 from rewardsmith.errors import InputError
 from rewardsmith.rl.config import resolve_config, settings_for
+from rewardsmith.rl.sac import draw_bursts
 from rewardsmith.task.settings import Dynamics
 
 SMALL = {"net": [16], "minibatch": 16, "eval_episodes": 2}
@@ -74,9 +75,16 @@ def test_most_episodes_are_cut_unless_the_reward_may_pay_at_the_horizon(describe
     assert vec_env.rewards[0].curve_point(0).result.length == 40
 
 
+def test_a_burst_holds_one_entry_for_a_while_and_spares_the_env_of_the_training_curve():
+    bursts = draw_bursts(np.random.default_rng(0), 2000, 8, 3)
+    held = ~np.isnan(bursts)
+    assert not held[:, 0].any() and held.sum(2).max() == 1 and 0.3 < held[:, 1:].any(2).mean() < 0.4
+    assert 3 < held.sum() / len(np.unique(bursts[held])) < 4
+
+
 def test_a_pause_changes_nothing_even_where_episodes_end_within_a_repeat(describe, train):
     settings = {"steps": 960, "envs": 4, "rollout": 4, "action_repeat": 3, "episode_steps": 6, **SMALL}
-    env = describe("known.py:Walk", horizon=13, env_kwargs={"edge": 0.8}, **settings)
+    env = probed(describe("known.py:Walk", horizon=13, env_kwargs={"edge": 0.8}, **settings))
     ((whole,),), ((*_, last),) = (train(env, "native", pauses=at) for at in ([], [1, 2, 7]))
     np.testing.assert_equal(last.state, whole.state)
     assert last.record == whole.record and whole.env_steps == 960
