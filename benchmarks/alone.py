@@ -8,8 +8,9 @@ import argparse
 
 from measuring import QUICK, ROOT, command, spread, table
 
-EASY = "button-press door-close door-unlock drawer-close drawer-open handle-press handle-press-side sweep-into"
-METAWORLD = [f"metaworld-{name}" for name in (*EASY.split(), "window-close", "window-open")]
+# These need far fewer steps than their budget of 500,000.
+EASY = "button-press door-close door-unlock drawer-close drawer-open handle-press handle-press-side"
+EASY += " window-close window-open"
 LOCOMOTION = ["ant-forward", "ant-lie-down", "ant-wave-leg", "hopper-backflip", "hopper-forward", "hopper-frontflip"]
 # The task, its reward, and any flags.
 CASES = {
@@ -17,7 +18,11 @@ CASES = {
         name: (name, ROOT / "examples/guides" / name / "reward.py", "--steps", 1_000_000)
         for name in ("metaworld-pick-place", "metaworld-peg-insert-side")
     },
-    **{name: (name, ROOT / "examples" / name / "reward.py") for name in (*METAWORLD, *LOCOMOTION)},
+    **{name: (name, ROOT / "examples" / name / "reward.py") for name in ("metaworld-sweep-into", *LOCOMOTION)},
+    **{
+        name: (name, ROOT / "examples" / name / "reward.py", "--steps", 200_000)
+        for name in (f"metaworld-{each}" for each in EASY.split())
+    },
     "cheetah-run": ("cheetah-run", "native"),
     "puck": (ROOT / "tests/cases/task.toml", ROOT / "tests/cases/rewards/sound_potential.py"),
     "minigrid-doorkey": ("minigrid-doorkey", ROOT / "rewardsmith/prompts/examples/minigrid-doorkey.py"),

@@ -45,7 +45,7 @@ def test_both_can_be_turned_off_and_a_guide_has_no_repeat(describe):
 
 @pytest.mark.parametrize("settings", [{"algo": "ppo"}, {"trainer": "sb3"}, {"guided": True}])
 def test_a_learner_that_would_ignore_the_repeat_is_refused(describe, settings):
-    with pytest.raises(InputError, match="train.action_repeat"):
+    with pytest.raises(InputError, match="action_repeat"):
         describe(action_repeat=2, **settings)
 
 

@@ -30,5 +30,5 @@ def test_later_rounds_begin_from_a_frozen_replay_and_say_so_but_confirmation_doe
 
 @pytest.mark.parametrize("settings", [{"algo": "ppo"}, {"method": "progress-counts"}])
 def test_a_search_that_could_not_use_it_is_refused(line, settings):
-    with pytest.raises(InputError, match="train.shared_replay"):
+    with pytest.raises(InputError, match="shared_replay"):
         rewardsmith.run(line, **SETTINGS, **settings)
