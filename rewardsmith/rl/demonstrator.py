@@ -9,7 +9,7 @@ from ..envs.guide import load_guide, with_noise
 from ..envs.masks import made_legal
 from ..errors import InputError, RewardFault
 from ..reward.program import State
-from .config import TrainConfig
+from .hyperparameters import TrainConfig
 from .vec_env import VecEnv, time_limits, to_numpy
 
 # It plays the episodes that begin in this first share of the budget.

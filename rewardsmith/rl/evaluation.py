@@ -16,7 +16,8 @@ from ..envs.make import make_task_env
 from ..envs.task_env import TaskEnv, play
 from ..stats.ranking import rank
 from ..task.settings import Task
-from .config import LAST_QUARTER, trains_together
+from .config import trains_together
+from .hyperparameters import LAST_QUARTER
 
 KEPT_EPISODES = 6
 # All the steps of one batch of episodes are held in memory.

@@ -37,10 +37,10 @@ from ..runs.project import located
 from ..task.settings import Task, is_reference, split_reference
 from ..workers.job import Context
 from ..workers.working_copy import in_use, is_in_copy, working_copy
-from .config import TrainConfig
 from .evaluation import representative
 from .external_policy import ExternalPolicy, defined_at
 from .gym_env import BAD_TRAINER, EnvFactory
+from .hyperparameters import TrainConfig
 from .runner import SliceResult
 from .step_log import StepLog
 from .watchdog import Watchdog, too_many_steps

@@ -26,7 +26,7 @@ from ..errors import InputError, RewardFault, RewardsmithError
 from ..reward.spec import RewardSpec
 from ..task.settings import Task
 from ..workers.working_copy import in_use
-from .config import TrainConfig
+from .hyperparameters import TrainConfig
 from .reward_manager import RewardManager
 from .step_log import StepLog, StepWriter
 

@@ -18,9 +18,10 @@ from ..runs.layout import POLICY
 from ..task.settings import TrainSettings
 from ..time_limit import TimeLimit
 from ..workers.job import Context, job
-from .config import TrainConfig, resolve_config, trained_by
+from .config import resolve_config, trained_by
 from .evaluation import Evaluator
 from .external import TRIVIAL_REWARD, ExternalTraining, time_external
+from .hyperparameters import TrainConfig
 from .learner import make_learner
 from .reward_manager import RewardManager
 from .runner import Runner, SliceResult, TrialState, open_vec_env

@@ -7,7 +7,8 @@ from typing import Any, Protocol
 
 from ..data.policy import NumpyPolicy
 from ..task.settings import TrainSettings
-from .config import ALGORITHMS, TrainConfig
+from .config import ALGORITHMS
+from .hyperparameters import TrainConfig
 from .vec_env import VecEnv
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..data.policy import ConvEncoder, NumpyPolicy
 from ..envs.task_env import TaskEnv
-from .config import TrainConfig
+from .hyperparameters import TrainConfig
 from .vec_env import Array, VecEnv, to_numpy
 
 CLIP_RANGE, VALUE_COEF = 0.2, 0.5

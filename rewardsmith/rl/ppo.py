@@ -13,7 +13,7 @@ from ..data.policy import NumpyPolicy
 from ..errors import Finding, RewardFault
 from ..status import heartbeat
 from ..task.settings import TrainSettings
-from .config import TrainConfig
+from .hyperparameters import TrainConfig
 from .networks import NORM_CLIP, PIXEL_STD, WARM_START_COUNT, ActorCritic, Batch, assign, export_policy, import_policy
 from .vec_env import Array, VecEnv, to_numpy
 

@@ -15,7 +15,7 @@ from ..errors import InputError
 from ..reward.program import Terms
 from ..reward.sandbox import GuardedReward
 from ..reward.spec import RewardSpec
-from .config import TrainConfig
+from .hyperparameters import TrainConfig
 
 
 @dataclass

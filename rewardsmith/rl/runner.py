@@ -27,8 +27,9 @@ from ..reward.spec import RewardSpec
 from ..runs.layout import CHECKPOINT, EPISODES, LATEST_EPISODES, PEAK_POLICY, POLICY, REPLAY, RESULT
 from ..task.settings import Task
 from ..workers.job import Context
-from .config import CURVE_POINTS, EVALUATION_SHARE, GPU_SIMULATORS, LAST_QUARTER, LATE_EVALUATION_SHARE, TrainConfig
+from .config import GPU_SIMULATORS
 from .evaluation import Evaluator, Policies, choose_checkpoints, play_held_out, representative
+from .hyperparameters import CURVE_POINTS, EVALUATION_SHARE, LAST_QUARTER, LATE_EVALUATION_SHARE, TrainConfig
 from .learner import Learner, make_learner
 from .reward_manager import RewardManager
 from .shared_replay import TRIAL_BYTES, Recorder, ScoredEpisode, sample_within, scored

@@ -17,8 +17,8 @@ from ..data.policy import NumpyPolicy
 from ..errors import RewardFault
 from ..status import heartbeat
 from ..task.settings import TrainSettings
-from .config import TrainConfig
 from .demonstrator import Demonstrator
+from .hyperparameters import TrainConfig
 from .networks import NORM_CLIP, Weights, assign, export_policy, import_policy
 from .ppo import NAN_WEIGHTS, RunningMeanStd
 from .replay import ReplayBuffer, Transitions

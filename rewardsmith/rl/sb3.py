@@ -19,7 +19,8 @@ from ..data.policy import NumpyPolicy
 from ..envs.seeding import derive_seeds
 from ..task.settings import TrainSettings
 from . import networks
-from .config import ALGORITHMS, TrainConfig
+from .config import ALGORITHMS
+from .hyperparameters import TrainConfig
 from .torch_backend import encode
 from .vec_env import VecEnv, to_numpy
 

@@ -23,8 +23,9 @@ from ..envs.task_env import play
 from ..errors import InputError, suggest
 from ..runs.layout import MODEL, NORMALIZER, POLICY
 from ..task.settings import Task
-from .config import ALGORITHMS, TrainConfig
+from .config import ALGORITHMS
 from .external_policy import ExternalPolicy, ModelPolicy, open_single
+from .hyperparameters import TrainConfig
 from .sb3 import REPLAY_SIZE, resolved_arguments
 from .sb3_actor import to_numpy_policy
 

@@ -18,7 +18,7 @@ from ..data.metrics import CurvePoint
 from ..files import write_json
 from ..reward.program import Terms
 from ..workers.wire import describe_error, rebuild_error
-from .config import CURVE_POINTS
+from .hyperparameters import CURVE_POINTS
 from .reward_manager import CurveLog
 
 _COUNT = struct.Struct("q")

@@ -15,8 +15,9 @@ from ..files import from_json
 from ..llm.calls import Calls
 from ..llm.cost import SharedLimits
 from ..prompts import Templates
-from ..rl.config import TrainConfig, can_pause, resolve_config, trained_by, trainers_of
+from ..rl.config import can_pause, resolve_config, trained_by, trainers_of
 from ..rl.gym_env import BAD_TRAINER
+from ..rl.hyperparameters import TrainConfig
 from ..rl.jobs import check_trainer
 from ..runs.folder import FORMAT, Candidate, RunFolder, RunStatus
 from ..runs.integrity import clear_damage

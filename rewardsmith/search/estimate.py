@@ -14,7 +14,8 @@ from ..files import short_hash
 from ..llm.cost import Prices
 from ..llm.provider import DEFAULT_URLS, Endpoint, Usage, render
 from ..prompts import Templates
-from ..rl.config import LATE_EVALUATION_SHARE, can_pause, trained_by, trainers_of, trains_together
+from ..rl.config import can_pause, trained_by, trainers_of, trains_together
+from ..rl.hyperparameters import LATE_EVALUATION_SHARE
 from ..rl.jobs import time_training
 from ..task.settings import Task
 from ..workers.job import Job

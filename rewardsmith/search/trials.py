@@ -13,8 +13,9 @@ from ..data.metrics import TrainingLog
 from ..errors import Finding, InputError, RewardFault
 from ..files import from_json, read_json, write_json
 from ..reward.spec import RewardSpec
-from ..rl.config import TrainConfig, trained_by
+from ..rl.config import trained_by
 from ..rl.gym_env import BAD_TRAINER
+from ..rl.hyperparameters import TrainConfig
 from ..rl.jobs import train
 from ..rl.runner import SliceResult, TrialState
 from ..runs import layout

@@ -76,10 +76,10 @@ class Seller:
 class Search:
     """The search in `folder`. `happened` counts accidents, and `lost` has the age of each reply that one destroyed."""
 
-    def __init__(self, folder, toys, seller):
+    def __init__(self, folder, toys, seller, task=SEARCH):
         folder.mkdir(exist_ok=True)
         shutil.copy(toys / "line.py", folder)
-        (folder / "task.toml").write_text(SEARCH)
+        (folder / "task.toml").write_text(task)
         self.folder, self.run, self._seller = folder, folder / "run", seller
         self.happened, self.lost = Counter(), []
 
@@ -167,6 +167,18 @@ def new_search(tmp_path, toys, server, _seller):
         return search
 
     return make
+
+
+@pytest.fixture
+def off_policy(tmp_path, toys, stand_in, reply):
+    """Makes the search with SAC, held actions and a shared replay. Also one that was left alone."""
+    settings = "steps = 2048, eval_episodes = 8, net = [16], action_repeat = 3, episode_steps = 9, shared_replay = true"
+    task, seller = SEARCH.replace("steps = 3072, eval_episodes = 16", settings), Seller(map(reply, REWARDS))
+    with stand_in() as server:
+        server.respond = seller
+        alone = Search(tmp_path / "undisturbed", toys, seller, task)
+        assert alone.go(flags=["--set", "llm.parallel=1"]).json["candidates"][-1]["shared_steps"]
+        yield lambda name: Search(tmp_path / name, toys, seller, task), alone
 
 
 @pytest.fixture(scope="session")

@@ -48,6 +48,11 @@ def test_searches_that_are_killed_fifty_times_end_as_an_undisturbed_one(new_sear
     put_through(50, new_search, undisturbed, workers=[1, 2])
 
 
+@pytest.mark.opt_in
+def test_an_off_policy_search_that_is_killed_ends_as_an_undisturbed_one(off_policy):
+    put_through(16, *off_policy, workers=[1, 2])
+
+
 def test_a_run_that_was_killed_as_its_folder_was_made_can_be_started_again(new_search):
     search = new_search()
     assert search.go({"what": "kill", "at": "/run.json"}).returncode == -signal.SIGKILL

@@ -5,7 +5,8 @@ from dataclasses import asdict, replace
 
 import pytest
 
-from rewardsmith.rl.config import TrainConfig, resolve_config, trains_together
+from rewardsmith.rl.config import resolve_config, trains_together
+from rewardsmith.rl.hyperparameters import TrainConfig
 
 
 def with_train(env, **settings):

@@ -12,7 +12,7 @@ import rewardsmith
 from rewardsmith.data.metrics import Evaluation, Result, TrainingLog
 from rewardsmith.errors import Finding
 from rewardsmith.reward.spec import RewardSpec
-from rewardsmith.rl.config import TrainConfig
+from rewardsmith.rl.hyperparameters import TrainConfig
 from rewardsmith.search import scheduler
 from rewardsmith.search.scheduler import Cut, FixedBudget, SuccessiveHalving, planned_rungs
 from rewardsmith.search.trials import Trial

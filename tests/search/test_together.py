@@ -12,7 +12,7 @@ import rewardsmith
 from rewardsmith.data.policy import NumpyPolicy
 from rewardsmith.errors import InputError
 from rewardsmith.reward.spec import RewardSpec
-from rewardsmith.rl.config import TrainConfig
+from rewardsmith.rl.hyperparameters import TrainConfig
 from rewardsmith.runs.layout import Layout
 from rewardsmith.search.jobs import JobClient
 from rewardsmith.search.progress import ProgressTracker, Silent

@@ -1,0 +1,199 @@
+"""A training's hyperparameters, whose defaults follow from the spaces, the horizon, the budget and the probe."""
+
+import math
+from dataclasses import dataclass, replace
+
+from ..data.description import Description
+from ..task.settings import TrainSettings
+
+CURVE_POINTS = 16
+# Checkpoints are evaluated only while that costs less than this share of the training steps so far.
+EVALUATION_SHARE = 0.1
+# The same for the last quarter of a training, whose best checkpoint is kept.
+LATE_EVALUATION_SHARE = 0.2
+# A reward is judged by the checkpoints after this share of the steps, as users' own trainers keep the last.
+LAST_QUARTER = 0.75
+LONG_HORIZON = 500
+SCARCE_STEPS = 32_000
+# Our SAC makes about this many updates in a training, but from one for 8 steps to one for 2.
+SAC_UPDATES = 12_000
+# Where an env settles, SAC holds an action for this share of the settling time, but for no more than these steps.
+REPEAT_SHARE, LONGEST_REPEAT = 1 / 12, 4
+# Training episodes there last for this multiple of the settling time, but for at least this share of the horizon.
+EPISODE_SETTLINGS, SHORTEST_SHARE = 2, 0.25
+
+
+@dataclass(frozen=True)
+class TrainConfig:
+    """A training is `iterations` rollouts of `rollout` actions in each of `envs` envs, never more than the budget.
+
+    `entropy` is the weight of the entropy bonus. SAC tunes it if it is 0, and with `lasting_noise` brings it down
+    slowly from a high start, and explores in bursts. Our SAC makes `updates` in an iteration, on returns over `n_step`
+    actions. It holds each for `action_repeat` steps, and cuts most episodes after `episode_steps`, unless that is 0.
+    An `external` trainer cannot pause, and has defaults of its own for what is 0 or empty.
+    """
+
+    envs: int
+    rollout: int
+    iterations: int
+    minibatch: int
+    epochs: int
+    learning_rate: float
+    final_rate: float
+    gae_lambda: float
+    entropy: float
+    log_std: float
+    net: list[int]
+    external: bool = False
+    updates: int = 0
+    n_step: int = 0
+    action_repeat: int = 1
+    episode_steps: int = 0
+    lasting_noise: bool = False
+
+    @property
+    def size(self) -> int:
+        """The env steps in one iteration."""
+        return self.envs * self.rollout * self.action_repeat
+
+    def iteration_at(self, share: float) -> int:
+        """The iteration that ends this share of the budget; at least the first."""
+        return max(1, round(share * self.iterations))
+
+    def learning_rate_at(self, iteration: int) -> float:
+        return self.learning_rate + (self.final_rate - self.learning_rate) * iteration / self.iterations
+
+
+def ppo_config(env: Description) -> TrainConfig:
+    if (env.task.horizon or 1) > LONG_HORIZON and not (env.discrete or env.images):
+        return _long_horizon_config(env.task.train, _actuators(env))
+    return short_horizon_config(env)
+
+
+def _actuators(env: Description) -> int:
+    return math.prod(next(entry.field.shape for entry in env.fields if entry.field.name == "action"))
+
+
+def _initial_log_std(env: Description) -> float:
+    """A sluggish env averages noise away, so it gets more. Many actuators get less if random play soon ends."""
+    if env.task.probed.dynamics.sluggish:
+        return 0.0
+    ends_early = sum(env.random.endings.get(ending, 0.0) for ending in ("failed", "terminated")) > 0.5
+    return -1.0 if ends_early and _actuators(env) > 6 else -0.4
+
+
+def short_horizon_config(env: Description) -> TrainConfig:
+    """Some hundreds of updates, from rollouts long enough to show what an action led to.
+
+    A budget too small for that has costly steps, so with discrete actions each is learned from more often.
+    """
+    train, horizon, discrete, images = env.task.train, env.task.horizon or 1, env.discrete, env.images
+    sluggish, scarce = env.task.probed.dynamics.sluggish, discrete and not images and train.steps <= SCARCE_STEPS
+    shortest = min(horizon / 2, 208) if sluggish else min(horizon / 3, 64)
+    size = train.steps / 150 if discrete else max(train.steps / 250, 16 * shortest)
+    size = 256 if scarce else min(max(size, 512), 1024 if images else 4096)
+    envs, rollout, iterations = _split_budget(train, size, 32 if size == 4096 else 8 if scarce else 16)
+    size, small = envs * rollout, envs * rollout <= 1536
+    rate = train.learning_rate or (5e-4 if images else 2e-3 if small else 1e-3)
+    return TrainConfig(
+        envs=envs,
+        rollout=rollout,
+        iterations=iterations,
+        minibatch=max(2, min(train.minibatch or size // (4 if small else 8), size)),
+        epochs=train.epochs or (10 if scarce else 7 if small and not (discrete or images) else 5),
+        learning_rate=rate,
+        final_rate=rate * (0.1 if discrete else 0.3),
+        gae_lambda=0.98 if horizon > LONG_HORIZON else 0.95,
+        entropy=_given(train.entropy, 0.01 if discrete else 0.0 if sluggish else 0.003),
+        log_std=_given(train.log_std, _initial_log_std(env)),
+        net=train.net or [64, 64],
+    )
+
+
+def _long_horizon_config(train: TrainSettings, actions: int) -> TrainConfig:
+    """For control that must be kept up. Few, large updates lock in the first thing that pays, such as one dive."""
+    envs, rollout, iterations = _split_budget(train, min(max(train.steps / 100, 512), 2048), 16)
+    size = envs * rollout
+    rate = train.learning_rate or 7e-4 * math.sqrt(2048 / max(size, 512))
+    return TrainConfig(
+        envs=envs,
+        rollout=rollout,
+        iterations=iterations,
+        minibatch=max(2, min(train.minibatch or math.ceil(size / max(size // 128, 1)), size)),
+        epochs=train.epochs or 10,
+        learning_rate=rate,
+        final_rate=rate * 0.3,
+        gae_lambda=0.98,
+        entropy=_given(train.entropy, 0.003),
+        # Beyond three actuators, the noise is shared out among them.
+        log_std=_given(train.log_std, -0.5 * math.log(max(actions / 3, 1))),
+        net=train.net or [64, 64],
+    )
+
+
+def sac_config(env: Description) -> TrainConfig:
+    """A small budget means costly steps, so each is learned from more often."""
+    train = env.task.train
+    if train.trainer.strip() == "sb3":
+        return _sb3_sac_config(train)
+    horizon, settling = env.task.horizon or 1, 0 if train.guided else env.task.probed.dynamics.settling_steps or 0
+    repeat = train.action_repeat or min(max(int(REPEAT_SHARE * settling), 1), LONGEST_REPEAT)
+    repeat = max(1, min(repeat, horizon, train.steps // 2))
+    usual_steps = max(EPISODE_SETTLINGS * settling, math.ceil(SHORTEST_SHARE * horizon)) if settling else horizon
+    episode_steps = repeat * math.ceil((train.episode_steps or usual_steps) / repeat)
+    envs, rollout, iterations = _split_budget(replace(train, steps=train.steps // repeat), 256, 8)
+    fewest = 1 / 8 if repeat == 1 else 1 / 4
+    rate, updates_per_action = train.learning_rate or 1e-3, min(max(SAC_UPDATES * repeat / train.steps, fewest), 1 / 2)
+    return TrainConfig(
+        envs=envs,
+        rollout=rollout,
+        iterations=iterations,
+        minibatch=train.minibatch or 128,
+        epochs=1,
+        learning_rate=rate,
+        final_rate=rate * 0.3,
+        gae_lambda=0.0,
+        entropy=train.entropy or 0.0,
+        log_std=0.0,
+        net=train.net or [128, 128],
+        updates=math.ceil(updates_per_action * envs * rollout),
+        n_step=math.ceil((5 if horizon > 200 else 3) / repeat),
+        action_repeat=repeat,
+        episode_steps=episode_steps if episode_steps < horizon else 0,
+        lasting_noise=bool(settling),
+    )
+
+
+def _sb3_sac_config(train: TrainSettings) -> TrainConfig:
+    rate = train.learning_rate or 3e-4
+    return TrainConfig(
+        *_split_budget(train, 256, 4),
+        minibatch=train.minibatch or 256,
+        epochs=1,
+        learning_rate=rate,
+        final_rate=rate,
+        gae_lambda=0.0,
+        entropy=train.entropy or 0.0,
+        log_std=0.0,
+        net=train.net or [256, 256],
+    )
+
+
+def stock_config(env: Description) -> TrainConfig:
+    """For a trainer that has defaults of its own. Only the envs and the budget are ours to say."""
+    envs = env.task.train.envs or 1
+    return TrainConfig(envs, 1, max(1, env.task.train.steps // envs), 0, 0, 0.0, 0.0, 0.0, 0.0, 0.0, [])
+
+
+def _split_budget(train: TrainSettings, size: float, envs: int) -> tuple[int, int, int]:
+    """The envs, rollout and iterations that fill the budget with rollouts of about `size` steps in all."""
+    envs = max(1, min(train.envs or envs, train.steps // 2))
+    rollout = max(2, min(train.rollout or round(size / envs), train.steps // envs))
+    # A rollout that nobody chose may stretch a little, to leave less of the budget over.
+    lengths = [rollout] if train.rollout else range(rollout, rollout + rollout // 8 + 1)
+    rollout = min(lengths, key=lambda length: train.steps % (envs * length))
+    return envs, rollout, max(1, train.steps // (envs * rollout))
+
+
+def _given(setting: float | None, usual: float) -> float:
+    return usual if setting is None else setting
