@@ -7,7 +7,7 @@ from typing import Any
 from ..data.metrics import counted, measures
 from ..files import from_json
 from ..reward.spec import BASELINES
-from ..runs.figures import guided_note
+from ..runs.figures import guided_note, training_aids
 from ..runs.folder import Candidate, RunFolder
 from ..runs.guide import read_guide
 from ..runs.layout import POLICY
@@ -97,6 +97,8 @@ def _in_the_run(run: RunFolder, candidate: Candidate, policy: TrainedPolicy) -> 
         f"that the run has for this reward: that of the {policy.origin} on seed {policy.seed}."
     ]
     lines += [f"It was warm-started from the policy of {run.header['warm_start']}."] if policy.warm else []
+    if POLICY in policy.files and not (run.confirmed_with and policy.origin == "confirmation"):
+        lines += filter(None, [training_aids(run.header.get("train_config", {}))])
     if candidate.shared_steps and policy.origin == "search":
         lines.append(f"Its training began from {candidate.shared_steps:,} steps of earlier candidates' episodes.")
     sparse = guided_sparse(run)

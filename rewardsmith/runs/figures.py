@@ -1,6 +1,6 @@
 """A run's figures in words and columns, as the terminal, the report and an export all give them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -93,6 +93,15 @@ def shared_note(run: RunSummary) -> str:
     """Empty unless candidates began from the shared replay."""
     began = f"{', '.join(run.helped)} began from the episodes of earlier candidates"
     return f"{began}, so those figures do not show what a reward teaches alone. Confirmation does." * bool(run.helped)
+
+
+def training_aids(config: Mapping[str, Any]) -> str:
+    """What a run's `train_config` did that another trainer would not, or nothing."""
+    repeat, steps = config.get("action_repeat", 1), config.get("episode_steps")
+    aids = [f"held each action for {repeat} steps"] * (repeat > 1) + [f"cut most episodes after {steps} steps"] * bool(
+        steps
+    )
+    return f"Training {' and '.join(aids)}. The policy is played at every step, in whole episodes." * bool(aids)
 
 
 def peak_text(peak: Peak) -> str:

@@ -18,7 +18,7 @@ from ..errors import InputError, writing_to
 from ..files import from_json, read_json
 from ..llm.store import Store
 from ..runs.clips import Clips, read_clips
-from ..runs.figures import guided_note, in_the_search, is_measured, over_seeds
+from ..runs.figures import guided_note, in_the_search, is_measured, over_seeds, training_aids
 from ..runs.folder import NATIVE, START, Candidate, RunFolder
 from ..runs.layout import ANALYSIS, RESULT, Layout, Purpose, stages
 from ..runs.summary import Best, Confirmed, RunSummary, summarise_run
@@ -76,6 +76,7 @@ def report_page(path: Path) -> str:
         run=run,
         task=task,
         algo=folder.algo,
+        aids=training_aids(folder.header.get("train_config", {})),
         name=folder.path.name,
         versions=folder.header.get("versions", {}),
         searched=searched,

@@ -168,6 +168,24 @@ def test_a_run_of_format_5_is_read_and_exported_and_goes_on_with_its_guide(copy,
     assert "r2c1-a0.reply.md" in resumed.message
 
 
+def test_a_run_of_format_5_keeps_ppo_although_a_new_probe_would_pick_sac(copy):
+    fifth = copy("run-format-5")
+    edit(
+        fifth / "probe/result.json", lambda r: r["description"]["task"]["probed"].update(dynamics={"settling_steps": 9})
+    )
+    rewardsmith.resume(fifth, rounds=2, model="manual")
+    assert "Training is PPO" in (fifth / "calls/r2c1-a0.prompt.md").read_text()
+
+
+def test_a_run_of_format_6_is_read_and_exported_and_goes_on_from_its_replay(copy, tmp_path, reply, replay):
+    sixth = copy("run-format-6")
+    before, readme = contents(sixth), rewardsmith.export(sixth, out=tmp_path / "export") / "README.md"
+    assert "held each action for 2 steps and cut most episodes after 16" in readme.read_text()
+    assert contents(sixth) == before
+    resumed = rewardsmith.resume(sixth, rounds=2, model=replay(*[reply('{"near": s.x - 1.0}')] * 2))
+    assert [candidate.shared_steps > 0 for candidate in resumed.candidates] == [False, True]
+
+
 @pytest.mark.parametrize("renewed", [False, True], ids=["as stored", "exported over"])
 def test_an_export_of_format_2_plays_the_episode_that_its_run_stored(copy, renewed):
     export, third = copy("export-format-2"), copy("run-format-3")

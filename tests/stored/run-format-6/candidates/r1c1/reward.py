@@ -1,0 +1,2 @@
+def reward(s, prev, mem):
+    return {"right": s.x - prev.x}
