@@ -33,7 +33,7 @@ def play_policies(context: Context, task: Task, sources: list[str]) -> dict[str,
         still = np.tile(task_env.actions.idle, (task_env.num_envs, 1))
         trained = [e for name in sources for e in _play(task_env, context.inputs[name] / POLICY, seeds, name)]
         played = [*trained, *play(task_env, new, lambda *_: still, "idle")]
-        if not any(episode.outcome.success for episode in bank):
+        if not any(episode.really_succeeded for episode in bank):
             played += play_counterfactuals(task_env, new_records(trained, bank, horizon))
     save_bank(played, context.out)
     save_native(played, context.out)

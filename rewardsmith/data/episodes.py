@@ -192,6 +192,11 @@ class Episode:
         return self.outcome.length
 
     @property
+    def really_succeeded(self) -> bool:
+        """In play. Where lasting is the goal, a constructed episode succeeds by standing frozen."""
+        return bool(self.outcome.success) and self.source not in CONSTRUCTED
+
+    @property
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self.rows.values())
 

@@ -166,9 +166,8 @@ def wants_guide(jobs: JobClient) -> bool:
 
 
 def has_success(bank: Iterable[Path]) -> bool:
-    """In an episode that was played. Where lasting is the goal, a constructed one succeeds by standing frozen."""
     episodes = (episode for folder in bank for episode in store.load(folder / EPISODES, ()))
-    return any(episode.outcome.success and episode.source not in store.CONSTRUCTED for episode in episodes)
+    return any(episode.really_succeeded for episode in episodes)
 
 
 def guide_messages(jobs: JobClient, templates: Templates) -> tuple[Message, ...]:
