@@ -141,7 +141,7 @@ def _without_ppo_keys(
         return data
     if not bundled and str(train.get("algo")).strip().lower() == "sac" and train.get("trainer", "auto") in OWN_TRAINERS:
         return data
-    dropped = (*PPO_KEYS, *(("algo", "trainer", "kwargs") if of_run else ()))
+    dropped = (*PPO_KEYS, *(("algo", "trainer", "kwargs", "action_repeat") if of_run else ()))
     data = {**data, "train": {key: value for key, value in train.items() if key not in dropped}}
     return {**data, "search": {**data["search"], "confirm_with": None}} if of_run else data
 
@@ -271,12 +271,12 @@ def _from_run(run: RunFolder, task: Task) -> Start:
         return Start({START_REWARD: reward})
     if not (run.path / best.stage / POLICY).is_file():
         raise InputError("bad-start", f"{run.path} holds no policy that another can start from. Give --from {reward}.")
-    algo = algorithm_name(run.algo)
-    if before.train.guided and algo != settings_for(task).algo:
+    algo = "sac" if algorithm_name(run.algo) == "sac" else "ppo"
+    if before.train.guided and algo != settings_for(task.updated("probed", start_algo=algo)).algo:
         remedy = f"Add --guided to learn from it, or --algo {algo} to take over its weights, or give --from {reward}."
         raise InputError("bad-start", f"The policy of {run.path} was guided, and is another learner's. {remedy}")
     files = {START_REWARD: reward, START_POLICY: run.path / best.stage / POLICY}
-    return Start(files, _origin(run, best), replace(_inherited(run), start_algo="sac" if algo == "sac" else "ppo"))
+    return Start(files, _origin(run, best), replace(_inherited(run), start_algo=algo))
 
 
 def _guided_by(run: RunFolder, task: Task, start: Start) -> Start:

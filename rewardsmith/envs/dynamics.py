@@ -1,9 +1,11 @@
 """How an env responds to continuous actions, from which the learner and its defaults are chosen."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 
+from ..errors import InputError
 from ..task.settings import Dynamics, replays
 from .seeding import derive_seeds
 from .task_env import TaskEnv
@@ -38,8 +40,11 @@ def measure_dynamics(task_env: TaskEnv) -> tuple[Dynamics, int]:
     if change > _QUICK or idle_ends.any() or random_ends.any():
         return Dynamics(change < _SLUGGISH), 2 * steps
     full = actions.decode(rng.choice([-1.0, 1.0], (task_env.num_envs, actions.outputs)))
-    held, held_ends = _trajectories(task_env, lambda: full)
-    settling_steps = None if held_ends.any() else _settling_steps(idle, held, driven)
+    settling_steps = None
+    # An env may break when it is driven to its limits. Then it does not settle, and training may never get there.
+    with suppress(InputError):
+        held, held_ends = _trajectories(task_env, lambda: full, until_an_end=True)
+        settling_steps = None if held_ends.any() else _settling_steps(idle, held, driven)
     return Dynamics(change < _SLUGGISH, settling_steps), 3 * steps
 
 
@@ -61,7 +66,9 @@ def _settling_steps(idle: np.ndarray, held: np.ndarray, driven: np.ndarray) -> i
     return int(np.flatnonzero(moving).max(initial=0)) + _WINDOW
 
 
-def _trajectories(task_env: TaskEnv, actions: Callable[[], np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+def _trajectories(
+    task_env: TaskEnv, actions: Callable[[], np.ndarray], until_an_end: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
     """Entries of the policy's input, of shape (steps + 1, envs, entries), and the steps that ended an episode."""
     task_env.reset(derive_seeds(task_env.num_envs, "dynamics"))
     entries = np.random.default_rng(0).permutation(task_env.obs.shape[1])[:_MOST_ENTRIES]
@@ -69,6 +76,8 @@ def _trajectories(task_env: TaskEnv, actions: Callable[[], np.ndarray]) -> tuple
     for _ in range(_STEPS):
         ended.append(task_env.step(actions()).done)
         if ended[-1].any():
+            if until_an_end:
+                break
             task_env.restart(np.flatnonzero(ended[-1]))
         obs.append(task_env.obs[:, entries])
     return np.array(obs, float), np.array(ended)

@@ -105,6 +105,7 @@ class TaskEnv:
         self.needs = _with_inputs(
             {*(visible if reads is None else reads), *self.task.train.observe, *measured}, derived
         )
+        self._derived, self._measured = derived, measured
         self.sim.select(self.needs & self.sim.fields.keys())
 
         # A field that reads this step's success has to wait for the test.
@@ -123,6 +124,10 @@ class TaskEnv:
         unchecked = {name for name, spec in self.task.fields.items() if spec.source or spec.expr}
         unchecked |= observed.keys() if self.task.train.observe else set()
         self._may_be_nan = sorted(_with_inputs(measured, derived) & unchecked)
+
+    def is_timed(self, reads: Collection[str]) -> bool:
+        """Whether these fields or the task's measures depend on how far an episode has come."""
+        return bool(_with_inputs({*reads, *self._measured}, self._derived) & {"step", "horizon", "truncated"})
 
     @property
     def names(self) -> list[str]:

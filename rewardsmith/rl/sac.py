@@ -39,8 +39,6 @@ ANNEALED_ALPHA, ANNEALED_FALL, SLOWEST_ALPHA_RATE = 1.0, 16.0, 0.001
 BURST_CHANCE, LONGEST_BURST = 0.15, 6
 # The updates on a shared replay, before the first step, are at most this share of a training's own.
 SHARED_UPDATES = 0.5
-# A reward that reads one of these may pay only at the horizon, so its episodes are not cut.
-_OF_THE_END = {"truncated", "horizon"}
 WIDEST_WHITENED, WHITENING_ROWS, WHITENING_EPS = 128, 1024, 0.01
 
 
@@ -70,14 +68,14 @@ class ValueScale:
         return np.where(self.scale > 0, self.scale, 1.0)
 
 
-def draw_bursts(rng: np.random.Generator, steps: int, envs: int, size: int) -> np.ndarray:
+def draw_bursts(rng: np.random.Generator, steps: int, bursting: np.ndarray, size: int) -> np.ndarray:
     """Values of shape (steps, envs, size) that replace the policy's, and NaN elsewhere (after Dabney et al., 2021).
 
     A burst holds one entry at a random value, so a hand can try lifting without letting go. Noise that is drawn anew
-    at each step averages out first. The envs that play whole episodes have none, as the training curve is theirs.
+    at each step averages out first. Only the envs that are flagged as `bursting` have any.
     """
-    bursts = np.full((steps, envs, size), np.nan, np.float32)
-    for env in (env for env in range(envs) if env % WHOLE_EVERY):
+    bursts = np.full((steps, len(bursting), size), np.nan, np.float32)
+    for env in np.flatnonzero(bursting):
         start = rng.geometric(BURST_CHANCE) - 1
         while start < steps:
             end = start + rng.integers(1, LONGEST_BURST + 1)
@@ -109,8 +107,12 @@ class SAC:
         log_alpha = np.full((len(seeds), 1, 1, 1), math.log(config.entropy or alpha), np.float32)
         self.log_alpha = self.backend.asarray(log_alpha)
         horizon = env.task_env.horizon
-        steps = [horizon if _OF_THE_END & {*each.reads} else config.episode_steps or horizon for each in env.rewards]
+        # A reward that knows the time may pay only late, so its episodes are not cut.
+        steps = [
+            horizon if env.task_env.is_timed(each.reads) else config.episode_steps or horizon for each in env.rewards
+        ]
         self._time_limits = np.array([time_limits(each, horizon, config.envs) for each in steps])
+        self._bursting = config.lasting_noise & (np.arange(config.envs) % WHOLE_EVERY > 0)
         self._head_start = min(CRITIC_HEAD_START, config.updates * config.iterations // 20)
         self.demonstrators = {k: Demonstrator(source, env, k, config) for k, source in env.demonstrators.items()}
 
@@ -123,7 +125,7 @@ class SAC:
                 self.learn_shared(rngs)
             if config.lasting_noise:
                 size = self.env.task_env.actions.outputs
-                self._bursts = np.array([draw_bursts(rng, config.rollout, config.envs, size) for rng in rngs])
+                self._bursts = np.array([draw_bursts(rng, config.rollout, self._bursting, size) for rng in rngs])
             steps = np.array_split(self.iteration * config.rollout + np.arange(config.rollout), turns)
             for turn, updates in enumerate(np.array_split(range(config.updates), turns)):
                 self.collect(steps[turn].tolist(), rngs)
@@ -171,7 +173,7 @@ class SAC:
                     labels[k], driven[k] = advice.labels / env.action_high, advice.driven
                     actions[k, advice.driven] = advice.noisy[advice.driven] / env.action_high
                 limits[k] = np.minimum(limits[k], demonstrator.time_limits)
-            repeat, unlogged = self.config.action_repeat, driven | (limits < horizon)
+            repeat, unlogged = self.config.action_repeat, driven | (limits < horizon) | self._bursting
             result, discounts = env.repeat(actions * env.action_high, repeat, self.gamma, limits, unlogged)
             for k, demonstrator in self.demonstrators.items():
                 demonstrator.count_episodes(result.succeeded[k, driven[k] & result.done[k]])

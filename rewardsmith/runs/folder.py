@@ -245,11 +245,9 @@ class RunFolder:
 
     @property
     def algo(self) -> str:
-        """`train.algo`, with `auto` as the first probe settled it. Only our own SAC has `updates`."""
+        """`train.algo`, with `auto` as the first probe settled it. Before format 6 only a guide made that SAC."""
         train = self.stored_task.train
-        if train.algo != "auto":
-            return train.algo
-        return "sac" if train.guided or self.header.get("train_config", {}).get("updates") else "ppo"
+        return str(self.header.get("algo", "sac" if train.guided else "ppo")) if train.algo == "auto" else train.algo
 
     def description(self) -> Description:
         return read_json(self.probe_folder / RESULT, parse=lambda result: read_description(result["description"]))

@@ -26,7 +26,7 @@ def upgrade_header(header: dict[str, Any], paths: Layout) -> None:
     if header["format"] < 5:
         header["before_guides"] = True
     if header["format"] < 6:
-        header["bundled_trainer_keys"] = True
+        header["before_dynamics"] = True
     if header.get("before_guides"):
         header["task"]["search"]["guide_attempts"] = 0
 

@@ -97,6 +97,7 @@ class SearchContext:
                 self._check_trainer(trainer, self.run.paths.scratch / f"trainer-{number}")
         if "train_config" not in header:
             header["train_config"] = asdict(resolve_config(env, not header.pop("short_horizon_settings", False)))
+            header["algo"] = env.task.train.algo
             self.run.save_settings()
         elif task.train.algo == "auto":
             self.jobs.env = replace(env, task=env.task.updated("train", algo=self.run.algo))

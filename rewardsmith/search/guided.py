@@ -102,7 +102,7 @@ def _falls_short(result: Result, guide: GuideSummary, random: Result) -> bool:
 
 
 def _can_be_guided(context: SearchContext) -> bool:
-    task = context.task.updated("train", guided=True, algo="auto", trainer="auto", kwargs={})
+    task = context.task.updated("train", guided=True, algo="auto", trainer="auto", kwargs={}, action_repeat=None)
     try:
         require_learner(replace(context.jobs.env, task=task.updated("search", confirm_with=None)))
     except InputError:

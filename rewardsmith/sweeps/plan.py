@@ -14,7 +14,7 @@ from typing import Any
 from ..errors import InputError, suggest
 from ..files import short_hash
 from ..llm.calls import default_model
-from ..rl.config import settings_for, trainers_of
+from ..rl.config import OWN_TRAINERS, settings_for, trainers_of
 from ..runs.folder import RunFolder
 from ..runs.layout import stages
 from ..runs.project import digests
@@ -217,7 +217,11 @@ def _task_of(cell: Cell, task: Task) -> Task:
         # A `train` run on the seeds and trainer that confirm this repeat's searches, with nothing of any method's.
         search = SearchSettings(seed=fresh_seeds(seed, count)[0], confirm_seeds=count)
         train = settings_for(task, trainers_of(task)[-1])
-        train = replace(train, algo="auto") if task.train.algo == "auto" and not task.search.confirm_with else train
+        ours = [trainer.strip() in OWN_TRAINERS for trainer in trainers_of(task)]
+        # `auto` is left to the probe, unless the baseline would take it for another learner than confirmation does.
+        left = all(ours) or (not ours[-1] and train.algo == "ppo")
+        train = replace(train, algo="auto") if task.train.algo == "auto" and left else train
+        train = train if ours[-1] else replace(train, action_repeat=None, episode_steps=None, shared_replay=False)
         return replace(task, train=train, search=search, parts=Parts(checkpoint=task.parts.checkpoint))
     # Filming needs workers of its own, which would crowd out the shared ones.
     return task.updated("search", seed=seed, model=cell.model or "builtin", clips=0)
@@ -315,10 +319,10 @@ def plan_in(dir: Path, planned: list[PlannedCell]) -> Plan:
         """
         exempt = runs[name].header.get("before_guides") and _GUIDE not in each.cell.varied
         held = stored[name] | ({_GUIDE: own.get(_GUIDE)} if exempt and _GUIDE in stored[name] else {})
-        if runs[name].header.get("bundled_trainer_keys") and not each.resolved.home:
+        if runs[name].header.get("before_dynamics") and not each.resolved.home:
             held |= {key: None for key in _ONCE_BUNDLED if own.get(key) is None and key not in each.cell.varied}
-        was_default = (held[_ALGO], own[_ALGO]) == ("ppo", "auto") and _ALGO not in each.cell.varied
-        return held | ({_ALGO: "auto"} if was_default else {})
+        is_ppo = {held[_ALGO], own[_ALGO]} == {"ppo", "auto"} and runs[name].algo == "ppo"
+        return held | ({_ALGO: own[_ALGO]} if is_ppo and _ALGO not in each.cell.varied else {})
 
     # A setting that moved into [vary] can change the name that a cell would be given, so its folder is looked for.
     found = []
@@ -326,6 +330,7 @@ def plan_in(dir: Path, planned: list[PlannedCell]) -> Plan:
         names = (each.cell.name, *by_coordinates[repr(each.header["cell"])])
         found.append(next((name for name in names if name in stored and held_in(name, each, own) == own), None))
     taken, named, changed = set(found), [], {}
+    planned = _keeping_ppo(planned, [runs.get(name or "") for name in found])
     for each, own, held in zip(planned, wanted, found, strict=True):
         name = held or (each.full_name if each.cell.name in taken else each.cell.name)
         named.append(replace(each, cell=replace(each.cell, name=name)))
@@ -340,6 +345,20 @@ def plan_in(dir: Path, planned: list[PlannedCell]) -> Plan:
     if refused := {name: keys for name, keys in changed.items() if name not in stale}:
         raise _changed(dir, refused)
     return Plan(named, runs, stale)
+
+
+def _keeping_ppo(planned: list[PlannedCell], runs: list[RunFolder | None]) -> list[PlannedCell]:
+    """A task's new cells train with PPO if its old ones do so without the probe's say, so that all of them compare."""
+    free = [each.task.train.algo == "auto" and settings_for(each.task).algo == "ppo" for each in planned]
+    tasks = {
+        each.cell.task
+        for each, run, is_free in zip(planned, runs, free, strict=True)
+        if is_free and run and (run.header.get("before_dynamics") or run.stored_task.train.algo == "ppo")
+    }
+    return [
+        replace(each, task=each.task.updated("train", algo="ppo")) if is_free and each.cell.task in tasks else each
+        for each, is_free in zip(planned, free, strict=True)
+    ]
 
 
 def _read_runs(dir: Path) -> tuple[dict[str, RunFolder], dict[str, dict[str, Any]]]:

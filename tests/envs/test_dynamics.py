@@ -22,8 +22,10 @@ def test_an_arm_settles_about_when_it_reaches_its_walls_in_any_unit(toys, kwargs
     assert played == 3 * 13 * 150
 
 
-@pytest.mark.parametrize("kwargs", [{"gravity": 0.012}, {"clock": True}, {"edge": 0.9}, {"speed": 0.004}])
-def test_one_that_falls_shows_a_clock_can_end_early_or_has_far_to_go_does_not_settle(toys, kwargs):
+@pytest.mark.parametrize(
+    "kwargs", [{"gravity": 0.012}, {"clock": True}, {"edge": 0.9}, {"speed": 0.004}, {"breaks_at": 0.9}]
+)
+def test_one_that_falls_shows_a_clock_can_end_early_breaks_or_has_far_to_go_does_not_settle(toys, kwargs):
     assert measured(str(toys / "arm.py:Arm"), **kwargs)[0].settling_steps is None
 
 

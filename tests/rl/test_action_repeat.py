@@ -65,18 +65,42 @@ def test_a_held_action_earns_its_discounted_rewards_and_stops_at_the_episodes_en
     np.testing.assert_allclose((cut.next_obs - first)[0, 0, :2], 5 * 0.02, atol=1e-6)
 
 
-@pytest.mark.parametrize(("reward", "cut"), [("s.step", True), ("1.0 * s.truncated", False)])
-def test_most_episodes_are_cut_unless_the_reward_may_pay_at_the_horizon(describe, start, reward, cut):
-    env = describe("arm.py:Arm", horizon=40, steps=640, rollout=5, action_repeat=2, episode_steps=8, **SMALL)
+@pytest.mark.parametrize(
+    ("reward", "success", "cut"),
+    [
+        ("s.obs[:, 0]", "s.obs[:, 0] > 2", True),
+        ("1.0 * s.truncated", "s.obs[:, 0] > 2", False),
+        ("1.0 * s.late", "s.obs[:, 0] > 2", False),
+        ("native", "s.step == 40", False),
+    ],
+)
+def test_most_episodes_are_cut_unless_pay_may_come_late_and_the_curve_has_one_envs(
+    describe, start, reward, success, cut
+):
+    task = {"fields": {"late": {"expr": "s.step > 30"}}, "measure": {"success": success, "score": "s.obs[:, 1]"}}
+    env = probed(
+        describe(
+            "arm.py:Arm",
+            horizon=40,
+            steps=640,
+            rollout=5,
+            algo="sac",
+            action_repeat=2,
+            episode_steps=8,
+            **task,
+            **SMALL,
+        )
+    )
     vec_env, learner = start(env, reward, updates=1)
     learner.learn(3)
     assert vec_env.task_env.state.step.tolist() == [30, *[6 if cut else 30] * 7]
     learner.learn(4)
-    assert vec_env.rewards[0].curve_point(0).result.length == 40
+    logged = vec_env.rewards[0].curve_point(0).result
+    assert (logged.episodes, logged.length) == (1, 40)
 
 
 def test_a_burst_holds_one_entry_for_a_while_and_spares_the_env_of_the_training_curve():
-    bursts = draw_bursts(np.random.default_rng(0), 2000, 8, 3)
+    bursts = draw_bursts(np.random.default_rng(0), 2000, np.arange(8) > 0, 3)
     held = ~np.isnan(bursts)
     assert not held[:, 0].any() and held.sum(2).max() == 1 and 0.3 < held[:, 1:].any(2).mean() < 0.4
     assert 3 < held.sum() / len(np.unique(bursts[held])) < 4
@@ -84,6 +108,7 @@ def test_a_burst_holds_one_entry_for_a_while_and_spares_the_env_of_the_training_
 
 def test_a_pause_changes_nothing_even_where_episodes_end_within_a_repeat(describe, train):
     settings = {"steps": 960, "envs": 4, "rollout": 4, "action_repeat": 3, "episode_steps": 6, **SMALL}
+    settings |= {"algo": "sac", "measure": {"score": "s.obs[:, 0]"}}
     env = probed(describe("known.py:Walk", horizon=13, env_kwargs={"edge": 0.8}, **settings))
     ((whole,),), ((*_, last),) = (train(env, "native", pauses=at) for at in ([], [1, 2, 7]))
     np.testing.assert_equal(last.state, whole.state)

@@ -1,5 +1,6 @@
 """What a sweep file means, and what is refused. Nothing here trains."""
 
+import json
 import time
 from pathlib import Path
 
@@ -198,3 +199,27 @@ def test_a_damaged_index_is_named(tmp_path, cells):
     write_json(tmp_path / "sweep.json", {"format": 1, "cells": cells})
     with pytest.raises(InputError, match="is damaged"):
         read_cells(tmp_path)
+
+
+def test_new_cells_of_a_sweep_that_began_before_the_probe_chose_the_learner_keep_ppo(planned):
+    text = f'{LINE}models = ["builtin"]\nrepeats = '
+    assert [each.task.train.algo for each in planned(text + "1", begin=True).values()] == ["auto"]
+    assert {each.task.train.algo for each in planned(text + "2").values()} == {"auto"}
+    (header,) = Path("out").rglob("run.json")
+    write_json(header, json.loads(header.read_text()) | {"format": 5})
+    for repeats in "23":
+        assert {each.task.train.algo for each in planned(text + repeats, begin=True).values()} == {"ppo"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "wanted"),
+    [
+        ('search.confirm_with = "population"', ("auto", "population", False)),
+        ('search.confirm_with = "auto"\ntrain.trainer = "sb3"', ("ppo", "auto", False)),
+        ('search.confirm_with = "sb3"\ntrain.shared_replay = true', ("sac", "sb3", False)),
+    ],
+)
+def test_a_baseline_has_the_learner_that_confirms_the_searches(planned, settings, wanted):
+    cells = planned(f'{LINE}models = ["builtin"]\nbaselines = ["sparse"]\nrepeats = 1\n{settings}').values()
+    (train,) = (each.task.train for each in cells if each.cell.baseline)
+    assert (train.algo, train.trainer, train.shared_replay) == wanted

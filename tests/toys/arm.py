@@ -12,9 +12,9 @@ class Arm(gym.Env):
 
     action_space = gym.spaces.Box(-1.0, 1.0, (2,))
 
-    def __init__(self, speed=0.02, gravity=0.0, clock=False, edge=np.inf, scale=1.0, walls=1.0):
+    def __init__(self, speed=0.02, gravity=0.0, clock=False, edge=np.inf, scale=1.0, walls=1.0, breaks_at=np.inf):
         self.speed, self.gravity, self.clock, self.edge, self.scale = speed, gravity, clock, edge, scale
-        self.walls = walls
+        self.walls, self.breaks_at = walls, breaks_at
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, (5,))
 
     def reset(self, *, seed=None, options=None):
@@ -26,6 +26,8 @@ class Arm(gym.Env):
     def step(self, action):
         self.hand = np.clip(self.hand + self.speed * action - self.gravity, -self.walls, self.walls)
         self.steps += 1
+        if abs(self.hand).max() > self.breaks_at:
+            raise RuntimeError("out of reach")
         return self.look(), -np.linalg.norm(self.hand - self.goal), bool(abs(self.hand[0]) > self.edge), False, {}
 
     def look(self):
