@@ -15,8 +15,8 @@ LOCOMOTION = ["ant-forward", "ant-lie-down", "ant-wave-leg", "hopper-backflip", 
 # The task, its reward, and any flags.
 CASES = {
     **{
-        name: (name, ROOT / "examples/guides" / name / "reward.py", "--steps", 1_000_000)
-        for name in ("metaworld-pick-place", "metaworld-peg-insert-side")
+        name: (name, ROOT / "examples/guides" / name / "reward.py", "--steps", steps)
+        for name, steps in (("metaworld-pick-place", 1_000_000), ("metaworld-peg-insert-side", 500_000))
     },
     **{name: (name, ROOT / "examples" / name / "reward.py") for name in ("metaworld-sweep-into", *LOCOMOTION)},
     **{
