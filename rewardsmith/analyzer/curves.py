@@ -22,7 +22,8 @@ def describe_checkpoint(log: TrainingLog) -> list[str]:
     at_end = ""
     if result.success_at_end is not None and result.success_at_end != result.success:
         at_end = f" (at the last step {result.success_at_end:.2f})"
-    kept = f"The checkpoint kept is from step {best.step:,} of {log.env_steps:,}"
+    why = {"solved": ", when the task had stayed solved", "levelled off": ", when learning had levelled off"}
+    kept = f"The checkpoint kept is from step {best.step:,} of {log.env_steps:,}{why.get(log.stop or '', '')}"
     lines = [f"{kept}: {measures(result)}{at_end}. Episodes last {number(result.length)} steps: {endings}."]
     if peak and peak.step < best.step and clearly_above(peak.result, best.result):
         earlier = f"At step {peak.step:,} it had {measures(peak.result)}"
@@ -32,7 +33,8 @@ def describe_checkpoint(log: TrainingLog) -> list[str]:
 
 def describe_curves(log: TrainingLog, parts: Parts) -> list[str]:
     """Those curves that the method's feedback includes."""
-    points = [log.curve[index] for index in evenly(len(log.curve), parts.curve_values)]
+    even = log.even_curve
+    points = [even[index] for index in evenly(len(even), parts.curve_values)]
 
     # The papers' methods show each curve in full.
     is_brief = "diagnoses" in parts.feedback

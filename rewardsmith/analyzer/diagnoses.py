@@ -45,7 +45,7 @@ class Evidence:
 
     def quarters(self) -> list[tuple[int, Result]]:
         """The training episodes in four stretches, each with its last step. Empty if the curve is too short."""
-        points = [point for point in self.log.curve if point.result]
+        points = [point for point in self.log.even_curve if point.result]
         if len(points) < 4:
             return []
         parts = [points[len(points) * at // 4 : len(points) * (at + 1) // 4] for at in range(4)]
@@ -65,7 +65,7 @@ def _score_range(evidence: Evidence) -> float:
 
 
 def _hacking(evidence: Evidence) -> Iterator[str]:
-    points = [(p, p.result, p.own_return) for p in evidence.log.curve if p.result and p.own_return is not None]
+    points = [(p, p.result, p.own_return) for p in evidence.log.even_curve if p.result and p.own_return is not None]
     if len(points) < 2:
         return
     _, last, earned = points[-1]

@@ -13,7 +13,7 @@ from ..runs.folder import RunFolder
 from ..runs.project import digest
 from ..runs.task_files import changed_since_start, mended_files
 from ..task.secrets import kwargs_without_secrets
-from ..task.settings import SECTIONS, Task
+from ..task.settings import SECTIONS, USUAL_STEPS, Task
 from ..task.taskfile import overlay, parse_task, read_toml
 from .inputs import Resolved, require_servable
 
@@ -35,7 +35,7 @@ _ADJUSTABLE = (
 
 def adjust(folder: RunFolder, changes: Mapping[str, Any]) -> None:
     """A change to None lifts that setting."""
-    changes = {key: value for key, value in changes.items() if not _keeps_learner(folder, key, value)}
+    changes = {key: value for key, value in changes.items() if not _keeps_training(folder, key, value)}
     for key in changes:
         if key not in _ADJUSTABLE and key.partition(".")[0] not in _ADJUSTABLE_TABLES:
             message = f"`{key}` cannot change in {folder.path}, as old results would not compare. Start a new run."
@@ -60,9 +60,14 @@ def adjust(folder: RunFolder, changes: Mapping[str, Any]) -> None:
     folder.save_settings(**{name: getattr(task, name) for name in tables})
 
 
-def _keeps_learner(folder: RunFolder, key: str, value: Any) -> bool:
-    """Whether this change only says again how the run trains, as `auto` does for a stored `ppo`."""
+def _keeps_training(folder: RunFolder, key: str, value: Any) -> bool:
+    """Whether this change only says again how the run trains, as `auto` does for a stored `ppo`.
+
+    An old run keeps the steps that were the default, or that its bundled task had.
+    """
     task = folder.stored_task
+    if folder.header.get("before_format_6") and (key == "train.max_steps" or (key, value) == ("train.steps", "auto")):
+        return task.train.steps == USUAL_STEPS or not folder.header["homes"]
     if key == "train.algo" and "auto" in (value, task.train.algo):
         meant = settings_for(task.updated("train", algo=str(value))).algo
         return value == task.train.algo or meant == algorithm_name(folder.algo)

@@ -22,6 +22,7 @@ from ..runs.integrity import require_whole
 from ..runs.layout import GUIDE_POLICY, HEADER, POLICY, START_POLICY, START_REWARD
 from ..runs.leaderboard import Leaderboard
 from ..runs.task_files import current_task
+from ..search.budget import more_trainings
 from ..search.guide import PolicyGuide, read_guide_file
 from ..search.guided import require_guided_learner
 from ..search.progress import Listener
@@ -71,11 +72,11 @@ def resolve(task: TaskLike | None, settings: Mapping[str, Any]) -> Iterator[Reso
 
     An env factory is pickled into a file that lasts as long as the context.
     """
-    earlier = current_task(RunFolder(Path(task))) if isinstance(task, str | PathLike) and _is_run(task) else None
+    earlier = _task_of_run(RunFolder(Path(task))) if isinstance(task, str | PathLike) and _is_run(task) else None
     data, folder, name, file = (as_data(earlier), Path(earlier.folder), "", None) if earlier else _read(task)
     bundled = file is not None and file in bundled_tasks().values()
     given = dotted(settings)
-    data = _without_ppo_keys(data, given, bundled, earlier is not None)
+    data = _without_other_budgets(_without_ppo_keys(data, given, bundled, earlier is not None), given)
     own_code = {key: text for key in _NAMING_CODE if isinstance(text := given.get(key), str) and ".py:" in text}
     if folder != Path.cwd():
         given |= {key: with_file(text, Path.cwd() / split_reference(text)[0]) for key, text in own_code.items()}
@@ -92,6 +93,7 @@ def resolve(task: TaskLike | None, settings: Mapping[str, Any]) -> Iterator[Reso
             data["env"] = _pickle(data["env"], Path(temporary))
         resolved = _fit_sandbox(parse_task(data, folder, str(file or "The task")), data.get("sandbox", {}))
         resolved = replace(resolved, secrets=earlier.secrets) if earlier else resolved
+        resolved = resolved if resolved.train.steps == "auto" else resolved.updated("train", max_steps=None)
         require_guided_learner(resolved)
         require_trainers(resolved)
         _require_used(own.get("train", {}), resolved)
@@ -130,6 +132,25 @@ def _read(task: TaskLike | None) -> tuple[Mapping[str, Any], Path, str, Path | N
 def _is_run(task: StrPath) -> bool:
     """A bundled task's name stays that, even beside a run folder that was called after it."""
     return Path(task, HEADER).is_file() and str(task) not in bundled_tasks()
+
+
+def _task_of_run(run: RunFolder) -> Task:
+    return current_task(run).updated("train", max_steps=run.train_settings.max_steps).updated("search", minutes=None)
+
+
+def _without_other_budgets(data: Mapping[str, Any], given: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A task's own `data`, less the way of setting the budget that the `given` settings replace with another."""
+    tables = {name: table for name, table in overlay({}, given).items() if isinstance(table, Mapping)}
+    train, search = tables.get("train", {}), tables.get("search", {})
+    if "steps" in train and str(train["steps"]).strip().lower() != "auto":
+        name, key = "search", "minutes"
+    elif "max_steps" in train or "minutes" in search:
+        name, key = "train", "steps"
+    else:
+        return data
+    if not isinstance(table := data.get(name), Mapping):
+        return data
+    return {**data, name: {other: value for other, value in table.items() if other != key}}
 
 
 def _without_ppo_keys(
@@ -226,8 +247,7 @@ class Start:
         return self.guide.header if isinstance(self.guide, PolicyGuide) else {"guide": self.guide} if self.guide else {}
 
     def more_trainings(self, task: Task) -> int:
-        """The reward that a search starts from is trained once, and a warm start or `native` doubles confirmation."""
-        return (START_REWARD in self.files or self.native) + task.search.confirm_seeds * bool(self.warm or self.native)
+        return more_trainings(task, START_REWARD in self.files or self.native, bool(self.warm))
 
     def require_same(self, run: RunFolder) -> None:
         if self.native and not run.header.get("from_native"):

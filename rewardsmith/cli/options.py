@@ -44,7 +44,11 @@ Source = Annotated[bool | None, Option("--source", help="Let the model read the 
 Interactive = Annotated[bool, Option("--interactive", help="Pause after each round to watch, choose and remark.")]
 Rounds = Annotated[int | None, Option(help="Rounds in all.")]
 Candidates = Annotated[int | None, Option(help="Rewards proposed in each round.")]
-Steps = Annotated[int | None, Option(help="Env steps for each fully trained policy.")]
+Steps = Annotated[
+    str | None, Option(metavar="N|auto", help="Env steps for each training. auto goes on until solved or levelled off.")
+]
+MaxSteps = Annotated[int | None, Option(metavar="N", help="The most steps of a training under --steps auto.")]
+Minutes = Annotated[float | None, Option(help="A rough budget for the whole search, which becomes a cap on steps.")]
 Workers = Annotated[int | None, Option(help="Worker processes. By default one for each core.")]
 Ray = Annotated[str | None, Option(metavar="ADDRESS", help="Train on the Ray cluster at HOST:PORT, or auto.")]
 RayCpus = Annotated[float | None, Option(metavar="N", help="CPUs for each job on the cluster. By default 1.")]

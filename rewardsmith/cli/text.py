@@ -9,10 +9,12 @@ from ..data.metrics import Result, counted, listed, measures, number
 from ..runs.clips import Clips
 from ..runs.figures import (
     columns,
+    difference_texts,
     figure,
     guided_note,
     in_the_search,
     is_measured,
+    length_text,
     over_seeds,
     peak_note,
     peak_text,
@@ -81,7 +83,9 @@ def _best(run: RunSummary, best: Best) -> list[list[str]]:
     rows += [["Confirmed with", f"{run.confirmed_with}, not the search's trainer"]] if run.confirmed_with else []
     rows += _confirmed("From scratch," if best.warm else "Confirmed", best.confirmed)
     rows += _confirmed("Warm-started,", best.warm) if best.warm else []
-    rows += _confirmed("Env's own reward,", replace(run.native, peak=None)) if run.native and best.id != START else []
+    if run.reference:
+        rows += _confirmed(f"{run.reference[0]},", replace(run.reference[1], peak=None))
+        rows += [[f"Difference in {title(name)}", text] for name, text in difference_texts(best.confirmed).items()]
     rows += _beside_guided(best.confirmed, run.guide)
     count = counted(len(best.confirmed.per_seed), "seed")
     return rows + [["Confirmed rule", f"{number(value)} on {count}; {rule}"] for rule, value in best.rules.items()]
@@ -116,6 +120,10 @@ def _confirmed(heading: str, confirmed: Confirmed) -> list[list[str]]:
             )
     if rows and confirmed.peak:
         rows.append([(f"{heading} peak" if heading.endswith(",") else "Peak") + guided, peak_text(confirmed.peak)])
+        rows += [
+            [f"{heading} length" if heading.endswith(",") else "Length", text]
+            for text in filter(None, [length_text(confirmed)])
+        ]
     return rows
 
 
@@ -144,6 +152,7 @@ def candidates(shown: Sequence[CandidateSummary], names: Sequence[str] = ()) -> 
     for c in shown:
         codes = dict.fromkeys([*(finding.code for finding in c.findings), *c.diagnoses])
         codes |= {"shared replay": None} if c.shared_steps else {}
+        codes |= dict.fromkeys(filter(None, [c.stop, f"{c.seeds} seeds" * (c.seeds > 1)]))
         notes = f"of {c.duplicate_of}" if c.duplicate_of else ", ".join(codes)
         figures = [figure(value_of(c, name), name) for name in names]
         rows.append([c.id, c.status, f"{c.env_steps:,}", *figures, " ".join(c.parents), notes])
@@ -200,7 +209,17 @@ def _change(change: "Change | None", name: str) -> list[str]:
 
 
 def estimate(result: "Estimate") -> str:
-    return table([["Model", result.model or ""], ["Simulator", result.sim], *_estimated(result)])
+    training, time, *rest = _estimated(result)
+    training[1] += f" if it goes as usual, and at most {result.max_steps:,} for each policy"
+    span = [
+        "Range",
+        " to ".join(map(_duration, result.wall_range)) + ", as trainings end early, tie or need more seeds",
+    ]
+    return table([["Model", result.model or ""], ["Simulator", result.sim], training, time, span, *rest])
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds / 3600:.1f} h" if seconds > 7200 else f"{seconds / 60:.1f} min"
 
 
 def sweep_estimate(result: "SweepEstimate") -> str:
@@ -210,11 +229,9 @@ def sweep_estimate(result: "SweepEstimate") -> str:
 
 
 def _estimated(result: "Estimate | SweepEstimate") -> list[list[str]]:
-    seconds = result.wall_seconds
-    time = f"{seconds / 3600:.1f} h" if seconds > 7200 else f"{seconds / 60:.1f} min"
     waiting = ", and the wait for replies" if result.llm_calls else ""
     rows = [["Training", f"{result.env_steps:,} env steps"]]
-    rows.append(["Time", f"about {time} on {result.workers} workers{waiting}"])
+    rows.append(["Time", f"about {_duration(result.wall_seconds)} on {result.workers} workers{waiting}"])
     if result.llm_calls:
         tokens = f"about {result.input_tokens:,} tokens in and {result.output_tokens:,} out"
         cost = "unknown: set the prices in [llm]" if result.usd is None else f"about ${result.usd:.2f}"

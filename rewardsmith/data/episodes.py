@@ -108,6 +108,15 @@ class EpisodeTracker:
         """Where success has been true for `hold` steps in a row, up to now."""
         return self._streak >= self._measure.hold
 
+    def settled(self, lengths: np.ndarray) -> np.ndarray:
+        """Where nothing that follows can change whether the episode succeeds, or the value of a rule."""
+        measure = self._measure
+        if self.rules:
+            return np.zeros_like(self._failed)
+        if measure.success_when == "always":
+            return self._failed | (self._streak < lengths)
+        return self._failed | (self.held & (measure.success_when == "any" and not measure.fail))
+
     def add_tests(self, success: np.ndarray | None, fail: np.ndarray | None) -> None:
         if success is not None:
             self._streak = (self._streak + 1) * success

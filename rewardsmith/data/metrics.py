@@ -4,6 +4,12 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean, variance
+from typing import Literal
+
+# The success at which a task counts as solved.
+SOLVED = 0.95
+# Why a training ended under `steps = "auto"`.
+Stop = Literal["solved", "levelled off", "max_steps"]
 
 
 @dataclass(frozen=True)
@@ -85,6 +91,15 @@ def pool_seeds(results: Sequence[Result]) -> Result:
 
 
 @dataclass(frozen=True)
+class Difference:
+    """One reward's measure less another's on the same seeds. The `interval` is at 95%, and needs two seeds."""
+
+    mean: float
+    per_seed: list[float]
+    interval: list[float] | None
+
+
+@dataclass(frozen=True)
 class TermStats:
     """A term's values per step."""
 
@@ -119,6 +134,8 @@ class TrainingLog:
     `holdout` and `peak_holdout` are their results on held-out episodes. Runs of formats 1 and 2 have no `peak`.
     `variants` are the kept checkpoint's results in the task's variants, in a training whose figure is reported.
     Where the env broke, `variant_faults` has the message instead. The training began from `shared_steps` of others.
+
+    Under `steps = "auto"`, `checks` are plays that only ask whether the task is solved, and `stop` says why it ended.
     """
 
     env_steps: int = 0
@@ -132,6 +149,17 @@ class TrainingLog:
     variants: dict[str, Result] = field(default_factory=dict)
     variant_faults: dict[str, str] = field(default_factory=dict)
     shared_steps: int = 0
+    checks: list[Evaluation] = field(default_factory=list)
+    stop: Stop | None = None
+
+    @property
+    def even_curve(self) -> list[CurvePoint]:
+        """About 16 points at even steps. Under `steps = "auto"`, `curve` has more of them early on."""
+        if len(self.curve) <= 17:
+            return self.curve
+        steps = (self.curve[-1].step * at / 16 for at in range(1, 17))
+        nearest = (min(self.curve, key=lambda point: abs(point.step - step)) for step in steps)
+        return list({point.step: point for point in nearest}.values())
 
     @property
     def result(self) -> Result | None:

@@ -57,7 +57,8 @@ def scaffold(
     lines += [f"# {test}" for test in tests]
     if found.limit == "terminated":
         lines += ["", "[episode]", *comment(_TERMINATES), f"time_limit = {found.horizon}"]
-    lines += ["", "[train]", f"steps = {50_000 if slow else 200_000:_}  # for each fully trained candidate"]
+    lines += ["", "[train]", 'steps = "auto"  # until solved or levelled off; a number is exact']
+    lines += ["max_steps = 50_000  # low, as this env is slow"] if slow else []
     lines += ["", "[search]", "rounds = 3", "candidates = 4"]
     lines += ["", "[critic]", "explore_steps = 5_000  # low, as this env is slow"] if slow else []
     lines += ["", "[sandbox]", f"python = {_quoted(python)}"] if python else []

@@ -245,6 +245,10 @@ class TaskEnv:
         if isinstance(self.sim, OptionalNativeReward):
             self.sim.wants_native = not skip
 
+    @property
+    def settled(self) -> np.ndarray:
+        return self._tracker.settled(self._values["step"])
+
     def outcome(self, env: int) -> Outcome:
         """The episode that has just ended in `env`."""
         step, terminated = int(self._values["step"][env]), bool(self._values["terminated"][env])
@@ -322,8 +326,11 @@ def _in_dependency_order(derived: dict[str, Formula]) -> dict[str, Formula]:
         raise InputError("bad-task", message) from None
 
 
-def play(task_env: TaskEnv, seeds: Sequence[int], player: Player, source: str) -> list[Episode]:
-    """One episode for each seed, in order. All are played out, so short ones are not favoured."""
+def play(task_env: TaskEnv, seeds: Sequence[int], player: Player, source: str, whole: bool = True) -> list[Episode]:
+    """One episode for each seed, in order. All are played out, so short ones are not favoured.
+
+    Unless they are wanted `whole`, each ends once it is settled whether it succeeds, and its score means nothing.
+    """
     count = task_env.num_envs
     playing = np.minimum(np.arange(count), len(seeds) - 1)
     live = np.arange(count) < len(seeds)
@@ -348,7 +355,7 @@ def play(task_env: TaskEnv, seeds: Sequence[int], player: Player, source: str) -
             infos = sim.info_numbers(ids) if isinstance(sim, KeepsInfo) else [{}] * len(ids)
             for env, info in zip(ids, infos, strict=True):
                 paid[playing[env]].append((float(transition.native_reward[env]), info))
-        finished = np.flatnonzero(transition.done & live)
+        finished = np.flatnonzero((transition.done if whole else transition.done | task_env.settled) & live)
         for env in finished.tolist():
             ended[int(playing[env])] = env, len(steps), task_env.outcome(env)
             following = next(waiting, None)

@@ -8,8 +8,8 @@ from typing import Literal
 from ..data.description import Description
 from ..errors import InputError, suggest
 from ..reward.combiners import COMBINERS
-from ..task.settings import SUITES, Task, TrainSettings, is_reference, suite_of
-from .hyperparameters import TrainConfig, ppo_config, sac_config, short_horizon_config, stock_config
+from ..task.settings import SUITES, USUAL_STEPS, Task, TrainSettings, is_reference, suite_of
+from .hyperparameters import TrainConfig, open_ended, ppo_config, sac_config, short_horizon_config, stock_config
 
 # Keys of `[train]` that `algo = "auto"` takes as written for one learner.
 PPO_KEYS = ("rollout", "epochs", "entropy", "log_std", "sample_actions")
@@ -26,11 +26,21 @@ def trainers_of(task: Task) -> list[str]:
 
 
 def settings_for(task: Task, trainer: str | None = None) -> TrainSettings:
-    """`[train]` as `trainer` takes it, by default the task's. `kwargs` and SB3's other algorithms are for `sb3`."""
+    """`[train]` as `trainer` takes it, by default the task's. `kwargs` and SB3's other algorithms are for `sb3`.
+
+    One that cannot be stopped needs a number of steps.
+    """
     trainer, algo = (trainer or task.train.trainer).strip(), _algorithm_of(task)
-    if trainer == "sb3":
-        return replace(task.train, trainer=trainer, algo=algo)
-    return replace(task.train, trainer=trainer, algo=algo if trainer in ALGORITHMS[algo].learners else "ppo", kwargs={})
+    train = replace(task.train, trainer=trainer, algo=algo)
+    if trainer != "sb3":
+        train = replace(train, algo=algo if trainer in ALGORITHMS[algo].learners else "ppo", kwargs={})
+    if train.steps == "auto" and not _has_learner(train):
+        return replace(train, steps=train.max_steps or USUAL_STEPS, max_steps=None)
+    return train
+
+
+def _has_learner(train: TrainSettings) -> bool:
+    return train.trainer in ALGORITHMS[train.algo].learners and not train.kwargs
 
 
 def trained_by(env: Description, trainer: str | None = None) -> Description:
@@ -61,8 +71,7 @@ def _algorithm_of(task: Task) -> str:
 
 def can_pause(task: Task, trainer: str | None = None) -> bool:
     """Whether a `Learner` trains, in slices. Otherwise a function does, in one piece (rl/external.py)."""
-    train = settings_for(task, trainer)
-    return train.trainer in ALGORITHMS[train.algo].learners and not train.kwargs
+    return _has_learner(settings_for(task, trainer))
 
 
 def trains_together(task: Task, trainer: str | None = None) -> bool:
@@ -77,7 +86,9 @@ def resolve_config(env: Description, long_horizon: bool = True) -> TrainConfig:
     train = settings_for(env.task)
     if not can_pause(env.task):
         config = stock_config if is_reference(train.trainer) else ALGORITHMS[train.algo].config
-        return replace(config(env), external=True)
+        return replace(config(trained_by(env)), external=True)
+    if train.steps == "auto":
+        return open_ended(env, ALGORITHMS[train.algo].config)
     return ALGORITHMS[train.algo].config(env) if long_horizon or train.algo != "ppo" else short_horizon_config(env)
 
 

@@ -39,7 +39,7 @@ class Demonstrator:
 
     def __init__(self, source: str | NumpyPolicy, env: VecEnv, k: int, config: TrainConfig) -> None:
         self._env, self._k, self._actions, self._retired = env, k, env.task_env.actions, False
-        self._handover = DEMONSTRATED_SHARE * config.rollout * config.iterations
+        self._handover = DEMONSTRATED_SHARE * config.rollout * config.span
         # Whether each env's episode has had a success, and the count and the total time of first successes.
         self._succeeded, self._successes = np.zeros(config.envs, bool), np.zeros(2, np.int64)
         # How many of its episodes have ended, and how many of these succeeded.

@@ -41,9 +41,9 @@ class Evaluator:
         self._at_once = min(max(fitting, 1), count)
         self._task_env = make_task_env(task, self._width * self._at_once, reads)
 
-    def play(self, policies: Policies) -> Iterator[list[Episode]]:
+    def play(self, policies: Policies, whole: bool = True) -> Iterator[list[Episode]]:
         for first in range(0, len(policies), self._at_once):
-            yield from evaluate_policies(self._task_env, policies[first : first + self._at_once], self._width)
+            yield from evaluate_policies(self._task_env, policies[first : first + self._at_once], self._width, whole)
 
     def close(self) -> None:
         self._task_env.sim.close()
@@ -69,7 +69,7 @@ def _is_gymnasiums_own(task: Task) -> bool:
     return bool(spec and str(spec.entry_point).startswith("gymnasium.envs.") and not spec.additional_wrappers)
 
 
-def evaluate_policies(task_env: TaskEnv, policies: Policies, width: int) -> list[list[Episode]]:
+def evaluate_policies(task_env: TaskEnv, policies: Policies, width: int, whole: bool = True) -> list[list[Episode]]:
     """Each policy drives `width` envs. If there are several, each has a seed for every one of its envs."""
     rngs = [np.random.default_rng(seeds[0]) if task_env.task.train.sample_actions else None for _, seeds in policies]
     unused = np.tile(task_env.actions.idle, (task_env.num_envs - width * len(policies), 1))
@@ -83,7 +83,7 @@ def evaluate_policies(task_env: TaskEnv, policies: Policies, width: int) -> list
             )
         return np.concatenate([*chosen, unused.astype(chosen[0].dtype)])
 
-    played = iter(play(task_env, [seed for _, seeds in policies for seed in seeds], player, "policy"))
+    played = iter(play(task_env, [seed for _, seeds in policies for seed in seeds], player, "policy", whole))
     return [list(islice(played, len(seeds))) for _, seeds in policies]
 
 

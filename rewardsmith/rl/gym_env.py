@@ -160,7 +160,9 @@ class _Process:
     def __init__(self, factory: EnvFactory) -> None:
         self._factory, self.loader, self.made = factory, Loader(factory.task), 0
         self.combiner = factory.reward.make_combiner()
-        self.writer = StepWriter(factory.log, max(1, min(int(factory.task.train.steps * _CHUNK_SHARE), _LONGEST_CHUNK)))
+        self.writer = StepWriter(
+            factory.log, max(1, min(int(factory.task.train.budget * _CHUNK_SHARE), _LONGEST_CHUNK))
+        )
         self.open_envs: weakref.WeakSet[RewardEnv] = weakref.WeakSet()
 
     def require_room(self) -> None:

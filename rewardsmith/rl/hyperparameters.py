@@ -1,10 +1,11 @@
 """A training's hyperparameters, whose defaults follow from the spaces, the horizon, the budget and the probe."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from ..data.description import Description
-from ..task.settings import TrainSettings
+from ..task.settings import USUAL_STEPS, TrainSettings
 
 CURVE_POINTS = 16
 # Checkpoints are evaluated only while that costs less than this share of the training steps so far.
@@ -13,6 +14,9 @@ EVALUATION_SHARE = 0.1
 LATE_EVALUATION_SHARE = 0.2
 # A reward is judged by the checkpoints after this share of the steps, as users' own trainers keep the last.
 LAST_QUARTER = 0.75
+# Under `steps = "auto"`, the settings are those of a training of `USUAL_STEPS`, or of these where noise is slow to show
+# anything or a guide leads. Nothing ends before the share `FIRST_STOP` of that.
+SLOW_STEPS, GUIDED_STEPS, FIRST_STOP = 500_000, 80_000, 1 / 8
 LONG_HORIZON = 500
 SCARCE_STEPS = 32_000
 # Our SAC makes about this many updates in a training, but from one for 8 steps to one for 2.
@@ -31,6 +35,9 @@ class TrainConfig:
     slowly from a high start, and explores in bursts. Our SAC makes `updates` in an iteration, on returns over `n_step`
     actions. It holds each for `action_repeat` steps, and cuts most episodes after `episode_steps`, unless that is 0.
     An `external` trainer cannot pause, and has defaults of its own for what is 0 or empty.
+
+    With a `schedule`, a training ends by itself (rl/stopping.py) and `iterations` is only its cap. What changes over a
+    training then does so in that many iterations, and stays as it is after them.
     """
 
     envs: int
@@ -50,6 +57,23 @@ class TrainConfig:
     action_repeat: int = 1
     episode_steps: int = 0
     lasting_noise: bool = False
+    schedule: int = 0
+
+    @property
+    def span(self) -> int:
+        """The iterations over which schedules run."""
+        return self.schedule or self.iterations
+
+    @property
+    def curve_points(self) -> set[int]:
+        """The iterations that end a point of the curve. With no end in sight, there are as many in each doubling."""
+        if not self.schedule:
+            return {self.iteration_at(point / CURVE_POINTS) for point in range(1, CURVE_POINTS + 1)}
+        points, gap = [0], max(1, self.schedule // (4 * CURVE_POINTS))
+        while points[-1] < self.iterations:
+            gap *= 1 + (points[-1] >= 2 * CURVE_POINTS * gap)
+            points.append(min(points[-1] + gap, self.iterations))
+        return set(points[1:])
 
     @property
     def size(self) -> int:
@@ -61,7 +85,16 @@ class TrainConfig:
         return max(1, round(share * self.iterations))
 
     def learning_rate_at(self, iteration: int) -> float:
-        return self.learning_rate + (self.final_rate - self.learning_rate) * iteration / self.iterations
+        return self.learning_rate + (self.final_rate - self.learning_rate) * min(iteration, self.span) / self.span
+
+
+def open_ended(env: Description, config_for: Callable[[Description], TrainConfig]) -> TrainConfig:
+    """For `steps = "auto"`. A cap above the steps that the settings are chosen for changes nothing but the cap."""
+    train, dynamics = env.task.train, env.task.probed.dynamics
+    slow = dynamics.sluggish or dynamics.settling_steps
+    steps = min(GUIDED_STEPS if train.guided else SLOW_STEPS if slow else USUAL_STEPS, train.budget)
+    config = config_for(replace(env, task=env.task.updated("train", steps=steps)))
+    return replace(config, schedule=config.iterations, iterations=max(train.budget // config.size, 1))
 
 
 def ppo_config(env: Description) -> TrainConfig:
@@ -88,9 +121,9 @@ def short_horizon_config(env: Description) -> TrainConfig:
     A budget too small for that has costly steps, so with discrete actions each is learned from more often.
     """
     train, horizon, discrete, images = env.task.train, env.task.horizon or 1, env.discrete, env.images
-    sluggish, scarce = env.task.probed.dynamics.sluggish, discrete and not images and train.steps <= SCARCE_STEPS
+    sluggish, scarce = env.task.probed.dynamics.sluggish, discrete and not images and train.budget <= SCARCE_STEPS
     shortest = min(horizon / 2, 208) if sluggish else min(horizon / 3, 64)
-    size = train.steps / 150 if discrete else max(train.steps / 250, 16 * shortest)
+    size = train.budget / 150 if discrete else max(train.budget / 250, 16 * shortest)
     size = 256 if scarce else min(max(size, 512), 1024 if images else 4096)
     envs, rollout, iterations = _split_budget(train, size, 32 if size == 4096 else 8 if scarce else 16)
     size, small = envs * rollout, envs * rollout <= 1536
@@ -112,7 +145,7 @@ def short_horizon_config(env: Description) -> TrainConfig:
 
 def _long_horizon_config(train: TrainSettings, actions: int) -> TrainConfig:
     """For control that must be kept up. Few, large updates lock in the first thing that pays, such as one dive."""
-    envs, rollout, iterations = _split_budget(train, min(max(train.steps / 100, 512), 2048), 16)
+    envs, rollout, iterations = _split_budget(train, min(max(train.budget / 100, 512), 2048), 16)
     size = envs * rollout
     rate = train.learning_rate or 7e-4 * math.sqrt(2048 / max(size, 512))
     return TrainConfig(
@@ -138,12 +171,12 @@ def sac_config(env: Description) -> TrainConfig:
         return _sb3_sac_config(train)
     horizon, settling = env.task.horizon or 1, 0 if train.guided else env.task.probed.dynamics.settling_steps or 0
     repeat = train.action_repeat or min(max(int(REPEAT_SHARE * settling), 1), LONGEST_REPEAT)
-    repeat = max(1, min(repeat, horizon, train.steps // 2))
+    repeat = max(1, min(repeat, horizon, train.budget // 2))
     usual_steps = max(EPISODE_SETTLINGS * settling, math.ceil(SHORTEST_SHARE * horizon)) if settling else horizon
     episode_steps = repeat * math.ceil((train.episode_steps or usual_steps) / repeat)
-    envs, rollout, iterations = _split_budget(replace(train, steps=train.steps // repeat), 256, 8)
+    envs, rollout, iterations = _split_budget(replace(train, steps=train.budget // repeat), 256, 8)
     fewest = 1 / 8 if repeat == 1 else 1 / 4
-    rate, updates_per_action = train.learning_rate or 1e-3, min(max(SAC_UPDATES * repeat / train.steps, fewest), 1 / 2)
+    rate, updates_per_action = train.learning_rate or 1e-3, min(max(SAC_UPDATES * repeat / train.budget, fewest), 1 / 2)
     return TrainConfig(
         envs=envs,
         rollout=rollout,
@@ -182,17 +215,17 @@ def _sb3_sac_config(train: TrainSettings) -> TrainConfig:
 def stock_config(env: Description) -> TrainConfig:
     """For a trainer that has defaults of its own. Only the envs and the budget are ours to say."""
     envs = env.task.train.envs or 1
-    return TrainConfig(envs, 1, max(1, env.task.train.steps // envs), 0, 0, 0.0, 0.0, 0.0, 0.0, 0.0, [])
+    return TrainConfig(envs, 1, max(1, env.task.train.budget // envs), 0, 0, 0.0, 0.0, 0.0, 0.0, 0.0, [])
 
 
 def _split_budget(train: TrainSettings, size: float, envs: int) -> tuple[int, int, int]:
     """The envs, rollout and iterations that fill the budget with rollouts of about `size` steps in all."""
-    envs = max(1, min(train.envs or envs, train.steps // 2))
-    rollout = max(2, min(train.rollout or round(size / envs), train.steps // envs))
+    envs = max(1, min(train.envs or envs, train.budget // 2))
+    rollout = max(2, min(train.rollout or round(size / envs), train.budget // envs))
     # A rollout that nobody chose may stretch a little, to leave less of the budget over.
     lengths = [rollout] if train.rollout else range(rollout, rollout + rollout // 8 + 1)
-    rollout = min(lengths, key=lambda length: train.steps % (envs * length))
-    return envs, rollout, max(1, train.steps // (envs * rollout))
+    rollout = min(lengths, key=lambda length: train.budget % (envs * length))
+    return envs, rollout, max(1, train.budget // (envs * rollout))
 
 
 def _given(setting: float | None, usual: float) -> float:

@@ -57,14 +57,14 @@ def train(
     Trial k reads the folder of its previous slice from the input `previous-k`, or a policy to start from from
     `start-k`. It learns from its `guide`, or from the policy `demonstrator-k`, if every slice is given that. A first
     slice begins from the episodes in the input `replay`. It leaves its files in the folder `k`.
-    With `holdout`, the kept checkpoint then plays held-out episodes, and with `peak` so
-    does the best checkpoint of the whole training, and the kept one plays in the task's variants.
+    With `holdout`, or if the training has ended by itself, the kept checkpoint then plays held-out episodes, and with
+    `peak` so does the best checkpoint of the whole training, and the kept one plays in the task's variants.
     Its progress is in env steps of this slice.
     """
     env = trained_by(env)
     if not config.external:
         return Slices(Runner(context, env, config, trials).run(until, holdout, peak))
-    (trial,), steps = trials, max(1, round(until * env.task.train.steps))
+    (trial,), steps = trials, max(1, round(until * env.task.train.budget))
     with ExternalTraining(context, env, config, trial.reward, trial.seed, steps) as training:
         return Slices([training.run(holdout, peak)])
 
@@ -132,7 +132,7 @@ def time_training(context: Context, env: Description, members: int) -> dict[str,
     env = trained_by(env)
     task, config, seeds = env.task, resolve_config(env), list(range(members))
     if config.external:
-        return time_external(context, env, config, min(task.train.steps, TIMED_STEPS))
+        return time_external(context, env, config, min(task.train.budget, TIMED_STEPS))
     began, episodes = time.monotonic(), min(selection_episodes(task), config.envs)
     rewards = [RewardManager(RewardSpec(TRIVIAL_REWARD), env.names, config) for _ in seeds]
     with open_vec_env(task, rewards, seeds) as vec_env:
@@ -158,7 +158,7 @@ def time_training(context: Context, env: Description, members: int) -> dict[str,
 @job("gpu")
 def play_untrained(context: Context, env: Description) -> dict[str, Any]:
     rng = np.random.default_rng(0)
-    each = int(np.clip(env.task.train.steps / 4 / (UNTRAINED_NETWORKS * env.random.length), *_EPISODES))
+    each = int(np.clip(env.task.train.usual_steps / 4 / (UNTRAINED_NETWORKS * env.random.length), *_EPISODES))
     with make_task_env(for_few_envs(env.task), _ENVS, ()) as task_env:
         networks = _RandomNetworks(task_env, rng)
         played = play(

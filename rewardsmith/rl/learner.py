@@ -21,7 +21,7 @@ class Learner(Protocol):
     def __init__(self, env: VecEnv, config: TrainConfig, settings: TrainSettings, seeds: list[int]) -> None: ...
 
     def learn(self, until: int) -> None:
-        """Train until this many iterations are done. Schedules span all of `config.iterations`."""
+        """Train until this many iterations are done. Schedules run over `config.span` of them."""
 
     def policy(self, k: int) -> NumpyPolicy:
         """A copy of the current policy, to evaluate or to keep."""

@@ -5,10 +5,10 @@ checkpoint is written, so they are in this slice's log but not in the next one's
 """
 
 import shutil
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cache, reduce
 from pathlib import Path
 from typing import Any
 
@@ -25,14 +25,15 @@ from ..errors import Finding, InputError, RewardFault
 from ..reward.sandbox import Guarded, GuardedReward
 from ..reward.spec import RewardSpec
 from ..runs.layout import CHECKPOINT, EPISODES, LATEST_EPISODES, PEAK_POLICY, POLICY, REPLAY, RESULT
-from ..task.settings import Task
+from ..task.settings import Task, suite_of
 from ..workers.job import Context
 from .config import GPU_SIMULATORS
 from .evaluation import Evaluator, Policies, choose_checkpoints, play_held_out, representative
-from .hyperparameters import CURVE_POINTS, EVALUATION_SHARE, LAST_QUARTER, LATE_EVALUATION_SHARE, TrainConfig
+from .hyperparameters import EVALUATION_SHARE, LAST_QUARTER, LATE_EVALUATION_SHARE, TrainConfig
 from .learner import Learner, make_learner
 from .reward_manager import RewardManager
 from .shared_replay import TRIAL_BYTES, Recorder, ScoredEpisode, sample_within, scored
+from .stopping import check_is_due, why_stop
 from .vec_env import VecEnv
 
 
@@ -92,7 +93,7 @@ class Runner:
         self._first = trials[0].log.env_steps // config.size
         self._all = [_TrialSlice(context, k, trial, env, config) for k, trial in enumerate(trials)]
         self._trials = [trial for trial in self._all if not trial.fault]
-        self._curve_points = {config.iteration_at(point / CURVE_POINTS) for point in range(1, CURVE_POINTS + 1)}
+        self._curve_points = config.curve_points
 
     def run(self, until: float, holdout: bool, peak: bool) -> list[SliceResult]:
         last = self._config.iteration_at(until)
@@ -103,7 +104,8 @@ class Runner:
         elif self._trials:
             self._learn(stops)
             self._evaluate(stops)
-        if self._trials and holdout:
+        self._trials = [trial for trial in self._trials if holdout or trial.log.stop]
+        if self._trials:
             self._hold_out(peak)
         return [trial.result() for trial in self._all]
 
@@ -122,46 +124,70 @@ class Runner:
                     trial.restore(learner, k)
                 if self._first:
                     env.resume([trial.state["env"] for trial in trials], list(map(learner.policy, range(len(trials)))))
-                for stop in stops:
-                    learner.learn(stop)
-                    for k, trial in enumerate(trials):
-                        trial.reached[stop] = trial.reward.curve_point(stop * self._config.size), learner.policy(k)
-                        if stop in self._curve_points:
-                            trial.reward.clear_log()
+                self._learn_until(stops, learner, env)
             except RewardFault as fault:
-                env.faults = dict.fromkeys(range(len(trials)), fault) | env.faults
+                env.faults = {k: fault for k in range(len(trials)) if k not in env.dismissed} | env.faults
             for k, trial in enumerate(trials):
                 if k in env.faults:
                     trial.fault = env.faults[k].finding
-                else:
-                    # The episodes under way can be large, and nothing resumes a training that is over.
-                    under_way = env.state_dict(k) if stops[-1] < self._config.iterations else {}
-                    trial.state.update(learner=learner.state_dict(k), env=under_way)
-                    if trial.records:
-                        trial.save_replay(env.recorders[k].episodes)
+                elif not trial.log.stop:
+                    trial.take_state(learner, env, k)
         self._trials = [trial for trial in trials if not trial.fault]
 
+    def _learn_until(self, stops: list[int], learner: Learner, env: VecEnv) -> None:
+        """A trial that ends by itself leaves the others to go on."""
+        with ExitStack() as stack:
+            evaluator = cache(lambda: stack.enter_context(closing(self._evaluator(()))))
+            for stop in stops:
+                learner.learn(stop)
+                going = {k: trial for k, trial in enumerate(self._trials) if k not in env.dismissed}
+                for k, trial in going.items():
+                    trial.reached[stop] = trial.reward.curve_point(stop * self._config.size), learner.policy(k)
+                    if stop in self._curve_points:
+                        trial.add_point(stop)
+                        trial.reward.clear_log()
+                if self._config.schedule and stop in self._curve_points:
+                    self._check([t for t in going.values() if check_is_due(t.log, self._task, self._config)], evaluator)
+                    for k, trial in going.items():
+                        trial.log = replace(trial.log, stop=why_stop(trial.log, self._task, self._config))
+                        if trial.log.stop:
+                            trial.take_state(learner, env, k)
+                            env.dismiss(k)
+                if len(env.dismissed) == len(self._trials):
+                    break
+
+    def _check(self, due: list["_TrialSlice"], evaluator: Callable[[], Evaluator]) -> None:
+        """See whether these solve the task. A suite allows no second batch of envs, so its training episodes tell."""
+        if suite_of(self._task):
+            for trial in due:
+                trial.add_check(trial.log.curve[-1].result, played=False)
+        elif due:
+            plays = evaluator().play([trial.on_selection_episodes(trial.last) for trial in due], whole=False)
+            for trial, played in zip(due, plays, strict=True):
+                trial.add_check(store.summarise([episode.outcome for episode in played]), played=True)
+
+    def _evaluator(self, reads: Collection[str] | None) -> Evaluator:
+        episodes = selection_episodes(self._task)
+        return Evaluator(self._task, len(self._trials), episodes, max(self._config.envs, 8), reads)
+
     def _evaluate(self, stops: list[int]) -> None:
-        """Evaluate the checkpoints that can be afforded, and then the last."""
-        episodes, trials, last = selection_episodes(self._task), self._trials, stops[-1]
-        if not trials:
+        """Evaluate the checkpoints that can be afforded, and then each trial's last."""
+        if not (trials := self._trials):
             return
 
-        def evaluate(due: list[_TrialSlice], stop: int) -> None:
-            policies = [(trial.reached[stop][1], derive_seeds(episodes, trial.seed, "select")) for trial in due]
-            for trial, played in zip(due, evaluator.play(policies), strict=True):
+        def evaluate(due: list[tuple[_TrialSlice, int]]) -> None:
+            plays = evaluator.play([trial.on_selection_episodes(stop) for trial, stop in due])
+            for (trial, stop), played in zip(due, plays, strict=True):
                 trial.add_evaluation(stop, played)
 
-        with closing(Evaluator(self._task, len(trials), episodes, max(self._config.envs, 8), None)) as evaluator:
+        with closing(self._evaluator(None)) as evaluator:
             for stop in filter(self._curve_points.__contains__, stops):
-                for trial in trials:
-                    trial.add_point(stop)
-                evaluate([trial for trial in trials if trial.can_afford_evaluation()], stop)
+                evaluate([(t, stop) for t in trials if stop in t.reached and t.can_afford_evaluation(stop)])
             for trial in trials:
-                trial.save_checkpoint(last)
-                if last not in self._curve_points:
-                    trial.add_point(last)
-            evaluate([trial for trial in trials if str(trial.log.env_steps) not in trial.files], last)
+                trial.save_checkpoint()
+                if trial.last not in self._curve_points:
+                    trial.add_point(trial.last)
+            evaluate([(trial, trial.last) for trial in trials if str(trial.log.env_steps) not in trial.files])
         for trial in trials:
             trial.save_chosen()
 
@@ -225,7 +251,7 @@ class _TrialSlice:
             # Without what only the pause added.
             log = self.log
             kept = log.env_steps, eval_steps, log.curve[:points], log.evaluations[:evaluations]
-            self.log = TrainingLog(*kept, shared_steps=log.shared_steps)
+            self.log = TrainingLog(*kept, shared_steps=log.shared_steps, checks=log.checks)
         elif self._start:
             start, layout = NumpyPolicy.load(self._start), learner.policy(k).layout
             if start.layout != layout:
@@ -243,14 +269,40 @@ class _TrialSlice:
         point = self.reached[stop][0]
         self.log = replace(self.log, env_steps=point.step, curve=[*self.log.curve, point])
 
-    def can_afford_evaluation(self) -> bool:
-        log, recent = self.log, self.log.curve[-1].result
-        cost = selection_episodes(self._task) * (recent.length if recent else self._task.horizon or 0)
-        late = log.env_steps > LAST_QUARTER * self._task.train.steps and self._task.parts.checkpoint == "measures"
-        return log.eval_steps + cost <= (LATE_EVALUATION_SHARE if late else EVALUATION_SHARE) * log.env_steps
+    @property
+    def last(self) -> int:
+        return max(self.reached)
+
+    @property
+    def is_over(self) -> bool:
+        return bool(self.log.stop) or self.last >= self._config.iterations
+
+    def take_state(self, learner: Learner, env: VecEnv, k: int) -> None:
+        """The replay and the episodes under way can be large, and nothing resumes a training that is over."""
+        self.state.update(learner=learner.state_dict(k), env={} if self.is_over else env.state_dict(k))
+        if self.is_over:
+            self.state["learner"].pop("replay", None)
+        if self.records:
+            self.save_replay(env.recorders[k].episodes)
+
+    def on_selection_episodes(self, stop: int) -> tuple[NumpyPolicy, list[int]]:
+        return self.reached[stop][1], derive_seeds(selection_episodes(self._task), self.seed, "select")
+
+    def add_check(self, result: Result | None, played: bool) -> None:
+        """Its episodes were cut short, so only success and the rules mean anything."""
+        if result:
+            kept = Result(result.episodes, result.success, length=result.length * played, rules=result.rules)
+            self.log = replace(self.log, checks=[*self.log.checks, Evaluation(self.log.env_steps, kept)])
+            self._other_steps += round(kept.episodes * kept.length)
+
+    def can_afford_evaluation(self, stop: int) -> bool:
+        point = self.reached[stop][0]
+        cost = selection_episodes(self._task) * (point.result.length if point.result else self._task.horizon or 0)
+        late = point.step > LAST_QUARTER * self._task.train.budget and self._task.parts.checkpoint == "measures"
+        return self.log.eval_steps + cost <= (LATE_EVALUATION_SHARE if late else EVALUATION_SHARE) * point.step
 
     def add_evaluation(self, stop: int, played: list[store.Episode]) -> None:
-        evaluation = Evaluation(self.log.env_steps, self.summarise(played))
+        evaluation = Evaluation(self.reached[stop][0].step, self.summarise(played))
         self.log = replace(self.log, evaluations=[*self.log.evaluations, evaluation])
         self.reached[stop][1].save(self.out / POLICY)
         store.save(representative(played), self.out / LATEST_EPISODES)
@@ -264,10 +316,10 @@ class _TrialSlice:
         self._other_steps += steps
         return store.summarise([episode.outcome for episode in played])
 
-    def save_checkpoint(self, iteration: int) -> None:
+    def save_checkpoint(self) -> None:
         """Of the `files`, it holds those that a later slice may still choose."""
         log, kept = self.log, []
-        if log.evaluations and iteration < self._config.iterations:
+        if log.evaluations and not self.is_over:
             late = [each for each in log.evaluations if each.step > LAST_QUARTER * log.env_steps]
             kept = [str(each.step) for each in (*late, *choose_checkpoints(log, self._task.parts.checkpoint))]
         self.state.update(reward=self.reward.state_dict(), files={step: self.files[step] for step in kept})

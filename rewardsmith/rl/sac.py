@@ -76,11 +76,11 @@ def draw_bursts(rng: np.random.Generator, steps: int, bursting: np.ndarray, size
     """
     bursts = np.full((steps, len(bursting), size), np.nan, np.float32)
     for env in np.flatnonzero(bursting):
-        start = rng.geometric(BURST_CHANCE) - 1
+        start = int(rng.geometric(BURST_CHANCE)) - 1
         while start < steps:
-            end = start + rng.integers(1, LONGEST_BURST + 1)
+            end = start + int(rng.integers(1, LONGEST_BURST + 1))
             bursts[start:end, env, rng.integers(size)] = rng.uniform(-1, 1)
-            start = end + rng.geometric(BURST_CHANCE)
+            start = end + int(rng.geometric(BURST_CHANCE))
     return bursts
 
 
@@ -102,7 +102,7 @@ class SAC:
         self.obs_rms, self.values = RunningMeanStd(np.zeros((len(seeds), 1, obs_size))), ValueScale(len(seeds))
         alpha, self._alpha_rate = INITIAL_ALPHA, ALPHA_RATE
         if config.lasting_noise:
-            rate = ANNEALED_FALL * ACTOR_DELAY / (config.updates * config.iterations)
+            rate = ANNEALED_FALL * ACTOR_DELAY / (config.updates * config.span)
             alpha, self._alpha_rate = ANNEALED_ALPHA, max(rate, SLOWEST_ALPHA_RATE)
         log_alpha = np.full((len(seeds), 1, 1, 1), math.log(config.entropy or alpha), np.float32)
         self.log_alpha = self.backend.asarray(log_alpha)
@@ -113,7 +113,7 @@ class SAC:
         ]
         self._time_limits = np.array([time_limits(each, horizon, config.envs) for each in steps])
         self._bursting = config.lasting_noise & (np.arange(config.envs) % WHOLE_EVERY > 0)
-        self._head_start = min(CRITIC_HEAD_START, config.updates * config.iterations // 20)
+        self._head_start = min(CRITIC_HEAD_START, config.updates * config.span // 20)
         self.demonstrators = {k: Demonstrator(source, env, k, config) for k, source in env.demonstrators.items()}
 
     def learn(self, until: int) -> None:
@@ -150,7 +150,7 @@ class SAC:
         )
         self.obs_rms.update(obs)
         self._rescale_values(rewards, discounts)
-        iterations = min(rewards.shape[1] / (config.envs * config.rollout), SHARED_UPDATES * config.iterations)
+        iterations = min(rewards.shape[1] / (config.envs * config.rollout), SHARED_UPDATES * config.span)
         whitening = self.whitening(rngs)
         for _ in range(round(iterations * config.updates)):
             self.update(rngs, whitening)
@@ -169,7 +169,7 @@ class SAC:
             labels, driven = np.full(actions.shape, np.nan), np.zeros(env.shape, bool)
             limits = self._time_limits.copy()
             for k, demonstrator in self.demonstrators.items():
-                if k not in env.faults and (advice := demonstrator.advise(step, rngs[k])):
+                if k not in env.dismissed and (advice := demonstrator.advise(step, rngs[k])):
                     labels[k], driven[k] = advice.labels / env.action_high, advice.driven
                     actions[k, advice.driven] = advice.noisy[advice.driven] / env.action_high
                 limits[k] = np.minimum(limits[k], demonstrator.time_limits)
@@ -236,7 +236,7 @@ class SAC:
         if actor_updates > 0:
             imitation = np.zeros((len(rngs), 1, 1, 1), np.float32)
             for k, demonstrator in self.demonstrators.items():
-                imitation[k] = demonstrator.imitation(self.iteration / self.config.iterations)
+                imitation[k] = demonstrator.imitation(min(self.iteration / self.config.span, 1.0))
             excess = net.actor_gradient(batch, noise, net.xp.exp(self.log_alpha), self.backend.asarray(imitation))
             net.actor.optimizer_step(rate, actor_updates, whitening)
             if not self.config.entropy:
@@ -272,10 +272,8 @@ class SAC:
         return Weights([*hidden, (weight[:, :outputs], bias[:, :outputs])], [], [], np.zeros(0))
 
     def state_dict(self, k: int) -> dict[str, Any]:
-        """The replay is left out once the training is over."""
         state: dict[str, Any] = {name: to_numpy(array[k]).copy() for name, array in self._arrays().items()}
-        if self.iteration < self.config.iterations:
-            state["replay"] = self.replays[k].state_dict()
+        state["replay"] = self.replays[k].state_dict()
         if k in self.demonstrators:
             state["demonstrator"] = self.demonstrators[k].state_dict()
         return {**state, "iteration": self.iteration, "updates": self.updates}

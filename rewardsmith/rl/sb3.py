@@ -94,7 +94,7 @@ class Sb3Learner:
         state |= {name: _mapped(to_numpy, part.get("state", part)) for name, part in model.get_parameters().items()}
         for name in ("obs_rms", "ret_rms"):
             state[name] = {part: getattr(getattr(self.normalizer, name), part) for part in ("mean", "var", "count")}
-        if isinstance(model, SAC) and self._iteration < self._config.iterations:
+        if isinstance(model, SAC):
             replay: Any = model.replay_buffer
             state["replay"] = {name: getattr(replay, name)[: replay.size()] for name in _REPLAY_ARRAYS}
             state["replay"].update(pos=replay.pos, full=replay.full)

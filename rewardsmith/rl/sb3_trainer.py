@@ -131,7 +131,7 @@ class Sb3Trainer:
         if self._algo == "sac" or self._algo.endswith("ppo"):
             return resolved_arguments(self._config, train, self._task.probed.masked)
         usual = {name: getattr(train, key) for key, name in _ARGUMENTS.items()}
-        usual |= {"gamma": train.gamma, "device": train.device, "buffer_size": min(train.steps, REPLAY_SIZE)}
+        usual |= {"gamma": train.gamma, "device": train.device, "buffer_size": min(train.budget, REPLAY_SIZE)}
         policy = {"net_arch": train.net, "log_std_init": train.log_std}
         usual["policy_kwargs"] = {key: value for key, value in policy.items() if value is not None}
         return {name: value for name, value in usual.items() if value is not None and name in self._parameters}

@@ -41,8 +41,9 @@ class StepResult(NamedTuple):
 class VecEnv:
     """Trial k has the k-th part of the envs. An env whose episode ends is reset at once.
 
-    `obs` has the shape (K, envs, size), and is a new array after each step. A trial in `faults` is out: its rows mean
-    nothing. When no trial is left, the last fault is raised. A guided trial has a guide's source or an earlier policy
+    `obs` has the shape (K, envs, size), and is a new array after each step. A trial is `dismissed` for a fault
+    or at its end, and its rows then mean nothing. A fault that leaves no trial is raised.
+    A guided trial has a guide's source or an earlier policy
     in `demonstrators`. Under a shared replay, a trial has one of `recorders`, and may begin from `shared` episodes.
     """
 
@@ -55,6 +56,7 @@ class VecEnv:
         # The bound of each entry of a policy's action, or 1 if it is discrete.
         self.action_high = getattr(task_env.actions.policy_space, "high", 1)
         self.faults: dict[int, RewardFault] = {}
+        self.dismissed: set[int] = set()
         self.demonstrators: dict[int, str | NumpyPolicy] = {}
         self.recorders: dict[int, Recorder] = {}
         self.shared: dict[int, list[ScoredEpisode]] = {}
@@ -90,7 +92,7 @@ class VecEnv:
         for k, recorder in self.recorders.items():
             recorder.add(transition, [each[k] for each in before], [each[k] for each in self._seen()])
         for k, manager in enumerate(self.rewards):
-            if k not in self.faults:
+            if k not in self.dismissed:
                 own = transition if len(rewards) == 1 else _rows(transition, self.envs_of(k), manager.reads)
                 try:
                     rewards[k] = manager.compute(own)
@@ -131,10 +133,12 @@ class VecEnv:
             discounts = np.where(going, gamma * discounts, discounts)
         return result, discounts * ~result.terminated
 
-    def dismiss(self, k: int, fault: RewardFault) -> None:
-        self.faults.setdefault(k, fault)
-        self._live = np.repeat([trial not in self.faults for trial in range(self.shape[0])], self.shape[1])
-        if not self._live.any():
+    def dismiss(self, k: int, fault: RewardFault | None = None) -> None:
+        if fault and k not in self.dismissed:
+            self.faults[k] = fault
+        self.dismissed.add(k)
+        self._live = np.repeat([trial not in self.dismissed for trial in range(self.shape[0])], self.shape[1])
+        if fault and not self._live.any():
             raise fault
 
     def state_dict(self, k: int) -> dict[str, Any]:
@@ -184,7 +188,7 @@ class VecEnv:
 
     def _step(self, actions: Array, live: np.ndarray | None) -> Transition:
         # A dismissed policy's NaN must not reach a simulator that steps every env.
-        for k in self.faults:
+        for k in self.dismissed:
             actions[k] = 0
         self._history.append((self.obs @ self._checksum, actions))
         return self._step_sim(actions.reshape(self.task_env.num_envs, -1), live)

@@ -1,5 +1,6 @@
 """A run's figures in words and columns, as the terminal, the report and an export all give them."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -102,6 +103,29 @@ def training_aids(config: Mapping[str, Any]) -> str:
         steps
     )
     return f"Training {' and '.join(aids)}. The policy is played at every step, in whole episodes." * bool(aids)
+
+
+def length_text(confirmed: Confirmed) -> str:
+    """How long the seeds trained and why for no more, if they ended by themselves."""
+    stops = Counter(seed.stop for seed in confirmed.per_seed if seed.stop)
+    steps = sorted({seed.env_steps or 0 for seed in confirmed.per_seed})
+    words = {"max_steps": "reached max_steps, and might learn more"}
+    said = ", ".join(f"{count} {words.get(stop, stop)}" for stop, count in stops.most_common())
+    return f"{' to '.join(f'{each:,}' for each in sorted({steps[0], steps[-1]}))} steps a seed; {said}" if stops else ""
+
+
+def difference_texts(confirmed: Confirmed) -> dict[str, str]:
+    """For each measure, such as `+0.40 (95% interval +0.05 to +0.61)`."""
+
+    def signed(value: float, name: str) -> str:
+        return "+" * (value > 0) + figure(value, name)
+
+    texts = {}
+    for name, each in confirmed.difference.items():
+        ends = " to ".join(signed(end, name) for end in each.interval or ())
+        unclear = ", which includes 0" * bool(each.interval and each.interval[0] <= 0 <= each.interval[1])
+        texts[name] = signed(each.mean, name) + (f" (95% interval {ends}{unclear})" if ends else " on one seed")
+    return texts
 
 
 def peak_text(peak: Peak) -> str:

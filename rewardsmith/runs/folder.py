@@ -13,11 +13,11 @@ from pathlib import Path, PureWindowsPath
 from typing import Any, Literal
 
 from ..data.description import Description
-from ..data.metrics import Result
+from ..data.metrics import Result, Stop
 from ..errors import Finding, InputError, working_in, writing_to
 from ..files import from_json, read_json, write_json, write_text
 from ..task.secrets import withheld
-from ..task.settings import PICKLED, Secrets, Task, files_of
+from ..task.settings import PICKLED, USUAL_STEPS, Secrets, Task, TrainSettings, files_of
 from .layout import RESULT, Layout, clear_trial
 from .migrate import read_description, upgrade_header
 from .project import Project, located
@@ -41,7 +41,8 @@ class Candidate:
     """`result` is its kept checkpoint's, and `stage` the folder that holds that policy.
 
     After retrials, `by_seed` has that result and then those on the other seeds, and `result` pools them all.
-    Its training began from `shared_steps` of earlier candidates.
+    `own_feedback` is then that of the first seed. Its training began from `shared_steps` of earlier candidates, and
+    `stop` says why it ended by itself.
     """
 
     id: str
@@ -62,6 +63,8 @@ class Candidate:
     island: int | None = None
     by_seed: list[Result] = field(default_factory=list)
     shared_steps: int = 0
+    own_feedback: str = ""
+    stop: Stop | None = None
 
     @property
     def own_result(self) -> Result | None:
@@ -248,6 +251,14 @@ class RunFolder:
         """`train.algo`, with `auto` as the first probe settled it. Before format 6 only a guide made that SAC."""
         train = self.stored_task.train
         return str(self.header.get("algo", "sac" if train.guided else "ppo")) if train.algo == "auto" else train.algo
+
+    @property
+    def train_settings(self) -> TrainSettings:
+        """`[train]`, with the cap that `--minutes` became, and with the steps of a trainer that needs a number."""
+        train, config = self.stored_task.train, self.header.get("train_config", {})
+        if train.steps == "auto" and config.get("external"):
+            return replace(train, steps=self.header.get("max_steps", train.max_steps) or USUAL_STEPS, max_steps=None)
+        return replace(train, max_steps=self.header.get("max_steps", train.max_steps))
 
     def description(self) -> Description:
         return read_json(self.probe_folder / RESULT, parse=lambda result: read_description(result["description"]))

@@ -26,7 +26,8 @@ def upgrade_header(header: dict[str, Any], paths: Layout) -> None:
     if header["format"] < 5:
         header["before_guides"] = True
     if header["format"] < 6:
-        header["before_dynamics"] = True
+        header["before_format_6"] = True
+        header["task"]["search"].setdefault("retrials", 0)
     if header.get("before_guides"):
         header["task"]["search"]["guide_attempts"] = 0
 

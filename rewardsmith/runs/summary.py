@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..data.metrics import Result
+from ..data.metrics import Difference, Result, Stop
 from ..errors import Finding
 from ..files import from_json, read_json
 from ..llm.cost import spent as llm_spent
@@ -17,6 +17,8 @@ _JOB_RESULTS = ("*/result.json", "*/*/result.json", "*/*/*/result.json", "*/*/*/
 
 @dataclass(frozen=True)
 class SeedResult:
+    """It trained for `env_steps`. Under `steps = "auto"`, `stop` says why for no more."""
+
     seed: int
     success: float | None
     success_at_end: float | None
@@ -25,6 +27,8 @@ class SeedResult:
     episodes: int
     fail_rate: float | None = None
     rules: dict[str, float | None] = field(default_factory=dict)
+    env_steps: int | None = None
+    stop: Stop | None = None
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,8 @@ class Confirmed:
 
     Trainings that were `guided` also learnt from a guide. `sparse` is then the bare measure under the same guide, seeds
     and steps, and `beats_sparse` says whether these are clearly above it. That is None if they are of `sparse` itself.
+
+    In a run that started from a reward, a winner's `difference` from that on the same seeds is given for each measure.
     """
 
     success: float | None
@@ -80,6 +86,7 @@ class Confirmed:
     guided: bool = field(default=False, kw_only=True)
     sparse: "Confirmed | None" = field(default=None, kw_only=True)
     beats_sparse: bool | None = field(default=None, kw_only=True)
+    difference: dict[str, Difference] = field(default_factory=dict, kw_only=True)
 
     @property
     def result(self) -> Result:
@@ -107,7 +114,10 @@ class Best:
 
 @dataclass(frozen=True)
 class CandidateSummary:
-    """Its figures were helped by `shared_steps` of earlier candidates, from which its training began."""
+    """Its figures were helped by `shared_steps` of earlier candidates, from which its training began.
+
+    Its figures are means over `seeds` trainings. `env_steps` and `stop` are those of the first.
+    """
 
     id: str
     round: int
@@ -124,6 +134,8 @@ class CandidateSummary:
     fail_rate: float | None = None
     rules: dict[str, float | None] = field(default_factory=dict)
     shared_steps: int = 0
+    stop: Stop | None = None
+    seeds: int = 1
 
 
 @dataclass(frozen=True)
@@ -170,6 +182,8 @@ class Spent:
 class RunSummary:
     """`native` is the env's own reward on the seeds of confirmation, in a run that started from it.
 
+    `start` is the same for any other reward that it started from.
+
     `confirmed_with` is the trainer on those seeds, if it is not that of the search. In a `guided` run every trained
     figure is a guided one, and `sparse` is that of its confirmations.
     """
@@ -196,6 +210,13 @@ class RunSummary:
     guide: GuideSummary | None = None
     guided: bool = False
     sparse: Confirmed | None = None
+    start: Confirmed | None = None
+
+    @property
+    def reference(self) -> tuple[str, Confirmed] | None:
+        """The title and the figures of the reward that the run started from, unless that is the winner."""
+        confirmed = None if self.best and self.best.id == START else self.native or self.start
+        return ("Env's own reward" if self.native else "Starting reward", confirmed) if confirmed else None
 
     @property
     def helped(self) -> list[str]:
@@ -208,6 +229,7 @@ def summarise_run(run: RunFolder) -> RunSummary:
     leaderboard, spent = Leaderboard(run), _spent(run)
     best, known = _best(run, leaderboard, candidates), {candidate.id for candidate in candidates}
     candidates += [Candidate(id, state.rounds_done) for id in leaderboard.steering.added if id not in known]
+    start = from_json(Confirmed, state.confirmations.get(START))
     return RunSummary(
         run=str(run.path),
         status=run.status(),
@@ -232,7 +254,8 @@ def summarise_run(run: RunFolder) -> RunSummary:
             summarise_remark(run, remark, leaderboard, candidates) for remark in leaderboard.steering.remarks.values()
         ],
         preferences=leaderboard.steering.preferences,
-        native=from_json(Confirmed, state.confirmations.get(START)) if run.header.get("from_native") else None,
+        native=start if run.header.get("from_native") else None,
+        start=None if run.header.get("from_native") else start,
         confirmed_with=run.confirmed_with,
         guide=read_guide(run.paths),
         guided=task.train.guided,
@@ -303,6 +326,8 @@ def _candidate(run: RunFolder, c: Candidate) -> CandidateSummary:
         c.result.fail_rate if c.result else None,
         c.result.rules if c.result else {},
         c.shared_steps,
+        c.stop,
+        len(c.by_seed) or 1,
     )
 
 

@@ -1,4 +1,4 @@
-"""Training candidates: a round's race, rewards that join between rounds, retrials, tuning, and lost policies."""
+"""Training candidates: a round's race, rewards that join between rounds, tuning, and lost policies."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
@@ -6,10 +6,8 @@ from pathlib import Path
 
 from ..analyzer.feedback import Analysis
 from ..critic.jobs import Critique
-from ..data.metrics import Result, counted, pool_seeds
+from ..data.metrics import Result
 from ..designer.tuner import describe_tuning, ranges, suggest_constants
-from ..envs.seeding import derive_seeds
-from ..errors import Finding
 from ..files import write_json
 from ..reward.spec import RewardSpec
 from ..rl.shared_replay import merge_replays
@@ -20,11 +18,11 @@ from ..stats.ranking import rank, rank_in_task
 from ..task.settings import Rule
 from ..workers.job import Job
 from .context import Models, SearchContext
-from .feedback import feedback_with_retrials, write_feedback
+from .feedback import write_feedback
 from .parents import readable_code
 from .proposals import apply_critique, known_code
-from .scheduler import SuccessiveHalving, run_trials, train_all
-from .trials import Trial, analyse_trial, first_fault, remove_stage_files
+from .scheduler import SuccessiveHalving, race_rungs, run_trials, train_all
+from .trials import Trial, analyse_trial, remove_stage_files
 
 # Constants are suggested this many at a time, however many workers there are.
 TUNING_BATCH = 4
@@ -33,7 +31,7 @@ NO_PORT = "The model sees only the figures of the env's own reward."
 
 def race(context: SearchContext, round: int, entrants: Iterable[Candidate], rules: Sequence[Rule]) -> list[Candidate]:
     """Train the pending ones among `entrants`, stopping those that fall behind, and return them all."""
-    jobs, search = context.jobs, context.task.search
+    jobs = context.jobs
     candidates: dict[str, Candidate] = {}
     records, replay = context.task.train.shared_replay, freeze_replay(context, round)
 
@@ -50,10 +48,12 @@ def race(context: SearchContext, round: int, entrants: Iterable[Candidate], rule
         return [front[at] for at in rank_in_task(jobs.env, results, rules, values)]
 
     def on_slice(trial: Trial) -> None:
+        # Now, as its next slice removes these episodes, and later trials are still compared with this one.
+        jobs.measure_rules(rules, [] if trial.fault else [trial.stage])
         _take_result(context, candidates[trial.folder.name], trial)
         context.record(candidates[trial.folder.name])
 
-    scheduler = SuccessiveHalving(trials(), search.rungs, search.keep, order, on_slice)
+    scheduler = SuccessiveHalving(trials(), race_rungs(context.task), order, on_slice)
     run_trials(jobs, scheduler)
     write_json(context.run.paths.round_cuts(round), [asdict(cut) for cut in scheduler.cuts])
     _finish(context, [(candidates[trial.folder.name], trial) for trial in scheduler.trials.values() if not trial.fault])
@@ -113,21 +113,6 @@ def refresh_bank(context: SearchContext) -> None:
         context.jobs.extend_bank(round + 1, {c.id: run.path / c.stage for c in earlier if c.stage and c.round == round})
 
 
-def retry_leaders(context: SearchContext) -> None:
-    """Train the leader on more seeds, so that it leads by its reward and not by its luck.
-
-    It may fall behind by that. The next is then tried too, until one that has been tried leads.
-    """
-    while context.task.search.retrials and context.task.measure.defined:
-        leaderboard = Leaderboard(context.run)
-        leader = leaderboard.leader(context.run.settled_candidates())
-        if leader is None or leader.by_seed or leaderboard.judge_of(leader):
-            return
-        if fault := _retry(context, leader):
-            leader.fail(fault)
-        context.record(leader)
-
-
 def tune(context: SearchContext, models: Models) -> None:
     """Tune the best reward's constants in short trials. Only the best joins the candidates, and trains in full."""
     run, search = context.run, context.task.search
@@ -148,7 +133,6 @@ def tune(context: SearchContext, models: Models) -> None:
     code = rank(results)[0] if results else source
     idea = describe_tuning(source, code)
     add_candidates(context, models, [Candidate(id, run.state.rounds_done, [best.id], "tuned", idea=idea, code=code)])
-    retry_leaders(context)
 
 
 def restore_lost(context: SearchContext) -> None:
@@ -157,9 +141,9 @@ def restore_lost(context: SearchContext) -> None:
     for candidate in run.settled_candidates():
         folders = run.path / (candidate.stage or ""), run.paths.candidate(candidate.id) / ANALYSIS
         if candidate.stage and not all((folder / RESULT).is_file() for folder in folders):
-            context.plan(f"Training {candidate.id} again", candidate.env_steps / context.task.train.steps)
+            context.plan(f"Training {candidate.id} again", candidate.env_steps / context.task.train.usual_steps)
             trial = _own_trial(context, candidate)
-            rungs = [] if candidate.extra else context.task.search.rungs
+            rungs = [] if candidate.extra else list(race_rungs(context.task))
             if candidate.status == "stopped":
                 config = trial.config
                 rungs = [rung for rung in rungs[:-1] if config.iteration_at(rung) * config.size <= candidate.env_steps]
@@ -179,18 +163,20 @@ def _take_result(context: SearchContext, candidate: Candidate, trial: Trial) -> 
         candidate.fail(trial.fault)
         return
     candidate.stage = trial.stage.relative_to(context.run.path).as_posix()
-    candidate.shared_steps = trial.log.shared_steps
+    candidate.shared_steps, candidate.stop = trial.log.shared_steps, trial.log.stop
     if not candidate.by_seed:
         candidate.result = trial.log.result
-    rates = [point.result.success or 0.0 for point in trial.log.curve if point.result]
-    candidate.success_in_training = sum(rates) / max(len(rates), 1)
+    rates = [point.result.success or 0.0 for point in trial.log.even_curve if point.result]
+    # One that ended solved counts as succeeding for the rest of the budget.
+    used = trial.steps / (trial.config.iterations * trial.config.size) if trial.log.stop == "solved" else 1.0
+    candidate.success_in_training = used * sum(rates) / max(len(rates), 1) + (1 - used)
 
 
 def _finish(context: SearchContext, trained: Sequence[tuple[Candidate, Trial]]) -> None:
     """Analyse trials that are over, and record how their candidates ended."""
 
     def analysed(trial: Trial) -> Trial:
-        return replace(trial, fault=trial.fault or _analyse(context, trial, context.jobs.bank).finding)
+        return replace(trial, fault=trial.fault or analyse_with_port(context, trial, context.jobs.bank).finding)
 
     trials = context.jobs.threads.map(analysed, [trial for _, trial in trained])
     for (candidate, _), trial in zip(trained, trials, strict=True):
@@ -199,7 +185,7 @@ def _finish(context: SearchContext, trained: Sequence[tuple[Candidate, Trial]]) 
         context.record(candidate)
 
 
-def _analyse(context: SearchContext, trial: Trial, bank: Mapping[str, Path]) -> Analysis:
+def analyse_with_port(context: SearchContext, trial: Trial, bank: Mapping[str, Path]) -> Analysis:
     """A port of the env's own reward says what each part of that paid. If the port breaks, `start` is not to blame."""
     if trial.reward.source == NATIVE and (port := readable_code(context.run, NATIVE)):
         analysis = analyse_trial(context.jobs, replace(trial, reward=RewardSpec(port)), bank)
@@ -208,31 +194,6 @@ def _analyse(context: SearchContext, trial: Trial, bank: Mapping[str, Path]) -> 
         context.warn(f"{NO_PORT} Its port breaks where the trained policy goes. {analysis.finding.message}")
         (context.run.path / START_REWARD).unlink()
     return analyse_trial(context.jobs, trial, bank)
-
-
-def _retry(context: SearchContext, leader: Candidate) -> Finding | None:
-    assert leader.code and leader.result
-    search, paths = context.task.search, context.run.paths
-    # Not those of confirmation, which must choose nothing.
-    seeds = derive_seeds(search.retrials, search.seed, "retrial")
-    context.say(f"Trying {leader.id} on {counted(len(seeds), 'more seed')}")
-    context.plan(f"Trying {leader.id} again", len(seeds))
-    folders = {seed: paths.seed_trial("retrials", leader.id, seed) for seed in seeds}
-    trials = train_all(
-        context.jobs, [context.trial(leader.code, *each, context.warm_start) for each in folders.items()]
-    )
-    if fault := first_fault(trials):
-        return fault
-    results = {at: trial.log.holdout for at, trial in enumerate(trials) if trial.log.holdout}
-    # A run that is resumed here has no trained part in its bank yet, so the leader's own episodes stand for that.
-    bank = {**context.jobs.bank, "trained": context.run.path / (leader.stage or "")}
-    weakest = _analyse(context, trials[rank(results)[-1]], bank)
-    if weakest.finding:
-        return weakest.finding
-    leader.by_seed = [leader.result, *results.values()]
-    leader.result = pool_seeds(leader.by_seed)
-    leader.feedback = feedback_with_retrials(leader, weakest, context.task.parts)
-    return None
 
 
 def _try_constants(context: SearchContext, id: str, source: str) -> list[tuple[str, Result | None]]:

@@ -10,17 +10,25 @@ from ..data.description import Description, too_easy
 from ..data.metrics import Result, TrainingLog, counted, measures, pool
 from ..errors import InputError
 from ..rl.jobs import play_untrained
-from ..runs.folder import NATIVE, Candidate
+from ..runs.folder import NATIVE, START, Candidate
 from ..runs.layout import Purpose
 from ..runs.leaderboard import Leaderboard
 from ..runs.steering import read_steering
 from ..runs.summary import Confirmed, Peak, SeedResult, Variant
-from ..stats.intervals import beats_chance, beats_on_seeds, pays_alike, score_interval, success_interval
+from ..stats.intervals import (
+    beats_chance,
+    beats_on_seeds,
+    paired_differences,
+    pays_alike,
+    score_interval,
+    seeds_disagree,
+    success_interval,
+)
 from ..stats.ranking import TIE_Z, breaks_down, clearly_above, rank, rank_in_task, rate_lead
 from ..workers.job import Job
 from .context import Ending, SearchContext
 from .scheduler import train_all
-from .trials import Trial, first_fault
+from .trials import Trial, first_fault, held_out
 
 
 def reached_stop_at(context: SearchContext, candidates: Sequence[Candidate]) -> bool:
@@ -61,7 +69,7 @@ def conclude(context: SearchContext, candidates: Sequence[Candidate], fault: str
     while best := select_best(context, candidates):
         if not context.task.measure.defined:
             return "finished", fault or "The task has no measure, so there is no figure to confirm."
-        if ending := _confirm_against_native(context, best, candidates):
+        if ending := _confirm_against_start(context, best, candidates):
             return ending[0], " ".join(filter(None, [fault, ending[1], _unheard(context)]))
     if not any(candidate.status in ("trained", "screened-out") for candidate in candidates):
         return "failed", fault or "No candidate could be trained."
@@ -108,18 +116,15 @@ def confirmed_result(
     trials: Sequence[Trial], env: Description, sparse: Sequence[Trial] = ()
 ) -> tuple[Confirmed, Result]:
     """The figures to report, and all their episodes as one result. Guided trials come with those of `sparse`."""
-    results = [trial.log.holdout for trial in trials if trial.log.holdout]
+    results = held_out(trials)
     if sparse:
         (confirmed, whole), bare = confirmed_result(trials, env), confirmed_result(sparse, env)[0]
-        beats = beats_on_seeds(results, [trial.log.holdout for trial in sparse if trial.log.holdout])
+        beats = beats_on_seeds(results, held_out(sparse))
         return replace(confirmed, sparse=bare, beats_sparse=None if sparse is trials else beats), whole
     whole = pool(results)
     scores = None if whole.score is None else score_interval([r.score or 0.0 for r in results], env.random.score)
     rates = [result.success or 0.0 for result in results]
-    per_seed = [
-        SeedResult(trial.seed, r.success, r.success_at_end, r.score, r.native_return, r.episodes, r.fail_rate, r.rules)
-        for trial, r in zip(trials, results, strict=True)
-    ]
+    per_seed = [_seed_result(trial, result) for trial, result in zip(trials, results, strict=True)]
     interval = scores if whole.success is None else success_interval(rates, whole.episodes)
     means = whole.success, whole.success_at_end, whole.score, whole.native_return
     logs = [trial.log for trial in trials]
@@ -137,9 +142,13 @@ def confirmed_result(
     ), whole
 
 
+def _seed_result(trial: Trial, r: Result) -> SeedResult:
+    means = r.success, r.success_at_end, r.score, r.native_return
+    return SeedResult(trial.seed, *means, r.episodes, r.fail_rate, r.rules, trial.steps, trial.log.stop)
+
+
 def _missed(env: Description, result: Result) -> list[str]:
-    bounded = {name: rule for name, rule in env.task.rules.items() if (rule.at_least, rule.at_most) != (None, None)}
-    return [name for name, rule in bounded.items() if rule.shortfall(result.rules.get(name))]
+    return [name for name, rule in env.task.rules.items() if rule.is_bounded and rule.shortfall(result.rules.get(name))]
 
 
 def _variant(env: Description, usual: Result, logs: Sequence[TrainingLog], name: str) -> Variant:
@@ -163,46 +172,67 @@ def _peak(logs: Sequence[TrainingLog], end: Result) -> Peak | None:
     return Peak(whole.success, whole.score, steps, whole.fail_rate, parts=clearly_above(whole, end))
 
 
-def _confirm_against_native(context: SearchContext, best: Candidate, candidates: Sequence[Candidate]) -> Ending | None:
-    """In a run that started from the env's own reward, that stays the winner unless it is beaten on fresh seeds too."""
-    run, ending = context.run, _confirm(context, best)
-    native = next((c for c in candidates if c.code == NATIVE and c is not best and c.status == "trained"), None)
-    if not (ending and native):
+def _confirm_against_start(context: SearchContext, best: Candidate, candidates: Sequence[Candidate]) -> Ending | None:
+    """The reward that a run started from trains on the winner's seeds too, which gives their paired difference.
+
+    If it is the env's own, it stays the winner unless it is beaten there as well.
+    """
+    run, env = context.run, context.jobs.env
+    count = _seeds_needed(context, best)
+    ending = _confirm(context, best, count)
+    start = next((c for c in candidates if c.id == START and c is not best and c.status == "trained"), None)
+    if not (ending and start):
         return ending
     crowned = {"best": run.state.best, "selected_by": run.state.selected_by}
-    native_ending = _confirm(context, native)
-    if native_ending and native_ending[0] == "finished" and Leaderboard(run).judge_of(best) != "person":
-        results = {c.id: confirmed_result(_fresh_trials(context, c)[0], context.jobs.env)[1] for c in (native, best)}
-        rules = read_steering(run.path).rules
-        values = {id: [run.state.rule_values[id][rule.key] for rule in rules] for id in results}
-        if ending[0] != "finished" or rank_in_task(context.jobs.env, results, rules, values)[0] == native.id:
-            run.save_state(lost_to_native=[best.id])
-            select_best(context, candidates)
-            lost = f"{best.id} led the search, but got {measures(results[best.id])} on fresh seeds."
-            return "finished", f"{lost} That does not beat the env's own reward."
+    if start_ending := _confirm(context, start, count, warm=False):
+        theirs, ours = (held_out(_fresh_trials(context, c, count)[0]) for c in (start, best))
+        difference = {name: asdict(each) for name, each in paired_differences(ours, theirs).items()}
+        confirmed = {**run.state.confirmations[best.id], "difference": difference}
+        run.save_state(confirmations={**run.state.confirmations, best.id: confirmed})
+        if start.code == NATIVE and start_ending[0] == "finished" and Leaderboard(run).judge_of(best) != "person":
+            results, rules = {start.id: pool(theirs), best.id: pool(ours)}, read_steering(run.path).rules
+            values = {id: [run.state.rule_values[id][rule.key] for rule in rules] for id in results}
+            if ending[0] != "finished" or rank_in_task(env, results, rules, values)[0] == start.id:
+                run.save_state(lost_to_native=[best.id])
+                select_best(context, candidates)
+                lost = f"{best.id} led the search, but got {measures(results[best.id])} on fresh seeds."
+                return "finished", f"{lost} That does not beat the env's own reward."
     run.save_state(**crowned)
     return ending
 
 
 def _fresh_trials(
-    context: SearchContext, candidate: Candidate, start: Path | None = None
+    context: SearchContext, candidate: Candidate, count: int, start: Path | None = None
 ) -> tuple[list[Trial], list[Trial]]:
-    seeds = fresh_seeds(context.task.search.seed, context.task.search.confirm_seeds)
+    """Those that have been trained are read."""
+    seeds = fresh_seeds(context.task.search.seed, count)
     return train_reported(
         context, candidate.code or "", seeds, "confirm-warm" if start else "confirm", candidate.id, start
     )
 
 
-def _confirm(context: SearchContext, best: Candidate) -> Ending | None:
+def _seeds_needed(context: SearchContext, best: Candidate) -> int:
+    """Train the winner on fresh seeds, and on more while they disagree."""
+    guided, done = context.task.train.guided, 0
+    for count in context.task.search.seed_counts:
+        beside = ", beside `sparse` under the same guide" * guided
+        first = f"Confirming {best.id} on {counted(count, 'fresh seed')}{beside}"
+        context.say(f"Those seeds disagree, so {count - done} more are trained" if done else first)
+        context.plan(f"Confirming {best.id}", (1 + guided) * (count - done))
+        trials, done = _fresh_trials(context, best, count)[0], count
+        if first_fault(trials) or not seeds_disagree(held_out(trials), context.jobs.env.random):
+            break
+    return done
+
+
+def _confirm(context: SearchContext, best: Candidate, count: int, warm: bool = True) -> Ending | None:
     """None if its reward broke. A warm-started run is confirmed both from its start and from scratch."""
-    search, env, run = context.task.search, context.jobs.env, context.run
-    starts = [None, *filter(None, [context.warm_start])]
-    seeds_said = counted(search.confirm_seeds, "fresh seed")
-    context.say(
-        f"Confirming {best.id} on {seeds_said}" + ", beside `sparse` under the same guide" * env.task.train.guided
-    )
-    context.plan(f"Confirming {best.id}", (len(starts) + env.task.train.guided) * search.confirm_seeds)
-    trained, sparse = zip(*(_fresh_trials(context, best, start) for start in starts), strict=True)
+    env, run, seeds_said = context.jobs.env, context.run, counted(count, "fresh seed")
+    starts = [None, *filter(None, [context.warm_start if warm else None])]
+    if not warm:
+        context.say(f"Training {best.id} on the same seeds, to compare")
+    context.plan(f"Confirming {best.id}", (len(starts) - warm) * count)
+    trained, sparse = zip(*(_fresh_trials(context, best, count, start) for start in starts), strict=True)
     if finding := first_fault(itertools.chain(*trained)):
         best.fail(finding)
         context.record(best)
@@ -244,7 +274,8 @@ def _stopped_too_soon(context: SearchContext, confirmed: Result) -> str:
     return (
         f"Fresh seeds fell short of --stop-at {search.stop_at:g}. "
         f"To use the rounds that are left, resume with --rounds {search.rounds}."
-        + ("" if search.retrials else " With --set search.retrials=2, a leader must also hold up on other seeds.")
+        + " With --set search.retrials=2, a leader must also hold up on other seeds."
+        * (search.retrials == 0)
     )
 
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from ..data.description import Description
 from ..data.metrics import measures
 from ..designer.llm import without_env_text
 from ..errors import InputError, Paused, RewardsmithError, working_in
@@ -15,13 +16,13 @@ from ..files import from_json
 from ..llm.calls import Calls
 from ..llm.cost import SharedLimits
 from ..prompts import Templates
-from ..rl.config import can_pause, resolve_config, trained_by, trainers_of
+from ..rl.config import can_pause, resolve_config, settings_for, trained_by, trainers_of
 from ..rl.gym_env import BAD_TRAINER
 from ..rl.hyperparameters import TrainConfig
 from ..rl.jobs import check_trainer
 from ..runs.folder import FORMAT, Candidate, RunFolder, RunStatus
 from ..runs.integrity import clear_damage
-from ..runs.layout import START_POLICY
+from ..runs.layout import START_POLICY, START_REWARD
 from ..runs.migrate import clear_unfinished_trials
 from ..runs.project import located
 from ..runs.summary import job_totals
@@ -30,7 +31,9 @@ from ..task.settings import PICKLED, Task, is_reference, split_reference
 from ..workers.cluster import Cluster, ClusterPool
 from ..workers.job import Job, JobFailed, Profile, Shipment, Used
 from ..workers.pool import Workers
+from .budget import more_trainings
 from .jobs import ENV_FAULTS, JobClient, open_jobs
+from .pace import steps_for_minutes
 from .progress import Listener, ProgressTracker
 from .trials import Trial, trainer_failed
 
@@ -75,8 +78,8 @@ class SearchContext:
         return replace(trial, trainer=trainer, warn=self.warn)
 
     def plan(self, doing: str, budgets: float) -> None:
-        """Tell the listener what comes next, and how many times `train.steps` it is likely to take."""
-        self.jobs.progress.plan(doing, budgets * self.task.train.steps)
+        """Tell the listener what comes next, and how many trainings it is likely to take."""
+        self.jobs.progress.plan(doing, budgets * settings_for(self.task).usual_steps)
 
     def say(self, message: str) -> None:
         self.jobs.progress.say(message)
@@ -95,6 +98,8 @@ class SearchContext:
         for number, trainer in enumerate(trainers_of(env.task)):
             if not can_pause(env.task, trainer):
                 self._check_trainer(trainer, self.run.paths.scratch / f"trainer-{number}")
+        if task.search.minutes and not header.get("train"):
+            env = self._within_minutes(env)
         if "train_config" not in header:
             header["train_config"] = asdict(resolve_config(env, not header.pop("short_horizon_settings", False)))
             header["algo"] = env.task.train.algo
@@ -104,6 +109,18 @@ class SearchContext:
         baselines = {"random": asdict(env.random), "idle": asdict(env.idle)}
         self.run.save_state(sim=env.task.train.sim, baselines=baselines, probe=name)
         self.warn(*env.warnings)
+
+    def _within_minutes(self, env: Description) -> Description:
+        """The minutes become a cap on steps once, and that is stored, so that no result depends on a clock."""
+        header, minutes = self.run.header, env.task.search.minutes
+        if "max_steps" not in header:
+            from_reward = bool(header.get("from_native")) or (self.run.path / START_REWARD).is_file()
+            more = more_trainings(env.task, from_reward, bool(self.warm_start))
+            header["max_steps"] = steps = steps_for_minutes(self.jobs, env, more)
+            self.run.save_settings()
+            self.say(f"{minutes:g} minutes allow up to {steps:,} steps for each training")
+        self.jobs.env = replace(env, task=env.task.updated("train", max_steps=header["max_steps"]))
+        return self.jobs.env
 
     def _check_trainer(self, trainer: str, folder: Path) -> None:
         """Find what can be found of an external trainer's faults before a model is asked or anything is trained."""
@@ -126,7 +143,9 @@ class SearchContext:
         if candidate.status == "duplicate":
             self.say(f"{candidate.id} is a duplicate of {candidate.duplicate_of}")
         elif candidate.status in ("stopped", "trained") and candidate.result:
-            self.say(f"{candidate.id} {candidate.status}, {candidate.env_steps:,} steps: {measures(candidate.result)}")
+            steps = f"{candidate.env_steps:,} steps" + f" ({candidate.stop})" * bool(candidate.stop)
+            how = f"on {len(candidate.by_seed)} seeds" if candidate.by_seed else f"{candidate.status}, {steps}"
+            self.say(f"{candidate.id} {how}: {measures(candidate.result)}")
         elif candidate.status != "pending":
             self.say(f"{candidate.id} {candidate.status}: {candidate.findings[0] if candidate.findings else ''}")
 

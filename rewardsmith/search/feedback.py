@@ -63,7 +63,7 @@ def feedback_with_retrials(candidate: Candidate, weakest: Analysis, parts: Parts
     return _joined(
         [
             _titled(title, figures) if "result" in parts.feedback else [],
-            ["On the first seed:", candidate.feedback] if candidate.feedback else [],
+            ["On the first seed:", candidate.own_feedback] if candidate.own_feedback else [],
             ["On the weakest of the other seeds:", _joined(others)] if any(others) else [],
         ]
     )

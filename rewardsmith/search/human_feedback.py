@@ -13,11 +13,12 @@ from ..runs.leaderboard import Leaderboard
 from ..runs.steering import Remark, draft_path, read_steering
 from ..task.settings import Rule
 from ..video.clips import make_clips
-from .candidates import NO_PORT, add_candidates, retry_leaders
+from .candidates import NO_PORT, add_candidates
 from .confirmation import select_best
 from .context import Models, SearchContext, open_models
 from .jobs import JobClient, refusal
 from .port import port_native
+from .retrials import retry_leaders
 
 
 @dataclass(frozen=True)

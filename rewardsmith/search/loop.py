@@ -13,6 +13,7 @@ from ..runs.layout import START_REWARD
 from ..runs.leaderboard import Leaderboard
 from ..runs.tensorboard import write_curves
 from ..task.settings import Rule, Task
+from .budget import planned_steps
 from .candidates import drop_checkpoints, race, refresh_bank, restore_lost, tune
 from .confirmation import conclude, reached_stop_at
 from .context import Ending, SearchContext, open_models
@@ -25,7 +26,7 @@ from .human_feedback import Person, apply_human_feedback, film, port_start
 from .jobs import ENV_FAULTS, refusal
 from .parents import readable_code, write_briefs
 from .proposals import make_designer, propose
-from .scheduler import planned_steps
+from .retrials import retry_leaders
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ def search(context: SearchContext, task: Task, approved: bool, person: Person | 
             drop_checkpoints(context, batch)
             write_curves(run)
         tune(context, models)
+        retry_leaders(context)
     ending = with_guided_advice(context, conclude(context, run.settled_candidates(), fault), searched=True)
     write_curves(run)
     film(context, Leaderboard(run).ranked(run.settled_candidates())[: task.search.clips])
@@ -74,7 +76,7 @@ def _plan_round(context: SearchContext, round: int, earlier: Sequence[Candidate]
     """Once a round has a reply or a candidate its plan is fixed, so later steering waits for the next round."""
     run, task = context.run, context.task
     context.say(title := f"Round {round} of {task.search.rounds}")
-    context.jobs.progress.plan(title, planned_steps(task, task.search.rounds - round + 1))
+    context.jobs.progress.plan(title, planned_steps(context.task, task.search.rounds - round + 1))
     refresh_bank(context)
     path = run.paths.round_plan(round)
     if not (path.is_file() and (run.paths.has_replies(round) or run.paths.candidate_records(round))):

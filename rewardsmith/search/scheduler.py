@@ -4,24 +4,26 @@
 `Scheduler`. Resuming tells it the stored results again, so it must decide by results alone, never by their timing.
 """
 
-import itertools
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from ..data.metrics import Result
-from ..rl.config import can_pause, trains_together
-from ..stats.ranking import is_better
-from ..task.settings import SearchSettings, Task
+from ..data.metrics import SOLVED
+from ..rl.config import trains_together
+from ..stats.ranking import ACHIEVING_SHARE
+from ..task.settings import Task
 from .jobs import JobClient
 from .trials import Trial, train_slice
 
 # A trial that is not raced pauses about this often, up to `_MOST_SLICES` in all, so that a kill loses little.
 _SLICE_STEPS = 1_000_000
 _MOST_SLICES = 4
+# Under `steps = "auto"`, a race also looks for clear losers at these shares of the cap.
+_LOOKS = (1 / 16, 1 / 8, 1 / 4, 1 / 2)
 
 
 class Scheduler(Protocol):
@@ -78,95 +80,109 @@ class Cut:
 
 
 class SuccessiveHalving:
-    """All trials train to the first of `rungs`, the better share `keep` of them to the next, and so on.
+    """Trials train from one of `rungs` to the next. Each is a share of the budget, and the share to keep there.
 
-    `entrants` may still be arriving, so that one trains while a model writes the next. `order` ranks those at a rung,
-    best first. `on_slice` hears of each slice, and `cuts` is the log of the decisions. An external trainer cannot
-    pause, so its trials all go to the last rung.
+    A trial stops at a rung if as many beat it as are kept. It also stops if it mostly fails, and another had solved the
+    task by the rung before. It goes on as soon as no result that is still to come could stop it, so that cores do not
+    wait at a cut, and the cuts are the same in whatever order results come.
+
+    `entrants` may still be arriving, so that one trains while a model writes the next. `order` ranks trials, best first
+    and ties as given. `on_slice` hears of each slice. An external trainer cannot pause, and goes to the last rung.
     """
 
     def __init__(
         self,
         entrants: Iterable[Trial],
-        rungs: Sequence[float],
-        keep: float,
+        rungs: Mapping[float, float],
         order: Callable[[Sequence[Trial]], list[Trial]],
         on_slice: Callable[[Trial], None],
     ) -> None:
-        self._entrants, self._rungs, self._keep = iter(entrants), rungs, keep
-        self._order, self._on_slice = order, on_slice
+        self._entrants, self._order, self._on_slice = iter(entrants), order, on_slice
+        self._shares, self._keeps = list(rungs), list(rungs.values())
         self._rung_of: dict[Path, int] = {}
-        self._running = 0
+        self._running: set[Path] = set()
+        # For each rung, the trials as they stood there, and by how many each is beaten.
+        self._stood: list[dict[Path, Trial]] = [{} for _ in rungs]
+        self._beaten: list[Counter[Path]] = [Counter() for _ in rungs]
         self.trials: dict[Path, Trial] = {}
-        self.cuts: list[Cut] = []
+
+    @property
+    def cuts(self) -> list[Cut]:
+        """The log of the decisions, once the race is over."""
+        cuts = []
+        for rung, stood in enumerate(self._stood[:-1]):
+            if ranking := self._order([stood[folder] for folder in self.trials if folder in stood]):
+                kept = [trial.folder.name for trial in ranking if self._rung_of[trial.folder] > rung]
+                cuts.append(Cut(self._shares[rung], [trial.folder.name for trial in ranking], kept))
+        return cuts
 
     def ask(self) -> Iterator[tuple[Trial, float]]:
+        last = len(self._shares) - 1
         for trial in self._entrants:
-            yield self._promote(trial, len(self._rungs) - 1 if trial.config.external else 0)
-        sound = [trial for trial in self.trials.values() if not trial.fault]
-        if self._running or not sound:
-            return
-        # If all the leaders break, the race falls back on those at the rung before.
-        rung = max(self._rung_of[trial.folder] for trial in sound)
-        if rung + 1 < len(self._rungs):
-            ranking = self._order([trial for trial in sound if self._rung_of[trial.folder] == rung])
-            kept = survivors({trial.folder.name: trial.log.result for trial in ranking}, self._keep)
-            self.cuts.append(Cut(self._rungs[rung], [trial.folder.name for trial in ranking], kept))
-            yield from (self._promote(trial, rung + 1) for trial in sound if trial.folder.name in kept)
+            yield self._promote(trial, last if trial.config.external else 0)
+        # The trials that may yet come to the rung, and whether any may yet come to the one before.
+        coming, open_before = 0, False
+        for rung in range(last):
+            coming += sum(self._rung_of[folder] == rung for folder in self._running)
+            waiting = self._waiting(rung)
+            going = [trial for trial in waiting if self._is_safe(trial, rung, coming, open_before)]
+            yield from (self._promote(trial, rung + 1) for trial in going)
+            undecided = len(waiting) - len(going) if coming else 0
+            coming, open_before = coming + undecided, bool(coming)
+        sound = [self._rung_of[folder] for folder, trial in self.trials.items() if not trial.fault]
+        # If all the leaders break, the race falls back on the best of those that came furthest.
+        if not self._running and sound and (rung := max(sound)) < last:
+            ranking = self._order(self._waiting(rung))
+            yield from (self._promote(t, rung + 1) for t in ranking[: math.ceil(len(ranking) * self._keeps[rung])])
 
     def tell(self, trial: Trial) -> None:
-        self.trials[trial.folder] = trial
-        self._running -= 1
+        self.trials[trial.folder], rung = trial, self._rung_of[trial.folder]
+        self._running.remove(trial.folder)
         self._on_slice(trial)
+        if trial.fault or rung == len(self._shares) - 1:
+            return
+        for other in self._stood[rung].values() if self._keeps[rung] < 1 else ():
+            for first, second in ((trial, other), (other, trial)):
+                self._beaten[rung][first.folder] += self._order([first, second])[0] is second
+        self._stood[rung][trial.folder] = trial
+
+    def _waiting(self, rung: int) -> list[Trial]:
+        stood = self._stood[rung]
+        return [stood[folder] for folder in self.trials if folder in stood and self._rung_of[folder] == rung]
+
+    def _is_safe(self, trial: Trial, rung: int, coming: int, open_before: bool) -> bool:
+        """Whether it goes on even if all that are `coming` beat it."""
+        kept = math.ceil((len(self._stood[rung]) + coming) * self._keeps[rung])
+        if self._beaten[rung][trial.folder] + coming >= kept:
+            return False
+        result = trial.log.result
+        if not (rung and trial.config.schedule and result and result.success is not None):
+            return True
+        solved = any(other.log.stop == "solved" for other in self._stood[rung - 1].values())
+        return result.success >= ACHIEVING_SHARE * SOLVED or not (solved or open_before)
 
     def _promote(self, trial: Trial, rung: int) -> tuple[Trial, float]:
         self.trials[trial.folder], self._rung_of[trial.folder] = trial, rung
-        self._running += 1
-        return trial, self._rungs[rung]
+        self._running.add(trial.folder)
+        return trial, self._shares[rung]
+
+
+def race_rungs(task: Task) -> dict[float, float]:
+    """The shares of the budget at which a race pauses, each with the share of its trials that it keeps."""
+    train, search = task.train, task.search
+    looks = train.steps == "auto" and task.measure.success and search.cuts is None and search.keep < 1
+    rungs = {share: 1.0 for share in _LOOKS if looks and share * train.budget >= train.usual_steps / 4}
+    return dict(sorted((rungs | dict.fromkeys(search.rungs, search.keep)).items()))
 
 
 def train_all(
     jobs: JobClient, trials: Iterable[Trial], pauses: Sequence[float] = (), peak: bool = False
 ) -> list[Trial]:
     """Train with no race: by default the whole budget, with pauses that depend on the budget alone."""
-    slices = min(math.ceil(jobs.env.task.train.steps / _SLICE_STEPS), _MOST_SLICES)
+    slices = min(math.ceil(jobs.env.task.train.budget / _SLICE_STEPS), _MOST_SLICES)
     scheduler = FixedBudget(trials, pauses or [count / slices for count in range(1, slices + 1)])
     run_trials(jobs, scheduler, peak)
     return list(scheduler.trials.values())
-
-
-def survivors(ranked: Mapping[str, Result | None], keep: float) -> list[str]:
-    """The first share `keep` of those `ranked`, and any that cannot be told from the last of them."""
-    kept = list(ranked)[: math.ceil(len(ranked) * keep)]
-    last = ranked[kept[-1]]
-    tied = [id for id, own in ranked.items() if own and last and not is_better(own, last) and not is_better(last, own)]
-    return list(dict.fromkeys([*kept, *tied]))
-
-
-def planned_rungs(search: SearchSettings) -> list[tuple[int, float]]:
-    """For each rung, how many train up to it if nothing ties or is refused, and for what share of the budget."""
-    counts = itertools.accumulate(
-        search.rungs[:-1], lambda left, _: math.ceil(left * search.keep), initial=search.candidates
-    )
-    return list(zip(counts, (end - start for start, end in itertools.pairwise([0.0, *search.rungs])), strict=True))
-
-
-def as_raced(task: Task) -> SearchSettings:
-    """`[search]`, without cuts where the trainer cannot pause."""
-    return task.search if can_pause(task) else replace(task.search, cuts=[])
-
-
-def planned_steps(task: Task, rounds: int) -> int:
-    """The steps that `rounds` more rounds would train for, with the tuning and the confirmation that follow them."""
-    search = as_raced(task)
-    each_round = sum(count * share for count, share in planned_rungs(search)) + search.retrials
-    tuning = (search.tune + 1) * search.tune_share + 1 if search.tune else 0
-    return round((rounds * each_round + tuning + confirming_trainings(task)) * task.train.steps)
-
-
-def confirming_trainings(task: Task) -> int:
-    """A guided figure has `sparse` on the same seeds beside it."""
-    return task.search.confirm_seeds * (1 + task.train.guided)
 
 
 def _batches(asked: Iterable[tuple[Trial, float]], task: Task) -> Iterator[tuple[list[Trial], float]]:

@@ -49,7 +49,7 @@ def criticise_thoroughly(jobs: JobClient, source: str | None) -> tuple[Critique,
         trained = ShortTraining(0) if env.images else _train(jobs, reward, given)
         if trained.finding:
             return Critique([trained.finding]), ExploitSteps()
-        steps, seconds = given or min(env.task.train.steps, SAMPLING_STEPS), None if given else SAMPLING_SECONDS
+        steps, seconds = given or min(env.task.train.usual_steps, SAMPLING_STEPS), None if given else SAMPLING_SECONDS
         critique = jobs.criticise_native() if source is None else jobs.criticise(source, steps=steps, seconds=seconds)
     finally:
         jobs.bank = bank
@@ -68,7 +68,7 @@ def _train(jobs: JobClient, reward: RewardSpec, given: int | None) -> ShortTrain
         if code := BuiltinDesigner(env, signals).propose(first_brief(env.task)).code:
             rewards[ON_MEASURES] = RewardSpec(code)
     folders = {name: jobs.paths.job(f"short-{short_hash(spec.source, 10)}") for name, spec in rewards.items()}
-    steps, seconds = given or min(env.task.train.steps, TRAINING_STEPS), None if given else TRAINING_SECONDS
+    steps, seconds = given or min(env.task.train.usual_steps, TRAINING_STEPS), None if given else TRAINING_SECONDS
 
     def train(name: str) -> ShortTraining:
         try:

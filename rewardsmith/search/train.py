@@ -23,7 +23,7 @@ from .guide import refuse_guide_early, use_given_guide
 from .guided import set_demonstrator, with_guided_advice
 from .jobs import refusal
 from .scheduler import train_all
-from .trials import Trial, first_fault
+from .trials import Trial, first_fault, held_out
 
 # Training often either takes off or does not, and two seeds then agree by chance too often.
 FEWEST_SEEDS = 3
@@ -131,7 +131,7 @@ def _ablate(context: SearchContext, whole: Sequence[Trial], known: Sequence[str]
         trials = [trial for trial in done if trial.reward.without == term]
         fault = first_fault(trials)
         found.append(
-            Ablated(term, "failed", message=str(fault)) if fault else compare(term, *map(_held, (whole, trials)))
+            Ablated(term, "failed", message=str(fault)) if fault else compare(term, *map(held_out, (whole, trials)))
         )
     write_json(context.run.paths.ablation, [asdict(each) for each in found])
 
@@ -181,7 +181,3 @@ def _without(term: str, whole: Trial, paths: Layout) -> Trial:
     return Trial.open(
         replace(whole.reward, without=term), whole.seed, whole.config, paths.ablation_trial(term, whole.seed)
     )
-
-
-def _held(trials: Sequence[Trial]) -> list[Result]:
-    return [trial.log.holdout for trial in trials if trial.log.holdout]

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from ..analyzer.feedback import Analysis, analyse
-from ..data.metrics import TrainingLog
+from ..data.metrics import Result, TrainingLog
 from ..errors import Finding, InputError, RewardFault
 from ..files import from_json, read_json, write_json
 from ..reward.spec import RewardSpec
-from ..rl.config import trained_by
+from ..rl.config import settings_for, trained_by
 from ..rl.gym_env import BAD_TRAINER
 from ..rl.hyperparameters import TrainConfig
 from ..rl.jobs import train
@@ -84,8 +84,8 @@ class Trial:
         return layout.stage(self.folder, self.stages + 1)
 
     def has_reached(self, share: float) -> bool:
-        """The whole budget counts as reached only once the held-out episodes have been played."""
-        if self.config.external:
+        """The whole budget counts as reached only once held-out episodes have been played, as at any `stop`."""
+        if self.config.external or self.log.stop:
             return self.stages > 0
         steps = self.config.iteration_at(share) * self.config.size
         return self.log.env_steps >= steps and (share < 1 or self.log.holdout is not None)
@@ -94,11 +94,11 @@ class Trial:
         """An external trainer takes as many as it likes."""
         if not self.config.external or self.fault:
             return
-        whose = f"The trainer {self.trainer or task.train.trainer}"
+        whose, asked = f"The trainer {self.trainer or task.train.trainer}", settings_for(task, self.trainer).budget
         if not self.steps:
             self.warn(f"{whose} took no step in an env from make_env(), so its policy owes nothing to the reward.")
-        elif self.steps > 2 * task.train.steps:
-            self.warn(f"{whose} took more than twice the {task.train.steps:,} steps that it was asked for.")
+        elif self.steps > 2 * asked:
+            self.warn(f"{whose} took more than twice the {asked:,} steps that it was asked for.")
 
 
 def train_slice(jobs: JobClient, trials: Sequence[Trial], until: float, peak: bool) -> list[Trial]:
@@ -121,6 +121,10 @@ def analyse_trial(jobs: JobClient, trial: Trial, bank: Mapping[str, Path]) -> An
         return jobs.run(Job(call, trial.folder / ANALYSIS, inputs))
     except JobFailed as error:
         return Analysis(finding=finding_for(error))
+
+
+def held_out(trials: Iterable[Trial]) -> list[Result]:
+    return [trial.log.holdout for trial in trials if trial.log.holdout]
 
 
 def first_fault(trials: Iterable[Trial]) -> Finding | None:

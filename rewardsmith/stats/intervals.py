@@ -14,7 +14,7 @@ from statistics import NormalDist, fmean, pvariance, stdev
 
 import numpy as np
 
-from ..data.metrics import Result, TrainingLog, pool, pool_seeds
+from ..data.metrics import Difference, Result, TrainingLog, pool, pool_seeds
 from .ranking import SIGNAL_Z, clearly_above, is_better, rate_lead, shows_signal
 
 _Z = NormalDist().inv_cdf(0.975)
@@ -24,6 +24,8 @@ GOOD_SHARE = 0.9
 # A network whose rate is this far below the seeds' ranks below them, whatever it scores.
 _RATE_GAP = 0.2
 _SHUFFLES = 20_000
+# Seeds disagree if their mean's standard error is above this rate, or this share of the score's gain on random play.
+UNSURE_RATE, UNSURE_SHARE = 0.05, 0.1
 
 
 def t_quantile(freedom: float) -> float:
@@ -87,6 +89,36 @@ def success_interval(rates: Sequence[float], episodes: int) -> list[float] | Non
         return None
     ends = (*share_interval(fmean(rates), pvariance(rates), len(rates)), *wilson_interval(fmean(rates), episodes))
     return [min(ends), max(ends)]
+
+
+def seeds_disagree(results: Sequence[Result], random: Result) -> bool:
+    """Whether more seeds could well move their mean: its rate, or with no test of success its score."""
+    if len(results) < 2:
+        return False
+    if stdev(result.rate for result in results) > UNSURE_RATE * math.sqrt(len(results)):
+        return True
+    scores = [result.score or 0.0 for result in results if result.success is None]
+    gain = abs(fmean(scores) - (random.score or 0.0)) if scores else 0.0
+    return bool(scores) and stdev(scores) > UNSURE_SHARE * gain * math.sqrt(len(results))
+
+
+def paired_differences(ours: Sequence[Result], theirs: Sequence[Result]) -> dict[str, Difference]:
+    """For each measure and rule that both have. The results are of the same seeds, in the same order."""
+    pairs = [(_figures(own), _figures(other)) for own, other in zip(ours, theirs, strict=True)]
+    differences = {}
+    for name in (name for name in pairs[0][0] if all(name in own and name in other for own, other in pairs)):
+        values = [own[name] - other[name] for own, other in pairs]
+        interval = t_interval(values)
+        if interval and name in ("success", "fail_rate"):
+            halves = [(value + 1) / 2 for value in values]
+            interval = [2 * end - 1 for end in share_interval(fmean(halves), pvariance(halves), len(halves))]
+        differences[name] = Difference(fmean(values), values, interval)
+    return differences
+
+
+def _figures(result: Result) -> dict[str, float]:
+    every = {"success": result.success, "fail_rate": result.fail_rate, "score": result.score, **result.rules}
+    return {name: value for name, value in every.items() if value is not None}
 
 
 def beats_chance(seeds: Sequence[Result], random: Result, idle: Result, untrained: Sequence[Result]) -> bool:

@@ -103,12 +103,12 @@ def rank_by_rules(
     """
     if not rules:
         return rank(results)
-    achieving = _achieving(results, *baselines)
-    short = {key: sum(map(Rule.shortfall, rules, values[key])) for key in achieving}
-    meeting = {key: results[key] for key in achieving if not short[key]}
+    good = achieving(results, *baselines)
+    short = {key: sum(map(Rule.shortfall, rules, values[key])) for key in good}
+    meeting = {key: results[key] for key in good if not short[key]}
     if any(rule.better for rule in rules):
         meeting = {key: replace(meeting[key], score=_places(key, list(meeting), rules, values)) for key in meeting}
-    missing = {key: replace(results[key], score=-short[key]) for key in achieving if short[key]}
+    missing = {key: replace(results[key], score=-short[key]) for key in good if short[key]}
     return rank(meeting) + rank(missing) + rank({key: r for key, r in results.items() if key not in short})
 
 
@@ -121,7 +121,8 @@ def rank_in_task(
     return rank_by_rules(results, [*own.values(), *steered], every, (env.random, env.idle))
 
 
-def _achieving(results: Mapping[K, Result], random: Result, idle: Result) -> list[K]:
+def achieving(results: Mapping[K, Result], random: Result, idle: Result) -> list[K]:
+    """Those with at least half of the best gain on random play: in rate, or if there is none, in score."""
     if random.success is None and random.score is None:
         return list(results)
     learnt = {key: result for key, result in results.items() if shows_signal(result, random, idle)}

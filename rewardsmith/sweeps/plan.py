@@ -5,7 +5,7 @@ import itertools
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -60,6 +60,7 @@ class ResolvedTask:
 
 
 _GUIDE, _ALGO = "search.guide_attempts", "train.algo"
+_ONCE_CONFIRMING = 3
 _ONCE_BUNDLED = [f"train.{key}" for key in ("envs", "rollout", "minibatch", "epochs", "entropy", "log_std")]
 
 Settings = Mapping[str, Any]
@@ -178,6 +179,8 @@ def _resolve(grid: Grid, resolver: Resolver, name: str, method: str, point: Sett
         resolved = resolver(name, settings | {"search.method": "default" if is_baseline else method})
         if not resolved.task.measure.defined:
             raise InputError("no-measure", "The task has no [measure], so its cells could not be compared.")
+        if resolved.task.search.minutes:
+            raise InputError("bad-sweep", "`search.minutes` would give cells unequal budgets. Set `train.max_steps`.")
         digests(resolved.task)  # A missing file is found here, and not when the cell's turn comes.
     except InputError as error:
         where = ", ".join([Path(method).stem, *(f"{k}={v!s:.40}" for k, v in point.items())])
@@ -215,7 +218,7 @@ def _task_of(cell: Cell, task: Task) -> Task:
     seed, count = task.search.seed + cell.repeat, task.search.confirm_seeds
     if cell.baseline:
         # A `train` run on the seeds and trainer that confirm this repeat's searches, with nothing of any method's.
-        search = SearchSettings(seed=fresh_seeds(seed, count)[0], confirm_seeds=count)
+        search = SearchSettings(seed=fresh_seeds(seed, 1)[0], confirm_seeds=count)
         train = settings_for(task, trainers_of(task)[-1])
         ours = [trainer.strip() in OWN_TRAINERS for trainer in trainers_of(task)]
         # `auto` is left to the probe, unless the baseline would take it for another learner than confirmation does.
@@ -306,6 +309,7 @@ def _matching_cell(cell: Cell, index: CellIndex, sweep: Path, model: str) -> Cel
 def plan_in(dir: Path, planned: list[PlannedCell]) -> Plan:
     """Give each cell the folder that already holds it, and refuse to go on with one that has changed."""
     runs, stored = _read_runs(dir)
+    planned = _keeping_budgets(planned, runs.values())
     by_coordinates = defaultdict(list)
     for name, run in runs.items():
         by_coordinates[repr(run.header.get("cell"))].append(name)
@@ -319,7 +323,7 @@ def plan_in(dir: Path, planned: list[PlannedCell]) -> Plan:
         """
         exempt = runs[name].header.get("before_guides") and _GUIDE not in each.cell.varied
         held = stored[name] | ({_GUIDE: own.get(_GUIDE)} if exempt and _GUIDE in stored[name] else {})
-        if runs[name].header.get("before_dynamics") and not each.resolved.home:
+        if runs[name].header.get("before_format_6") and not each.resolved.home:
             held |= {key: None for key in _ONCE_BUNDLED if own.get(key) is None and key not in each.cell.varied}
         is_ppo = {held[_ALGO], own[_ALGO]} == {"ppo", "auto"} and runs[name].algo == "ppo"
         return held | ({_ALGO: own[_ALGO]} if is_ppo and _ALGO not in each.cell.varied else {})
@@ -347,13 +351,31 @@ def plan_in(dir: Path, planned: list[PlannedCell]) -> Plan:
     return Plan(named, runs, stale)
 
 
+def _keeping_budgets(planned: list[PlannedCell], runs: Iterable[RunFolder]) -> list[PlannedCell]:
+    """Where a task's cells began before steps and seeds were chosen as a search goes, all keep those numbers."""
+    old = defaultdict(list)
+    for run in (run for run in runs if run.header.get("before_format_6")):
+        old[(run.header.get("cell") or {}).get("task")].append(run.stored_task)
+
+    def kept(each: PlannedCell, before: list[Task]) -> PlannedCell:
+        task, search = each.task, each.task.search
+        if task.train.steps == "auto" and not {"train.steps", "train.max_steps"} & each.cell.varied.keys():
+            task = task.updated("train", steps=before[0].train.steps, max_steps=None)
+        if search.retrials is None:
+            searched = [one.search.retrials or 0 for one in before if one.search.model and not each.cell.baseline]
+            task = task.updated("search", retrials=min(searched, default=0))
+        return replace(each, task=task.updated("search", confirm_seeds=search.confirm_seeds or _ONCE_CONFIRMING))
+
+    return [kept(each, old[each.cell.task]) if old[each.cell.task] else each for each in planned]
+
+
 def _keeping_ppo(planned: list[PlannedCell], runs: list[RunFolder | None]) -> list[PlannedCell]:
     """A task's new cells train with PPO if its old ones do so without the probe's say, so that all of them compare."""
     free = [each.task.train.algo == "auto" and settings_for(each.task).algo == "ppo" for each in planned]
     tasks = {
         each.cell.task
         for each, run, is_free in zip(planned, runs, free, strict=True)
-        if is_free and run and (run.header.get("before_dynamics") or run.stored_task.train.algo == "ppo")
+        if is_free and run and (run.header.get("before_format_6") or run.stored_task.train.algo == "ppo")
     }
     return [
         replace(each, task=each.task.updated("train", algo="ppo")) if is_free and each.cell.task in tasks else each

@@ -26,11 +26,12 @@ from ..rl.config import trainers_of
 from ..runs.figures import TITLES, figure
 from ..runs.folder import RunFolder
 from ..runs.layout import Layout
-from ..search import scheduler
+from ..search import budget
 from ..search.context import Shared, run_with_workers, templates_of
-from ..search.estimate import Estimate, Pace, Totals, estimate_at, measure_pace
+from ..search.estimate import Estimate, Totals, estimate_at, measure_pace
 from ..search.jobs import open_jobs
 from ..search.loop import search
+from ..search.pace import Pace
 from ..search.progress import Listener
 from ..search.train import train_one
 from ..workers.pool import Workers
@@ -161,13 +162,13 @@ class Runner:
 def planned_steps(each: PlannedCell) -> int:
     task = each.task
     if each.cell.baseline:
-        return _trainings(each) * task.train.steps
-    return scheduler.planned_steps(task, task.search.rounds)
+        return _trainings(each) * budget.as_planned(task).train.budget
+    return budget.planned_steps(task, task.search.rounds)
 
 
 def _trainings(baseline: PlannedCell) -> int:
     task = baseline.task
-    return task.search.confirm_seeds if baseline.cell.baseline == "sparse" else scheduler.confirming_trainings(task)
+    return task.search.seed_counts[0] if baseline.cell.baseline == "sparse" else budget.confirming_trainings(task)
 
 
 def _in_working_order(todo: Sequence[PlannedCell]) -> list[PlannedCell]:
@@ -189,7 +190,7 @@ def open_cell(each: PlannedCell, dir: Path, stale: bool) -> RunFolder:
             path.rename(Path(aside, path.name))
     if Layout(path).header.exists():
         return RunFolder(path)
-    order = {"reward": each.cell.baseline, "seeds": each.task.search.confirm_seeds}
+    order = {"reward": each.cell.baseline, "seeds": each.task.search.seed_counts[0]}
     header = {**each.resolved.origin, **each.header, **({"train": order} if each.cell.baseline else {})}
     return RunFolder.create(path, each.task, each.resolved.home, **header)
 
@@ -203,7 +204,7 @@ def _run(run: RunFolder, each: PlannedCell, shared: Shared, listener: Listener) 
     if each.warnings:
         run.save_state(warnings=list(dict.fromkeys([*run.state.warnings, *each.warnings])))
     if each.cell.baseline:
-        seeds = [task.search.seed + index for index in range(task.search.confirm_seeds)]
+        seeds = [task.search.seed + index for index in range(task.search.seed_counts[0])]
         run_with_workers(run, task, listener, partial(train_one, reward=each.cell.baseline, seeds=seeds), shared)
     else:
         run_with_workers(run, task, listener, partial(search, approved=False, person=None), shared)
@@ -290,7 +291,7 @@ def estimate_cells(todo: Sequence[PlannedCell], workers: Workers, scratch: Path,
         pace = replace(timed[kind], env=replace(timed[kind].env, task=task))
         seconds = partial(pace.search_seconds, task)
         if cell.baseline:
-            seconds = partial((pace.confirming or pace).seeds_seconds, task, _trainings(each))
+            seconds = partial((pace.confirming or pace).seeds_seconds, budget.as_planned(task), _trainings(each))
         busy += seconds(1)
         # However many workers there are, the rounds of a search follow one another.
         longest = max(longest, seconds(workers.size))

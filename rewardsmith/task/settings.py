@@ -10,6 +10,10 @@ from ..files import short_hash
 
 PICKLED = ".pickle"
 SUITES = ("isaaclab", "mjlab", "maniskill", "isaacgym")
+# Under `steps = "auto"`: the cap if none is set, and what a training is taken to need where a number is wanted.
+MAX_STEPS, USUAL_STEPS = 1_000_000, 200_000
+# Unless `confirm_seeds` is set, confirmation takes the first of these counts, and the next while its seeds disagree.
+CONFIRM_SEEDS = (5, 8, 10)
 _SUITE = rf"(?:{'|'.join(SUITES)}):\s*"
 
 
@@ -37,6 +41,22 @@ PositiveFloat = Annotated[float, Range(gt=0)]
 NonNegativeFloat = Annotated[float, Range(ge=0)]
 FiniteFloat = Annotated[float, Range()]
 Fraction = Annotated[float, Range(gt=0, le=1)]
+
+
+class CountOrAuto:
+    """As `Range`, for a count or the word `auto`. A plain union would give two errors for one value."""
+
+    def __get_pydantic_core_schema__(self, source: type, handler: Any) -> dict[str, Any]:
+        check = {"type": "no-info", "function": self._read}
+        return {"type": "function-wrap", "function": check, "schema": handler.generate_schema(PositiveInt)}
+
+    @staticmethod
+    def _read(value: Any, as_count: Callable[[Any], int]) -> int | str:
+        if isinstance(value, str) and value.strip().lower() == "auto":
+            return "auto"
+        if isinstance(value, str) and re.search("[A-Za-z]", value):
+            raise ValueError('should be a whole number or "auto"')
+        return as_count(value)
 
 
 @dataclass(frozen=True)
@@ -98,6 +118,10 @@ class Rule:
         return "rule-" + short_hash(ascii([self.value, self.by]), 10)
 
     @property
+    def is_bounded(self) -> bool:
+        return (self.at_least, self.at_most) != (None, None)
+
+    @property
     def aim(self) -> str:
         bounds = (("at least", self.at_least), ("at most", self.at_most))
         asked = [f"must be {words} {end:g}" for words, end in bounds if end is not None]
@@ -130,7 +154,8 @@ class EpisodeRules:
 class TrainSettings:
     """How one policy is trained. A setting left at None follows from the task."""
 
-    steps: PositiveInt = 200_000
+    steps: Annotated[int | Literal["auto"], CountOrAuto()] = "auto"
+    max_steps: PositiveInt | None = None
     algo: str = "auto"
     device: str = "cpu"
     sim: str = "auto"
@@ -153,6 +178,15 @@ class TrainSettings:
     guided: bool = False
     shared_replay: bool = False
 
+    @property
+    def budget(self) -> int:
+        """The most steps that a training takes."""
+        return (self.max_steps or MAX_STEPS) if self.steps == "auto" else self.steps
+
+    @property
+    def usual_steps(self) -> int:
+        return min(self.budget, USUAL_STEPS) if self.steps == "auto" else self.steps
+
 
 @dataclass(frozen=True)
 class SearchSettings:
@@ -168,17 +202,23 @@ class SearchSettings:
     repairs: NonNegativeInt = 2
     cuts: list[PositiveFloat] | None = None
     keep: Fraction = 0.5
-    confirm_seeds: PositiveInt = 3
+    confirm_seeds: PositiveInt | None = None
     prompts: str | None = None
     read_failures: bool = False
     method: str = "default"
     tune: NonNegativeInt = 0
     tune_share: Fraction = 0.25
     clips: NonNegativeInt = 3
-    retrials: NonNegativeInt = 0
+    retrials: NonNegativeInt | None = None
     confirm_with: str | None = None
     source: bool = False
     guide_attempts: NonNegativeInt = 3
+    minutes: PositiveFloat | None = None
+
+    @property
+    def seed_counts(self) -> tuple[int, ...]:
+        """The numbers of seeds at which confirmation may end."""
+        return (self.confirm_seeds,) if self.confirm_seeds else CONFIRM_SEEDS
 
     @property
     def rungs(self) -> list[float]:

@@ -208,6 +208,8 @@ def _keys(table: Any) -> set[str]:
 def _search_problems(task: Task) -> Iterator[str]:
     if task.measure.success and (task.search.stop_at or 0) > 1:
         yield f"`search.stop_at` is {task.search.stop_at} but is a success rate, at most 1."
+    if task.search.minutes and task.train.steps != "auto":
+        yield f"`search.minutes` sets the steps, and `train.steps` is {task.train.steps:,}. Leave out one of them."
     if task.search.rungs != sorted(set(task.search.rungs)):
         yield f"`search.cuts` is {task.search.cuts} but should be rising shares of the budget, below 1."
 

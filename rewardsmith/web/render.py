@@ -75,6 +75,7 @@ def _jinja() -> jinja2.Environment:
     jinja.filters.update(whole=_whole, compact=compact, measures=measures, highlight=highlight)
     jinja.filters.update(figure=partial(figures.figure, unknown=UNKNOWN), words=figures.title)
     jinja.filters.update(seeds=partial(counted, noun="seed"), peak=figures.peak_text, peak_note=figures.peak_note)
+    jinja.filters.update(length_text=figures.length_text, difference_texts=figures.difference_texts)
     jinja.filters.update(columns=figures.run_columns, value_of=figures.value_of, variants_note=figures.variants_note)
     jinja.filters.update(heading=_heading, guided_note=figures.guided_note, shared_note=figures.shared_note)
     jinja.tests.update(measured=figures.is_measured)

@@ -76,6 +76,7 @@ def report_page(path: Path) -> str:
         run=run,
         task=task,
         algo=folder.algo,
+        train=folder.train_settings,
         aids=training_aids(folder.header.get("train_config", {})),
         name=folder.path.name,
         versions=folder.header.get("versions", {}),
@@ -136,7 +137,7 @@ def _rows(run: RunSummary, measure: str, searched: bool) -> list[charts.Row]:
     if run.best:
         rows += _over_seeds("Fresh seeds" if searched else "Trained", run.best.confirmed, measure, leading=True)
         rows += _over_seeds("Warm-started", run.best.warm, measure, leading=False)
-        rows += _over_seeds("Env's own reward", run.native, measure, leading=False) if run.best.id != START else []
+        rows += _over_seeds(*run.reference, measure, leading=False) if run.reference else []
         if run.best.confirmed and run.best.confirmed.beats_sparse is not None:
             rows += _over_seeds("Sparse", run.sparse, measure, leading=False)
     results = {in_the_search(run): run.best.selected} if run.best and searched else {}

@@ -151,7 +151,8 @@ def _digested(value: Any) -> dict[str, Any]:
     skipped: tuple[str, ...] = ()
     if isinstance(value, Task):
         value, skipped = map_references(value, lambda reference: split_reference(reference)[1]), _NOT_DIGESTED
-        # Stored digests leave out `ppo`, which was the default. A run cannot change its learner.
+        # Stored digests leave out what were the defaults. A run cannot change its learner or its steps.
+        value = value.updated("train", steps="auto") if value.train.steps == 200_000 else value
         value = value.updated("train", algo="auto") if value.train.algo == "ppo" else value
     return {
         each.name: getattr(value, each.name)
