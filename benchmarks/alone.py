@@ -1,16 +1,15 @@
 """What a reward teaches alone, with default settings: `alone.py [CASE ...] [--seeds N ...] [--quick]`.
 
 Each seed is one `rewardsmith train`, whose figure is on held-out episodes. Exploration, which only the critic needs,
-is off. With another checkout on PYTHONPATH, that one trains.
+is off. Only the two hard tasks have a number of steps.
 """
 
 import argparse
 
 from measuring import QUICK, ROOT, command, spread, table
 
-# These need far fewer steps than their budget of 500,000.
 EASY = "button-press door-close door-unlock drawer-close drawer-open handle-press handle-press-side"
-EASY += " window-close window-open"
+EASY += " sweep-into window-close window-open"
 LOCOMOTION = ["ant-forward", "ant-lie-down", "ant-wave-leg", "hopper-backflip", "hopper-forward", "hopper-frontflip"]
 # The task, its reward, and any flags.
 CASES = {
@@ -18,13 +17,12 @@ CASES = {
         name: (name, ROOT / "examples/guides" / name / "reward.py", "--steps", steps)
         for name, steps in (("metaworld-pick-place", 1_000_000), ("metaworld-peg-insert-side", 500_000))
     },
-    **{name: (name, ROOT / "examples" / name / "reward.py") for name in ("metaworld-sweep-into", *LOCOMOTION)},
     **{
-        name: (name, ROOT / "examples" / name / "reward.py", "--steps", 200_000)
-        for name in (f"metaworld-{each}" for each in EASY.split())
+        name: (name, ROOT / "examples" / name / "reward.py")
+        for name in (*(f"metaworld-{each}" for each in EASY.split()), *LOCOMOTION)
     },
     "cheetah-run": ("cheetah-run", "native"),
-    "puck": (ROOT / "tests/cases/task.toml", ROOT / "tests/cases/rewards/sound_potential.py"),
+    "puck": (ROOT / "tests/cases/task.toml", ROOT / "tests/cases/rewards/sound_potential.py", "--steps", "auto"),
     "minigrid-doorkey": ("minigrid-doorkey", ROOT / "rewardsmith/prompts/examples/minigrid-doorkey.py"),
 }
 
@@ -39,7 +37,11 @@ if __name__ == "__main__":
         runs = []
         for seed in given.seeds:
             runs.append(run := command("train", *CASES[case], "--seed", seed, *flags))
-            figures = f"success {run.output['success']:.2f}, peak {run.output['peak']}"
+            (own,) = run.output["per_seed"]
+            figures = f"success {own['success']:.2f}, {own['env_steps']:,} steps ({own['stop'] or 'exact'})"
             print(f"{case}, seed {seed}: {figures}, {run.cpu:.0f} CPU s, {run.peak_mb:.0f} MB", flush=True)
-        rows.append([case, spread([run.output["success"] for run in runs], 2), spread([run.cpu for run in runs], 0)])
-    table(["Task", "Success", "CPU s"], rows)
+        steps = spread([run.output["env_steps"] for run in runs], 0)
+        rows.append(
+            [case, spread([run.output["success"] for run in runs], 2), steps, spread([run.cpu for run in runs], 0)]
+        )
+    table(["Task", "Success", "Steps", "CPU s"], rows)

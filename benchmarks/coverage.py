@@ -9,8 +9,17 @@ from statistics import fmean, median
 import numpy as np
 from scipy.stats import trim_mean
 
+from rewardsmith.data.metrics import Result
 from rewardsmith.stats.aggregate import Runs, iqm_estimate, pairs_won, probability_of_improvement
-from rewardsmith.stats.intervals import score_interval, success_interval, t_interval, wilson_interval
+from rewardsmith.stats.intervals import (
+    paired_differences,
+    score_interval,
+    seeds_disagree,
+    success_interval,
+    t_interval,
+    wilson_interval,
+)
+from rewardsmith.task.settings import CONFIRM_SEEDS
 
 REPEATS = SEEDS = 3
 TASKS = (1, 3, 10)
@@ -103,6 +112,32 @@ def headline(law: Law, trials: int, episodes: int, seeds: int = SEEDS, method: C
     return coverage((method(law, values, episodes) for values in drawn), law.mean)
 
 
+def _confirming(law: Law, rng: np.random.Generator, count: int | None = None) -> list[Result]:
+    """The default: more seeds while they disagree, unless they are to be `count`."""
+    values = law.seeds(rng, (CONFIRM_SEEDS[-1],), 100).tolist()
+    results = [Result(100, value) if law.success else Result(100, score=value) for value in values]
+    agreeing = (each for each in CONFIRM_SEEDS if not seeds_disagree(results[:each], Result(1, score=0.0)))
+    return results[: count or next(agreeing, None)]
+
+
+def confirmation(law: Law, trials: int) -> Coverage:
+    rng = np.random.default_rng(5)
+    drawn = ([r.success if law.success else r.score for r in _confirming(law, rng)] for _ in range(trials))
+    return coverage((ours(law, values, 100) for values in drawn), law.mean)
+
+
+def difference(law: Law, trials: int, fails: float) -> Coverage:
+    """From a reward of the same law that `fails` with this chance."""
+    rng, other = np.random.default_rng(6), replace(law, fails=fails)
+
+    def trial() -> Interval:
+        winner = _confirming(law, rng)
+        (found,) = paired_differences(winner, _confirming(other, rng, len(winner))).values()
+        return found.interval
+
+    return coverage((trial() for _ in range(trials)), law.mean - other.mean)
+
+
 def row_of_table(law: Law, trials: int) -> Coverage:
     rng = np.random.default_rng(1)
     return coverage((ours(law, law.runs(rng, REPEATS).tolist(), 50 * SEEDS) for _ in range(trials)), law.mean)
@@ -162,6 +197,10 @@ def main() -> None:
                 row_of_table(law, many),
                 headline(law, many, 100, method=student),
             ],
+        ),
+        "confirmation": (
+            ["5 to 10 seeds", *(f"Less a reward that fails {share:.0%}" for share in (0, 0.2, 0.5))],
+            lambda law: [confirmation(law, many), *(difference(law, few, share) for share in (0, 0.2, 0.5))],
         ),
         "iqm": (
             [*by_tasks, "Plain bootstrap, 3 tasks", "Plain, 10"],

@@ -23,12 +23,20 @@ ALL_ROUNDS = {"hopper-frontflip"}
 BASELINES = {("metaworld",): ["native", "sparse"], ("hopper", "ant"): [], ("highway", "craftax"): ["native"]}
 # Neither changes a result. The second is for a machine that is busy with other work.
 SHARED: dict[str, Any] = {"clips": 0, "sandbox.stall_seconds": 1800}
+# The stored replies answer the results of searches with these steps, or else 500,000, and these retrials.
+STEPS = {"ant-lie-down": 1_000_000, "ant-wave-leg": 250_000, "craftax-wood": 150_000, "highway-dense": 12_000}
+STEPS |= {"hopper-backflip": 1_000_000, "hopper-forward": 400_000, "hopper-frontflip": 2_000_000}
+RETRIED = {f"metaworld-{name}" for name in ("door-unlock", "drawer-open", "handle-press-side", "window-close")}
+
+
+def protocol(task: str) -> dict[str, Any]:
+    return {"steps": STEPS.get(task, 500_000), "confirm_seeds": 3, "retrials": 2 * (task in RETRIED), **SHARED}
 
 
 def search(task: str, model: str, out: Path, workers: int | None) -> dict[str, Any] | None:
     """The figures, or None while the search waits."""
     stop_at = None if task in ALL_ROUNDS else STOP_AT
-    run = rewardsmith.run(task, model=model, out=out, workers=workers, stop_at=stop_at, **SHARED)
+    run = rewardsmith.run(task, model=model, out=out, workers=workers, stop_at=stop_at, **protocol(task))
     if run.status not in ("finished", "no-signal"):
         print(f"{task}: {run.message}", flush=True)
         return None
@@ -45,7 +53,9 @@ def search(task: str, model: str, out: Path, workers: int | None) -> dict[str, A
 
 def baseline(task: str, reward: str, out: Path, workers: int | None) -> dict[str, Any]:
     seeds = fresh_seeds(0, 3)
-    result = rewardsmith.train(task, reward, seed=seeds[0], seeds=len(seeds), out=out, workers=workers, **SHARED)
+    result = rewardsmith.train(
+        task, reward, seed=seeds[0], seeds=len(seeds), out=out, workers=workers, **protocol(task)
+    )
     return {key: value for key, value in asdict(result).items() if key not in ("run", "baselines", "ablation")}
 
 

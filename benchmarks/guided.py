@@ -35,7 +35,7 @@ METAWORLD = ("push", "pick-place", "peg-insert-side", "hammer", "basketball", "b
 CASES = {
     **{name: (f"metaworld-{name}", {"steps": 80_000}) for name in METAWORLD},
     "generic": ("metaworld-peg-insert-side", {"steps": 80_000, "sim": "generic"}),
-    "highway": ("highway-dense", {"eval_episodes": 60}),
+    "highway": ("highway-dense", {"steps": 12_000, "eval_episodes": 60}),
 }
 
 

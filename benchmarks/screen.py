@@ -45,7 +45,7 @@ def tally(run: RunFolder, counts: dict[str, Counter[str]]) -> None:
         for screen, count in counts.items():
             out = {c.id for c in batch if screen in failed_screens(run, c)}
             count.update(rounds=1, candidates=len(batch), dropped=len(out), lost=set(best) <= out)
-            count.update(steps=len(out) * task.train.steps, all_steps=len(batch) * task.train.steps)
+            count.update(steps=len(out) * task.train.budget, all_steps=len(batch) * task.train.budget)
 
 
 if __name__ == "__main__":

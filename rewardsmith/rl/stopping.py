@@ -13,7 +13,9 @@ from .hyperparameters import FIRST_STOP, TrainConfig
 STILL_SOLVED = 0.85
 # It must stay solved until the steps have doubled. A policy that is still changing may yet lose it, and gets longer.
 STAYS_SOLVED, STAYS_SOLVED_IF_CHANGING = 2, 4
-# A curve has moved if its mean has changed by this share of its range: since the second quarter, and since the third.
+# Stretches of the training so far. A curve has moved if its last quarter differs from the middle by `LEVEL_SHARE` of
+# its range, and is still changing if that differs from the third quarter by `CHANGING_SHARE`.
+MIDDLE, THIRD_QUARTER, LAST_QUARTER = (3 / 8, 5 / 8), (1 / 2, 3 / 4), (3 / 4, 1.0)
 LEVEL_SHARE, CHANGING_SHARE = 0.05, 0.1
 # Checks come at least this many times as far in as the last. They may cost these shares of the steps, where the
 # training's own episodes often succeed and where they do not.
@@ -29,7 +31,7 @@ def check_is_due(log: TrainingLog, task: Task, config: TrainConfig) -> bool:
     if not log.checks or _has_stayed_solved(log, task, config):
         return True
     spent = sum(check.result.episodes * check.result.length for check in log.checks)
-    hopeful = max(_values(_quarter(log, 4), _rate), default=0.0) >= 0.5 or solved_since(log, task)
+    hopeful = max(_values(_within(log, LAST_QUARTER), _rate), default=0.0) >= 0.5 or solved_since(log, task)
     affordable = spent <= (CHECK_SHARE if hopeful else BLIND_CHECK_SHARE) * log.env_steps
     return affordable and log.env_steps >= CHECK_SPACING * log.checks[-1].step
 
@@ -41,9 +43,8 @@ def why_stop(log: TrainingLog, task: Task, config: TrainConfig) -> Stop | None:
         return "solved"
     if log.env_steps >= config.iterations * config.size:
         return "max_steps"
-    if log.env_steps >= _patience(log, task, config) and not any(_moved(log, each, 2, LEVEL_SHARE) for each in _CURVES):
-        return "levelled off"
-    return None
+    moving = log.env_steps < _patience(log, task, config) or any(_moved(log, c, MIDDLE, LEVEL_SHARE) for c in _CURVES)
+    return None if moving else "levelled off"
 
 
 def solved_since(log: TrainingLog, task: Task) -> int | None:
@@ -60,7 +61,7 @@ def _solves(result: Result, task: Task, success: float) -> bool:
 def _has_stayed_solved(log: TrainingLog, task: Task, config: TrainConfig) -> bool:
     if not (since := solved_since(log, task)) or log.env_steps < _first_stop(config):
         return False
-    changing = any(_moved(log, each, 3, CHANGING_SHARE) for each in (_rate, _own_return))
+    changing = any(_moved(log, each, THIRD_QUARTER, CHANGING_SHARE) for each in (_rate, _own_return))
     return log.env_steps >= since * (STAYS_SOLVED_IF_CHANGING if changing else STAYS_SOLVED)
 
 
@@ -71,16 +72,16 @@ def _first_stop(config: TrainConfig) -> float:
 def _patience(log: TrainingLog, task: Task, config: TrainConfig) -> float:
     """The steps before which a flat curve ends nothing. A first success may come late, and with no warning."""
     half = config.iterations * config.size / 2
-    mostly_fails = task.measure.success and fmean(_values(_quarter(log, 4), _rate) or [0.0]) < 0.5
+    mostly_fails = task.measure.success and fmean(_values(_within(log, LAST_QUARTER), _rate) or [0.0]) < 0.5
     return half if mostly_fails else min(config.schedule * config.size, half)
 
 
-def _moved(log: TrainingLog, read: Reading, quarter: int, share: float) -> bool:
-    """Whether a curve differs between this `quarter` of the training and the last, by more than its noise too.
+def _moved(log: TrainingLog, read: Reading, stretch: tuple[float, float], share: float) -> bool:
+    """Whether a curve differs between this `stretch` and the last quarter, by more than its noise too.
 
     It is taken to have moved if too few episodes have ended to tell.
     """
-    before, late = _quarter(log, quarter), _quarter(log, 4)
+    before, late = _within(log, stretch), _within(log, LAST_QUARTER)
     if not (any(point.result for point in before) and any(point.result for point in late)):
         return True
     whole, earlier, later = (_values(points, read) for points in (log.curve, before, late))
@@ -92,8 +93,8 @@ def _moved(log: TrainingLog, read: Reading, quarter: int, share: float) -> bool:
     return abs(fmean(later) - fmean(earlier)) > max(share * span, noise, 1e-9 * max(map(abs, whole)))
 
 
-def _quarter(log: TrainingLog, number: int) -> list[CurvePoint]:
-    return [point for point in log.curve if number - 1 < 4 * point.step / log.env_steps <= number]
+def _within(log: TrainingLog, stretch: tuple[float, float]) -> list[CurvePoint]:
+    return [point for point in log.curve if stretch[0] < point.step / log.env_steps <= stretch[1]]
 
 
 def _values(points: Sequence[CurvePoint], read: Reading) -> list[float]:

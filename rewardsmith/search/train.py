@@ -1,6 +1,5 @@
 """The `train` command: one given reward with no search, and its ablation, which trains it without each term."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from statistics import fmean
@@ -13,7 +12,7 @@ from ..files import from_json, read_json, write_json
 from ..reward.spec import RewardSpec
 from ..runs.folder import Candidate, RunFolder
 from ..runs.layout import Layout
-from ..stats.intervals import t_interval, wilson_interval
+from ..stats.intervals import newcombe_interval, t_interval, wilson_interval
 from ..task.settings import Task
 from ..workers.job import Job
 from .confirmation import confirmed_result, train_reported, train_seeds
@@ -163,18 +162,10 @@ def _change(whole: Sequence[float | None], without: Sequence[float | None], epis
     changes = [new - old for old, new in zip(before, after, strict=True)]
     interval = t_interval(changes)
     if interval and episodes:
-        ends = [*interval, *_newcombe_interval(fmean(before), fmean(after), episodes)]
+        rates = fmean(after), fmean(before)
+        ends = [*interval, *newcombe_interval(*rates, *(wilson_interval(rate, episodes) for rate in rates))]
         interval = [max(-1.0, min(ends)), min(1.0, max(ends))]
     return Change(fmean(after), fmean(changes), changes, interval)
-
-
-def _newcombe_interval(before: float, after: float, count: int) -> list[float]:
-    """For the difference of two rates, each of `count` trials, from their Wilson intervals."""
-    (low_before, high_before), (low_after, high_after) = wilson_interval(before, count), wilson_interval(after, count)
-    return [
-        after - before - math.hypot(after - low_after, high_before - before),
-        after - before + math.hypot(high_after - after, before - low_before),
-    ]
 
 
 def _without(term: str, whole: Trial, paths: Layout) -> Trial:

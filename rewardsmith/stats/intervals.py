@@ -59,6 +59,7 @@ def reach(distance: float, variance: float, count: float) -> float:
 
     `least` is the lower end of Wilson's interval for that share, or Clopper and Pearson's one-sided 95% bound if that
     is lower, as it is for a few values. So n equal values keep 0.05^(1/n) of their distance: 0.37 of it for three.
+    From five values on, the truth can be missed on either side and confirmation looks more than once, so it is 97.5%.
     """
     if distance <= 1e-12 * math.sqrt(variance):
         return 0.0
@@ -66,7 +67,7 @@ def reach(distance: float, variance: float, count: float) -> float:
 
     top = distance + variance / distance
     share = distance / top
-    exact = float(betaincinv(share * count, (1 - share) * count + 1, 0.05))
+    exact = float(betaincinv(share * count, (1 - share) * count + 1, 0.05 if count < 5 else 0.025))
     return distance - top * min(exact, wilson_interval(share, count)[0])
 
 
@@ -99,7 +100,7 @@ def seeds_disagree(results: Sequence[Result], random: Result) -> bool:
         return True
     scores = [result.score or 0.0 for result in results if result.success is None]
     gain = abs(fmean(scores) - (random.score or 0.0)) if scores else 0.0
-    return bool(scores) and stdev(scores) > UNSURE_SHARE * gain * math.sqrt(len(results))
+    return bool(scores) and stdev(scores) >= UNSURE_SHARE * gain * math.sqrt(len(results))
 
 
 def paired_differences(ours: Sequence[Result], theirs: Sequence[Result]) -> dict[str, Difference]:
@@ -110,10 +111,26 @@ def paired_differences(ours: Sequence[Result], theirs: Sequence[Result]) -> dict
         values = [own[name] - other[name] for own, other in pairs]
         interval = t_interval(values)
         if interval and name in ("success", "fail_rate"):
-            halves = [(value + 1) / 2 for value in values]
-            interval = [2 * end - 1 for end in share_interval(fmean(halves), pvariance(halves), len(halves))]
+            ends = [*interval, *_rates_apart(*([each[name] for each in side] for side in zip(*pairs, strict=True)))]
+            interval = [max(-1.0, min(ends)), min(1.0, max(ends))]
         differences[name] = Difference(fmean(values), values, interval)
     return differences
+
+
+def _rates_apart(ours: Sequence[float], theirs: Sequence[float]) -> list[float]:
+    """Allows for unseen seeds of either."""
+    intervals = (share_interval(fmean(rates), pvariance(rates), len(rates)) for rates in (ours, theirs))
+    return newcombe_interval(fmean(ours), fmean(theirs), *intervals)
+
+
+def newcombe_interval(
+    first: float, second: float, of_first: Sequence[float], of_second: Sequence[float]
+) -> list[float]:
+    """For the `first` rate less the `second`, from the interval of each."""
+    return [
+        first - second - math.hypot(first - of_first[0], of_second[1] - second),
+        first - second + math.hypot(of_first[1] - first, second - of_second[0]),
+    ]
 
 
 def _figures(result: Result) -> dict[str, float]:

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 import rewardsmith
-from rewardsmith.search import candidates
+from rewardsmith.data.metrics import Result
+from rewardsmith.search import retrials
 
 LEFT = "def reward(s, prev):\n    return {'left': prev.x - s.x}\n"
 BROKEN = "def reward(s):\n    return {'broken': s.x / 0.0}\n"
@@ -24,18 +25,16 @@ def spoil(monkeypatch):
     """The first `count` rewards that are retried learn as `instead` would. Gives the list of them."""
 
     def spoil(instead, count=1):
-        spoilt, train = [], candidates.train_all
+        spoilt, train = [], retrials.train_all
 
         def unlucky(jobs, trials):
             id = trials[0].folder.parent.name
             if len(spoilt) < count:
                 spoilt.append(id)
-            return train(jobs, [replace(t, reward=jobs.reward(instead)) if id in spoilt else t for t in trials])
+            bad = jobs.reward(instead)
+            return train(jobs, [replace(t, reward=bad) if t.folder.parent.name in spoilt else t for t in trials])
 
-        def retrying(jobs, trials, *pauses):
-            return unlucky(jobs, trials) if "retrials" in trials[0].folder.parts else train(jobs, trials, *pauses)
-
-        monkeypatch.setattr(candidates, "train_all", retrying)
+        monkeypatch.setattr(retrials, "train_all", unlucky)
         return spoilt
 
     return spoil
@@ -54,6 +53,32 @@ def test_a_lucky_leader_gives_way_to_one_that_holds_up(line, model, spoil):
     assert run.spent.env_steps == (3 + len(tried) + 2) * 3072
     # An export holds the first seed's policy, so it gives that policy's figure.
     assert "The policy got success 1.00" in (rewardsmith.export(run.run, lucky[0], out="x") / "README.md").read_text()
+
+
+def test_by_default_a_reward_that_works_every_time_beats_one_that_worked_once(line, model, spoil):
+    lucky = spoil(LEFT)
+    run = rewardsmith.run(line, model=model, candidates=2, **QUICK)
+    assert run.best.id != lucky[0] and run.best.selected.success == 1
+    assert sorted((c.success, c.seeds) for c in run.candidates) == [(0.5, 2), (1.0, 2)]
+    assert rewardsmith.resume(run.run).spent.env_steps == run.spent.env_steps == (4 + 2) * 3072
+
+
+@pytest.mark.parametrize(
+    ("ranked", "ends_search", "owed"),
+    [
+        ([[1.0], [0.2]], False, []),
+        ([[1.0], [0.2]], True, [0]),
+        ([[1.0], [1.0]], False, [0]),
+        ([[1.0, 1.0], [1.0]], False, []),
+        ([[0.8], [0.7], [0.6]], False, [0, 1]),
+        ([[0.8, 0.8], [0.7, 0.7]], False, []),
+        ([[1.0, 0.4], [0.6, 0.6]], False, [0, 1]),
+        ([[1.0, 0.4, 1.0], [0.6, 0.6, 0.1]], False, []),
+    ],
+)
+def test_a_seed_goes_where_it_could_change_the_winner(ranked, ends_search, owed):
+    results, nothing = [[Result(100, rate) for rate in seeds] for seeds in ranked], Result(100, 0.0)
+    assert retrials.owed_a_seed(results, nothing, nothing, ends_search) == owed
 
 
 def test_luck_does_not_stop_a_search_and_the_model_is_shown_the_seed_that_failed(line, model, spoil):
