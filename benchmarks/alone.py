@@ -1,7 +1,7 @@
 """What a reward teaches alone, with default settings: `alone.py [CASE ...] [--seeds N ...] [--quick]`.
 
 Each seed is one `rewardsmith train`, whose figure is on held-out episodes. Exploration, which only the critic needs,
-is off. Only the two hard tasks have a number of steps.
+is off.
 """
 
 import argparse
@@ -14,8 +14,8 @@ LOCOMOTION = ["ant-forward", "ant-lie-down", "ant-wave-leg", "hopper-backflip", 
 # The task, its reward, and any flags.
 CASES = {
     **{
-        name: (name, ROOT / "examples/guides" / name / "reward.py", "--steps", steps)
-        for name, steps in (("metaworld-pick-place", 1_000_000), ("metaworld-peg-insert-side", 500_000))
+        name: (name, ROOT / "examples/guides" / name / "reward.py")
+        for name in ("metaworld-pick-place", "metaworld-peg-insert-side")
     },
     **{
         name: (name, ROOT / "examples" / name / "reward.py")
@@ -29,7 +29,7 @@ CASES = {
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=["puck"] if QUICK else list(CASES))
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0] if QUICK else [0, 1, 2])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0] if QUICK else [2, 3, 4])
     parser.add_argument("--quick", action="store_true", help="one seed and a tiny budget, to show that it runs")
     given, rows = parser.parse_args(), []
     for case in given.cases:

@@ -23,7 +23,7 @@ from rewardsmith.envs import bundled_tasks, read_bundled
 from rewardsmith.recipes import _TEXTS as RECIPE_KEYS
 from rewardsmith.reward import allowlist
 from rewardsmith.sweeps.spec import KEYS as SWEEP_KEYS
-from rewardsmith.task.settings import SECTIONS, FieldSpec, Rule, Task
+from rewardsmith.task.settings import MAX_STEPS, SECTIONS, FieldSpec, Rule, Task
 
 DOCS = Path(__file__).parent
 BLOCK = re.compile(r"(<!-- generated: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -107,7 +107,7 @@ def _keys(name: str) -> dict[str, list[str]]:
 def _type(hint: Any) -> str:
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin is typing.Annotated:
-        bounds = arguments[1].bounds
+        bounds = getattr(arguments[1], "bounds", {})
         shown = [f"{sign} {bounds[key]}" for key, sign in BOUND_SIGNS.items() if abs(bounds.get(key, math.inf)) < 2**63]
         return f"{_type(arguments[0])} {' and '.join(shown)}".strip()
     if origin is typing.Literal:
@@ -142,8 +142,8 @@ def tasks() -> str:
     for name in bundled_tasks():
         task = read_bundled(name)
         goal = task["goal"].strip().splitlines()[0]
-        rows.append([f"`{name}`", goal, f"{task['horizon']:,}", f"{task['train']['steps']:,}"])
-    return table(["Task", "Goal", "Horizon", "Steps"], rows)
+        rows.append([f"`{name}`", goal, f"{task['horizon']:,}", f"{task['train'].get('max_steps', MAX_STEPS):,}"])
+    return table(["Task", "Goal", "Horizon", "`max_steps`"], rows)
 
 
 def recipes() -> str:

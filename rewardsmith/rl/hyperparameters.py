@@ -25,6 +25,9 @@ SAC_UPDATES = 12_000
 REPEAT_SHARE, LONGEST_REPEAT = 1 / 12, 4
 # Training episodes there last for this multiple of the settling time, but for at least this share of the horizon.
 EPISODE_SETTLINGS, SHORTEST_SHARE = 2, 0.25
+# Cut episodes are discounted this many times as fast, down to this. Looking further ahead, a policy keeps what it has
+# rather than risk it: it holds a peg in front of the hole.
+CUT_DISCOUNT_POWER, LOWEST_CUT_DISCOUNT = 2.5, 0.975
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ class TrainConfig:
     `entropy` is the weight of the entropy bonus. SAC tunes it if it is 0, and with `lasting_noise` brings it down
     slowly from a high start, and explores in bursts. Our SAC makes `updates` in an iteration, on returns over `n_step`
     actions. It holds each for `action_repeat` steps, and cuts most episodes after `episode_steps`, unless that is 0.
-    An `external` trainer cannot pause, and has defaults of its own for what is 0 or empty.
+    It then discounts by `gamma` in place of the task's. An `external` trainer cannot pause, and has defaults of its own for what is 0 or empty.
 
     With a `schedule`, a training ends by itself (rl/stopping.py) and `iterations` is only its cap. What changes over a
     training then does so in that many iterations, and stays as it is after them.
@@ -58,6 +61,7 @@ class TrainConfig:
     episode_steps: int = 0
     lasting_noise: bool = False
     schedule: int = 0
+    gamma: float = 0.0
 
     @property
     def span(self) -> int:
@@ -194,6 +198,7 @@ def sac_config(env: Description) -> TrainConfig:
         action_repeat=repeat,
         episode_steps=episode_steps if episode_steps < horizon else 0,
         lasting_noise=bool(settling),
+        gamma=max(train.gamma**CUT_DISCOUNT_POWER, min(train.gamma, LOWEST_CUT_DISCOUNT)) * (episode_steps < horizon),
     )
 
 

@@ -237,7 +237,7 @@ class _TrialSlice:
             self.reward = RewardManager(trial.reward, env.names, config, self._previous)
             if replay := context.inputs.get("replay"):
                 code = GuardedReward(trial.reward.source, env.names, combiner=trial.reward.combiner)
-                self.shared, steps = scored(replay, code, env.task.train.gamma)
+                self.shared, steps = scored(replay, code, config.gamma or env.task.train.gamma)
                 self.log = replace(self.log, shared_steps=steps)
         except RewardFault as fault:
             self.fault = fault.finding

@@ -88,7 +88,7 @@ class SAC:
     """A `Learner`. An iteration's random numbers follow from the seed and its number, so a pause cannot change them."""
 
     def __init__(self, env: VecEnv, config: TrainConfig, settings: TrainSettings, seeds: list[int]) -> None:
-        self.env, self.config, self.gamma, self.seeds = env, config, settings.gamma, seeds
+        self.env, self.config, self.gamma, self.seeds = env, config, config.gamma or settings.gamma, seeds
         self.iteration = self.updates = 0
         self.backend = Backend(settings.device if settings.device != "cpu" else None)
         actions, obs_size = env.task_env.actions, env.obs.shape[-1]
@@ -163,9 +163,10 @@ class SAC:
             obs, masks = to_numpy(env.obs), self._masks(env.masks)
             inputs = self._for_networks(self.normalize(obs)), self._for_networks(masks)
             actions = to_numpy(self.net.sample(*inputs, self._noise(rngs, self.config.envs)))[:, 0]
+            in_burst = np.zeros(env.shape, bool)
             if self.config.lasting_noise:
                 burst = self._bursts[:, step % self.config.rollout]
-                actions = np.where(np.isnan(burst), actions, burst)
+                actions, in_burst = np.where(np.isnan(burst), actions, burst), ~np.isnan(burst).all(axis=2)
             labels, driven = np.full(actions.shape, np.nan), np.zeros(env.shape, bool)
             limits = self._time_limits.copy()
             for k, demonstrator in self.demonstrators.items():
@@ -180,7 +181,7 @@ class SAC:
             reached = to_numpy(result.next_obs), self._masks(result.next_masks)
             for k, replay in enumerate(self.replays):
                 columns = obs, masks, actions, labels, result.rewards, discounts, *reached
-                replay.add(Transitions(*(column[k] for column in columns)), result.done[k])
+                replay.add(Transitions(*(column[k] for column in columns)), result.done[k], in_burst[k])
             taken.append((obs, result.rewards, discounts))
         obs, rewards, discounts = (np.concatenate(column, axis=1) for column in zip(*taken, strict=True))
         self.obs_rms.update(obs)

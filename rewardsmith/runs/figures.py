@@ -102,6 +102,7 @@ def training_aids(config: Mapping[str, Any]) -> str:
     aids = [f"held each action for {repeat} steps"] * (repeat > 1) + [f"cut most episodes after {steps} steps"] * bool(
         steps
     )
+    aids += [f"discounted by {config['gamma']:.3g}"] if config.get("gamma") else []
     return f"Training {' and '.join(aids)}. The policy is played at every step, in whole episodes." * bool(aids)
 
 
