@@ -37,7 +37,8 @@ class TrainConfig:
     `entropy` is the weight of the entropy bonus. SAC tunes it if it is 0, and with `lasting_noise` brings it down
     slowly from a high start, and explores in bursts. Our SAC makes `updates` in an iteration, on returns over `n_step`
     actions. It holds each for `action_repeat` steps, and cuts most episodes after `episode_steps`, unless that is 0.
-    It then discounts by `gamma` in place of the task's. An `external` trainer cannot pause, and has defaults of its own for what is 0 or empty.
+    It then discounts by `gamma` in place of the task's. An `external` trainer cannot pause, and has defaults of its
+    own for what is 0 or empty.
 
     With a `schedule`, a training ends by itself (rl/stopping.py) and `iterations` is only its cap. What changes over a
     training then does so in that many iterations, and stays as it is after them.

@@ -40,7 +40,13 @@ def test_both_can_be_turned_off_and_a_guide_has_no_repeat(describe):
     env = probed(describe("arm.py:Arm", horizon=500))
     for settings in ({"action_repeat": 1, "episode_steps": 500}, {"guided": True}):
         config = resolve_config(replace(env, task=env.task.updated("train", **settings)))
-        assert (config.action_repeat, config.episode_steps, config.updates > 0) == (1, 0, True)
+        assert (config.action_repeat, config.episode_steps, config.gamma, config.updates > 0) == (1, 0, 0, True)
+
+
+@pytest.mark.parametrize(("gamma", "learners"), [(0.99, 0.975), (0.999, 0.9975), (0.98, 0.975), (0.9, 0.9), (1.0, 1.0)])
+def test_cut_episodes_are_discounted_faster(describe, start, gamma, learners):
+    _, learner = start(probed(describe("arm.py:Arm", horizon=500, gamma=gamma)), "native")
+    assert learner.gamma == pytest.approx(learners, abs=3e-4)
 
 
 @pytest.mark.parametrize("settings", [{"algo": "ppo"}, {"trainer": "sb3"}, {"guided": True}])

@@ -150,6 +150,21 @@ def test_returns_stop_at_an_episodes_end_and_only_a_time_limit_is_bootstrapped()
     }
 
 
+def test_a_return_stops_before_a_burst_but_may_begin_with_one():
+    buffer, nothing = ReplayBuffer(1, 1, 0, 1), np.zeros((1, 0), bool)
+    for at in range(4):
+        obs, action = np.array([[at]], "f"), np.zeros((1, 1))
+        step = Transitions(obs, nothing, action, action, np.ones(1), np.ones(1), obs + 1, nothing)
+        buffer.add(step, np.array([at == 3]), np.array([at == 2]))
+    drawn = buffer.sample(100, 3, np.random.default_rng(0))
+    assert {*zip(drawn.obs[:, 0], drawn.returns, drawn.next_obs[:, 0], strict=True)} == {
+        (0, 2, 2),
+        (1, 1, 2),
+        (2, 2, 4),
+        (3, 1, 4),
+    }
+
+
 def test_a_full_replay_forgets_its_oldest_steps_and_joins_no_others(monkeypatch):
     monkeypatch.setattr(replay, "MOST_BYTES", 24 * 10)
     drawn = walked(buffer := ReplayBuffer(1, 1, 0, 1), [(at, at + 1, "") for at in range(25)])
