@@ -35,7 +35,7 @@ _ADJUSTABLE = (
 
 def adjust(folder: RunFolder, changes: Mapping[str, Any]) -> None:
     """A change to None lifts that setting."""
-    changes = {key: value for key, value in changes.items() if not _keeps_training(folder, key, value)}
+    changes = {key: value for key, value in changes.items() if not _keeps_learner(folder, key, value)}
     for key in changes:
         if key not in _ADJUSTABLE and key.partition(".")[0] not in _ADJUSTABLE_TABLES:
             message = f"`{key}` cannot change in {folder.path}, as old results would not compare. Start a new run."
@@ -60,14 +60,9 @@ def adjust(folder: RunFolder, changes: Mapping[str, Any]) -> None:
     folder.save_settings(**{name: getattr(task, name) for name in tables})
 
 
-def _keeps_training(folder: RunFolder, key: str, value: Any) -> bool:
-    """Whether this change only says again how the run trains, as `auto` does for a stored `ppo`.
-
-    An old run keeps the steps that were the default, or that its bundled task had.
-    """
+def _keeps_learner(folder: RunFolder, key: str, value: Any) -> bool:
+    """Whether this change only says again how the run trains, as `auto` does for a stored `ppo`."""
     task = folder.stored_task
-    if folder.header.get("before_format_6") and (key == "train.max_steps" or (key, value) == ("train.steps", "auto")):
-        return task.train.steps == USUAL_STEPS or not folder.header["homes"]
     if key == "train.algo" and "auto" in (value, task.train.algo):
         meant = settings_for(task.updated("train", algo=str(value))).algo
         return value == task.train.algo or meant == algorithm_name(folder.algo)
@@ -87,6 +82,10 @@ def differences(folder: RunFolder, task: Task, order: Any) -> dict[str, Any]:
     if changed:
         message = f"{folder.path} holds a different run ({', '.join(changed)} changed). Choose another --out."
         raise InputError("changed-task", message)
+    # An old run keeps the steps that were the default, or that its bundled task had.
+    was_default = not folder.header["homes"] or (old["train"]["steps"] == USUAL_STEPS and not task.train.max_steps)
+    if folder.header.get("before_format_6") and task.train.steps == "auto" and was_default:
+        new["train"] |= {"steps": old["train"]["steps"], "max_steps": None}
     tables = [name for name, table in new.items() if name not in _MEANING and name in SECTIONS]
     pairs = ((f"{table}.{key}", value, old[table][key]) for table in tables for key, value in new[table].items())
     return {key: value for key, value, before in pairs if value != before and value is not None}

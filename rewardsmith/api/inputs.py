@@ -142,15 +142,13 @@ def _without_other_budgets(data: Mapping[str, Any], given: Mapping[str, Any]) ->
     """A task's own `data`, less the way of setting the budget that the `given` settings replace with another."""
     tables = {name: table for name, table in overlay({}, given).items() if isinstance(table, Mapping)}
     train, search = tables.get("train", {}), tables.get("search", {})
-    if "steps" in train and str(train["steps"]).strip().lower() != "auto":
-        name, key = "search", "minutes"
-    elif "max_steps" in train or "minutes" in search:
-        name, key = "train", "steps"
-    else:
-        return data
-    if not isinstance(table := data.get(name), Mapping):
-        return data
-    return {**data, name: {other: value for other, value in table.items() if other != key}}
+    is_number = str(train.get("steps", "auto")).strip().lower() != "auto"
+    replaced = {
+        "train": "steps" if "max_steps" in train or "minutes" in search else None,
+        "search": "minutes" if is_number or "max_steps" in train else None,
+    }
+    own = {name: table for name in replaced if isinstance(table := data.get(name), Mapping)}
+    return {**data, **{name: {k: v for k, v in table.items() if k != replaced[name]} for name, table in own.items()}}
 
 
 def _without_ppo_keys(

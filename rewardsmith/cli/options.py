@@ -3,10 +3,18 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Context, Option
+from typer import Argument, BadParameter, Context, Option
 
 from ..errors import InputError
 from ..task.taskfile import home_of, parse_toml
+
+
+def _count_or_auto(text: str) -> int | str:
+    try:
+        return "auto" if text.strip().lower() == "auto" else int(text)
+    except ValueError:
+        raise BadParameter(f"{text!r} should be a whole number or auto.") from None
+
 
 TASK_HELP = "A task file, the name of a bundled task, or a run folder for its task."
 Task = Annotated[str, Argument(metavar="TASK", help=TASK_HELP)]
@@ -45,7 +53,12 @@ Interactive = Annotated[bool, Option("--interactive", help="Pause after each rou
 Rounds = Annotated[int | None, Option(help="Rounds in all.")]
 Candidates = Annotated[int | None, Option(help="Rewards proposed in each round.")]
 Steps = Annotated[
-    str | None, Option(metavar="N|auto", help="Env steps for each training. auto goes on until solved or levelled off.")
+    str | None,
+    Option(
+        metavar="N|auto",
+        parser=_count_or_auto,
+        help="Env steps for each training. auto goes on until solved or levelled off.",
+    ),
 ]
 MaxSteps = Annotated[int | None, Option(metavar="N", help="The most steps of a training under --steps auto.")]
 Minutes = Annotated[float | None, Option(help="A rough budget for the whole search, which becomes a cap on steps.")]

@@ -8,7 +8,7 @@ from typing import Literal
 from ..data.description import Description
 from ..errors import InputError, suggest
 from ..reward.combiners import COMBINERS
-from ..task.settings import SUITES, USUAL_STEPS, Task, TrainSettings, is_reference, suite_of
+from ..task.settings import SUITES, Task, TrainSettings, is_reference, suite_of
 from .hyperparameters import TrainConfig, open_ended, ppo_config, sac_config, short_horizon_config, stock_config
 
 # Keys of `[train]` that `algo = "auto"` takes as written for one learner.
@@ -34,9 +34,7 @@ def settings_for(task: Task, trainer: str | None = None) -> TrainSettings:
     train = replace(task.train, trainer=trainer, algo=algo)
     if trainer != "sb3":
         train = replace(train, algo=algo if trainer in ALGORITHMS[algo].learners else "ppo", kwargs={})
-    if train.steps == "auto" and not _has_learner(train):
-        return replace(train, steps=train.max_steps or USUAL_STEPS, max_steps=None)
-    return train
+    return train if _has_learner(train) else train.as_number()
 
 
 def _has_learner(train: TrainSettings) -> bool:

@@ -17,7 +17,7 @@ from ..data.metrics import Result, Stop
 from ..errors import Finding, InputError, working_in, writing_to
 from ..files import from_json, read_json, write_json, write_text
 from ..task.secrets import withheld
-from ..task.settings import PICKLED, USUAL_STEPS, Secrets, Task, TrainSettings, files_of
+from ..task.settings import PICKLED, Secrets, Task, TrainSettings, files_of
 from .layout import RESULT, Layout, clear_trial
 from .migrate import read_description, upgrade_header
 from .project import Project, located
@@ -105,7 +105,7 @@ class RunState:
     `extras_done` are the settled candidates that belong to no round. `entries_seen` counts the steering that `best`
     takes into account, and `remarks_heard` are those that some round's prompts have held. `job_totals` spares
     the readers of a run that has ended from adding up its jobs. `lost_to_native` is a leader that did no better than
-    the env's own reward on fresh seeds.
+    the env's own reward on fresh seeds. `retrying` and `retried_at` are the bookkeeping of search/retrials.py.
     """
 
     status: RunStatus = "interrupted"
@@ -127,6 +127,8 @@ class RunState:
     probe: str | None = None
     job_totals: dict[str, Any] | None = None
     lost_to_native: list[str] = field(default_factory=list)
+    retrying: dict[str, int] = field(default_factory=dict)
+    retried_at: list[int | None] = field(default_factory=list)
 
 
 class RunFolder:
@@ -254,11 +256,15 @@ class RunFolder:
 
     @property
     def train_settings(self) -> TrainSettings:
-        """`[train]`, with the cap that `--minutes` became, and with the steps of a trainer that needs a number."""
-        train, config = self.stored_task.train, self.header.get("train_config", {})
-        if train.steps == "auto" and config.get("external"):
-            return replace(train, steps=self.header.get("max_steps", train.max_steps) or USUAL_STEPS, max_steps=None)
+        """`[train]`, with the cap that `--minutes` became."""
+        train = self.stored_task.train
         return replace(train, max_steps=self.header.get("max_steps", train.max_steps))
+
+    @property
+    def trained_with(self) -> TrainSettings:
+        """As `train_settings`, with the number of steps that a trainer got if it cannot be stopped."""
+        is_external = self.header.get("train_config", {}).get("external")
+        return self.train_settings.as_number() if is_external else self.train_settings
 
     def description(self) -> Description:
         return read_json(self.probe_folder / RESULT, parse=lambda result: read_description(result["description"]))

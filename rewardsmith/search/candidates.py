@@ -21,7 +21,7 @@ from .context import Models, SearchContext
 from .feedback import write_feedback
 from .parents import readable_code
 from .proposals import apply_critique, known_code
-from .scheduler import SuccessiveHalving, race_rungs, run_trials, train_all
+from .scheduler import SuccessiveHalving, drops_losers, race_rungs, run_trials, train_all
 from .trials import Trial, analyse_trial, remove_stage_files
 
 # Constants are suggested this many at a time, however many workers there are.
@@ -53,7 +53,7 @@ def race(context: SearchContext, round: int, entrants: Iterable[Candidate], rule
         _take_result(context, candidates[trial.folder.name], trial)
         context.record(candidates[trial.folder.name])
 
-    scheduler = SuccessiveHalving(trials(), race_rungs(context.task), order, on_slice)
+    scheduler = SuccessiveHalving(trials(), race_rungs(context.task), order, on_slice, drops_losers(context.task))
     run_trials(jobs, scheduler)
     write_json(context.run.paths.round_cuts(round), [asdict(cut) for cut in scheduler.cuts])
     _finish(context, [(candidates[trial.folder.name], trial) for trial in scheduler.trials.values() if not trial.fault])

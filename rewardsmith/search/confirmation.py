@@ -181,7 +181,8 @@ def _confirm_against_start(context: SearchContext, best: Candidate, candidates: 
     count = _seeds_needed(context, best)
     ending = _confirm(context, best, count)
     start = next((c for c in candidates if c.id == START and c is not best and c.status == "trained"), None)
-    if not (ending and start):
+    # An old run's confirmation is complete without any other.
+    if not (ending and start) or (run.header.get("before_format_6") and start.code != NATIVE):
         return ending
     crowned = {"best": run.state.best, "selected_by": run.state.selected_by}
     if start_ending := _confirm(context, start, count, warm=False):

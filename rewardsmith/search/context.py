@@ -99,7 +99,7 @@ class SearchContext:
             if not can_pause(env.task, trainer):
                 self._check_trainer(trainer, self.run.paths.scratch / f"trainer-{number}")
         if task.search.minutes and not header.get("train"):
-            env = self._within_minutes(env)
+            env = self._within_minutes(task)
         if "train_config" not in header:
             header["train_config"] = asdict(resolve_config(env, not header.pop("short_horizon_settings", False)))
             header["algo"] = env.task.train.algo
@@ -110,17 +110,16 @@ class SearchContext:
         self.run.save_state(sim=env.task.train.sim, baselines=baselines, probe=name)
         self.warn(*env.warnings)
 
-    def _within_minutes(self, env: Description) -> Description:
+    def _within_minutes(self, task: Task) -> Description:
         """The minutes become a cap on steps once, and that is stored, so that no result depends on a clock."""
-        header, minutes = self.run.header, env.task.search.minutes
+        header, minutes = self.run.header, task.search.minutes
         if "max_steps" not in header:
             from_reward = bool(header.get("from_native")) or (self.run.path / START_REWARD).is_file()
-            more = more_trainings(env.task, from_reward, bool(self.warm_start))
-            header["max_steps"] = steps = steps_for_minutes(self.jobs, env, more)
+            more = more_trainings(task, from_reward, bool(self.warm_start))
+            header["max_steps"] = steps = steps_for_minutes(self.jobs, task, more)
             self.run.save_settings()
             self.say(f"{minutes:g} minutes allow up to {steps:,} steps for each training")
-        self.jobs.env = replace(env, task=env.task.updated("train", max_steps=header["max_steps"]))
-        return self.jobs.env
+        return self.jobs.cap_steps(task, header["max_steps"])
 
     def _check_trainer(self, trainer: str, folder: Path) -> None:
         """Find what can be found of an external trainer's faults before a model is asked or anything is trained."""

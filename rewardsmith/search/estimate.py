@@ -65,9 +65,7 @@ def estimate_search(
     jobs: JobClient, task: Task, more_trainings: int = 0, guide: str | PolicyGuide | None = None
 ) -> Estimate:
     pace = measure_pace(jobs, task, guide)
-    env = jobs.env
-    if task.search.minutes:
-        env = replace(env, task=env.task.updated("train", max_steps=steps_for_minutes(jobs, env, more_trainings)))
+    env = jobs.cap_steps(task, steps_for_minutes(jobs, task, more_trainings)) if task.search.minutes else jobs.env
     return estimate_at(replace(pace, env=env), jobs.pool.size, templates_of(task), more_trainings)
 
 

@@ -19,7 +19,7 @@ from ..errors import Finding, InputError, RewardError
 from ..files import cache_folder, read_json, short_hash, write_bytes
 from ..reward.spec import RewardSpec
 from ..reward.static_checks import vet
-from ..rl.config import require_learner, settings_for
+from ..rl.config import can_pause, require_learner, settings_for
 from ..rl.jobs import check_device, train
 from ..runs import layout
 from ..runs.folder import RunFolder
@@ -100,6 +100,11 @@ class JobClient:
         if task.train.device != "cpu":
             self.require("Trying the device", Job(check_device(task.train.device), self.paths.scratch / "device"))
         return env
+
+    def cap_steps(self, task: Task, max_steps: int | None) -> Description:
+        """Give the probed `task` another `max_steps`."""
+        self.env = _with_learner(self.env, task.updated("train", max_steps=max_steps))
+        return self.env
 
     def play_guide(self, source: str) -> GuidePlay:
         if findings := vet(source, self.env.names, "guide"):
@@ -204,10 +209,11 @@ def jobs_beside(run: RunFolder) -> Iterator[JobClient]:
 
 
 def _with_learner(probed: Description, task: Task) -> Description:
-    """The env under `task`, with the learner that `auto` stands for, as prompts name it."""
+    """The env under `task`, with the learner that `auto` stands for and its steps, as prompts name them."""
     task = task.with_probed(probed.task)
     algo = settings_for(task).algo if task.train.algo == "auto" else task.train.algo
-    return replace(probed, task=task.updated("train", algo=algo))
+    train = task.train if can_pause(task) else task.train.as_number()
+    return replace(probed, task=replace(task, train=replace(train, algo=algo)))
 
 
 def finding_for(error: JobFailed) -> Finding:

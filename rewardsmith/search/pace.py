@@ -89,17 +89,17 @@ def time_trainers(jobs: JobClient, env: Description, began: float) -> Pace:
     return replace(pace, confirming=others[0] if others else None)
 
 
-def steps_for_minutes(jobs: JobClient, env: Description, more_trainings: int) -> int:
+def steps_for_minutes(jobs: JobClient, given: Task, more_trainings: int) -> int:
     """The cap at which the search would take `search.minutes` if no training ended sooner.
 
     A small budget is learned from more often, which makes its steps slower, so it is timed again.
     """
-    task = env.task
+    env, task = jobs.env, jobs.env.task
     steps = _fitting_steps(time_trainers(jobs, env, time.monotonic()), task, jobs.pool.size, more_trainings)
     if steps < task.train.usual_steps and can_pause(task):
         pace = time_trainers(jobs, replace(env, task=task.updated("train", max_steps=steps)), time.monotonic())
         steps = _fitting_steps(pace, task, jobs.pool.size, more_trainings)
-    return min(steps, task.train.max_steps or steps)
+    return min(steps, given.train.max_steps or steps)
 
 
 def _fitting_steps(pace: Pace, task: Task, workers: int, more_trainings: int) -> int:

@@ -6,6 +6,7 @@ from ..data.metrics import SOLVED, Result, counted, pool_seeds
 from ..envs.seeding import derive_seeds
 from ..runs.folder import Candidate
 from ..runs.leaderboard import Leaderboard
+from ..runs.steering import read_steering
 from ..stats.intervals import seeds_disagree
 from ..stats.ranking import achieving, rank
 from .candidates import analyse_with_port
@@ -20,25 +21,35 @@ MOST_SEEDS = 3
 
 
 def retry_leaders(context: SearchContext) -> None:
-    """The leader may fall behind on more seeds. The next is then tried too, until no seed is owed."""
+    """The leader may fall behind on more seeds. The next is then tried too, until no seed is owed.
+
+    The run's state keeps what is under way and what is settled, so that resuming decides nothing otherwise.
+    """
+    run, search = context.run, context.task.search
+    standings = [len(run.settled_candidates()), read_steering(run.path).entries, search.retrials]
+    if search.retrials == 0 or not context.task.measure.defined or run.state.retried_at == standings:
+        return
+    while due := run.state.retrying or _seeds_owed(context):
+        run.save_state(retrying=due)
+        _retry(context, [(c, due[c.id]) for c in run.settled_candidates() if c.id in due and c.status == "trained"])
+        run.save_state(retrying={})
+    run.save_state(retried_at=standings)
+
+
+def _seeds_owed(context: SearchContext) -> dict[str, int]:
+    """By id, how many further seeds a candidate is to have in all."""
     search, env = context.task.search, context.jobs.env
-    while search.retrials != 0 and context.task.measure.defined:
-        leaderboard, candidates = Leaderboard(context.run), context.run.settled_candidates()
-        leader = leaderboard.leader(candidates)
-        if leader is None or leaderboard.judge_of(leader):
-            return
-        if search.retrials:
-            due = [] if leader.by_seed else [(leader, search.retrials)]
-        else:
-            meets = leaderboard.meets_requirements
-            others = [c for c in leaderboard.contenders(candidates) if c is not leader and meets(c) >= meets(leader)]
-            field = [leader, *others]
-            seeds = [c.by_seed or [c.result] for c in field if c.result]
-            ends_search = context.run.state.rounds_done < search.rounds and reached_stop_at(context, candidates)
-            due = [(field[at], len(seeds[at])) for at in owed_a_seed(seeds, env.random, env.idle, ends_search)]
-        if not due:
-            return
-        _retry(context, due)
+    leaderboard, candidates = Leaderboard(context.run), context.run.settled_candidates()
+    leader = next(iter(field := leaderboard.contenders(candidates)), None)
+    if leader is None or leaderboard.judge_of(leader):
+        return {}
+    if search.retrials:
+        return {} if leader.by_seed else {leader.id: search.retrials}
+    meets = leaderboard.meets_requirements
+    field = [c for c in field if c.status == "trained" and meets(c) >= meets(leader)]
+    seeds = [c.by_seed or [c.result] for c in field if c.result]
+    ends_search = context.run.state.rounds_done < search.rounds and reached_stop_at(context, candidates)
+    return {field[at].id: len(seeds[at]) for at in owed_a_seed(seeds, env.random, env.idle, ends_search)}
 
 
 def owed_a_seed(ranked: Sequence[Sequence[Result]], random: Result, idle: Result, ends_search: bool) -> list[int]:
@@ -56,7 +67,7 @@ def owed_a_seed(ranked: Sequence[Sequence[Result]], random: Result, idle: Result
 
 
 def _retry(context: SearchContext, due: Sequence[tuple[Candidate, int]]) -> None:
-    """Each candidate comes with the number of further seeds that it is to have in all. Those it has are not redone."""
+    """The seeds that a candidate has had are read, not trained again."""
     search, paths = context.task.search, context.run.paths
     # Not those of confirmation, which must choose nothing.
     seeds = derive_seeds(search.retrials or MOST_SEEDS - 1, search.seed, "retrial")

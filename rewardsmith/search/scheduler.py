@@ -82,9 +82,9 @@ class Cut:
 class SuccessiveHalving:
     """Trials train from one of `rungs` to the next. Each is a share of the budget, and the share to keep there.
 
-    A trial stops at a rung if as many beat it as are kept. It also stops if it mostly fails, and another had solved the
-    task by the rung before. It goes on as soon as no result that is still to come could stop it, so that cores do not
-    wait at a cut, and the cuts are the same in whatever order results come.
+    A trial stops at a rung if as many beat it as are kept. With `drops_losers` it also stops if it mostly fails, and
+    another had solved the task by the rung before. It goes on as soon as no result that is still to come could stop it,
+    so that cores do not wait at a cut, and the cuts are the same in whatever order results come.
 
     `entrants` may still be arriving, so that one trains while a model writes the next. `order` ranks trials, best first
     and ties as given. `on_slice` hears of each slice. An external trainer cannot pause, and goes to the last rung.
@@ -96,9 +96,11 @@ class SuccessiveHalving:
         rungs: Mapping[float, float],
         order: Callable[[Sequence[Trial]], list[Trial]],
         on_slice: Callable[[Trial], None],
+        drops_losers: bool = False,
     ) -> None:
         self._entrants, self._order, self._on_slice = iter(entrants), order, on_slice
         self._shares, self._keeps = list(rungs), list(rungs.values())
+        self._drops_losers = drops_losers
         self._rung_of: dict[Path, int] = {}
         self._running: set[Path] = set()
         # For each rung, the trials as they stood there, and by how many each is beaten.
@@ -156,7 +158,7 @@ class SuccessiveHalving:
         if self._beaten[rung][trial.folder] + coming >= kept:
             return False
         result = trial.log.result
-        if not (rung and trial.config.schedule and result and result.success is not None):
+        if not (rung and self._drops_losers and result and result.success is not None):
             return True
         solved = any(other.log.stop == "solved" for other in self._stood[rung - 1].values())
         return result.success >= ACHIEVING_SHARE * SOLVED or not (solved or open_before)
@@ -167,11 +169,15 @@ class SuccessiveHalving:
         return trial, self._shares[rung]
 
 
+def drops_losers(task: Task) -> bool:
+    search = task.search
+    return task.train.steps == "auto" and bool(task.measure.success) and search.cuts is None and search.keep < 1
+
+
 def race_rungs(task: Task) -> dict[float, float]:
     """The shares of the budget at which a race pauses, each with the share of its trials that it keeps."""
     train, search = task.train, task.search
-    looks = train.steps == "auto" and task.measure.success and search.cuts is None and search.keep < 1
-    rungs = {share: 1.0 for share in _LOOKS if looks and share * train.budget >= train.usual_steps / 4}
+    rungs = {share: 1.0 for share in _LOOKS if drops_losers(task) and share * train.budget >= train.usual_steps / 4}
     return dict(sorted((rungs | dict.fromkeys(search.rungs, search.keep)).items()))
 
 

@@ -16,7 +16,6 @@ from ..data.metrics import Result, measures
 from ..errors import InputError, RewardsmithError
 from ..files import from_json, read_json, read_text, write_json, write_text
 from ..llm.cost import spent
-from ..rl.config import settings_for
 from ..runs.figures import TITLES
 from ..runs.folder import Candidate, RunFolder
 from ..runs.guide import read_guide
@@ -262,7 +261,7 @@ def _read_run(cell: Cell, folder: RunFolder, error: str | None) -> CellResult:
         score=figures.score if figures else None,
         episodes=sum(part.episodes for part in parts),
         random_score=random.score if random else None,
-        steps=settings_for(task).budget,
+        steps=folder.trained_with.budget,
         search_steps=None if cell.baseline else sum(c.env_steps for c in run.candidates) + _trial_steps(folder),
         spent=run.spent,
         progress=_best_by_round(run, measure, ranked) if measure and not cell.baseline else [],

@@ -359,9 +359,15 @@ def _keeping_budgets(planned: list[PlannedCell], runs: Iterable[RunFolder]) -> l
 
     def kept(each: PlannedCell, before: list[Task]) -> PlannedCell:
         task, search = each.task, each.task.search
-        if task.train.steps == "auto" and not {"train.steps", "train.max_steps"} & each.cell.varied.keys():
+        if (
+            each.resolved.task.train.steps == "auto"
+            and not {"train.steps", "train.max_steps"} & each.cell.varied.keys()
+        ):
             task = task.updated("train", steps=before[0].train.steps, max_steps=None)
-        if search.retrials is None:
+        # Some bundled tasks had retrials, over any recipe's.
+        if search.retrials is None or not (
+            search.retrials or each.resolved.home or "search.retrials" in each.cell.varied
+        ):
             searched = [one.search.retrials or 0 for one in before if one.search.model and not each.cell.baseline]
             task = task.updated("search", retrials=min(searched, default=0))
         return replace(each, task=task.updated("search", confirm_seeds=search.confirm_seeds or _ONCE_CONFIRMING))

@@ -187,6 +187,10 @@ class TrainSettings:
     def usual_steps(self) -> int:
         return min(self.budget, USUAL_STEPS) if self.steps == "auto" else self.steps
 
+    def as_number(self) -> "TrainSettings":
+        """For a trainer that cannot be stopped."""
+        return replace(self, steps=self.max_steps or USUAL_STEPS, max_steps=None) if self.steps == "auto" else self
+
 
 @dataclass(frozen=True)
 class SearchSettings:

@@ -76,7 +76,7 @@ def report_page(path: Path) -> str:
         run=run,
         task=task,
         algo=folder.algo,
-        train=folder.train_settings,
+        train=folder.trained_with,
         aids=training_aids(folder.header.get("train_config", {})),
         name=folder.path.name,
         versions=folder.header.get("versions", {}),

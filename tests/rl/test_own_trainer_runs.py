@@ -61,7 +61,8 @@ def test_a_trainer_that_raises_loses_nothing_and_can_be_mended_until_it_has_give
     summary = rewardsmith.resume("run")
     assert (summary.status, summary.best.confirmed.success, summary.spent.llm_calls) == ("finished", 1.0, 2)
     assert [(c.status, c.env_steps) for c in summary.candidates] == [("trained", 200)] * 2
-    assert len(stored("candidates/*/stage-*/result.json")) == 2 and summary.spent.env_steps == 600
+    # Two candidates, the leader's second seed, and confirmation.
+    assert len(stored("candidates/*/stage-*/result.json")) == 2 and summary.spent.env_steps == 4 * 200
     assert Path("run/task/mine.py").read_text() == Path("mine.py").read_text()
     assert not rewardsmith.resume("run").warnings
 

@@ -121,3 +121,5 @@ def test_a_trainer_that_cannot_be_stopped_is_given_the_cap(unset):
     )
     result = rewardsmith.train(unset, "native", trainer="mine.py:train", max_steps=300, **QUICK)
     assert (result.env_steps, result.per_seed[0].stop, result.warnings) == (300, None, [])
+    with resolve(result.run, {}) as resolved:
+        assert resolved.task.train.budget == 300

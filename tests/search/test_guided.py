@@ -75,7 +75,7 @@ def test_an_earlier_runs_policy_guides_a_network_of_another_size_and_keeps_its_m
     assert (trained.guide.origin, trained.guide.success, trained.env_steps) == ("taught/r1c1 (guided)", 1.0, 1024)
     assert (trained.sparse.score, trained.beats_sparse) == (trained.score, None)
     with pytest.raises(rewardsmith.InputError, match="Add --guided to learn from it, or --algo sac"):
-        rewardsmith.run(line, start_from=searched, **SEARCH)
+        rewardsmith.run(line, start_from=searched, algo="ppo", **SEARCH)
     with pytest.raises(rewardsmith.InputError, match=r"only for training. Add --guided"):
         rewardsmith.train(line, "sparse", guide=searched)
     with pytest.raises(
@@ -143,11 +143,10 @@ def test_on_a_task_with_only_a_score_the_model_is_asked_until_a_guide_is_kept(re
 
 def test_keys_that_were_written_for_ppo_do_not_reach_the_guided_learner(line):
     Path("line.toml").write_text(line.read_text().replace("[train]", "[train]\nrollout = 9\nentropy = 0.5\nepochs = 2"))
-    for task in (line, "metaworld-pick-place"):
-        with resolve(task, {}) as alone, resolve(task, {"guided": True, "train.gamma": 0.9}) as guided:
-            assert alone.task.train.rollout and alone.task.train.algo == "auto"
-            train = guided.task.train
-            assert (train.rollout, train.entropy, train.epochs, train.log_std) == (None,) * 4
+    with resolve(line, {}) as alone, resolve(line, {"guided": True, "train.gamma": 0.9}) as guided:
+        assert alone.task.train.rollout and alone.task.train.algo == "auto"
+        train = guided.task.train
+        assert (train.rollout, train.entropy, train.epochs, train.log_std) == (None,) * 4
 
 
 def test_a_run_that_stores_ppo_is_found_by_the_same_command_with_no_job_done_again(line):

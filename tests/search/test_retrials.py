@@ -81,6 +81,25 @@ def test_a_seed_goes_where_it_could_change_the_winner(ranked, ends_search, owed)
     assert retrials.owed_a_seed(results, nothing, nothing, ends_search) == owed
 
 
+def test_an_interruption_between_the_records_of_two_seeds_changes_nothing(line, model, monkeypatch):
+    monkeypatch.setattr(retrials, "owed_a_seed", lambda ranked, *_: [0, 1] * all(len(each) == 1 for each in ranked))
+    take, taken = retrials._take_seeds, []
+
+    def interrupted(*arguments):
+        taken.append(arguments)
+        if len(taken) == 2:
+            raise KeyboardInterrupt
+        take(*arguments)
+
+    monkeypatch.setattr(retrials, "_take_seeds", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        rewardsmith.run(line, model=model, candidates=2, confirm_seeds=1, out="run", **QUICK)
+    assert [candidate.seeds for candidate in rewardsmith.resume("run").candidates] == [2, 2]
+
+    monkeypatch.setattr(retrials, "owed_a_seed", lambda *_: pytest.fail("Settled standings were opened again."))
+    assert rewardsmith.resume("run").status == "finished"
+
+
 def test_luck_does_not_stop_a_search_and_the_model_is_shown_the_seed_that_failed(line, model, spoil):
     spoil(LEFT)
     run = rewardsmith.run(line, model=model, candidates=1, rounds=3, retrials=1, stop_at=0.9, **QUICK)

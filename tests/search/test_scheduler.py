@@ -41,8 +41,8 @@ def survivors(results, keep):
     return sorted(trial.folder.name for trial, _ in rule.ask())
 
 
-def trials(names, config=CONFIG):
-    return [Trial(RewardSpec(name), 0, config, Path(name)) for name in names]
+def trials(names):
+    return [Trial(RewardSpec(name), 0, CONFIG, Path(name)) for name in names]
 
 
 def by_letter(name, until):
@@ -60,8 +60,10 @@ def drive(rule, seed, breaks=(), outcome=by_letter):
     return reached
 
 
-def halving(names, keep=0.5, config=CONFIG):
-    return SuccessiveHalving(trials(names, config), dict.fromkeys([0.25, 0.5, 1.0], keep), order, lambda trial: None)
+def halving(names, keep=0.5, drops_losers=False):
+    return SuccessiveHalving(
+        trials(names), dict.fromkeys([0.25, 0.5, 1.0], keep), order, lambda trial: None, drops_losers
+    )
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -80,7 +82,7 @@ def test_so_it_does_with_close_results_faults_and_trials_that_end_by_themselves(
     }
     breaks, seen = {key for key in drawn if rng.random() < 0.15}, []
     for seed in range(6):
-        rule = halving(names, keep, replace(CONFIG, schedule=4))
+        rule = halving(names, keep, drops_losers=True)
         seen.append((drive(rule, seed, breaks, lambda *key: drawn[key]), rule.cuts))
     assert seen == [seen[0]] * 6
     sound = [share for name, share in seen[0][0].items() if (name, share) not in breaks]
@@ -97,7 +99,7 @@ def test_a_trial_that_is_sure_to_be_kept_does_not_wait_for_the_rest():
 @pytest.mark.parametrize("seed", range(3))
 def test_one_that_mostly_fails_stops_a_rung_after_another_has_solved_the_task(seed):
     results = {"a": (Result(32, 1.0), "solved"), "b": (Result(32, 0.7),), "c": (Result(32, 0.1),)}
-    rule = halving("abc", 1.0, replace(CONFIG, schedule=4))
+    rule = halving("abc", 1.0, drops_losers=True)
     assert drive(rule, seed, outcome=lambda name, until: results[name]) == {"a": 1.0, "b": 1.0, "c": 0.5}
 
 

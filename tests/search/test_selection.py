@@ -28,7 +28,8 @@ def test_the_luckiest_of_sixteen_equals_is_reported_at_its_true_worth(line, repl
         "measure": {"success": "(s.x >= 1.0) & (np.floor(1e7 * s.x) % 2 == 0)"},
     }
     model = replay(*(reply(f'{{"pace": -np.abs(s.action[:, 0] - {0.7 + slot / 200})}}') for slot in range(16)))
-    result = rewardsmith.run(task, model=model, rounds=1, candidates=16, eval_episodes=16, clips=0, workers=1, **QUICK)
+    search = {"rounds": 1, "candidates": 16, "retrials": 0, "clips": 0, "workers": 1}
+    result = rewardsmith.run(task, model=model, eval_episodes=16, **search, **QUICK)
     selected, (low, high) = result.best.selected.success, result.best.confirmed.interval
     assert selected == max(candidate.success for candidate in result.candidates) > 0.6
     assert low < 0.5 < high and result.best.confirmed.success < min(selected, 0.65)

@@ -81,7 +81,7 @@ def test_improvement_counts_ties_as_half_and_tasks_alike():
 def test_three_wins_on_one_task_prove_nothing_and_on_ten_they_do():
     clear = ([4, 5, 6], [1, 2, 3])
     assert improvement([clear]).interval[0] < 0.5
-    assert improvement([clear] * 10).interval[0] == pytest.approx(30 / 33.8415, abs=1e-4)
+    assert improvement([clear] * 10).interval[0] == pytest.approx(0.025 ** (1 / 30), abs=1e-4)
 
 
 def test_three_seeds_cover_every_rate_of_outright_failure():

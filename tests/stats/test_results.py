@@ -75,7 +75,7 @@ def test_a_success_interval_allows_for_seeds_that_were_not_seen():
     assert success_interval([0.0, 0.0, 0.0], 150) == pytest.approx([0, 0.6316], abs=1e-4)
     # 3 p^2 - 2 p^3 = 0.05 at the lower end, and p^3 = 0.95 at the upper.
     assert success_interval([0.0, 1.0, 1.0], 150) == pytest.approx([0.1354, 0.9830], abs=1e-4)
-    assert success_interval([1.0] * 30, 1500) == pytest.approx([30 / 33.8415, 1], abs=1e-4)
+    assert success_interval([1.0] * 30, 1500) == pytest.approx([0.025 ** (1 / 30), 1], abs=1e-4)
     assert success_interval([0.9], 50) is None
 
 

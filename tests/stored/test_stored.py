@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -144,7 +145,9 @@ def test_a_run_of_format_4_is_read_and_exported_and_resumes_with_nothing_trained
     assert contents(fourth) == before
     trials = contents(fourth / "confirm")
     resumed = rewardsmith.resume(fourth, model="manual")
-    assert (resumed.status, resumed.best.confirmed) == ("finished", shown.best.confirmed)
+    # Resuming also fills in how long each seed trained.
+    seeds = [replace(seed, env_steps=6144) for seed in shown.best.confirmed.per_seed]
+    assert (resumed.status, resumed.best.confirmed) == ("finished", replace(shown.best.confirmed, per_seed=seeds))
     assert contents(fourth / "confirm") == trials
 
 

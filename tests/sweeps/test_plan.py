@@ -206,9 +206,28 @@ def test_new_cells_of_a_sweep_that_began_before_the_probe_chose_the_learner_keep
     assert [each.task.train.algo for each in planned(text + "1", begin=True).values()] == ["auto"]
     assert {each.task.train.algo for each in planned(text + "2").values()} == {"auto"}
     (header,) = Path("out").rglob("run.json")
-    write_json(header, json.loads(header.read_text()) | {"format": 5})
+    begun_in_format_5(header)
     for repeats in "23":
         assert {each.task.train.algo for each in planned(text + repeats, begin=True).values()} == {"ppo"}
+
+
+def begun_in_format_5(header, steps=None, retrials=0):
+    old = json.loads(header.read_text()) | {"format": 5}
+    train, search = old["task"]["train"], old["task"]["search"]
+    train.update(steps=steps or train["steps"]), train.pop("max_steps"), search.pop("minutes")
+    search.update(confirm_seeds=search["confirm_seeds"] or 3, retrials=0 if old.get("train") else retrials)
+    write_json(header, old)
+
+
+@pytest.mark.parametrize("trainer", ["", '[train]\ntrainer = "sb3"\nalgo = "td3"'])
+def test_an_old_sweep_on_a_bundled_task_keeps_its_steps_and_seeds_in_new_cells_too(planned, trainer):
+    text = 'tasks = ["hopper-forward"]\nmethods = ["default", "eureka"]\nbaselines = ["native"]\nmodels = ["builtin"]\n'
+    planned(text + trainer, begin=True)
+    for header in Path("out").rglob("run.json"):
+        begun_in_format_5(header, steps=400_000, retrials=2)
+    tasks = [each.task for each in planned(f"{text}repeats = 2\n{trainer}").values()]
+    assert len(tasks) == 6 and {(task.train.steps, task.search.confirm_seeds) for task in tasks} == {(400_000, 3)}
+    assert [task.search.retrials for task in tasks] == [2, 2, 2, 2, 0, 0]
 
 
 @pytest.mark.parametrize(
