@@ -17,6 +17,8 @@ STAYS_SOLVED, STAYS_SOLVED_IF_CHANGING = 2, 4
 # its range, and is still changing if that differs from the third quarter by `CHANGING_SHARE`.
 MIDDLE, THIRD_QUARTER, LAST_QUARTER = (3 / 8, 5 / 8), (1 / 2, 3 / 4), (3 / 4, 1.0)
 LEVEL_SHARE, CHANGING_SHARE = 0.05, 0.1
+# With fewer episodes in a stretch, noise would hide a gain and pass for level.
+FEWEST_EPISODES = 30
 # Checks come at least this many times as far in as the last. They may cost these shares of the steps, where the
 # training's own episodes often succeed and where they do not.
 CHECK_SPACING, CHECK_SHARE, BLIND_CHECK_SHARE = 1.15, 0.2, 0.05
@@ -43,8 +45,7 @@ def why_stop(log: TrainingLog, task: Task, config: TrainConfig) -> Stop | None:
         return "solved"
     if log.env_steps >= config.iterations * config.size:
         return "max_steps"
-    moving = log.env_steps < _patience(log, task, config) or any(_moved(log, c, MIDDLE, LEVEL_SHARE) for c in _CURVES)
-    return None if moving else "levelled off"
+    return "levelled off" if log.env_steps >= _patience(log, task, config) and _is_level(log) else None
 
 
 def solved_since(log: TrainingLog, task: Task) -> int | None:
@@ -74,6 +75,12 @@ def _patience(log: TrainingLog, task: Task, config: TrainConfig) -> float:
     half = config.iterations * config.size / 2
     mostly_fails = task.measure.success and fmean(_values(_within(log, LAST_QUARTER), _rate) or [0.0]) < 0.5
     return half if mostly_fails else min(config.schedule * config.size, half)
+
+
+def _is_level(log: TrainingLog) -> bool:
+    counts = (sum(p.result.episodes for p in _within(log, each) if p.result) for each in (MIDDLE, LAST_QUARTER))
+    curves = _rate, _score, _own_return, _step_reward
+    return min(counts) >= FEWEST_EPISODES and not any(_moved(log, read, MIDDLE, LEVEL_SHARE) for read in curves)
 
 
 def _moved(log: TrainingLog, read: Reading, stretch: tuple[float, float], share: float) -> bool:
@@ -113,4 +120,6 @@ def _own_return(point: CurvePoint) -> float | None:
     return point.own_return
 
 
-_CURVES = _rate, _score, _own_return
+def _step_reward(point: CurvePoint) -> float:
+    """Of all the steps, where the curves above may be of only some envs' episodes."""
+    return sum(term.mean for term in point.terms.values())

@@ -103,7 +103,8 @@ def training_aids(config: Mapping[str, Any]) -> str:
         steps
     )
     aids += [f"discounted by {config['gamma']:.3g}"] if config.get("gamma") else []
-    return f"Training {' and '.join(aids)}. The policy is played at every step, in whole episodes." * bool(aids)
+    said = " and ".join(filter(None, [", ".join(aids[:-1]), *aids[-1:]]))
+    return f"Training {said}. The policy is played at every step, in whole episodes." * bool(aids)
 
 
 def length_text(confirmed: Confirmed) -> str:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from rewardsmith.data.metrics import CurvePoint, Evaluation, Result, TrainingLog
+from rewardsmith.data.metrics import CurvePoint, Evaluation, Result, TermStats, TrainingLog
 from rewardsmith.envs.make import make_task_env
 from rewardsmith.envs.task_env import play
 from rewardsmith.rl.config import resolve_config
@@ -73,6 +73,14 @@ def test_with_a_score_alone_it_ends_once_that_has_levelled_off():
     task = replace(TASK, measure=Measure(score="s.x"))
     why, step, log = ending(None, score=ramp(0, 150_000), task=task, noise=0.01)
     assert why == "levelled off" and 250_000 <= step <= 450_000 and not log.checks
+
+
+def test_a_flat_curve_is_not_level_on_few_episodes_or_while_a_step_earns_more():
+    _, _, log = ending(lambda step: 0.0)
+    few = [replace(point, result=replace(point.result, episodes=1)) for point in log.curve]
+    rising = [replace(point, terms={"near": TermStats(point.step, 0, 0, 0)}) for point in log.curve]
+    stops = [why_stop(replace(log, curve=curve), TASK, CONFIG) for curve in (log.curve, few, rising)]
+    assert stops == ["levelled off", None, None]
 
 
 def test_it_is_not_solved_while_it_misses_a_rule():

@@ -63,7 +63,7 @@ def test_the_winner_is_compared_seed_by_seed_with_the_reward_that_the_run_starte
     # Five seeds do not rule out one on which the winner fails, or the start succeeds.
     assert (difference["success"].mean, difference["success"].interval) == (1, [pytest.approx(0.26, abs=0.01), 1])
     assert "Starting reward, success" in run_summary(run) and "+1.00 (95% interval +0.26" in run_summary(run)
-    assert "Less the starting reward" in Path(rewardsmith.report(run.run, out="report.html")).read_text()
+    assert "differs from the starting reward" in Path(rewardsmith.report(run.run, out="report.html")).read_text()
 
 
 def test_minutes_become_steps_once(line, reply, monkeypatch):
