@@ -132,7 +132,7 @@ def difference(law: Law, trials: int, fails: float) -> Coverage:
 
     def trial() -> Interval:
         winner = _confirming(law, rng)
-        (found,) = paired_differences(winner, _confirming(other, rng, len(winner))).values()
+        (found,) = paired_differences(winner, _confirming(other, rng, len(winner)), Result(1, score=0.0)).values()
         return found.interval
 
     return coverage((trial() for _ in range(trials)), law.mean - other.mean)

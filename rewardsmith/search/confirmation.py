@@ -187,7 +187,7 @@ def _confirm_against_start(context: SearchContext, best: Candidate, candidates: 
     crowned = {"best": run.state.best, "selected_by": run.state.selected_by}
     if start_ending := _confirm(context, start, count, warm=False):
         theirs, ours = (held_out(_fresh_trials(context, c, count)[0]) for c in (start, best))
-        difference = {name: asdict(each) for name, each in paired_differences(ours, theirs).items()}
+        difference = {name: asdict(each) for name, each in paired_differences(ours, theirs, env.random).items()}
         confirmed = {**run.state.confirmations[best.id], "difference": difference}
         run.save_state(confirmations={**run.state.confirmations, best.id: confirmed})
         if start.code == NATIVE and start_ending[0] == "finished" and Leaderboard(run).judge_of(best) != "person":

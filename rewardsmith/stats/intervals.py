@@ -103,24 +103,23 @@ def seeds_disagree(results: Sequence[Result], random: Result) -> bool:
     return bool(scores) and stdev(scores) >= UNSURE_SHARE * gain * math.sqrt(len(results))
 
 
-def paired_differences(ours: Sequence[Result], theirs: Sequence[Result]) -> dict[str, Difference]:
-    """For each measure and rule that both have. The results are of the same seeds, in the same order."""
-    pairs = [(_figures(own), _figures(other)) for own, other in zip(ours, theirs, strict=True)]
-    differences = {}
-    for name in (name for name in pairs[0][0] if all(name in own and name in other for own, other in pairs)):
-        values = [own[name] - other[name] for own, other in pairs]
-        interval = t_interval(values)
-        if interval and name in ("success", "fail_rate"):
-            ends = [*interval, *_rates_apart(*([each[name] for each in side] for side in zip(*pairs, strict=True)))]
-            interval = [max(-1.0, min(ends)), min(1.0, max(ends))]
-        differences[name] = Difference(fmean(values), values, interval)
+def paired_differences(ours: Sequence[Result], theirs: Sequence[Result], random: Result) -> dict[str, Difference]:
+    """For each measure and rule that both have. The results are of the same seeds, in the same order.
+
+    The interval is Student's. That of a measure is widened to allow for unseen seeds of either reward.
+    """
+    figures, differences = [list(map(_figures, results)) for results in (ours, theirs)], {}
+    for name in (name for name in figures[0][0] if all(name in each for side in figures for each in side)):
+        first, second = ([each[name] for each in side] for side in figures)
+        values = [own - other for own, other in zip(first, second, strict=True)]
+        if (ends := t_interval(values)) and name == "score":
+            own = (score_interval(side, random.score) or [] for side in (first, second))
+            ends += newcombe_interval(fmean(first), fmean(second), *own)
+        elif ends and name in ("success", "fail_rate"):
+            own = (share_interval(fmean(side), pvariance(side), len(side)) for side in (first, second))
+            ends = [*np.clip(ends, -1, 1).tolist(), *newcombe_interval(fmean(first), fmean(second), *own)]
+        differences[name] = Difference(fmean(values), values, ends and [min(ends), max(ends)])
     return differences
-
-
-def _rates_apart(ours: Sequence[float], theirs: Sequence[float]) -> list[float]:
-    """Allows for unseen seeds of either."""
-    intervals = (share_interval(fmean(rates), pvariance(rates), len(rates)) for rates in (ours, theirs))
-    return newcombe_interval(fmean(ours), fmean(theirs), *intervals)
 
 
 def newcombe_interval(
