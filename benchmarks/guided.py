@@ -26,7 +26,7 @@ from rewardsmith.envs.seeding import derive_seeds
 from rewardsmith.reward.spec import RewardSpec
 from rewardsmith.rl.config import resolve_config
 from rewardsmith.rl.jobs import train
-from rewardsmith.rl.runner import TrialState
+from rewardsmith.rl.trial_slice import TrialState
 from rewardsmith.workers.job import Context
 
 SEEDS = range(1 if QUICK else 3)

@@ -22,8 +22,8 @@ from rewardsmith.data.metrics import Result, TrainingLog
 from rewardsmith.reward.spec import RewardSpec
 from rewardsmith.rl.config import resolve_config
 from rewardsmith.rl.jobs import train
-from rewardsmith.rl.runner import TrialState
 from rewardsmith.rl.shared_replay import merge_replays
+from rewardsmith.rl.trial_slice import TrialState
 from rewardsmith.runs.layout import EPISODES, REPLAY
 from rewardsmith.stats.ranking import rank
 from rewardsmith.workers.job import Context

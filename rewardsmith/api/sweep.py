@@ -17,7 +17,8 @@ from ..search.context import Shared, templates_of
 from ..search.estimate import Totals
 from ..search.progress import Listener, Silent
 from ..sweeps.cells import DONE, INDEX, CellStatus, read_cells, read_status, run_folders, write_cells
-from ..sweeps.plan import Plan, PlannedCell, ResolvedTask, expand, plan_in
+from ..sweeps.plan import PlannedCell, ResolvedTask, expand
+from ..sweeps.resuming import Plan, plan_in
 from ..sweeps.runner import Runner, Shard, estimate_cells
 from ..sweeps.spec import Grid, read_grid
 from ..workers.cluster import Cluster, ClusterPool, cluster_at

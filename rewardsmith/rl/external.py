@@ -41,8 +41,8 @@ from .evaluation import representative
 from .external_policy import ExternalPolicy, defined_at
 from .gym_env import BAD_TRAINER, EnvFactory
 from .hyperparameters import TrainConfig
-from .runner import SliceResult
 from .step_log import StepLog
+from .trial_slice import SliceResult
 from .watchdog import Watchdog, too_many_steps
 
 TRIVIAL_REWARD = "def reward(s):\n    return 0.01 * s.step"

@@ -24,7 +24,8 @@ from .external import TRIVIAL_REWARD, ExternalTraining, time_external
 from .hyperparameters import TrainConfig
 from .learner import make_learner
 from .reward_manager import RewardManager
-from .runner import Runner, SliceResult, TrialState, open_vec_env
+from .runner import Runner, open_vec_env
+from .trial_slice import SliceResult, TrialState
 
 TIMED_SECONDS = 2.5
 # An external trainer cannot be stopped, so it is timed on a small budget.

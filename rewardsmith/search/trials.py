@@ -17,7 +17,7 @@ from ..rl.config import settings_for, trained_by
 from ..rl.gym_env import BAD_TRAINER
 from ..rl.hyperparameters import TrainConfig
 from ..rl.jobs import train
-from ..rl.runner import SliceResult, TrialState
+from ..rl.trial_slice import SliceResult, TrialState
 from ..runs import layout
 from ..runs.layout import (
     ANALYSIS,

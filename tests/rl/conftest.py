@@ -17,7 +17,8 @@ from rewardsmith.rl import jobs
 from rewardsmith.rl.config import resolve_config, settings_for
 from rewardsmith.rl.learner import make_learner
 from rewardsmith.rl.reward_manager import RewardManager
-from rewardsmith.rl.runner import TrialState, load_checkpoint, open_vec_env
+from rewardsmith.rl.runner import open_vec_env
+from rewardsmith.rl.trial_slice import TrialState, load_checkpoint
 from rewardsmith.runs.layout import CHECKPOINT
 from rewardsmith.status import heartbeats_to
 from rewardsmith.workers.job import Context

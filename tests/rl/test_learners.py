@@ -9,7 +9,7 @@ import rewardsmith
 from rewardsmith.data.policy import NumpyPolicy
 from rewardsmith.errors import InputError
 from rewardsmith.rl.config import ALGORITHMS
-from rewardsmith.rl.runner import load_checkpoint, save_checkpoint
+from rewardsmith.rl.trial_slice import load_checkpoint, save_checkpoint
 from rewardsmith.rl.vec_env import to_numpy
 
 SMALL = {"net": [16, 16], "steps": 256, "envs": 4, "rollout": 8, "minibatch": 16, "eval_episodes": 2}

@@ -7,8 +7,8 @@ from rewardsmith.reward.sandbox import GuardedReward
 from rewardsmith.reward.spec import RewardSpec
 from rewardsmith.rl import jobs, runner, shared_replay
 from rewardsmith.rl.config import resolve_config
-from rewardsmith.rl.runner import TrialState
 from rewardsmith.rl.shared_replay import Recorder, merge_replays, scored
+from rewardsmith.rl.trial_slice import TrialState
 from rewardsmith.workers.job import Context
 
 SMALL = {"shared_replay": True, "net": [32], "minibatch": 32, "eval_episodes": 4}

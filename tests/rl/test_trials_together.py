@@ -11,7 +11,7 @@ from rewardsmith.envs import make
 from rewardsmith.envs.device import NumpyAdapter, _to_numpy
 from rewardsmith.envs.sim import Reading, Stepped
 from rewardsmith.errors import RewardFault
-from rewardsmith.rl.runner import save_checkpoint
+from rewardsmith.rl.trial_slice import save_checkpoint
 from rewardsmith.task.settings import Field
 
 RIGHT, LEFT = "s.x - prev.x", "prev.x - s.x"
