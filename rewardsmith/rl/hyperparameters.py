@@ -14,10 +14,10 @@ EVALUATION_SHARE = 0.1
 LATE_EVALUATION_SHARE = 0.2
 # A reward is judged by the checkpoints after this share of the steps, as users' own trainers keep the last.
 LAST_QUARTER = 0.75
-# Under `steps = "auto"`, the settings are those of a training of `USUAL_STEPS`, or of these where noise is slow to show
-# anything or a guide leads. Nothing ends before the share `FIRST_STOP` of that.
+# Under `steps = "auto"`, the settings are those of a training of `USUAL_STEPS`, or of these where learning is
+# slow or a guide leads. Nothing ends before the share `FIRST_STOP` of that.
 SLOW_STEPS, GUIDED_STEPS, FIRST_STOP = 500_000, 80_000, 1 / 8
-LONG_HORIZON = 500
+LONG_HORIZON, MANY_ACTUATORS = 500, 6
 SCARCE_STEPS = 32_000
 # Our SAC makes about this many updates in a training, but from one for 8 steps to one for 2.
 SAC_UPDATES = 12_000
@@ -96,7 +96,7 @@ class TrainConfig:
 def open_ended(env: Description, config_for: Callable[[Description], TrainConfig]) -> TrainConfig:
     """For `steps = "auto"`. A cap above the steps that the settings are chosen for changes nothing but the cap."""
     train, dynamics = env.task.train, env.task.probed.dynamics
-    slow = dynamics.sluggish or dynamics.settling_steps
+    slow = dynamics.sluggish or dynamics.settling_steps or (not env.discrete and _actuators(env) > MANY_ACTUATORS)
     steps = min(GUIDED_STEPS if train.guided else SLOW_STEPS if slow else USUAL_STEPS, train.budget)
     config = config_for(replace(env, task=env.task.updated("train", steps=steps)))
     return replace(config, schedule=config.iterations, iterations=max(train.budget // config.size, 1))
@@ -117,7 +117,7 @@ def _initial_log_std(env: Description) -> float:
     if env.task.probed.dynamics.sluggish:
         return 0.0
     ends_early = sum(env.random.endings.get(ending, 0.0) for ending in ("failed", "terminated")) > 0.5
-    return -1.0 if ends_early and _actuators(env) > 6 else -0.4
+    return -1.0 if ends_early and _actuators(env) > MANY_ACTUATORS else -0.4
 
 
 def short_horizon_config(env: Description) -> TrainConfig:
