@@ -197,7 +197,8 @@ def test_a_setting_that_sac_would_ignore_is_refused(line):
 
 def test_a_dry_run_counts_the_reward_that_it_starts_from(line, write, cli):
     printed = cli("run", line, "--model", "builtin", "--candidates", 1, "--from", "good.py", "--dry-run", "--json").json
-    assert printed["env_steps"] == (1 + 1 + 2) * 6144
+    # The start and the candidate, and two confirmation seeds for each.
+    assert printed["env_steps"] == (1 + 1 + 2 * 2) * 6144
 
 
 def test_a_reward_that_broke_on_another_seed_is_not_exported(search):

@@ -5,7 +5,7 @@ from rewardsmith.data import episodes as store
 from rewardsmith.data.metrics import TrainingLog
 from rewardsmith.reward.sandbox import GuardedReward
 from rewardsmith.reward.spec import RewardSpec
-from rewardsmith.rl import jobs, runner, shared_replay
+from rewardsmith.rl import jobs, shared_replay, trial_slice
 from rewardsmith.rl.config import resolve_config
 from rewardsmith.rl.shared_replay import Recorder, merge_replays, scored
 from rewardsmith.rl.trial_slice import TrialState
@@ -74,7 +74,7 @@ def test_a_child_learns_its_own_reward_from_what_another_saw(describe, tmp_path)
 
 
 def test_a_trial_and_the_store_stay_within_their_bytes(describe, tmp_path, monkeypatch):
-    for module in (shared_replay, runner):
+    for module in (shared_replay, trial_slice):
         monkeypatch.setattr(module, "TRIAL_BYTES", 30_000)
     monkeypatch.setattr(shared_replay, "STORE_BYTES", 40_000)
     _, replay = trained(describe("known.py:Walk", steps=2560, **SMALL), "native", tmp_path / "trial")
