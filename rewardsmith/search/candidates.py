@@ -12,7 +12,7 @@ from ..files import write_json
 from ..reward.spec import RewardSpec
 from ..rl.shared_replay import merge_replays
 from ..runs.folder import NATIVE, Candidate, in_order
-from ..runs.layout import ANALYSIS, CHECKPOINT, EPISODES, REPLAY, RESULT, START_REWARD, number_of
+from ..runs.layout import ANALYSIS, CHECKPOINT, EPISODES, REPLAY, RESULT, START_REWARD, number_of, stages
 from ..runs.leaderboard import Leaderboard
 from ..stats.ranking import rank, rank_in_task
 from ..task.settings import Rule
@@ -150,6 +150,13 @@ def restore_lost(context: SearchContext) -> None:
             [trial] = train_all(context.jobs, [trial], rungs)
             _finish(context, [(candidate, trial)])
             drop_checkpoints(context, [candidate])
+    # An export may ship the policy of a further seed.
+    retried = {c.id: c.code or "" for c in run.settled_candidates() if c.status == "trained" and c.by_seed}
+    for folder in run.paths.seed_trials("retrials"):
+        if folder.parent.name in retried and not stages(folder):
+            context.plan(f"Training {folder.parent.name} again", 1)
+            seed = int(folder.name.removeprefix("seed-"))
+            train_all(context.jobs, [context.trial(retried[folder.parent.name], seed, folder, context.warm_start)])
 
 
 def _own_trial(context: SearchContext, candidate: Candidate) -> Trial:

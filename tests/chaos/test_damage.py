@@ -24,6 +24,7 @@ MADE_AGAIN = (
     "candidates/STOPPED/stage-1/policy.npz",
     "candidates/BEST/analysis/result.json",
     "confirm/BEST/seed-1000/stage-1/result.json",
+    "retrials/BEST/seed-*/stage-1/policy.npz",
 )
 NOT_READ_AGAIN = (
     *(
@@ -35,6 +36,7 @@ NOT_READ_AGAIN = (
         ".lock",
     ),
     *("candidates/BEST/reward.py", "candidates/BEST/check-*/result.json", "candidates/BEST/trial.json"),
+    "retrials/BEST/seed-*/trial.json",
 )
 NAMED = (
     "run.json",
@@ -112,7 +114,7 @@ def test_the_lists_hold_each_kind_of_file(undisturbed):
         return re.sub(
             r"BEST|STOPPED|r\dc\d(-a\d)?|check-[^/]+|\d+",
             "*",
-            re.sub(r"^confirm/.*/(?=stage)", "candidates/BEST/", name),
+            re.sub(r"^(confirm|retrials)/.*/(?=stage|analysis)", "candidates/BEST/", name),
         )
 
     files = [name for name in undisturbed.outcome() if (undisturbed.run / name).is_file()]
