@@ -120,10 +120,8 @@ def _confirmed(heading: str, confirmed: Confirmed) -> list[list[str]]:
             )
     if rows and confirmed.peak:
         rows.append([(f"{heading} peak" if heading.endswith(",") else "Peak") + guided, peak_text(confirmed.peak)])
-        rows += [
-            [f"{heading} length" if heading.endswith(",") else "Length", text]
-            for text in filter(None, [length_text(confirmed)])
-        ]
+        if length := length_text(confirmed):
+            rows.append([f"{heading} length" if heading.endswith(",") else "Length", length])
     return rows
 
 

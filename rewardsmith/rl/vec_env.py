@@ -43,8 +43,9 @@ class VecEnv:
 
     `obs` has the shape (K, envs, size), and is a new array after each step. A trial is `dismissed` for a fault
     or at its end, and its rows then mean nothing. A fault that leaves no trial is raised.
-    A guided trial has a guide's source or an earlier policy
-    in `demonstrators`. Under a shared replay, a trial has one of `recorders`, and may begin from `shared` episodes.
+
+    A guided trial has a guide's source or an earlier policy in `demonstrators`. Under a shared replay, a trial has one
+    of `recorders`, and may begin from `shared` episodes.
     """
 
     xp: Any = np

@@ -99,9 +99,8 @@ def shared_note(run: RunSummary) -> str:
 def training_aids(config: Mapping[str, Any]) -> str:
     """What a run's `train_config` did that another trainer would not, or nothing."""
     repeat, steps = config.get("action_repeat", 1), config.get("episode_steps")
-    aids = [f"held each action for {repeat} steps"] * (repeat > 1) + [f"cut most episodes after {steps} steps"] * bool(
-        steps
-    )
+    aids = [f"held each action for {repeat} steps"] if repeat > 1 else []
+    aids += [f"cut most episodes after {steps} steps"] if steps else []
     aids += [f"discounted by {config['gamma']:.3g}"] if config.get("gamma") else []
     said = " and ".join(filter(None, [", ".join(aids[:-1]), *aids[-1:]]))
     return f"Training {said}. The policy is played at every step, in whole episodes." * bool(aids)
@@ -110,10 +109,12 @@ def training_aids(config: Mapping[str, Any]) -> str:
 def length_text(confirmed: Confirmed) -> str:
     """How long the seeds trained and why for no more, if they ended by themselves."""
     stops = Counter(seed.stop for seed in confirmed.per_seed if seed.stop)
-    steps = sorted({seed.env_steps or 0 for seed in confirmed.per_seed})
+    steps = [seed.env_steps or 0 for seed in confirmed.per_seed]
     words = {"max_steps": "reached max_steps, and might learn more"}
     said = ", ".join(f"{count} {words.get(stop, stop)}" for stop, count in stops.most_common())
-    return f"{' to '.join(f'{each:,}' for each in sorted({steps[0], steps[-1]}))} steps a seed; {said}" if stops else ""
+    return (
+        f"{' to '.join(f'{each:,}' for each in sorted({min(steps), max(steps)}))} steps a seed; {said}" if stops else ""
+    )
 
 
 def difference_texts(confirmed: Confirmed) -> dict[str, str]:

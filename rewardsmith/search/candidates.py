@@ -155,8 +155,8 @@ def restore_lost(context: SearchContext) -> None:
     for folder in run.paths.seed_trials("retrials"):
         if folder.parent.name in retried and not stages(folder):
             context.plan(f"Training {folder.parent.name} again", 1)
-            seed = int(folder.name.removeprefix("seed-"))
-            train_all(context.jobs, [context.trial(retried[folder.parent.name], seed, folder, context.warm_start)])
+            trial = context.trial(retried[folder.parent.name], number_of(folder), folder, context.warm_start)
+            train_all(context.jobs, [trial])
 
 
 def _own_trial(context: SearchContext, candidate: Candidate) -> Trial:
