@@ -17,7 +17,8 @@ from ..llm.extract import LONGEST_REPLY, extract_code, extract_idea
 from ..llm.provider import Message, Reply
 from ..prompts import Templates, fenced, is_visible
 from ..reward.combiners import COMBINERS
-from ..reward.source import parse, without_statements
+from ..reward.editing import without_statements
+from ..reward.source import parse
 from ..task.settings import Task
 from .field_lines import USUAL_ROOM, field_lines, size_of
 from .protocol import Brief, Designer, Draft

@@ -15,7 +15,8 @@ from typing import Any
 from ..data.policy import NumpyPolicy
 from ..errors import REDO, InputError
 from ..files import write_json, write_text
-from ..reward.source import names_read, standalone
+from ..reward.editing import standalone
+from ..reward.source import names_read
 from ..reward.spec import BASELINES, RewardSpec
 from ..runs.folder import Candidate, RunFolder
 from ..runs.integrity import require_whole

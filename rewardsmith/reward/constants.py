@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Mapping
 
 from ..errors import InputError, RewardFault, suggest
-from .source import FUNCTIONS, clean, edited, end_of, free_names, names_in, start_of, statements_needed
+from .editing import edited, end_of
+from .source import FUNCTIONS, clean, free_names, names_in, start_of, statements_needed
 
 
 def constants(source: str) -> dict[str, float]:

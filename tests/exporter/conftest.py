@@ -16,7 +16,7 @@ from rewardsmith.exporter.blueprint import draw_blueprint
 from rewardsmith.exporter.generate import write_code
 from rewardsmith.exporter.traces import Training, trace
 from rewardsmith.files import write_json
-from rewardsmith.reward.source import standalone
+from rewardsmith.reward.editing import standalone
 from rewardsmith.reward.spec import RewardSpec
 
 

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from rewardsmith.errors import RewardFault
+from rewardsmith.reward.editing import standalone
 from rewardsmith.reward.sandbox import FILENAME, load
-from rewardsmith.reward.source import standalone
 
 SOUND = sorted((Path(__file__).parents[1] / "cases/rewards").glob("sound_*.py"))
 

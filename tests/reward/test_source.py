@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from rewardsmith.errors import InputError
 from rewardsmith.reward.constants import constants, with_constants
-from rewardsmith.reward.source import fingerprint, names_read, standalone
+from rewardsmith.reward.editing import standalone
+from rewardsmith.reward.source import fingerprint, names_read
 from rewardsmith.reward.static_checks import vet
 
 SOUND = sorted((Path(__file__).parents[1] / "cases/rewards").glob("sound_*.py"))
