@@ -30,7 +30,8 @@ from ..reward.source import fingerprint, parse_python
 from ..reward.spec import RewardSpec
 from ..runs.layout import EPISODES
 from ..stats.ranking import rate_lead, score_lead
-from ..task.settings import Rule, is_reference
+from ..task.references import is_reference
+from ..task.settings import Rule
 from ..workers.job import Context, job
 from .curves import MOST_TERMS, describe_checkpoint, describe_curves
 from .diagnoses import Evidence, diagnose

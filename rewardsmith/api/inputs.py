@@ -26,8 +26,9 @@ from ..search.budget import more_trainings
 from ..search.guide import PolicyGuide, read_guide_file
 from ..search.guided import require_guided_learner
 from ..search.progress import Listener
+from ..task.references import PICKLED, map_values, split_reference, with_file
 from ..task.secrets import holds_secret, withheld
-from ..task.settings import PICKLED, SECTIONS, Probed, Task, map_values, split_reference, suite_of, with_file
+from ..task.settings import SECTIONS, Probed, Task, suite_of
 from ..task.taskfile import as_data, asks_a_model, needs_a_language_model, overlay, parse_task, read_toml
 
 StrPath = str | PathLike[str]

@@ -25,8 +25,9 @@ import numpy as np
 
 from ..envs.loading import Loader
 from ..reward.source import parse_python
+from ..task.references import is_reference, split_reference
 from ..task.secrets import is_secret, redacted, variables_in
-from ..task.settings import Task, is_reference, split_reference, suite_of
+from ..task.settings import Task, suite_of
 
 MOST_CHARACTERS = 32_000
 _LONGEST_VALUE = 1500

@@ -21,8 +21,9 @@ from ..envs.task_env import TaskEnv, play
 from ..envs.variants import require_playable
 from ..reward.source import free_names, may_read, names_in, parse_python, statements_needed
 from ..runs.layout import EXPLORATION
+from ..task.references import is_reference, split_reference
 from ..task.secrets import redacted
-from ..task.settings import SUITES, Field, Task, is_reference, replays, split_reference, suite_of
+from ..task.settings import SUITES, Field, Task, replays, suite_of
 from ..workers.job import Context, job
 from .env_source import env_source
 from .env_warnings import ignores_seed, seeding_warnings, truncation_warnings

@@ -13,7 +13,8 @@ from ..llm.provider import Message, Reply
 from ..prompts import Templates
 from ..reward.source import may_read, why_no_expression
 from ..reward.static_checks import vet
-from ..task.settings import Rule, Task, is_reference
+from ..task.references import is_reference
+from ..task.settings import Rule, Task
 from ..task.taskfile import parse_task, parse_toml, why_no_rule
 from .clauses import Clause, read_clauses
 from .llm import template_values

@@ -13,7 +13,8 @@ import numpy as np
 
 from ..errors import InputError
 from ..status import heartbeat
-from ..task.settings import Field, FieldSpec, Probed, Task, is_reference
+from ..task.references import is_reference
+from ..task.settings import Field, FieldSpec, Probed, Task
 from .loading import Loader, blame
 from .masks import MaskReader, made_legal
 from .physics import mujoco_reader, mujoco_state, step_seconds

@@ -16,7 +16,8 @@ from typing import Any
 import gymnasium as gym
 
 from ..errors import EnvLoadError, InputError, suggest
-from ..task.settings import PICKLED, Task, is_reference, map_values, split_reference
+from ..task.references import PICKLED, is_reference, map_values, split_reference
+from ..task.settings import Task
 from .userfiles import is_library, package_of
 from .wrappers import lift_time_limits
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..errors import InputError, RewardFault, suggest
 from ..reward.program import Program, State, UnknownField
-from ..task.settings import is_reference, split_reference
+from ..task.references import is_reference, split_reference
 from .loading import Loader, blame
 from .sim import Arrays
 from .spaces import canonical

@@ -25,7 +25,8 @@ from ..envs.userfiles import is_library, package_of
 from ..envs.wrappers import layers
 from ..reward.program import Program
 from ..reward.source import parse_python
-from ..task.settings import PICKLED, Task, files_of, is_reference
+from ..task.references import PICKLED, files_of, is_reference
+from ..task.settings import Task
 from .literals import literal
 from .traces import Training
 

@@ -10,7 +10,7 @@ from ..runs.folder import NATIVE, Candidate, RunFolder
 from ..runs.layout import EPISODES, MODEL, NORMALIZER, POLICY, Purpose, number_of, read_log, stages
 from ..runs.leaderboard import Leaderboard
 from ..stats.ranking import rank_in_task
-from ..task.settings import is_reference
+from ..task.references import is_reference
 
 # Where a run trains a candidate on further seeds, and what each kind of training is called.
 _TRAININGS: dict[Purpose, str] = {

@@ -21,7 +21,8 @@ from ..reward.combiners import COMBINERS
 from ..reward.source import names_read, parse_python
 from ..rl.config import ALGORITHMS, settings_for
 from ..runs.layout import MODEL, POLICY
-from ..task.settings import Task, is_reference, split_reference
+from ..task.references import is_reference, split_reference
+from ..task.settings import Task
 from .blueprint import HARMLESS, SLOT, Blueprint, Part, measure_texts, rule_functions, source_suffixes
 from .literals import array, comment, expression, literal, spread
 

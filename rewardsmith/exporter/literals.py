@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..reward.source import parse_python
-from ..task.settings import is_variable
+from ..task.references import is_variable
 
 _LONGEST_ON_ONE_LINE, _WIDTH = 70, 116
 

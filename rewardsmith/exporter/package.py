@@ -23,8 +23,9 @@ from ..runs.integrity import require_whole
 from ..runs.layout import POLICY
 from ..runs.project import Project, located, without_trainers
 from ..runs.task_files import current_task, env_project, require_whole_copies, task_at
+from ..task.references import files_of
 from ..task.secrets import REMOVED, WITHHELD, variables_in
-from ..task.settings import Task, files_of, suite_of
+from ..task.settings import Task, suite_of
 from .choice import TrainedPolicy, best_policy, choose_candidate
 from .destination import FORMAT, RECORD, move_into_place, require_free
 from .generate import module_names, write_code, write_readme
@@ -33,7 +34,16 @@ from .verify import Checker, Playthrough, Recording, files_used
 
 # The modules that the export of every suite carries. They import only one another, NumPy and Gymnasium.
 RUNTIME = (
-    *("errors", "files", "status", "task/settings", "reward/program", "reward/combiners", "exporter/runtime"),
+    *(
+        "errors",
+        "files",
+        "status",
+        "task/settings",
+        "task/references",
+        "reward/program",
+        "reward/combiners",
+        "exporter/runtime",
+    ),
     *("data/episodes", "data/metrics", "data/policy", "envs/loading", "envs/measures", "envs/sim", "envs/spaces"),
     *("envs/task_env", "envs/task_fields", "envs/seeding", "envs/masks", "envs/userfiles", "envs/wrappers"),
 )

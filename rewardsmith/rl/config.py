@@ -8,7 +8,8 @@ from typing import Literal
 from ..data.description import Description
 from ..errors import InputError, suggest
 from ..reward.combiners import COMBINERS
-from ..task.settings import SUITES, Task, TrainSettings, is_reference, suite_of
+from ..task.references import is_reference
+from ..task.settings import SUITES, Task, TrainSettings, suite_of
 from .hyperparameters import TrainConfig, open_ended, ppo_config, sac_config, short_horizon_config, stock_config
 
 # Keys of `[train]` that `algo = "auto"` takes as written for one learner.

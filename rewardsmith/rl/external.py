@@ -34,7 +34,8 @@ from ..errors import EnvLoadError, InputError, RewardFault
 from ..reward.spec import RewardSpec
 from ..runs.layout import EPISODES, LATEST_EPISODES, TRAINER_FILES
 from ..runs.project import located
-from ..task.settings import Task, is_reference, split_reference
+from ..task.references import is_reference, split_reference
+from ..task.settings import Task
 from ..workers.job import Context
 from ..workers.working_copy import in_use, is_in_copy, working_copy
 from .evaluation import representative

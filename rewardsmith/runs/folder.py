@@ -16,8 +16,9 @@ from ..data.description import Description
 from ..data.metrics import Result, Stop
 from ..errors import Finding, InputError, working_in, writing_to
 from ..files import from_json, read_json, write_json, write_text
+from ..task.references import PICKLED, files_of
 from ..task.secrets import withheld
-from ..task.settings import PICKLED, Secrets, Task, TrainSettings, files_of
+from ..task.settings import Secrets, Task, TrainSettings
 from .layout import RESULT, Layout, clear_trial
 from .migrate import read_description, upgrade_header
 from .project import Project, located

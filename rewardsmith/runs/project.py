@@ -27,10 +27,8 @@ from ..envs.userfiles import is_users
 from ..errors import InputError
 from ..files import keep_executable, write_bytes
 from ..reward.source import parse_python
-from ..task.secrets import redacted
-from ..task.settings import (
+from ..task.references import (
     PICKLED,
-    Task,
     files_of,
     is_reference,
     is_variable,
@@ -40,6 +38,8 @@ from ..task.settings import (
     texts_in,
     with_file,
 )
+from ..task.secrets import redacted
+from ..task.settings import Task
 
 # A name that the code puts together, as in f"{robot}.urdf", stands for all such models in the folders that it names.
 MODELS = (".xml", ".mjcf", ".mjb", ".urdf", ".sdf", ".usd", ".usda", ".fmu", ".sumocfg")

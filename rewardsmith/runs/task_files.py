@@ -5,8 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..errors import InputError, working_in
+from ..task.references import PICKLED, files_of
 from ..task.secrets import kwargs_without_secrets
-from ..task.settings import PICKLED, Secrets, Task, files_of
+from ..task.settings import Secrets, Task
 from ..task.taskfile import read_toml
 from .folder import RunFolder
 from .project import Project, digest, located, remove_copies, trainer_files, without_trainers

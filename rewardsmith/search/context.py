@@ -27,7 +27,8 @@ from ..runs.migrate import clear_unfinished_trials
 from ..runs.project import located
 from ..runs.summary import job_totals
 from ..runs.task_files import mendable_files, note_files, take_mended_trainer
-from ..task.settings import PICKLED, Task, is_reference, split_reference
+from ..task.references import PICKLED, is_reference, split_reference
+from ..task.settings import Task
 from ..workers.cluster import Cluster, ClusterPool
 from ..workers.job import Job, JobFailed, Profile, Shipment, Used
 from ..workers.pool import Workers

@@ -32,7 +32,8 @@ from ..runs.layout import (
     clear_trial,
 )
 from ..runs.project import located
-from ..task.settings import Task, is_reference, split_reference
+from ..task.references import is_reference, split_reference
+from ..task.settings import Task
 from ..workers.job import Job, JobFailed, Used, read_result
 from ..workers.results import store, stored
 from .jobs import ENV_FAULTS, JobClient, finding_for

@@ -11,7 +11,8 @@ from pathlib import PurePath
 from typing import Any
 
 from ..reward.source import parse_python
-from .settings import Secrets, Task, identifier, is_variable, map_values, walk
+from .references import is_variable, map_values, walk
+from .settings import Secrets, Task, identifier
 
 REMOVED = "REMOVED"
 # How the variable that stands in for a secret in `env_kwargs` begins.

@@ -14,8 +14,9 @@ from pathlib import Path
 from typing import Any, Concatenate, Generic, Literal, ParamSpec, TypeVar
 
 from ..files import from_json, short_hash
+from ..task.references import map_references, split_reference
 from ..task.secrets import variables_in
-from ..task.settings import SandboxSettings, Task, map_references, split_reference
+from ..task.settings import SandboxSettings, Task
 
 P = ParamSpec("P")
 R = TypeVar("R")

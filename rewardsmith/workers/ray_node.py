@@ -19,7 +19,8 @@ from typing import Any, Self
 from ..errors import InputError, writing_to
 from ..files import from_json
 from ..runs.layout import RESULT
-from ..task.settings import Task, files_of, is_reference, split_reference, texts_in, with_file
+from ..task.references import files_of, is_reference, split_reference, texts_in, with_file
+from ..task.settings import Task
 from .job import Call, Job, Profile, Shipment
 from .pool import Pool
 from .results import Scratch

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from rewardsmith.errors import InputError
 from rewardsmith.files import from_json
-from rewardsmith.task.settings import SECTIONS, Task, files_of
+from rewardsmith.task.references import files_of
+from rewardsmith.task.settings import SECTIONS, Task
 from rewardsmith.task.taskfile import overlay, parse_task, read_toml
 
 SAMPLE = Path(__file__).parents[1] / "cases/task.toml"

@@ -16,7 +16,8 @@ import numpy as np
 import torch
 
 from ...errors import InputError
-from ...task.settings import Field, FieldSpec, Task, identifier, is_reference
+from ...task.references import is_reference
+from ...task.settings import Field, FieldSpec, Task, identifier
 from ..device import Tensors, state_dtype
 from ..loading import Loader, blame
 from ..seeding import derive_seeds

@@ -13,7 +13,8 @@ import numpy as np
 import torch
 
 from ....errors import InputError, suggest
-from ....task.settings import Field, Task, identifier, is_reference
+from ....task.references import is_reference
+from ....task.settings import Field, Task, identifier
 from ...loading import env_arguments
 from ...sim import Reading, Stepped
 from ..base import RESERVED, axis_names, unique_name
