@@ -28,7 +28,7 @@ PARTS = {
     "adapter": [(LocomotionSim, "step"), (LocomotionSim, "reset")],
     "measures": [(TaskEnv, "step"), (TaskEnv, "restart"), (TaskEnv, "outcome")],
     "reward": [(RewardManager, "terms"), (RewardManager, "reset")],
-    "recording": [(RewardManager, "compute"), (RewardManager, "log_episode")],
+    "recording": [(RewardManager, "pay")],
     "update": [(PPO, "update")],
     "acting": [(PPO, "learn")],
 }

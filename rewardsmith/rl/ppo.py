@@ -19,7 +19,8 @@ from .vec_env import Array, VecEnv, to_numpy
 
 MAX_GRAD_NORM = 0.5
 ADAM_BETAS, ADAM_EPS = (0.9, 0.999), 1e-5
-# Updating a normaliser costs the same for 16 rows as for 500, so steps wait until they add 3% to it, or are this many.
+# Scoring steps and updating a normaliser cost about the same for 16 rows as for 500. So steps wait until they add 3% to
+# the normaliser, or are this many.
 MOST_PENDING_STEPS = 32
 NAN_WEIGHTS = Finding("non-finite", "The policy's weights became NaN.", "Keep the reward's size moderate.")
 
@@ -79,7 +80,7 @@ class PPO:
         env, net, steps = self.env, self.net, self.config.rollout
         size = steps, self.config.envs, net.outputs
         noise = [rng.gumbel(size=size) if net.choices else rng.standard_normal(size, np.float32) for rng in rngs]
-        obs, masks, actions, pending_obs, pending_returns = [], [], [], [], []
+        obs, masks, actions, pending_obs = [], [], [], []
         rewards, terminated, done = np.zeros((3, len(rngs), steps, self.config.envs))
         # The value of what a step led to, where that is not the next step's observation.
         final_values = net.asarray(np.zeros(rewards.shape, np.float32))
@@ -91,14 +92,11 @@ class PPO:
             obs.append(self.normalize(env.obs))
             masks.append(None if env.masks is None else net.asarray(env.masks))
             actions.append(net.sample(obs[-1], step_noise, masks[-1]))
-            result = env.step(actions[-1] if net.choices else actions[-1].clip(*self._action_range))
-            pending_returns.append(self.returns * self.gamma + result.rewards)
-            self.returns[...] = pending_returns[-1] * ~result.done
-            if due:
-                self.ret_rms.update(np.concatenate(pending_returns, axis=1)[..., None])
-                pending_obs, pending_returns = [], []
-            rewards[:, step] = result.rewards / self.ret_rms.std[:, 0]
+            result = env.step_unpaid(actions[-1] if net.choices else actions[-1].clip(*self._action_range))
             terminated[:, step], done[:, step] = result.terminated, result.done
+            if due:
+                pending, pending_obs = slice(step + 1 - len(pending_obs), step + 1), []
+                rewards[:, pending] = self.normalize_rewards(env.pay(), done[:, pending])
             if step == steps - 1 or (result.done & ~result.terminated).any():
                 final_values[:, step] = net.value(self.normalize(result.next_obs))
 
@@ -116,6 +114,15 @@ class PPO:
     def normalize(self, obs: Array) -> Array:
         scaled = ((obs - self.obs_rms.mean) / self.obs_rms.std).clip(-NORM_CLIP, NORM_CLIP)
         return self.net.asarray(self.env.xp.asarray(scaled, dtype=self.env.xp.float32))
+
+    def normalize_rewards(self, rewards: np.ndarray, done: np.ndarray) -> np.ndarray:
+        """By the deviation of the discounted returns, those of these steps included. Both are (K, steps, envs)."""
+        returns = np.empty_like(rewards)
+        for step in range(rewards.shape[1]):
+            returns[:, step] = self.returns * self.gamma + rewards[:, step]
+            self.returns[...] = returns[:, step] * (1 - done[:, step])
+        self.ret_rms.update(returns.reshape(len(returns), -1, 1))
+        return rewards / self.ret_rms.std
 
     def update(self, rollout: Batch, rngs: list[np.random.Generator]) -> None:
         """Epochs of shuffled minibatches, in each of which the advantages are normalised."""

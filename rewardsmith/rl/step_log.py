@@ -45,7 +45,7 @@ class StepWriter:
     def flush(self) -> None:
         log, self._log = self._log, CurveLog()
         if log.pending:
-            log.sum_pending(1)
+            log.sum_pending()
             # Unbuffered, so that a line is one write and those of other processes cannot cut into it.
             with (self._folder / _CHUNKS).open("ab", buffering=0) as file:
                 file.write(f"{log.to_json()}\n".encode())

@@ -15,9 +15,8 @@ from ..envs.seeding import derive_seeds
 from ..envs.sim import Reseedable
 from ..envs.task_env import TaskEnv, Transition
 from ..errors import RewardFault
-from ..reward.program import State
 from ..status import heartbeat
-from .reward_manager import RewardManager
+from .reward_manager import RewardManager, UnpaidStep, rows_of
 from .shared_replay import Recorder, ScoredEpisode
 
 # A NumPy array or a torch tensor.
@@ -62,6 +61,7 @@ class VecEnv:
         self.recorders: dict[int, Recorder] = {}
         self.shared: dict[int, list[ScoredEpisode]] = {}
         self._live: np.ndarray | None = None
+        self._unpaid: list[UnpaidStep] = []
         self._seeds = np.concatenate([derive_seeds(self.shape[1], seed, "train") for seed in seeds])
         self._first_seeds = self._seeds.copy()
         self._reseedable = task_env.sim if isinstance(task_env.sim, Reseedable) else None
@@ -88,32 +88,46 @@ class VecEnv:
         An episode is cut once it has lasted for its env's `time_limits`, which the reward is not told. The training
         curve leaves out those that end in the `unlogged` envs.
         """
+        result = self.step_unpaid(actions, time_limits, unlogged)
+        result.rewards[...] = self.pay()[:, 0]
+        return result
+
+    def step_unpaid(
+        self, actions: Array, time_limits: np.ndarray | None = None, unlogged: np.ndarray | None = None
+    ) -> StepResult:
+        """A `step` whose rewards are left at zero. `pay` gives them later, which is cheaper for several steps."""
         before = (*self._seen(), to_numpy(actions)) if self.recorders else ()
-        transition, rewards = self._step(self.asarray(actions), self._live), np.zeros(self.shape)
+        transition = self._step(self.asarray(actions), self._live)
         for k, recorder in self.recorders.items():
             recorder.add(transition, [each[k] for each in before], [each[k] for each in self._seen()])
-        for k, manager in enumerate(self.rewards):
-            if k not in self.dismissed:
-                own = transition if len(rewards) == 1 else _rows(transition, self.envs_of(k), manager.reads)
-                try:
-                    rewards[k] = manager.compute(own)
-                except RewardFault as fault:
-                    self.dismiss(k, fault)
         terminated, done = transition.s.terminated.reshape(self.shape), transition.done.reshape(self.shape)
         if time_limits is not None:
             done = done | (transition.s.step.reshape(self.shape) >= time_limits)
-        result = StepResult(self.obs, rewards, terminated, done, self.masks, np.zeros(self.shape, bool))
+        result = StepResult(self.obs, np.zeros(self.shape), terminated, done, self.masks, np.zeros(self.shape, bool))
+        self._unpaid.append(UnpaidStep(transition, {}))
         ended = (done.ravel() if self._live is None else done.ravel() & self._live).nonzero()[0]
         for env in ended.tolist():
             k, own_env = divmod(env, self.shape[1])
             outcome, logged = self.task_env.outcome(env), unlogged is None or not unlogged[k, own_env]
             result.succeeded[k, own_env] = bool(outcome.success)
-            self.rewards[k].log_episode(own_env, outcome if logged else None)
+            self._unpaid[-1].ended[env] = outcome if logged else None
             if k in self.recorders:
                 self.recorders[k].end_episode(own_env, outcome)
         self._next_episodes(ended)
-        heartbeat(max(manager.steps for manager in self.rewards))
         return result
+
+    def pay(self) -> np.ndarray:
+        """The rewards of the steps that are still unpaid, of shape (K, steps, envs)."""
+        steps, self._unpaid = self._unpaid, []
+        rewards, width = np.zeros((self.shape[0], len(steps), self.shape[1])), self.shape[1]
+        for k, manager in enumerate(self.rewards):
+            if k not in self.dismissed:
+                try:
+                    rewards[k] = manager.pay(steps, range(k * width, (k + 1) * width))
+                except RewardFault as fault:
+                    self.dismiss(k, fault)
+        heartbeat(max(manager.steps for manager in self.rewards))
+        return rewards
 
     def _seen(self) -> tuple[np.ndarray, np.ndarray]:
         return to_numpy(self.obs), np.zeros((*self.shape, 0), bool) if self.masks is None else self.masks
@@ -163,7 +177,8 @@ class VecEnv:
         actions = np.zeros((len(states), *states[0]["actions"].shape[1:]), states[0]["actions"].dtype)
         strayed, rng = np.zeros(self.shape, bool), np.random.default_rng(self._seeds)
         for left in range(lengths.max(), 0, -1):
-            self._reset(np.flatnonzero(lengths == left))
+            self._reset(starting := np.flatnonzero(lengths == left))
+            self._clear_memory(starting)
             live, checksums = lengths >= left, to_numpy(self.obs @ self._checksum)
             started = np.flatnonzero(live.any(axis=1)).tolist()
             for k in started:
@@ -175,15 +190,22 @@ class VecEnv:
             transition = self._step(self.asarray(actions.copy()), live.ravel())
             for k in started:
                 self._rebuild_memory(k, transition, live[k])
-            self._next_episodes(np.flatnonzero(transition.done & live.ravel()))
-        self._reset(np.flatnonzero(lengths == 0))
+            self._next_episodes(ended := np.flatnonzero(transition.done & live.ravel()))
+            self._clear_memory(ended)
+        self._reset(starting := np.flatnonzero(lengths == 0))
+        self._clear_memory(starting)
+
+    def _clear_memory(self, envs: np.ndarray) -> None:
+        trials, own_envs = np.divmod(envs, self.shape[1])
+        for k in set(trials.tolist()):
+            self.rewards[k].reset(own_envs[trials == k])
 
     def _rebuild_memory(self, k: int, transition: Transition, live: np.ndarray) -> None:
         # The rows of an env that has not started mean nothing and could break the reward, so it gets a live env's.
         envs = self.envs_of(k)
         rows = np.where(live, envs, envs[live.argmax()])
         try:
-            self.rewards[k].terms(_rows(transition, rows, self.rewards[k].reads))
+            self.rewards[k].terms(rows_of([transition], rows, self.rewards[k].reads))
         except RewardFault as fault:
             self.dismiss(k, fault)
 
@@ -209,9 +231,6 @@ class VecEnv:
                 self._reset_sim(later, None)
         if len(seeded):
             self._reset_sim(seeded, self._seeds[seeded].tolist())
-        trials, own_envs = np.divmod(envs, self.shape[1])
-        for k in set(trials.tolist()):
-            self.rewards[k].reset(own_envs[trials == k])
 
     def _step_sim(self, actions: Array, live: np.ndarray | None) -> Transition:
         transition = self.task_env.step(self.task_env.actions.decode(actions), live)
@@ -239,12 +258,3 @@ def to_numpy(array: Array) -> np.ndarray:
 
 def _where(envs: np.ndarray, new: Array, old: Array) -> Any:
     return None if new is None else np.where(envs if new.ndim == 2 else envs[..., None], to_numpy(new), to_numpy(old))
-
-
-def _rows(transition: Transition, envs: np.ndarray, reads: Sequence[str]) -> Transition:
-    def of(state: State) -> State:
-        values = vars(state)
-        return State({name: values[name][envs] for name in (*reads, "step", "success") if name in values})
-
-    s, prev, done, score, native_reward = transition
-    return Transition(of(s), of(prev), done[envs], None if score is None else score[envs], native_reward[envs])

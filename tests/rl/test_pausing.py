@@ -142,3 +142,23 @@ def test_a_curriculum_that_a_seed_restarts_goes_on_in_training(describe, start, 
     for _ in range(5):
         env.step(np.zeros((1, 2, 1), np.float32))
     assert env.obs[0, :, 0].tolist() == [5, 5]
+
+
+@pytest.mark.parametrize(
+    "reward",
+    [
+        "{'x': s.x - prev.x, 'late': s.step, 'alive': 1.0}",
+        "MEMORY = {'n': 0}\ndef reward(s, prev, mem):\n    mem.n += 1\n    return {'n': mem.n, 'x': s.x - prev.x}",
+        RewardSpec("def reward(s):\n    return {'x': s.x}", "counts"),
+        "native",
+    ],
+)
+def test_steps_that_are_paid_together_earn_what_they_would_one_by_one(describe, start, reward):
+    (single, _), (joint, _) = (start(describe(horizon=7, envs=40, rollout=30), "s.x", reward) for _ in range(2))
+    actions = np.random.default_rng(0).uniform(-1, 1, (30, 2, 40, 1)).astype(np.float32)
+    one_by_one = np.stack([single.step(each).rewards for each in actions], axis=1)
+    for each in actions:
+        joint.step_unpaid(each)
+    np.testing.assert_array_equal(joint.pay(), one_by_one)
+    assert joint.rewards[1].curve_point(0) == single.rewards[1].curve_point(0)
+    assert joint.rewards[1].curve_point(0).result.episodes == 4 * 40

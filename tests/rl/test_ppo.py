@@ -86,8 +86,9 @@ def test_advantages_are_sb3s(describe, start):
     """With episodes that terminate and episodes that are truncated, and frozen normalisers."""
     env, learner = start(describe("known.py:Walk", env_kwargs={"edge": 0.4}, horizon=7, envs=3, rollout=30), "native")
     learner.obs_rms.count[:] = learner.ret_rms.count[:] = 1e15
-    results, step = [], env.step
-    env.step = lambda actions: results.append(step(actions)) or results[-1]
+    results, paid, step, pay = [], [], env.step_unpaid, env.pay
+    env.step_unpaid = lambda actions: results.append(step(actions)) or results[-1]
+    env.pay = lambda: paid.append(pay()) or paid[-1]
     batch = learner.collect_rollout([np.random.default_rng(0)])
 
     def value(obs):
@@ -96,7 +97,8 @@ def test_advantages_are_sb3s(describe, start):
     space = env.task_env.sim.observation_space
     buffer, starts = RolloutBuffer(30, space, space, "cpu", learner.config.gae_lambda, 0.99, 3), np.ones(3)
     observed = np.split(to_numpy(batch.obs), 30, 1)
-    for obs, (next_obs, rewards, terminated, done, *_) in zip(observed, results, strict=True):
+    earned = np.concatenate(paid, axis=1).swapaxes(0, 1)
+    for obs, rewards, (next_obs, _, terminated, done, *_) in zip(observed, earned, results, strict=True):
         bootstrap = 0.99 * value(next_obs).numpy() * (done & ~terminated)
         buffer.add(obs[0], obs[0], (rewards + bootstrap)[0], starts, value(obs), torch.zeros(3))
         starts = done[0]

@@ -6,10 +6,11 @@ import pytest
 
 import rewardsmith
 from rewardsmith.data.metrics import Result
+from rewardsmith.envs.task_env import Transition
 from rewardsmith.errors import InputError
 from rewardsmith.reward.program import State
 from rewardsmith.reward.spec import RewardSpec
-from rewardsmith.rl.reward_manager import RewardManager
+from rewardsmith.rl.reward_manager import RewardManager, UnpaidStep
 from rewardsmith.search.train import compare
 
 BUILT = """
@@ -52,9 +53,9 @@ def test_what_cannot_be_ablated_is_refused_before_training(line, reward, setting
 def test_a_term_is_dropped_before_the_sum_is_clipped():
     source = 'def reward(s):\n    return {"large": 9.0, "small": 0.5}'
     state = State({"step": np.ones(2)})
-    moved = SimpleNamespace(s=state, prev=state, sparse=np.zeros(2))
+    moved = Transition(state, state, np.zeros(2, bool), None, np.zeros(2))
     manager = RewardManager(RewardSpec(source, "clip", without="large"), ["step"], SimpleNamespace(envs=2, rollout=8))
-    assert manager.compute(moved).tolist() == [0.5, 0.5]
+    assert manager.pay([UnpaidStep(moved, {})], range(2)).tolist() == [[0.5, 0.5]]
 
 
 def test_the_interval_is_paired():
