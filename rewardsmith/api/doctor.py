@@ -2,6 +2,7 @@
 
 import importlib.util
 import platform
+import re
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -12,12 +13,17 @@ from typing import Any, Literal
 
 from ..envs import ENTRY_POINTS, EXTRAS
 from ..errors import RewardsmithError
-from ..llm.provider import KEY_VARIABLES, find_endpoint, setting
-from ..task.settings import SandboxSettings
+from ..llm.calls import Calls, check_model
+from ..llm.endpoint import KEY_VARIABLES, URL_VARIABLES, find_endpoint, key_variable
+from ..llm.provider import Message
+from ..task.settings import LlmSettings, SandboxSettings
 from ..video.render import INSTALL_GL, find_backend
 from ..workers.job import Context, Job, JobFailed, Profile, job
 from ..workers.pool import Pool
 from ..workers.sandbox import barriers
+
+# With room for a model that reasons first.
+_TINY_CALL = LlmSettings(max_output_tokens=256, retries=0, timeout=120)
 
 
 @job("driver")
@@ -54,11 +60,12 @@ class Health:
     checks: list[Check]
 
 
-def doctor() -> Health:
-    """Check the install, workers, GPU, keys, rendering and simulators. Nothing is sent anywhere."""
+def doctor(model: str | None = None) -> Health:
+    """Check the install, workers, GPU, keys, rendering and simulators. With `model`, also make one tiny call to it."""
     with ThreadPoolExecutor() as beside:
         rendering = beside.submit(_rendering)
         checks = [*_in_a_worker(), _barriers(), *_keys(), rendering.result(), *_simulators()]
+    checks += [_model(model)] if model else []
     return Health(all(check.status != "broken" for check in checks), checks)
 
 
@@ -94,16 +101,34 @@ def _barriers() -> Check:
 
 
 def _keys() -> Iterator[Check]:
-    for provider, variable in KEY_VARIABLES.items():
-        if not setting(variable):
-            yield Check(
-                variable, "absent", "not set", f"Set it to use {provider}/NAME. `manual` and `builtin` need none."
-            )
-            continue
-        try:
-            yield Check(variable, "ok", f"set, for {find_endpoint(f'{provider}/any').address}; not tried")
-        except RewardsmithError as error:
-            yield Check(variable, "broken", "unusable", error.message)
+    for provider, names in KEY_VARIABLES.items():
+        if variable := key_variable(provider):
+            try:
+                yield Check(variable, "ok", f"set, for {find_endpoint(f'{provider}/any').address}")
+            except RewardsmithError as error:
+                yield Check(variable, "broken", "unusable", error.message)
+        elif provider != "azure":
+            remedy = f"Set it to use {provider}/NAME. `manual` and `builtin` need none."
+            yield Check(names[0], "absent", "not set", remedy)
+
+
+def _model(name: str) -> Check:
+    try:
+        model = check_model(name, _TINY_CALL, None)
+        if model.partition("/")[0] not in URL_VARIABLES:
+            return Check("model", "ok", f"{model} makes no calls, so none was tried")
+        with tempfile.TemporaryDirectory() as folder, Calls(model, Path(folder), _TINY_CALL, None) as calls:
+            reply = calls.reply("doctor", Message("user", "Answer with the one word OK."))
+    except RewardsmithError as error:
+        return Check(
+            "model", "broken", f"{name} gave no reply", re.sub(r" (Then r|R)esume the run.*", "", error.message)
+        )
+    assert reply
+    tokens = f"{reply.input_tokens or 'unknown'} tokens in and {reply.output_tokens or 'unknown'} out"
+    if reply.usd is None:
+        remedy = "For --max-usd, set `input_price` and `output_price` in [llm]."
+        return Check("model", "ok", f"{model} answered, with {tokens}, at an unknown cost", remedy)
+    return Check("model", "ok", f"{model} answered, with {tokens}, which cost ${reply.usd:.6f}")
 
 
 def _rendering() -> Check:

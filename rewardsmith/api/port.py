@@ -10,8 +10,8 @@ from typing import Any
 from ..data.description import Description
 from ..errors import InputError, writing_to
 from ..files import short_hash, write_text
-from ..llm.backends import reply_folder
 from ..llm.calls import check_model, default_model, split_model
+from ..llm.offline import reply_folder
 from ..search.context import open_models
 from ..search.jobs import temporary_jobs
 from ..search.port import Port, port_native

@@ -192,9 +192,12 @@ app.command()(init.init)
 
 
 @app.command()
-def doctor(as_json: o.Json = False) -> None:
+def doctor(
+    model: Annotated[str | None, Option(help="Make one tiny call to this model, and say what it cost.")] = None,
+    as_json: o.Json = False,
+) -> None:
     """Check the install, keys, rendering, GPU and simulators."""
-    health = rewardsmith.doctor()
+    health = rewardsmith.doctor(model)
     emit(health, text.health(health), as_json)
     raise typer.Exit(0 if health.ok else 2)
 

@@ -27,7 +27,9 @@ Out = Annotated[Path | None, Option(metavar="DIR", help="The run folder. By defa
 Env = Annotated[str | None, Option(metavar="ID", help="A Gymnasium id, file.py:factory or package.module:factory.")]
 Goal = Annotated[str | None, Option(help="What the policy should do, in words.")]
 Horizon = Annotated[int | None, Option(help="The most steps in an episode.")]
-Model = Annotated[str | None, Option(help="openai/NAME, anthropic/NAME, ollama/NAME, manual, replay/PATH or builtin.")]
+Model = Annotated[
+    str | None, Option(help="openai/NAME, anthropic/NAME, azure/NAME, ollama/NAME, manual, replay/PATH or builtin.")
+]
 Method = Annotated[str | None, Option(metavar="NAME", help="A name from `rewardsmith methods`, or a recipe file.")]
 Tune = Annotated[int | None, Option(metavar="TRIALS", help="At the end, tune the best reward's constants with Optuna.")]
 From = Annotated[

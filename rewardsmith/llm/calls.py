@@ -11,13 +11,16 @@ from typing import Self
 
 from ..errors import InputError, Paused, suggest
 from ..task.settings import LlmSettings
-from .backends import Api, Manual, Replay, not_sent, reply_folder
 from .cost import Prices, SharedLimits
-from .provider import KEY_VARIABLES, Message, Reply, Request, find_endpoint, setting
+from .endpoint import KEY_VARIABLES, URL_VARIABLES, find_endpoint, key_variable
+from .hosted import Api
+from .offline import Manual, Replay, reply_folder
+from .provider import Message, Reply, Request
+from .retrying import not_sent
 from .store import Store
 
 # Each provider, with what follows its slash.
-PROVIDERS = {"openai": "NAME", "anthropic": "NAME", "ollama": "NAME", "replay": "PATH", "manual": "", "builtin": ""}
+PROVIDERS = {**dict.fromkeys(URL_VARIABLES, "NAME"), "replay": "PATH", "manual": "", "builtin": ""}
 # The newest mid-priced models that the price table knows, so that --max-usd works with no set-up.
 DEFAULTS = {"openai": "gpt-6.2-sol", "anthropic": "claude-sonnet-5-5"}
 FAMILIES = {"gpt": "openai", "claude": "anthropic"}
@@ -28,9 +31,9 @@ GRACE_SECONDS = 1.0
 def default_model() -> tuple[str, str]:
     """The model to use when none is named, and a sentence that says why."""
     for provider, name in DEFAULTS.items():
-        if setting(KEY_VARIABLES[provider]):
-            return f"{provider}/{name}", f"Using {provider}/{name} because {KEY_VARIABLES[provider]} is set."
-    keys = " nor ".join(KEY_VARIABLES.values())
+        if variable := key_variable(provider):
+            return f"{provider}/{name}", f"Using {provider}/{name} because {variable} is set."
+    keys = " nor ".join(KEY_VARIABLES[provider][0] for provider in DEFAULTS)
     return "builtin", f"Using builtin, which needs no language model, because neither {keys} is set."
 
 
@@ -83,15 +86,22 @@ def _advice(provider: str, name: str) -> str:
 
 
 class Calls:
-    """The calls of one run, stored in `folder`. `model` is a name that `check_model` returned.
+    """The calls of one run, stored in `folder`. `model` is a name that `check_model` returned. `say` hears of waits.
 
     Each call has a daemon thread. `ThreadPoolExecutor` joins its threads when the interpreter exits, so Ctrl-C would
     wait for the slowest reply.
     """
 
     def __init__(
-        self, model: str, folder: Path, settings: LlmSettings, max_usd: float | None, shared: SharedLimits | None = None
+        self,
+        model: str,
+        folder: Path,
+        settings: LlmSettings,
+        max_usd: float | None,
+        shared: SharedLimits | None = None,
+        say: Callable[[str], None] = lambda _: None,
     ) -> None:
+        self._say = say
         self._model, self._settings, self._max_usd, self._shared = model, settings, max_usd, shared
         self._store = Store(folder.absolute())
         self._slots = threading.Semaphore(settings.parallel)
@@ -205,7 +215,7 @@ class Calls:
             return Manual(self._store)
         if provider == "replay":
             return Replay(self._model, self._store)
-        return Api(self._model, self._store, self._settings, self._max_usd, self._shared)
+        return Api(self._model, self._store, self._settings, self._max_usd, self._shared, self._say)
 
     def _fail_queued(self, error: Exception) -> None:
         with self._lock:

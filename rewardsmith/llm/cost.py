@@ -1,7 +1,6 @@
-"""What calls cost, and the budget and rate limits that calls made side by side share."""
+"""What calls cost, and the budget and limits that calls made side by side share."""
 
 import threading
-import time
 from bisect import bisect_right
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, InvalidStateError
@@ -12,13 +11,13 @@ from typing import Any
 
 from ..errors import InputError, Paused
 from ..task.settings import LlmSettings
-from .provider import Endpoint, Usage
+from .endpoint import Endpoint
+from .provider import Usage
+from .retrying import RateLimiter
 from .store import Store
 
 # With fewer output tokens than this, a reply would most likely be cut off and wasted.
 USEFUL_TOKENS = 1_000
-RATE_LIMITED = (429, 529)
-LONGEST_PAUSE = 60.0
 
 
 @dataclass(frozen=True)
@@ -32,6 +31,10 @@ class Prices:
         """None if the price or a count is unknown."""
         if self.endpoint.provider == "ollama" or self.settings.input_price == self.settings.output_price == 0:
             return 0.0
+        has_counts = usage.input is not None and usage.output is not None
+        has_own_price = self.settings.input_price is not None or self.settings.output_price is not None
+        if usage.usd is not None and not (has_own_price and has_counts):
+            return usage.usd
         if usage.input is None or usage.output is None:
             return None
         paid_in, paid_out = (
@@ -148,45 +151,6 @@ class Budget:
                 status="over-budget",
             )
         return tokens
-
-
-class RateLimiter:
-    """Lets `parallel` calls be in flight. When the server turns one away for its rate, all of them wait."""
-
-    def __init__(self, parallel: int) -> None:
-        self.slots = threading.Semaphore(parallel)
-        self._lock = threading.Lock()
-        self._paused_until = 0.0
-        self._refusals = 0
-
-    @property
-    def hooks(self) -> dict[str, list[Callable[..., Any]]]:
-        """For the SDK's HTTP client, which alone sees the SDK's own retries."""
-        return {"request": [self._wait], "response": [self._note]}
-
-    def _wait(self, _request: object) -> None:
-        while (left := self._paused_until - time.monotonic()) > 0:
-            time.sleep(left)
-
-    def _note(self, response: Any) -> None:
-        with self._lock:
-            if response.status_code not in RATE_LIMITED:
-                self._refusals = 0
-                return
-            now, asked = time.monotonic(), _retry_after(response.headers)
-            # Calls that were sent together are refused together, which is one refusal.
-            self._refusals += now >= self._paused_until
-            pause = 0.5 * 2 ** min(self._refusals, 8) if asked is None else asked
-            self._paused_until = max(self._paused_until, now + min(pause, LONGEST_PAUSE))
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
-        try:
-            return max(0.0, float(headers[name]) * unit)
-        except (KeyError, ValueError):
-            continue
-    return None
 
 
 class SharedLimits:

@@ -1,7 +1,7 @@
-"""Chat completions, as served by OpenAI, Ollama and many others."""
+"""Chat completions, as served by OpenAI, Azure, Ollama and many others."""
 
 import json
-import re
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,72 +10,69 @@ import openai
 
 from ..task.settings import LlmSettings
 from . import provider
-from .cost import RateLimiter
-from .provider import Completion, Endpoint, Message, Picture, Provider, Usage, count, setting
+from .endpoint import Endpoint, setting
+from .provider import Completion, Message, Picture, Provider, Usage, count
+from .server_faults import Complaint, Outage, Rejected, connection_fault, not_an_api
 
 # Compatible servers have their own words for a natural end, so it is the bad ends that are listed.
 FLAWS = {
     "length": provider.CUT,
     "max_tokens": provider.CUT,
     "model_length": provider.CONTEXT_FULL,
-    "content_filter": "the provider's filter stopped it",
-    "error": "the server failed while writing it",
-    "abort": "the server failed while writing it",
+    "content_filter": provider.FILTERED,
 }
+SERVER_FAILED = ("error", "abort", "insufficient_system_resource")
 # OpenAI's reasoning models reject the older name, and some compatible servers reject or ignore the newer.
 NEW_LIMIT, OLD_LIMIT = "max_completion_tokens", "max_tokens"
-LIMIT_TOO_HIGH = re.compile(r"too (large|high|long)|at most|maximum|less than|exceed", re.IGNORECASE)
 
 
 class OpenAIChat(Provider):
-    """Asks for one choice at a time, and remembers which parameters this server turns down."""
+    """Asks for one choice at a time."""
 
-    def __init__(self, endpoint: Endpoint, settings: LlmSettings, limiter: RateLimiter | None) -> None:
+    def __init__(self, endpoint: Endpoint, settings: LlmSettings) -> None:
         super().__init__(endpoint, settings)
         # Ollama ignores the newer name without a word.
         self._limit_name = OLD_LIMIT if endpoint.provider == "ollama" else NEW_LIMIT
         self._rejected: set[str] = set()
-        self._client = openai.OpenAI(
-            api_key=endpoint.key or "none",  # Left empty, the SDK would fail or take OPENAI_API_KEY.
-            default_headers=_without_openai_account() if endpoint.provider == "ollama" else None,
-            http_client=openai.DefaultHttpxClient(event_hooks=limiter.hooks) if limiter else None,
-            **self._client_options(openai.Timeout),
-        )
+        options = self._client_options(openai)
+        if endpoint.provider != "openai":
+            options["default_headers"] = _without_openai_account(endpoint)
+        key = endpoint.key or "none"  # Left empty, the SDK would fail or take OPENAI_API_KEY.
+        if version := endpoint.query.get("api-version"):
+            options["azure_ad_token" if endpoint.is_token else "api_key"] = key
+            self._client = openai.AzureOpenAI(api_version=version, **options)
+        else:
+            self._client = openai.OpenAI(api_key=key, **options)
         # Raw, because the SDK does not validate a body and compatible servers bend the format.
         self._create = self._client.chat.completions.with_raw_response.create
-
-    def complete(self, messages: Sequence[Message], max_tokens: int) -> Completion:
-        completion = self._read(self._post(messages, max_tokens))
-        warnings = list(self._warnings())
-        if (completion.usage.output or 0) > max_tokens:
-            self._limit_name = NEW_LIMIT if OLD_LIMIT in self._rejected else OLD_LIMIT
-            warnings.append(f"The server ignored the output limit of {max_tokens:,} tokens.")
-        return replace(completion, warnings=tuple(warnings))
 
     def _image(self, picture: Picture) -> dict[str, Any]:
         return {"type": "image_url", "image_url": {"url": f"data:image/jpeg;base64,{picture.base64}"}}
 
-    def _post(self, messages: Sequence[Message], max_tokens: int) -> str:
-        turns = list(map(self._turn, messages))
-        while True:
-            options: dict[str, Any] = {self._limit_name: max_tokens}
-            if (temperature := self._temperature) is not None:
-                options["temperature"] = temperature
-            try:
-                return self._create(model=self._endpoint.name, messages=turns, **options).http_response.text
-            except openai.APIStatusError as error:
-                if not self._drop_rejected_parameter(options, error.status_code, error.message):
-                    said = _mapping(error.body).get("message") or error.body or error.message
-                    raise provider.status_fault(self._endpoint, error.status_code, str(said)) from None
-            except openai.APIError as error:
-                raise provider.connection_fault(self._endpoint, error) from None
+    def _options(self, limit: int) -> dict[str, Any]:
+        options = {self._limit_name: limit, "temperature": self._temperature, "reasoning_effort": self._settings.effort}
+        return {name: value for name, value in options.items() if value is not None}
 
-    def _drop_rejected_parameter(self, sent: dict[str, Any], status: int, complaint: str) -> bool:
-        """Stop sending the parameter that was turned down. Each can go only once, which ends the loop."""
-        if self._drop_rejected_temperature(sent.get("temperature"), status, complaint):
+    def _post(self, messages: Sequence[Message], options: dict[str, Any]) -> Completion:
+        turns, extra = list(map(self._turn, messages)), self._settings.extra
+        try:
+            response = self._create(model=self._endpoint.name, messages=turns, extra_body=extra, **options)
+        except openai.APIStatusError as error:
+            raise Rejected(
+                Complaint.of(error.status_code, error.body or error.message, error.response.headers)
+            ) from None
+        except openai.APIError as error:
+            raise connection_fault(self._endpoint, error) from None
+        completion, limit = self._read(response.http_response.text), options.get(NEW_LIMIT) or options[OLD_LIMIT]
+        if (completion.usage.output or 0) <= limit:
+            return completion
+        self._limit_name = NEW_LIMIT if OLD_LIMIT in self._rejected else OLD_LIMIT
+        return replace(completion, warnings=(f"The server ignored the output limit of {limit:,} tokens.",))
+
+    def _drop_rejected_option(self, sent: dict[str, Any], complaint: Complaint) -> bool:
+        if super()._drop_rejected_option(sent, complaint):
             return True
-        names_limit = status in provider.REJECTED and re.search("max_(completion_)?tokens", complaint)
-        if not names_limit or LIMIT_TOO_HIGH.search(complaint):
+        if not complaint.names_limit or complaint.limit_is_too_high or complaint.is_of_context:
             return False
         name, other = (NEW_LIMIT, OLD_LIMIT) if NEW_LIMIT in sent else (OLD_LIMIT, NEW_LIMIT)
         self._rejected.add(name)
@@ -89,21 +86,19 @@ class OpenAIChat(Provider):
         except ValueError:
             if text.lstrip()[:1] in ("", "{"):
                 # Gateways send their 200 and blanks while the model thinks, and the SDK cannot tell that a body is cut.
-                raise provider.outage(self._endpoint, "the reply broke off") from None
+                raise Outage(self._endpoint, "the reply broke off") from None
             body = {}
         choices = body.get("choices")
-        if not choices and (error := body.get("error")):
+        choice = _mapping(choices[0]) if choices and isinstance(choices, list) else {}
+        if error := body.get("error") or choice.get("error"):
             # Gateways that have already sent their 200 report a later fault in the body.
-            code, said = _mapping(error).get("code"), str(_mapping(error).get("message") or error)
-            raise (
-                provider.status_fault(self._endpoint, code, said)
-                if isinstance(code, int)
-                else provider.outage(self._endpoint, said)
-            )
+            code = _mapping(error).get("code")
+            raise Rejected(Complaint.of(code if isinstance(code, int) else None, error))
+        if choice.get("finish_reason") in SERVER_FAILED:
+            raise Outage(self._endpoint, "it failed in the middle of the reply")
         if "choices" not in body or not isinstance(choices, list | None):
-            raise provider.not_an_api(self._endpoint, text)
-        usage = _usage(_mapping(body.get("usage")))
-        return _first_choice(_mapping(choices[0]), usage) if choices else Completion("", usage, provider.EMPTY)
+            raise not_an_api(self._endpoint, text)
+        return _first_choice(choice, _usage(_mapping(body.get("usage"))))
 
 
 def _first_choice(choice: dict[str, Any], usage: Usage) -> Completion:
@@ -121,16 +116,21 @@ def _usage(usage: dict[str, Any]) -> Usage:
     prompt, output, total = (count(usage.get(f"{part}_tokens")) for part in ("prompt", "completion", "total"))
     if prompt and total and total > prompt:
         output = max(output or 0, total - prompt)  # Some servers count reasoning in the total only.
-    cache = _mapping(usage.get("prompt_tokens_details"))
-    return Usage(prompt, output, count(cache.get("cached_tokens")) or 0, count(cache.get("cache_write_tokens")) or 0)
+    cache, cost = _mapping(usage.get("prompt_tokens_details")), usage.get("cost")
+    read, written = (count(cache.get(name)) or 0 for name in ("cached_tokens", "cache_write_tokens"))
+    # With a key of the user's own behind it, OpenRouter's figure is only its fee.
+    is_charge = isinstance(cost, int | float) and 0 <= cost < math.inf and not usage.get("is_byok")
+    return Usage(prompt, output, read, written, cost if is_charge else None)
 
 
 def _mapping(value: object) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def _without_openai_account() -> dict[str, Any]:
-    """Headers that cancel what the SDK takes from OPENAI_* variables, none of which is meant for Ollama."""
+def _without_openai_account(endpoint: Endpoint) -> dict[str, Any]:
+    """Headers that cancel what the SDK takes from OPENAI_* variables, none of which is meant for another provider."""
     custom = [line.partition(":")[0].strip() for line in setting("OPENAI_CUSTOM_HEADERS").splitlines() if ":" in line]
-    names = [name for name in ("OpenAI-Organization", "OpenAI-Project", *custom) if name.lower() != "authorization"]
-    return {**dict.fromkeys(names, openai.omit), "Authorization": "Bearer none"}
+    headers: dict[str, Any] = dict.fromkeys(("OpenAI-Organization", "OpenAI-Project", *custom), openai.omit)
+    takes_api_key = "api-version" in endpoint.query and not endpoint.is_token
+    name, value = ("api-key", endpoint.key) if takes_api_key else ("Authorization", f"Bearer {endpoint.key or 'none'}")
+    return {key: omit for key, omit in headers.items() if key.lower() != name.lower()} | {name: value}

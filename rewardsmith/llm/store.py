@@ -44,9 +44,12 @@ class Store:
     def has(self, key: str) -> bool:
         return self.record_path(key).exists()
 
+    def record(self, key: str) -> dict[str, Any]:
+        return _read_record(self.record_path(key))
+
     def load(self, key: str) -> Reply | None:
         """The reply to a call that is done, or None if it went unanswered."""
-        record = _read_record(self.record_path(key))
+        record = self.record(key)
         if record.get("unanswered"):
             return None
         return Reply(
@@ -102,8 +105,8 @@ class Store:
         """For a reply whose file is there already."""
         write_json(self.record_path(key), _record(model, reply))
 
-    def save_unanswered(self, key: str, model: str) -> None:
-        write_json(self.record_path(key), {"model": model, "unanswered": True})
+    def save_unanswered(self, key: str, model: str, **notes: Any) -> None:
+        write_json(self.record_path(key), {"model": model, "unanswered": True, **notes})
 
     def _room_path(self, key: str) -> Path:
         return self.folder / f".{key}.partial"

@@ -187,10 +187,14 @@ class Models:
 
 @contextmanager
 def open_models(
-    task: Task, folder: Path, limits: SharedLimits | None = None, model: str | None = None
+    task: Task,
+    folder: Path,
+    limits: SharedLimits | None = None,
+    model: str | None = None,
+    say: Callable[[str], None] = lambda _: None,
 ) -> Iterator[Models]:
     """Calls are stored in `folder`. `model` replaces the task's."""
-    with Calls(model or task.search.model or "builtin", folder, task.llm, task.search.max_usd, limits) as calls:
+    with Calls(model or task.search.model or "builtin", folder, task.llm, task.search.max_usd, limits, say) as calls:
         yield Models(calls, templates_of(task), task.search.repairs)
 
 

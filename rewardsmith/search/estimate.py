@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 from ..designer.llm import first_messages
 from ..llm.cost import Prices
-from ..llm.provider import DEFAULT_URLS, Endpoint, Usage, render
+from ..llm.endpoint import DEFAULT_URLS, Endpoint
+from ..llm.provider import Usage, render
 from ..prompts import Templates
 from ..rl.config import settings_for
 from ..task.settings import Task

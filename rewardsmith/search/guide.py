@@ -15,8 +15,8 @@ from ..data.relevance import fields_to_trace
 from ..designer.llm import read_reply, template_values
 from ..errors import Finding, InputError, Paused, RewardError
 from ..files import read_text
-from ..llm.backends import GUIDE_KEY
 from ..llm.extract import extract_code
+from ..llm.offline import GUIDE_KEY
 from ..llm.provider import Message
 from ..prompts import Templates
 from ..reward.static_checks import text_errors

@@ -45,7 +45,7 @@ def search(context: SearchContext, task: Task, approved: bool, person: Person | 
     if unprobed and (errors := early_errors(context.jobs, task, read_text(run.path / START_REWARD, "reward"))):
         raise refusal(errors)
     refuse_guide_early(context, task)
-    with open_models(task, run.paths.calls, context.limits) as models:
+    with open_models(task, run.paths.calls, context.limits, say=context.say) as models:
         probe_with_measures(context, task, models, approved)
         find_guide(context, models)
         set_demonstrator(context)

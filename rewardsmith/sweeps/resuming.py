@@ -20,6 +20,7 @@ from .spec import changes_no_result, flattened
 _MOST_NAMED = 10
 _GUIDE, _ALGO = "search.guide_attempts", "train.algo"
 _ONCE_CONFIRMING = 3
+_LIMIT, _ONCE_LIMIT = "llm.max_output_tokens", 16_000
 _ONCE_BUNDLED = [f"train.{key}" for key in ("envs", "rollout", "minibatch", "epochs", "entropy", "log_std")]
 
 
@@ -48,12 +49,14 @@ def plan_in(dir: Path, planned: list[PlannedCell]) -> Plan:
         """A cell that began before there were guides never asks for one, whatever its method now sets.
 
         One that began under `ppo`, which was the default, is the cell that `auto` stands for. One on a bundled task
-        keeps the hyperparameters which that had.
+        keeps the hyperparameters which that had, and any keeps the former default limit on a reply.
         """
         exempt = runs[name].header.get("before_guides") and _GUIDE not in each.cell.varied
         held = stored[name] | ({_GUIDE: own.get(_GUIDE)} if exempt and _GUIDE in stored[name] else {})
         if runs[name].header.get("before_format_6") and not each.resolved.home:
             held |= {key: None for key in _ONCE_BUNDLED if own.get(key) is None and key not in each.cell.varied}
+        if held.get(_LIMIT) == _ONCE_LIMIT and own.get(_LIMIT) is None:
+            held[_LIMIT] = None
         is_ppo = {held[_ALGO], own[_ALGO]} == {"ppo", "auto"} and runs[name].algo == "ppo"
         return held | ({_ALGO: own[_ALGO]} if is_ppo and _ALGO not in each.cell.varied else {})
 

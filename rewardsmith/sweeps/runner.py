@@ -20,7 +20,7 @@ from filelock import FileLock, Timeout
 from ..data.metrics import counted
 from ..errors import InputError, RewardsmithError
 from ..llm.cost import Budget, charged
-from ..llm.provider import DEFAULT_URLS
+from ..llm.endpoint import DEFAULT_URLS
 from ..prompts import Templates
 from ..rl.config import trainers_of
 from ..runs.figures import TITLES, figure

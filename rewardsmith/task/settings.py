@@ -266,12 +266,14 @@ class CriticSettings:
 class LlmSettings:
     """How a language model is called. Prices are US dollars for a million tokens."""
 
-    max_output_tokens: PositiveInt = 16_000
+    max_output_tokens: PositiveInt | None = None
+    effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
+    extra: dict[str, Any] = field(default_factory=dict, hash=False)
     temperature: NonNegativeFloat | None = None
     input_price: NonNegativeFloat | None = None
     output_price: NonNegativeFloat | None = None
     parallel: PositiveInt = 8
-    timeout: PositiveFloat = 600.0
+    timeout: PositiveFloat = 1800.0
     retries: NonNegativeInt = 4
 
 

@@ -36,6 +36,11 @@ _HINTS = {
 }
 _MOST_PROBLEMS = 5
 # The attributes of a task that no file sets.
+_REQUEST_FIELDS = {
+    **dict.fromkeys(("model", "messages", "system", "stream", "n"), "Leave it out."),
+    **dict.fromkeys(("max_tokens", "max_completion_tokens"), "Use `llm.max_output_tokens`."),
+    "temperature": "Use `llm.temperature`.",
+}
 _INTERNAL = ("folder", "probed", "secrets")
 # Where one name may stand for a list of one.
 _LISTS = ("episode.end_on", "train.observe", "sandbox.writes", "sandbox.variables", "parts.feedback")
@@ -122,7 +127,7 @@ def parse_task(data: Mapping[str, Any], folder: Path, origin: str) -> Task:
     try:
         task = dataclasses.replace(_validator().validate_python(_normalised(data)), folder=str(folder.resolve()))
         checks = (_search_problems, _field_problems, _rule_problems, _end_problems, _code_problems, _method_problems)
-        found = (problem for check in checks for problem in check(task))
+        found = (problem for check in (*checks, _extra_problems) for problem in check(task))
     except ValidationError as error:
         found = map(_describe, error.errors())
     internal = (_unknown_key((key,)) for key in _INTERNAL if key in data)
@@ -213,6 +218,18 @@ def _search_problems(task: Task) -> Iterator[str]:
         yield f"`search.minutes` sets the steps, and `train.steps` is {task.train.steps:,}. Leave out one of them."
     if task.search.rungs != sorted(set(task.search.rungs)):
         yield f"`search.cuts` is {task.search.cuts} but should be rising shares of the budget, below 1."
+
+
+def _extra_problems(task: Task) -> Iterator[str]:
+    extra = task.llm.extra
+    for key in (key for key in extra if key in _REQUEST_FIELDS):
+        yield f"`llm.extra.{key}` is set by rewardsmith. {_REQUEST_FIELDS[key]}"
+    if not isinstance(extra.get("output_config", {}), Mapping):
+        yield "`llm.extra.output_config` should be a table."
+    try:
+        json.dumps(extra, allow_nan=False)
+    except (TypeError, ValueError):
+        yield "`llm.extra` holds a value that JSON cannot carry, such as a date. Put it in quotes."
 
 
 def _field_problems(task: Task) -> Iterator[str]:

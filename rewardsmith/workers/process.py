@@ -26,7 +26,7 @@ _SECRET_NAME = re.compile(
     re.IGNORECASE,
 )
 _SECRET_VALUE = re.compile(r"://[^/\s:@]*:[^/\s@]+@|^(sk-|hf_|ghp_|github_pat_)[\w-]{16,}$|PRIVATE KEY-----")
-_PROVIDERS = ("OPENAI_", "ANTHROPIC_")
+_PROVIDERS = ("OPENAI_", "ANTHROPIC_", "AZURE_OPENAI_")
 _THREAD_CAPS = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
@@ -88,7 +88,11 @@ def import_path(paths: Sequence[str]) -> list[str]:
 
 def _without_secrets(given: Mapping[str, str]) -> dict[str, str]:
     # make, sudo and others repeat their command line, with any key on it, under an ordinary name.
-    keys = [key for name, value in given.items() if name.endswith("_API_KEY") and len(key := value.strip()) >= 16]
+    keys = [
+        key
+        for name, value in given.items()
+        if name.endswith(("_API_KEY", "_TOKEN")) and len(key := value.strip()) >= 16
+    ]
     return {
         name: value
         for name, value in given.items()

@@ -65,7 +65,7 @@ class Seen:
         )
 
     def json(self, body, status=200):
-        # The header shortens the SDKs' back-off.
+        # The header shortens the back-off.
         return status, {"content-type": "application/json", "retry-after-ms": "1"}, json.dumps(body)
 
     def error(self, status, message="No."):
@@ -118,7 +118,7 @@ def serving():
     """A running server that every provider is pointed at."""
     with pytest.MonkeyPatch.context() as monkeypatch, Server() as running:
         for name in list(os.environ):
-            if name.startswith(("OPENAI_", "ANTHROPIC_", "OLLAMA_")):
+            if name.startswith(("OPENAI_", "ANTHROPIC_", "AZURE_", "OLLAMA_")):
                 monkeypatch.delenv(name)
         monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
         monkeypatch.setenv("OPENAI_BASE_URL", f"{running.url}/v1")

@@ -4,7 +4,7 @@ import pytest
 
 from rewardsmith.errors import InputError
 from rewardsmith.llm.calls import DEFAULTS, check_model, default_model
-from rewardsmith.llm.provider import find_endpoint
+from rewardsmith.llm.endpoint import find_endpoint
 from rewardsmith.task.settings import LlmSettings
 
 

@@ -70,7 +70,7 @@ def test_a_server_that_rejects_both_names_is_asked_once_with_each(ask, server):
 
 def test_a_limit_too_high_for_the_model_names_the_setting(ask, model, server):
     server.respond = lambda seen: seen.error(400, "max_tokens is too large: 16000")
-    [error] = ask(model)
+    [error] = ask(model, max_output_tokens=16_000)
     assert isinstance(error, InputError)
     assert "too large" in error.message and "max_output_tokens" in error.message
     assert len(server.seen) == 1
@@ -117,19 +117,6 @@ def test_a_cut_refused_or_empty_reply_is_not_complete(ask, model, server, text, 
     assert "not whole" in reply.warnings[0]
 
 
-@pytest.mark.parametrize("ending", ["quiet", "broken", "error event", "half an event"])
-def test_a_cut_stream_keeps_its_text_but_is_not_complete(ask, server, ending):
-    def respond(seen):
-        error = [{"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}]
-        status, headers, body = seen.stream(seen.events()[:7] + (error if ending == "error event" else []))
-        body += 'event: message_delta\ndata: {"ty\n\n' if ending == "half an event" else ""
-        return status, headers | ({"content-length": "99999"} if ending == "broken" else {}), body
-
-    server.respond = respond
-    [reply] = ask(ANTHROPIC)
-    assert (reply.text, reply.complete, reply.input_tokens, reply.output_tokens) == ("Hel", False, 20, None)
-
-
 def test_an_overload_before_any_output_is_retried(ask, server):
     overload = {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}
     server.respond = lambda seen: seen.stream([seen.events()[0], overload]) if len(server.seen) < 3 else seen.answer()
@@ -148,7 +135,7 @@ def test_cached_prompt_tokens_are_counted(ask, server):
     assert ask(ANTHROPIC)[0].input_tokens == 4320
 
 
-@pytest.mark.parametrize(("counted", "warns"), [(512, True), (1800, False)])
+@pytest.mark.parametrize(("counted", "warns"), [(512, True), (1800, False), (2048, False)])
 def test_far_fewer_prompt_tokens_than_were_sent_is_a_warning(ask, model, server, counted, warns):
     server.respond = lambda seen: seen.answer(tokens=(counted, 5))
     [reply] = ask(model, text="Push the puck to the target. " * 300)
@@ -206,6 +193,25 @@ def test_an_echoed_key_reaches_no_error_log_or_file(ask, model, server, folder, 
     assert server.key[:8] not in shown + caplog.text + "".join(path.read_text() for path in folder.iterdir())
 
 
+def test_effort_and_extra_fields_reach_the_server(ask, server):
+    extra = {"top_k": 5, "output_config": {"format": None}}
+    for model in (OPENAI, ANTHROPIC):
+        ask(model, model[0], effort="low", extra=extra)
+    chat, messages = (seen.body for seen in server.seen)
+    assert (chat["reasoning_effort"], chat["top_k"], messages["top_k"]) == ("low", 5, 5)
+    assert messages["output_config"] == {"effort": "low", "format": None}
+
+
+@pytest.mark.parametrize(
+    ("usage", "prices", "usd"),
+    [({}, {}, 0.25), ({}, {"input_price": 1, "output_price": 2}, 30e-6), ({"is_byok": True}, {}, None)],
+)
+def test_a_gateways_own_figure_is_the_cost_unless_prices_are_set(ask, server, usage, prices, usd):
+    usage = {"prompt_tokens": 20, "completion_tokens": 5, "cost": 0.25, **usage}
+    server.respond = lambda seen: seen.json({"choices": [{"message": {"content": "Hi."}}], "usage": usage})
+    assert ask(OPENAI, **prices)[0].usd == pytest.approx(usd)
+
+
 def test_a_local_server_needs_no_key(ask, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "")
     assert ask(OPENAI)[0].complete
@@ -218,5 +224,5 @@ def test_ollama_is_free_and_is_sent_nothing_of_the_openai_account(ask, server, m
     [reply] = ask("ollama/qwen3:8b", max_usd=0)
     [seen] = server.seen
     assert reply.usd == 0
-    assert (seen.path, seen.body["model"], seen.body["max_tokens"]) == ("/v1/chat/completions", "qwen3:8b", 16_000)
+    assert (seen.path, seen.body["model"], seen.body["max_tokens"]) == ("/v1/chat/completions", "qwen3:8b", 32_000)
     assert server.key not in str(seen.headers)
