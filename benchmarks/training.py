@@ -1,81 +1,58 @@
-"""`rewardsmith train ... native` beside SB3, at its defaults and with our settings: `training.py [ENV]`."""
+"""Our PPO beside its peers, each at its defaults: `training.py [ENV ...] [--kept]`. `ppo_curve.py` has the method.
 
+Each curve is kept in runs/benchmarks, as all of them take some hours. `--kept` prints those, and trains nothing.
+LunarLander needs `box2d`. The peers `sbx-rl` and `rltools` are left out unless they are installed.
+"""
+
+import importlib.util
 import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
-from functools import partial
-from pathlib import Path
 from statistics import fmean
 
-from measuring import QUICK, ROOT, command, describe, measure, ratios, spread, table
+from measuring import QUICK, ROOT, measure, spread, table
 
-from rewardsmith.rl.config import resolve_config
 from rewardsmith.workers.cores import usable_cores
 
-STEPS = 12_000 if QUICK else 300_000
-RUNGS = [STEPS // 2, STEPS] if QUICK else [STEPS * rung // 6 for rung in range(1, 7)]
-SEEDS = range(3)
-TASKS = {"Hopper-v5": "hopper-native.toml", "HalfCheetah-v5": "cheetah-native.toml"}
+STEPS, SEEDS = (12_000, range(2)) if QUICK else (300_000, range(8))
+ENVS = ["Hopper-v5"] if QUICK else ["Hopper-v5", "HalfCheetah-v5", "Ant-v5", "LunarLander-v3"]
+SIDES = {"sb3": "Stable-Baselines3", "sbx": "SBX", "rltools": "RLtools", "ours": "rewardsmith"}
+FOLDER = ROOT / "runs/benchmarks" / ("training-quick" if QUICK else "training")
 
-CurvePoint = dict[str, float]
-
-
-def ours(task: Path, steps: int, seed: int) -> CurvePoint:
-    done = command("train", task, "native", "--steps", steps, "--seed", seed, "--workers", 1)
-    return {"steps": done.output["env_steps"], "cpu": done.cpu, "return": done.output["native_return"]}
+Point = dict[str, float]
 
 
-def stock(env: str, settings: list[str], seed: int) -> list[CurvePoint]:
-    return measure(ROOT / "benchmarks/stock_ppo.py", env, STEPS, seed, RUNGS[0], *settings).output["points"]
+def curve(env: str, side: str, seed: int) -> list[Point]:
+    kept = FOLDER / f"{env}-{side}-{seed}.json"
+    can_run = side in ("ours", "sb3") or (
+        importlib.util.find_spec(side) and (side, env) != ("rltools", "LunarLander-v3")
+    )
+    if can_run and not kept.exists() and "--kept" not in sys.argv:
+        FOLDER.mkdir(parents=True, exist_ok=True)
+        done = measure(ROOT / "benchmarks/ppo_curve.py", side, env, STEPS, seed, STEPS // 6)
+        kept.write_text(json.dumps(done.output))
+    return json.loads(kept.read_text())["points"] if kept.exists() else []
 
 
-def column(points: list[CurvePoint], key: str) -> list[float]:
-    return [point[key] for point in points]
+def mean(points: tuple[Point, ...], key: str) -> float:
+    return fmean(point[key] for point in points)
 
 
-def compare(env: str, task: Path, runner: ThreadPoolExecutor) -> None:
-    config = json.dumps(asdict(resolve_config(describe(task, {"steps": STEPS}))))
-    curves = {"SB3 defaults": runner.map(partial(stock, env, []), SEEDS)}
-    curves["SB3, our settings"] = runner.map(partial(stock, env, [config]), SEEDS)
-    whole_budget = runner.map(partial(ours, task, STEPS), SEEDS)
-    # For each side, a list of rungs, each with a point for each seed.
-    sides = {name: [list(rung) for rung in zip(*seeds, strict=True)] for name, seeds in curves.items()}
-    target = fmean(column(sides["SB3 defaults"][-1], "return"))
-    # Our schedules span the budget, so each rung is a training of its own. They go in pairs until the target is met.
-    ladder: list[list[CurvePoint]] = []
-    for at in range(0, len(RUNGS) - 1, 2):
-        if not any(fmean(column(rung, "return")) >= target for rung in ladder):
-            pair = [runner.map(partial(ours, task, steps), SEEDS) for steps in RUNGS[:-1][at : at + 2]]
-            ladder += map(list, pair)
-    sides["rewardsmith"] = [*ladder, list(whole_budget)]
-    reached = {
-        name: next((r for r in rungs if fmean(column(r, "return")) >= target), None) for name, rungs in sides.items()
-    }
-    full, first = sides["rewardsmith"][-1], reached["rewardsmith"]
-    rows = []
-    for name, rungs in sides.items():
-        cpu, rung = column(rungs[-1], "cpu"), reached[name]
-        sooner = ratios(column(rung, "cpu"), column(first, "cpu")) if rung and first else "-"
-        needed = f"{rung[0]['steps']:,.0f} steps, {spread(column(rung, 'cpu'), 0)} s" if rung else "not reached"
-        rows.append(
-            [
-                name,
-                spread(column(rungs[-1], "return"), 0),
-                spread(cpu, 0),
-                ratios(cpu, column(full, "cpu")),
-                needed,
-                sooner,
-            ]
-        )
-    table([env, f"Return at {STEPS:,} steps", "CPU s", "Times ours", f"To reach {target:,.0f}", "Times ours"], rows)
-    for name, rungs in sides.items():
-        print(f"{name}: " + "; ".join(f"{r[0]['steps']:,.0f}: {fmean(column(r, 'return')):,.0f}" for r in rungs))
-    print(flush=True)
+def rows(env: str, runner: ThreadPoolExecutor) -> list[list[object]]:
+    seeds = {side: runner.map(lambda seed, side=side: curve(env, side, seed), SEEDS) for side in SIDES}
+    # For each side, its checkpoints, each with a point for each seed.
+    sides = {side: stops for side, curves in seeds.items() if (stops := list(zip(*filter(None, curves), strict=True)))}
+    target, table_rows = mean(sides["sb3"][-1], "return"), []
+    for side, stops in sides.items():
+        first = next((stop for stop in stops if mean(stop, "return") >= target), None)
+        needed = f"{mean(first, 'cpu'):.0f} ({round(mean(first, 'steps'), -4):,.0f} steps)" if first else "Not reached"
+        returns, cpu = spread([point["return"] for point in stops[-1]], 0), f"{mean(stops[-1], 'cpu'):.0f}"
+        table_rows.append([env if side == "sb3" else "", SIDES[side], len(stops[-1]), returns, cpu, needed])
+    return table_rows
 
 
 if __name__ == "__main__":
     # Every side runs with all cores busy, as in a search.
     with ThreadPoolExecutor(usable_cores()) as runner:
-        for env in [word for word in sys.argv[1:] if not word.startswith("-")] or TASKS:
-            compare(env, ROOT / "benchmarks/tasks" / TASKS[env], runner)
+        found = [row for env in [word for word in sys.argv[1:] if word[0] != "-"] or ENVS for row in rows(env, runner)]
+    table(["Env", "PPO", "Seeds", f"Return at {STEPS:,} steps", "CPU s", "CPU s to SB3's return"], found)
