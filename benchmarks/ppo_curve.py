@@ -10,8 +10,10 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -23,7 +25,7 @@ EPISODES = 10
 Checkpoints = Iterator[tuple[int, Callable[[np.ndarray], np.ndarray]]]
 
 
-def ours(name: str, stops: range, seed: int) -> Checkpoints:
+def ours(name: str, stops: range, seed: int, change: Callable[[Any], Any] = replace) -> Checkpoints:
     from rewardsmith.reward.spec import RewardSpec
     from rewardsmith.rl.config import resolve_config
     from rewardsmith.rl.ppo import PPO
@@ -33,7 +35,7 @@ def ours(name: str, stops: range, seed: int) -> Checkpoints:
     with tempfile.TemporaryDirectory() as folder:
         (task := Path(folder, "task.toml")).write_text(f'goal = "Earn."\nenv = "{name}"\n[measure]\nscore = "s.step"')
         env = describe(task, {"steps": stops[-1], "algo": "ppo"})
-        config = resolve_config(env)
+        config = change(resolve_config(env))
         with open_vec_env(env.task, [RewardManager(RewardSpec("native"), env.names, config)], [seed]) as vec_env:
             learner, actions = PPO(vec_env, config, env.task.train, [seed]), vec_env.task_env.actions
             for stop in stops:

@@ -19,6 +19,8 @@ LAST_QUARTER = 0.75
 SLOW_STEPS, GUIDED_STEPS, FIRST_STOP = 500_000, 80_000, 1 / 8
 LONG_HORIZON, MANY_ACTUATORS = 500, 6
 SCARCE_STEPS = 32_000
+# The lowest standard deviation that PPO's actions start with, as a share of their half range.
+LEAST_NOISE = 0.2
 # Our SAC makes about this many updates in a training, but from one for 8 steps to one for 2.
 SAC_UPDATES = 12_000
 # Where an env settles, SAC holds an action for this share of the settling time, but for no more than these steps.
@@ -104,7 +106,7 @@ def open_ended(env: Description, config_for: Callable[[Description], TrainConfig
 
 def ppo_config(env: Description) -> TrainConfig:
     if (env.task.horizon or 1) > LONG_HORIZON and not (env.discrete or env.images):
-        return _long_horizon_config(env.task.train, _actuators(env))
+        return _long_horizon_config(env)
     return short_horizon_config(env)
 
 
@@ -148,11 +150,15 @@ def short_horizon_config(env: Description) -> TrainConfig:
     )
 
 
-def _long_horizon_config(train: TrainSettings, actions: int) -> TrainConfig:
+def _long_horizon_config(env: Description) -> TrainConfig:
     """For control that must be kept up. Few, large updates lock in the first thing that pays, such as one dive."""
+    train = env.task.train
     envs, rollout, iterations = _split_budget(train, min(max(train.budget / 100, 512), 2048), 16)
     size = envs * rollout
-    rate = train.learning_rate or 7e-4 * math.sqrt(2048 / max(size, 512))
+    # Many noisy actuators drown a gait, so beyond three they share the noise out. A sluggish env averages some away.
+    noise = max(min(3 / _actuators(env), 1.0), LEAST_NOISE) ** (0.5 if env.task.probed.dynamics.sluggish else 1.0)
+    # With less noise, the same step changes a policy more.
+    rate = train.learning_rate or 1e-3 * math.sqrt(noise * 2048 / max(size, 512))
     return TrainConfig(
         envs=envs,
         rollout=rollout,
@@ -162,9 +168,8 @@ def _long_horizon_config(train: TrainSettings, actions: int) -> TrainConfig:
         learning_rate=rate,
         final_rate=rate * 0.3,
         gae_lambda=0.98,
-        entropy=_given(train.entropy, 0.003),
-        # Beyond three actuators, the noise is shared out among them.
-        log_std=_given(train.log_std, -0.5 * math.log(max(actions / 3, 1))),
+        entropy=_given(train.entropy, 0.0),
+        log_std=_given(train.log_std, math.log(noise)),
         net=train.net or [64, 64],
     )
 
