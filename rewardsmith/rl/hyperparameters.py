@@ -105,9 +105,13 @@ def open_ended(env: Description, config_for: Callable[[Description], TrainConfig
 
 
 def ppo_config(env: Description) -> TrainConfig:
-    if (env.task.horizon or 1) > LONG_HORIZON and not (env.discrete or env.images):
+    if (env.task.horizon or 1) > LONG_HORIZON and not (env.images or _steps_are_scarce(env)):
         return _long_horizon_config(env)
     return short_horizon_config(env)
+
+
+def _steps_are_scarce(env: Description) -> bool:
+    return env.discrete and not env.images and env.task.train.budget <= SCARCE_STEPS
 
 
 def _actuators(env: Description) -> int:
@@ -128,7 +132,7 @@ def short_horizon_config(env: Description) -> TrainConfig:
     A budget too small for that has costly steps, so with discrete actions each is learned from more often.
     """
     train, horizon, discrete, images = env.task.train, env.task.horizon or 1, env.discrete, env.images
-    sluggish, scarce = env.task.probed.dynamics.sluggish, discrete and not images and train.budget <= SCARCE_STEPS
+    sluggish, scarce = env.task.probed.dynamics.sluggish, _steps_are_scarce(env)
     shortest = min(horizon / 2, 208) if sluggish else min(horizon / 3, 64)
     size = train.budget / 150 if discrete else max(train.budget / 250, 16 * shortest)
     size = 256 if scarce else min(max(size, 512), 1024 if images else 4096)
@@ -156,9 +160,10 @@ def _long_horizon_config(env: Description) -> TrainConfig:
     envs, rollout, iterations = _split_budget(train, min(max(train.budget / 100, 512), 2048), 16)
     size = envs * rollout
     # Many noisy actuators drown a gait, so beyond three they share the noise out. A sluggish env averages some away.
-    noise = max(min(3 / _actuators(env), 1.0), LEAST_NOISE) ** (0.5 if env.task.probed.dynamics.sluggish else 1.0)
+    share = 1.0 if env.discrete else min(max(3 / _actuators(env), LEAST_NOISE), 1.0)
+    noise = math.sqrt(share) if env.task.probed.dynamics.sluggish else share
     # With less noise, the same step changes a policy more.
-    rate = train.learning_rate or 1e-3 * math.sqrt(noise * 2048 / max(size, 512))
+    rate = train.learning_rate or 1e-3 * noise * math.sqrt(2048 / max(size, 512))
     return TrainConfig(
         envs=envs,
         rollout=rollout,
@@ -168,7 +173,7 @@ def _long_horizon_config(env: Description) -> TrainConfig:
         learning_rate=rate,
         final_rate=rate * 0.3,
         gae_lambda=0.98,
-        entropy=_given(train.entropy, 0.0),
+        entropy=_given(train.entropy, 0.01 * env.discrete),
         log_std=_given(train.log_std, math.log(noise)),
         net=train.net or [64, 64],
     )
