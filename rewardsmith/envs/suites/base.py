@@ -6,9 +6,11 @@ they are what that reward sees. The env's own resets are held back, so the last 
 
 import inspect
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -26,6 +28,7 @@ from ..task_fields import STANDARD_FIELDS, SUCCESS, name_taken
 
 XYZ, WXYZ = ("x", "y", "z"), ("w", "x", "y", "z")
 RESERVED = frozenset({"obs", SUCCESS.name, *(field.name for field in STANDARD_FIELDS)})
+_W_LAST = "read as the env has it, where a quaternion is x, y, z, w with w last"
 Read = Callable[[], torch.Tensor]
 
 
@@ -50,6 +53,8 @@ class HookedSim(ABC):
     name: str
     # Whether the env's `step` starts new episodes, as opposed to a wrapper that calls `reset`.
     resets_itself = True
+    # In the env's own arrays, which `from` fields read as they are.
+    quaternions_end_in_w = False
 
     def __init__(self, task: Task, env: Any, action_space: gym.Space, dt: float, time_limit: int | None) -> None:
         self.env, self.num_envs, self.device = env, int(env.num_envs), torch.device(env.device)
@@ -73,6 +78,10 @@ class HookedSim(ABC):
             raise name_taken(min(taken))
         self._tensor_fields |= {name: _from_field(name, spec, loader, self.scope) for name, spec in own.items()}
         self.fields = {name: _described(name, found) for name, found in self._tensor_fields.items()}
+        for name, spec in own.items() if self.quaternions_end_in_w else ():
+            field = self.fields[name]
+            if field.shape[-1:] in ((4,), (7,), (13,)) and re.search("quat|pose|rot|state", f"{name} {spec.source}"):
+                self.fields[name] = replace(field, about=f"{field.about}; {_W_LAST}".removeprefix("; "))
 
     @abstractmethod
     def reward_method(self) -> tuple[Any, str]:

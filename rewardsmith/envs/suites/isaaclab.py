@@ -6,7 +6,10 @@ mjlab follows Isaac Lab's design, down to the names, and shares `LabSim` with it
 
 import copy
 import importlib
+import inspect
 import math
+import re
+import sys
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
@@ -20,7 +23,7 @@ from ...errors import InputError
 from ...task.settings import Task
 from ..loading import env_arguments
 from . import configure, register, require_known, require_package
-from .base import XYZ, HookedSim, Read, TensorField, axis_names, joints, motion, pose
+from .base import WXYZ, XYZ, HookedSim, Read, TensorField, axis_names, joints, motion, pose
 
 # Never closed: closing Isaac Sim ends the process, and a later launch joins the one that is running.
 _RUNTIME = ExitStack()
@@ -34,7 +37,13 @@ CONTACT_TIMES = {
 
 def open_sim(task: Task, id: str, num_envs: int, device: torch.device) -> "IsaacLabSim":
     require_package("isaaclab", task)
-    parse = importlib.import_module("isaaclab_tasks.utils").parse_env_cfg
+    # In Isaac Lab 2, nothing else can be imported before its app has started.
+    launch = getattr(importlib.import_module("isaaclab.app"), "launch_simulation", None)
+    parse = launch and importlib.import_module("isaaclab_tasks.utils").parse_env_cfg
+    if not (launch and parse and "overrides" in inspect.signature(parse).parameters):
+        found = getattr(sys.modules["isaaclab"], "__version__", "unknown")
+        problem = f"This Isaac Lab (package version {found}) is older than the release 3.0, the only one supported"
+        raise InputError("unsupported-env", f"{problem}. Install 3.0, on Python 3.12.")
     id, settings = register(task, id), env_arguments(task)
     require_known(id, [key for key, spec in gym.registry.items() if "env_cfg_entry_point" in spec.kwargs], "isaaclab")
     presets = settings.pop("presets", [])
@@ -44,7 +53,6 @@ def open_sim(task: Task, id: str, num_envs: int, device: torch.device) -> "Isaac
     config.seed = 0
     configure(config, settings)
     config.scene.num_envs, config.sim.device = num_envs, str(device)
-    launch = importlib.import_module("isaaclab.app").launch_simulation
     _RUNTIME.enter_context(launch(config, {"device": str(device), "visualizer": "none", "livestream": 0}))
     with ExitStack() as on_failure:
         env = gym.make(id, cfg=config, disable_env_checker=True).unwrapped
@@ -140,12 +148,16 @@ class LabSim(HookedSim):
         for name in manager.active_terms:
             term = manager.get_term(name)
             if math.prod(term.command.shape):
-                about = f"the goal that the env sets, as its {type(term).__name__} gives it"
-                yield TensorField(f"{name}_command", about, lambda term=term: term.command)  # type: ignore[misc]
+                yield self.command(f"{name}_command", term)
+
+    def command(self, name: str, term: Any) -> TensorField:
+        return TensorField(
+            name, f"the goal that the env sets, as its {type(term).__name__} gives it", lambda: term.command
+        )
 
 
 class IsaacLabSim(LabSim):
-    name, group = "isaaclab", "policy"
+    name, group, quaternions_end_in_w = "isaaclab", "policy", True
 
     def restart(self, ids: torch.Tensor) -> Any:
         env = self.env
@@ -172,6 +184,17 @@ class IsaacLabSim(LabSim):
         if attribute == "applied_effort":
             return lambda: owner.actuators.applied_effort.torch
         return lambda: getattr(owner.data, attribute).torch
+
+    def command(self, name: str, term: Any) -> TensorField:
+        """A pose is a position and a quaternion. Seven entries alone could also be the targets of an arm's joints."""
+        value, words = term.command, " ".join([type(term).__name__, *vars(term)])
+        is_pose = value.shape[1:] == (7,) and re.search("pose|quat", words, re.IGNORECASE)
+        if not (is_pose and bool((value[:, 3:].norm(dim=1) - 1).abs().max() < 1e-3)):
+            return super().command(name, term)
+        frame = ", in the axes of the robot's root and from there" if hasattr(term, "pose_command_b") else ""
+        about = f"the pose that the env sets as the goal{frame}: a position, then a quaternion with w first"
+        labels = (*XYZ, *(f"q{axis}" for axis in WXYZ))
+        return TensorField(name, about, lambda: term.command[:, [0, 1, 2, 6, 3, 4, 5]], "", labels)
 
     def scene(self) -> Iterator[TensorField]:
         scene = self.env.scene

@@ -68,6 +68,27 @@ def test_positions_start_from_each_envs_origin_and_quaternions_have_w_first(open
     assert ("target_command" in fields) == ("Direct" not in env)
 
 
+@pytest.mark.parametrize("env", ["mjlab:Toy", "isaaclab:Toy-Managed"])
+def test_every_quaternion_has_w_first_in_pose_commands_too(opened, env):
+    s = vars(opened(env).step(PUSH).s)
+    turned = [s["hand_command"][:, 3:], *(value for name, value in s.items() if name.endswith("_quat"))]
+    assert len(turned) == 3 and all(np.allclose(each, [0.8, 0, 0, 0.6]) for each in turned)
+    assert s["joints_command"][0].tolist() == list(range(7))
+
+
+def test_a_quaternion_that_is_read_from_isaac_lab_itself_is_said_to_have_w_last(opened):
+    task_env = opened("isaaclab:Toy-Direct", fields={"turn": {"from": "env.puck.data.root_quat_w", "about": "mine"}})
+    assert task_env.state.turn[0] == pytest.approx([0, 0, 0.6, 0.8])
+    assert next(field.about for field in task_env.fields if field.name == "turn").endswith("w last")
+
+
+@pytest.mark.usefixtures("mocks")
+def test_an_older_isaac_lab_is_named_as_such(opened, monkeypatch):
+    monkeypatch.delattr("isaaclab.app.launch_simulation")
+    with pytest.raises(InputError, match=r"older than the release 3\.0"):
+        opened("isaaclab:Toy-Direct")
+
+
 @each_env
 def test_episodes_last_until_the_envs_limit_or_the_tasks(opened, env):
     for given, expected in (({}, 20), ({"horizon": 7}, 7), ({"env_kwargs": {"episode_length_s": 1.2}}, 12)):

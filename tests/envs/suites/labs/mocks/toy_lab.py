@@ -47,8 +47,10 @@ class Toy:
         self.arm = Names(**common, joint_names=["elbow"], body_names=["hand"], actuators=data)
         self.arm.is_fixed_base = self.arm.is_articulated = True
         self.scene = Names(env_origins=torch.arange(self.num_envs)[:, None] * torch.tensor([5.0, 7.0, 0.0]), sensors={})
-        term = Names(command=self.goal[:, None])
-        self.command_manager = Names(active_terms=["target"], get_term=lambda name: term)
+        pose = torch.cat([torch.ones(3), torch.tensor(TURNED)[order]]).expand(self.num_envs, 7)
+        terms = {"target": Names(command=self.goal[:, None]), "hand": Names(command=pose, pose_command_b=pose)}
+        terms["joints"] = Names(command=torch.arange(7.0).expand(self.num_envs, 7), pose_of_joints=None)
+        self.command_manager = Names(active_terms=list(terms), get_term=terms.get)
         self.reward_manager = Names(compute=lambda dt: self.own_reward())
 
     @property
