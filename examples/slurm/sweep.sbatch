@@ -8,7 +8,7 @@
 #SBATCH --job-name=rewardsmith
 #SBATCH --array=0-7
 #SBATCH --cpus-per-task=16
-#SBATCH --mem-per-cpu=2G
+#SBATCH --mem-per-cpu=4G
 #SBATCH --time=12:00:00
 #SBATCH --signal=B:TERM@60
 set -euo pipefail

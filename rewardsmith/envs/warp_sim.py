@@ -132,8 +132,12 @@ def _init_warp(device: torch.device) -> Any:
     wp.init()
     if device.type == "cpu" or (device.type == "cuda" and device.index < wp.get_cuda_device_count()):
         return wp.device_from_torch(device)
-    wanted = "It needs an NVIDIA GPU with a driver for the CUDA release that warp-lang was built with"
-    raise InputError("no-device", f"Warp cannot use the device `{device}`. {wanted}. Try --device cpu.")
+    built, driver = (
+        ".".join(map(str, v or ["none"])) for v in (wp.get_cuda_toolkit_version(), wp.get_cuda_driver_version())
+    )
+    problem = f"Warp cannot use the device `{device}`: it was built for CUDA {built}, and the driver's CUDA is {driver}"
+    remedy = "Its wheel on PyPI needs the driver R580 and a Turing GPU. For older ones, take `+cu12` from its GitHub"
+    raise InputError("no-device", f"{problem}. {remedy}.")
 
 
 class Graph:

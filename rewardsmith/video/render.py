@@ -36,7 +36,7 @@ _GL_OFF = ("disable", "disabled", "off", "false", "0")
 def find_backend() -> str | None:
     """A value of MUJOCO_GL that works: the user's own if it does. None if there is none, or they turned GL off."""
     chosen = os.environ.get("MUJOCO_GL", "").strip().lower()
-    usual = ("egl", "osmesa", "glfw") if sys.platform == "linux" else ("glfw",)
+    usual = {"linux": ("egl", "osmesa", "glfw"), "darwin": ("cgl", "glfw")}.get(sys.platform, ("glfw",))
     backends = () if chosen in _GL_OFF else dict.fromkeys(filter(None, (chosen, *usual)))
     return next(filter(_renders, backends), None)
 

@@ -40,12 +40,14 @@ class Profile:
     paths: tuple[str, ...] = ()
     env: str = ""
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
+    uses_gpu: bool = False
 
     @classmethod
     def of(cls, task: Task) -> "Profile":
         variables = [*task.sandbox.variables, *(entry["from_env"] for entry in variables_in(task.all_kwargs))]
         secrets = task.secrets.values if task.secrets else {}
-        return cls(replace(task.sandbox, variables=variables), (task.folder,), task.env.strip(), secrets)
+        sandbox = replace(task.sandbox, variables=variables)
+        return cls(sandbox, (task.folder,), task.env.strip(), secrets, task.train.device != "cpu")
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from typing import Any
 from ..errors import InputError, writing_to
 from ..files import kernel_folder
 from ..task.secrets import REMOVED, redacted
+from .downloads import link_isaac_lab_assets, link_models
 from .job import Job, JobFailed, Profile, Used
 from .wire import Channel, Message, rebuild_error
 
@@ -63,6 +64,8 @@ _checked_pythons: set[str] = set()
 # Starting and importing give no beats, and take long on a cold or busy disk.
 _IMPORT_SECONDS = 300.0
 _TAIL_BYTES = 3000
+# A Unix socket's path may have 104 bytes, of which multiprocessing adds up to 40 to the temporary folder's.
+_LONGEST_TEMPORARY = 64
 _LOST_CHILD = re.compile("raised (EOFError|BrokenPipeError|ConnectionResetError)")
 
 
@@ -111,7 +114,7 @@ def _resolved(entry: str) -> str:
     return str(path.resolve()) if os.access(path, os.F_OK) else str(entry)
 
 
-def _require_python(python: str, variables: Mapping[str, str]) -> None:
+def _require_python(python: str, variables: Mapping[str, str], env: str) -> None:
     """Check the interpreter that a task names for its workers."""
     setting = f"`python` under [sandbox] is {python}"
     wanted = "It should be the path of a Python interpreter, such as VENV/bin/python."
@@ -134,7 +137,8 @@ def _require_python(python: str, variables: Mapping[str, str]) -> None:
     major, minor, *missing = done.stdout.rpartition(_MARK)[2].splitlines()[0].split()
     if (int(major), int(minor)) < _OLDEST_PYTHON:
         oldest = ".".join(map(str, _OLDEST_PYTHON))
-        raise InputError("no-worker", f"{setting}: Python {major}.{minor}. Workers need {oldest} or newer.")
+        suite = " Of Isaac Lab, only 3.0 is supported, which runs on Python 3.12." * env.startswith("isaaclab:")
+        raise InputError("no-worker", f"{setting}: Python {major}.{minor}. Workers need {oldest} or newer.{suite}")
     if packages := " ".join(_NEEDED[name] for name in missing):
         raise InputError("missing-package", f"Workers need more packages. Run: {python} -m pip install {packages}")
     _checked_pythons.add(python)
@@ -146,11 +150,12 @@ class Worker:
     def __init__(self, scratch: Path, profile: Profile) -> None:
         self.profile, self._sandbox = profile, (sandbox := profile.sandbox)
         if sandbox.python and sandbox.python not in _checked_pythons:
-            _require_python(sandbox.python, variables(scratch, profile.paths))
+            _require_python(sandbox.python, variables(scratch, profile.paths), profile.env)
         self._granted = profile.secrets | {name: os.environ[name] for name in sandbox.variables if name in os.environ}
         with writing_to(scratch):
             self._folder = Path(tempfile.mkdtemp(prefix="w", dir=scratch))
             (self._folder / "tmp").mkdir()
+        self._temporary = _with_short_name(self._folder / "tmp")
         self._tail = b""
         self._cpu_counted = 0.0
         self._killed = False
@@ -229,12 +234,22 @@ class Worker:
         os.close(self._lifeline)
         self._channel.close()
         shutil.rmtree(self._folder, ignore_errors=True)
+        if self._temporary.is_symlink():
+            self._temporary.unlink()
 
     def _launch(self, lifeline: int | None) -> subprocess.Popen[bytes]:
         python, paths = self._sandbox.python, self.profile.paths
         kept = kernel_folder() if self._sandbox.keep_kernels else None
         # Warp may store PTX, which CUDA's driver compiles further and caches for itself.
-        kernels = dict.fromkeys(("WARP_CACHE_PATH", "CUDA_CACHE_PATH"), str(kept)) if kept else {}
+        kernels = (
+            dict.fromkeys(("WARP_CACHE_PATH", "CUDA_CACHE_PATH", "TORCH_EXTENSIONS_DIR"), str(kept)) if kept else {}
+        )
+        own = variables(self._temporary, paths)
+        # JAX would take most of a GPU in every worker.
+        jax = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"} if self.profile.uses_gpu else {"JAX_PLATFORMS": "cpu"}
+        link_models(Path(own["XDG_CACHE_HOME"]))
+        if self.profile.env.startswith("isaaclab:"):
+            link_isaac_lab_assets(self._temporary, kept)
         # An env must ask for a secret variable. A model provider's are never the env's business.
         withheld = os.environ.keys() - _without_secrets(os.environ).keys() - self._granted.keys()
         setup = {
@@ -243,7 +258,7 @@ class Worker:
             "folder": paths[0] if paths else str(Path.cwd()),
             "env": self.profile.env,
             "withheld": [name for name in withheld if not name.startswith(_PROVIDERS)],
-            "private": [str(self._folder), *kernels.values()],
+            "private": [str(self._folder), str(self._temporary), *kernels.values()],
             "writable": [str(self._folder), *self._sandbox.writes, *kernels.values()],
             "network": self._sandbox.network,
             "memory_gb": self._sandbox.memory_gb,
@@ -254,7 +269,7 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            env=variables(self._folder / "tmp", paths) | kernels | self._granted,
+            env=jax | own | kernels | self._granted,
             pass_fds=() if lifeline is None else (lifeline,),
             # A group of its own keeps Ctrl-C away, and lets one signal end all that the worker started.
             start_new_session=True,
@@ -315,6 +330,15 @@ class Worker:
         with self._process.stderr as pipe:
             while chunk := os.read(pipe.fileno(), 65536):
                 self._tail = (self._tail + chunk)[-_TAIL_BYTES:]
+
+
+def _with_short_name(folder: Path) -> Path:
+    """The folder, or a link to it if its path leaves no room for the sockets that multiprocessing makes there."""
+    if len(bytes(folder)) > _LONGEST_TEMPORARY and sys.platform != "win32":
+        with suppress(OSError):
+            (link := Path(tempfile.gettempdir(), f"rsmith-{os.urandom(4).hex()}")).symlink_to(folder)
+            return link
+    return folder
 
 
 def _ending(status: int) -> str:

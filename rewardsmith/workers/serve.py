@@ -29,7 +29,11 @@ from .wire import Channel, Message, describe_error
 from .working_copy import in_use, original_of
 
 # torch, MuJoCo and C++ code have no class of error for a failed allocation, so only their words show one.
-_NO_MEMORY = ("can't allocate memory", "could not allocate memory", "std::bad_alloc")
+_NO_MEMORY = ("can't allocate memory", "could not allocate memory", "failed to allocate", "std::bad_alloc")
+# Those of torch, CUDA and Warp for a GPU's memory.
+_NO_GPU_MEMORY = re.compile(
+    r"(cuda|hip)[\w :]* out of memory|cublas_status_alloc_failed|failed to allocate \d+ bytes on device .?cuda", re.I
+)
 # The packages of the suites are often installed as editable, and start a simulator that cannot be started twice.
 _SIMULATORS = ("isaac", "omni", "carb", "pxr", "mjlab", "mani_skill", "sapien")
 _PLUMBING = ("os", "genericpath", "posixpath", "pathlib", "collections")
@@ -222,6 +226,7 @@ def serve(setup: dict[str, Any]) -> NoReturn:
             channel.send(_run(request, context, channel, isolation))
         except BaseException as error:
             cause = _out_of_memory(error, setup["memory_gb"]) if _is_failed_allocation(error) else error
+            cause = _out_of_gpu_memory(error) or cause
             channel.send({"error": describe_error(cause), "retire": context.retire})
     _exit()
 
@@ -268,6 +273,14 @@ def _out_of_memory(error: BaseException, memory_gb: float) -> JobFailed:
         f"The job needed more than its {memory_gb:g} GB of memory{cause}. "
         "If that is expected, raise `memory_gb` under [sandbox] in the task file.",
     )
+
+
+def _out_of_gpu_memory(error: BaseException) -> JobFailed | None:
+    """Also within an env's own call, since fewer envs would fit."""
+    if isinstance(error, RewardFault) or not (found := _NO_GPU_MEMORY.search(str(error))):
+        return None
+    remedy = "Lower `train.envs`, or stop the other programs that use it."
+    return JobFailed("memory", f"The GPU ran out of memory ({found[0]}). {remedy}")
 
 
 def _exit() -> NoReturn:

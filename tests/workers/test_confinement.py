@@ -4,6 +4,9 @@ from pathlib import Path
 import pytest
 
 import rewardsmith
+from rewardsmith.task.settings import SandboxSettings
+from rewardsmith.workers.job import Profile
+from rewardsmith.workers.pool import Pool
 from rewardsmith.workers.sandbox import barriers
 
 
@@ -39,7 +42,7 @@ def test_workers_are_alike_and_keep_temporary_files_to_themselves(make_pool, job
     one, other = (make_pool().submit(job("surroundings")).result() for _ in range(2))
     assert one["hash"] == other["hash"] and one["threads"] == "1"
     assert one["temporary"] != other["temporary"]
-    assert Path(one["temporary"]).is_relative_to(tmp_path / "scratch space")
+    assert Path(one["temporary"]).resolve().is_relative_to(tmp_path / "scratch space")
 
 
 def test_the_users_files_are_importable_but_shadow_nothing(make_pool, job, tmp_path, monkeypatch):
@@ -139,3 +142,59 @@ def test_the_network_is_closed_unless_the_task_opens_it(make_pool, allows, actio
 @needs("signals")
 def test_a_worker_cannot_signal_the_main_process(make_pool, allows):
     assert not allows(make_pool(), "signal")
+
+
+def value_of(pool, job, code):
+    return pool.submit(job("evaluate", {"code": code})).result()["value"]
+
+
+@needs("writes")
+def test_downloaded_models_are_found_but_cannot_be_changed(make_pool, job, allows, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    (weights := tmp_path / "cache/torch/hub/checkpoints/net.pt").parent.mkdir(parents=True)
+    weights.write_bytes(bytes(9999))
+    pool = make_pool()
+    seen = Path(value_of(pool, job, "__import__('torch').hub.get_dir()").strip("'"), "checkpoints/net.pt")
+    assert seen != weights and seen.read_bytes() == bytes(9999)
+    assert not allows(pool, "write", path=str(seen)) and allows(pool, "write", path=str(seen.with_name("other.pt")))
+
+
+def test_isaac_labs_assets_are_found_and_new_ones_last(job, tmp_path, monkeypatch):
+    monkeypatch.setenv("REWARDSMITH_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    (tmp_path / "https/host").mkdir(parents=True)
+    (tmp_path / "https/host/robot.usd").write_bytes(bytes(9999))
+    profile = Profile(SandboxSettings(keep_kernels=True), (str(Path(__file__).parent),), "isaaclab:Any")
+    mirror = "__import__('pathlib').Path(__import__('tempfile').gettempdir(), 'https/host')"
+    for code, value in [(f"({mirror} / 'cube.usd').write_text('x')", "1"), (f"len([*{mirror}.iterdir()])", "2")]:
+        with Pool(1, profile, tmp_path / "scratch") as pool:
+            assert value_of(pool, job, code) == value
+    assert [path.name for path in (tmp_path / "https/host").iterdir()] == ["robot.usd"]
+
+
+def test_multiprocessing_has_room_for_its_sockets_under_a_long_path(job, tmp_path):
+    listen = "__import__('multiprocessing.connection').connection.Listener().address"
+    with Pool(1, Profile(SandboxSettings(), (str(Path(__file__).parent),)), tmp_path / ("long" * 30)) as pool:
+        link = Path(value_of(pool, job, "__import__('tempfile').gettempdir()").strip("'"))
+        assert value_of(pool, job, listen).startswith(f"'{link}")
+    assert not link.is_symlink()
+
+
+def test_jax_stays_on_the_cpu_unless_the_user_says_otherwise(make_pool, job, monkeypatch):
+    monkeypatch.delenv("JAX_PLATFORMS", raising=False)
+    assert value_of(make_pool(), job, code := "__import__('os').environ['JAX_PLATFORMS']") == "'cpu'"
+    monkeypatch.setenv("JAX_PLATFORMS", "cuda")
+    assert value_of(make_pool(), job, code) == "'cuda'"
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "CUDA out of memory. Tried to allocate 2.00 GiB.",
+        "CUDA error: out of memory",
+        "Failed to allocate 4096 bytes on device 'cuda:0'",
+    ],
+)
+def test_a_full_gpu_is_a_lack_of_memory_and_no_bug(make_pool, job, said):
+    error = make_pool().submit(job("evaluate", {"code": f"(_ for _ in ()).throw(RuntimeError({said!r}))"})).exception()
+    assert error.code == "memory" and "train.envs" in error.message
