@@ -94,19 +94,33 @@ def first_release(keep: float) -> Rule:
     return rule
 
 
-def with_retrials(field: list[list[Curve]], env: Description) -> tuple[int, float]:
-    kept, spent = cut([seeds[0].at_cut for seeds in field], 0.5)
-    results = {at: [field[at][0].at_end] for at in kept}
-    while True:
-        order = rank({at: pool_seeds(own) for at, own in results.items()})
-        if not (owed := owed_a_seed([results[at] for at in order], env.random, env.idle, False)):
-            return order[0], spent
-        for at in (order[place] for place in owed):
-            results[at].append(field[at][len(results[at])].at_end)
-            spent += 1
+def with_retrials(keep: float) -> Rule:
+    def rule(field: list[list[Curve]], env: Description) -> tuple[int, float]:
+        kept, spent = cut([seeds[0].at_cut for seeds in field], keep)
+        results = {at: [field[at][0].at_end] for at in kept}
+        while True:
+            order = rank({at: pool_seeds(own) for at, own in results.items()})
+            if not (owed := owed_a_seed([results[at] for at in order], env.random, env.idle, False)):
+                return order[0], spent
+            for at in (order[place] for place in owed):
+                results[at].append(field[at][len(results[at])].at_end)
+                spent += 1
+
+    return rule
 
 
-RULES = {"First release": first_release(0.5), "The same, with no cut": first_release(1.0), "Now": with_retrials}
+def on_half_the_seeds(field: list[list[Curve]], _: Description) -> tuple[int, float]:
+    results = {at: pool_seeds([curve.at_end for curve in seeds[: SEEDS // 2]]) for at, seeds in enumerate(field)}
+    return rank(results)[0], FIELD * (SEEDS // 2)
+
+
+RULES = {
+    "First release": first_release(0.5),
+    "First release, no cut": first_release(1.0),
+    "Now": with_retrials(0.5),
+    "Now, no cut": with_retrials(1.0),
+    "Every reward on half of the seeds": on_half_the_seeds,
+}
 
 
 def replay(curves: list[list[Curve]], env: Description, rule: Rule) -> list[str]:
