@@ -1,4 +1,5 @@
 import json
+import math
 import subprocess
 import sys
 from dataclasses import asdict, replace
@@ -23,6 +24,14 @@ def test_a_config_never_exceeds_its_budget_and_wastes_little(describe, steps):
 def test_a_long_horizon_takes_small_minibatches_except_in_runs_of_format_1(describe):
     env = describe(horizon=1000, steps=1_024_000)
     assert (resolve_config(env).minibatch, resolve_config(env, long_horizon=False).minibatch) == (128, 512)
+
+
+def test_over_a_long_horizon_more_actuators_get_less_noise_and_smaller_steps(describe):
+    names = ("Hopper-v5", "HalfCheetah-v5", "Acrobot-v1")
+    three, six, discrete = (resolve_config(describe(name, horizon=600, steps=300_000, sim="generic")) for name in names)
+    assert (math.exp(three.log_std), math.exp(six.log_std)) == pytest.approx((1, 0.5))
+    assert six.learning_rate == pytest.approx(three.learning_rate / 2)
+    assert (discrete.minibatch, discrete.epochs) == (three.minibatch, three.epochs) and discrete.entropy > three.entropy
 
 
 def test_the_learning_rate_falls_in_a_line(describe):
