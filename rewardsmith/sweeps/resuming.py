@@ -49,7 +49,7 @@ def plan_in(dir: Path, planned: list[PlannedCell]) -> Plan:
         """A cell that began before there were guides never asks for one, whatever its method now sets.
 
         One that began under `ppo`, which was the default, is the cell that `auto` stands for. One on a bundled task
-        keeps the hyperparameters which that had, and any keeps the former default limit on a reply.
+        keeps the hyperparameters which that had. The former default limit on a reply stands for today's.
         """
         exempt = runs[name].header.get("before_guides") and _GUIDE not in each.cell.varied
         held = stored[name] | ({_GUIDE: own.get(_GUIDE)} if exempt and _GUIDE in stored[name] else {})
