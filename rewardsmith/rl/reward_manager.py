@@ -114,7 +114,9 @@ class RewardManager:
         rewards = np.empty((len(steps), self.num_envs))
         for first in range(0, len(steps), self._steps_at_once):
             some = steps[first : first + self._steps_at_once]
-            transition = rows_of([step.transition for step in some], slice(envs.start, envs.stop), self.reads)
+            transition = some[0].transition
+            if len(some) > 1 or len(transition.done) > len(envs):
+                transition = rows_of([step.transition for step in some], slice(envs.start, envs.stop), self.reads)
             self._log.pending.append(terms := self.terms(transition))
             rewards[first : first + len(some)] = self.combiner.pay(terms, transition.sparse).reshape(len(some), -1)
             for at, step in enumerate(some, first):
