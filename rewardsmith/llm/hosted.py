@@ -190,4 +190,4 @@ def _context_warning(messages: Sequence[Message], tokens: int | None) -> str:
     is_full = any(abs(tokens - 2**power) <= 8 for power in range(11, 16))
     if characters <= tokens * (MOST_IN_A_FULL_CONTEXT if is_full else MOST_CHARACTERS_A_TOKEN):
         return ""
-    return f"The server counted only {tokens:,} prompt tokens, so it probably cut the prompt. {RAISE_CONTEXT}"
+    return f"The server counted only {tokens:,} prompt tokens, so the context was probably cut. {RAISE_CONTEXT}"

@@ -64,7 +64,11 @@ def test_a_reply_with_no_ranking_is_asked_again_within_a_limit(run, server):
     server.respond = lambda seen: seen.answer("Ranking: A > B", end="length")
     with pytest.raises(InputError, match="no ranking"):
         judge(run, model="openai/cut-off")
-    assert len(server.seen) == 2 + 3 and not read_steering(run).preferences
+    assert len(server.seen) == 2 + 1
+    server.respond = lambda seen: seen.answer("Both move.")
+    with pytest.raises(InputError, match="no ranking"):
+        judge(run, model="openai/never-ranks")
+    assert len(server.seen) == 2 + 1 + 3 and not read_steering(run).preferences
 
 
 def test_images_count_against_the_budget(run, server):

@@ -144,9 +144,11 @@ def test_a_reward_that_hangs_late_is_labelled_and_the_run_goes_on(line, reply, r
 
 
 def test_when_the_leader_breaks_late_the_runner_up_is_trained_after_all(line, reply, replay):
-    # Only training has 16 envs, and its first stage is over before call 150.
+    # Only training has 16 envs, and its first stage is over before call 150. With memory, each step is one call.
     late = "calls = []\ndef late(s):\n    calls.append(len(s.x))\n    return np.nan if calls.count(16) > 150 else 0.0\n"
-    model = replay(reply('{"right": s.x - prev.x, "late": late(s)}', before=late), reply(LEFT))
+    model = replay(
+        reply('{"right": s.x - prev.x, "late": late(s)}', before=f"MEMORY = {{'n': 0}}\n{late}"), reply(LEFT)
+    )
     result = rewardsmith.run(line, model=model, candidates=2, confirm_seeds=1, envs=16, **UNSCREENED)
     first, second = result.candidates
     assert (first.status, first.findings[0].code, first.findings[0].term) == ("failed", "non-finite", "late")
