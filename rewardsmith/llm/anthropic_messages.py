@@ -10,7 +10,7 @@ from ..task.settings import LlmSettings
 from . import provider
 from .endpoint import Endpoint
 from .provider import Completion, Message, Picture, Provider, Usage, count
-from .server_faults import Complaint, Rejected, connection_fault, not_an_api
+from .server_faults import Complaint, Rejected, connection_fault, not_an_api, status_fault
 
 FLAWS = {
     "end_turn": "",
@@ -95,9 +95,7 @@ class AnthropicMessages(Provider):
                 extra_body=options,
             )
         except anthropic.APIStatusError as error:
-            raise Rejected(
-                Complaint.of(error.status_code, error.body or error.message, error.response.headers)
-            ) from None
+            raise status_fault(error) from None
         except anthropic.APIError as error:
             raise connection_fault(self._endpoint, error) from None
         return self._read(stream)

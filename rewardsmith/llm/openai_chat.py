@@ -12,7 +12,7 @@ from ..task.settings import LlmSettings
 from . import provider
 from .endpoint import Endpoint, setting
 from .provider import Completion, Message, Picture, Provider, Usage, count
-from .server_faults import Complaint, Outage, Rejected, connection_fault, not_an_api
+from .server_faults import Complaint, Outage, Rejected, connection_fault, not_an_api, status_fault
 
 # Compatible servers have their own words for a natural end, so it is the bad ends that are listed.
 FLAWS = {
@@ -58,9 +58,7 @@ class OpenAIChat(Provider):
         try:
             response = self._create(model=self._endpoint.name, messages=turns, extra_body=extra, **options)
         except openai.APIStatusError as error:
-            raise Rejected(
-                Complaint.of(error.status_code, error.body or error.message, error.response.headers)
-            ) from None
+            raise status_fault(error) from None
         except openai.APIError as error:
             raise connection_fault(self._endpoint, error) from None
         completion, limit = self._read(response.http_response.text), options.get(NEW_LIMIT) or options[OLD_LIMIT]

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
+from typing import Any
 
 from ..errors import InputError, Paused
 from .endpoint import URL_VARIABLES, Endpoint
@@ -122,6 +123,11 @@ def fault_of(endpoint: Endpoint, complaint: Complaint) -> InputError | Paused:
         return InputError("unknown-model", f"{address} does not serve the model `{endpoint.name}` {detail}. {remedy}")
     remedy = "Check the model's name and the task's [llm] settings, such as `max_output_tokens`, `effort` and `extra`."
     return InputError("request-rejected", f"{address} rejected the request for `{endpoint.name}` {detail}. {remedy}")
+
+
+def status_fault(error: Any) -> Rejected:
+    """For either SDK's `APIStatusError`."""
+    return Rejected(Complaint.of(error.status_code, error.body or error.message, error.response.headers))
 
 
 def connection_fault(endpoint: Endpoint, error: Exception) -> Outage:

@@ -126,8 +126,16 @@ def parse_task(data: Mapping[str, Any], folder: Path, origin: str) -> Task:
     found: Iterator[str]
     try:
         task = dataclasses.replace(_validator().validate_python(_normalised(data)), folder=str(folder.resolve()))
-        checks = (_search_problems, _field_problems, _rule_problems, _end_problems, _code_problems, _method_problems)
-        found = (problem for check in (*checks, _extra_problems) for problem in check(task))
+        checks = (
+            _search_problems,
+            _field_problems,
+            _rule_problems,
+            _end_problems,
+            _code_problems,
+            _method_problems,
+            _extra_problems,
+        )
+        found = (problem for check in checks for problem in check(task))
     except ValidationError as error:
         found = map(_describe, error.errors())
     internal = (_unknown_key((key,)) for key in _INTERNAL if key in data)
