@@ -8,7 +8,9 @@ import functools
 import hashlib
 import json
 import os
+import sys
 import threading
+import time
 import types
 import typing
 from collections.abc import Callable, Mapping, Sequence
@@ -20,6 +22,7 @@ from .errors import REDO, InputError
 
 T = TypeVar("T")
 
+_REPLACE_PAUSES = (0.01, 0.05, 0.2, 0.5, 1.0, 3.0)
 _hints = functools.cache(typing.get_type_hints)
 
 
@@ -50,9 +53,19 @@ def write_bytes(path: Path, content: bytes) -> None:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        move(partial, path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def move(source: Path, target: Path) -> None:
+    """Replace `target`. Windows refuses while anything has it open, such as a virus scanner, so there it waits."""
+    for pause in _REPLACE_PAUSES if sys.platform == "win32" else ():
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(pause)
+    source.replace(target)
 
 
 def keep_executable(source: Path, copy: Path) -> None:

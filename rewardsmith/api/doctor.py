@@ -18,9 +18,12 @@ from ..llm.endpoint import KEY_VARIABLES, URL_VARIABLES, find_endpoint, key_vari
 from ..llm.provider import Message
 from ..task.settings import LlmSettings, SandboxSettings
 from ..video.render import INSTALL_GL, find_backend
+from ..waiting import result_of
+from ..workers.gpus import cuda_gpus
 from ..workers.job import Context, Job, JobFailed, Profile, job
 from ..workers.pool import Pool
 from ..workers.sandbox import barriers
+from .inputs import GPU_WORKER_GB
 
 # With room for a model that reasons first.
 _TINY_CALL = LlmSettings(max_output_tokens=256, retries=0, timeout=120)
@@ -41,7 +44,19 @@ def report(context: Context) -> dict[str, Any]:
         "versions": {"python": platform.python_version(), **versions},
         "batch": importlib.util.find_spec("mujoco.batch") is not None,
         "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None,
+        "warp_fault": _warp_fault() if torch.cuda.is_available() and importlib.util.find_spec("mujoco_warp") else None,
     }
+
+
+def _warp_fault() -> str | None:
+    from ..envs.device import require_device
+    from ..envs.warp_sim import init_warp
+
+    try:
+        init_warp(require_device("cuda"))
+    except RewardsmithError as error:
+        return error.message
+    return None
 
 
 @dataclass(frozen=True)
@@ -70,9 +85,12 @@ def doctor(model: str | None = None) -> Health:
 
 
 def _in_a_worker() -> Iterator[Check]:
-    with tempfile.TemporaryDirectory() as folder, Pool(None, Profile(SandboxSettings()), Path(folder)) as pool:
+    profile = (
+        Profile(SandboxSettings(memory_gb=GPU_WORKER_GB), device="cuda") if cuda_gpus() else Profile(SandboxSettings())
+    )
+    with tempfile.TemporaryDirectory() as folder, Pool(None, profile, Path(folder)) as pool:
         try:
-            found = pool.submit(Job(report(), Path(folder, "health"))).result()
+            found = result_of(pool.submit(Job(report(), Path(folder, "health"))))
         except (JobFailed, RewardsmithError) as error:
             cause = error.message.strip().splitlines()[-1]
             yield Check("install", "broken", f"a worker cannot train: {cause}", "In a clone, run: pip install .")
@@ -89,6 +107,15 @@ def _in_a_worker() -> Iterator[Check]:
         yield Check(
             "GPU", "absent", "torch sees none", "None is needed. For --device cuda, install a CUDA build of torch."
         )
+    yield _warp(found["warp_fault"])
+
+
+def _warp(fault: str | None) -> Check:
+    if not importlib.util.find_spec("mujoco_warp"):
+        return Check("mujoco-warp", "absent", "needed to simulate MuJoCo tasks on a GPU", "pip install mujoco-warp")
+    if fault:
+        return Check("mujoco-warp", "absent", "installed, but it cannot use the GPU", fault)
+    return Check("mujoco-warp", "ok", "installed")
 
 
 def _barriers() -> Check:
@@ -143,9 +170,5 @@ def _simulators() -> Iterator[Check]:
             yield Check(name, "ok", "installed")
         else:
             yield Check(name, "absent", f"needed for the {name}-* tasks", command)
-    if importlib.util.find_spec("mujoco_warp"):
-        yield Check("mujoco-warp", "ok", "installed")
-    else:
-        yield Check("mujoco-warp", "absent", "needed to simulate MuJoCo tasks on a GPU", "pip install mujoco-warp")
     for point in entry_points(group=ENTRY_POINTS):
         yield Check(point.name, "ok", f"a simulator from {point.value}")

@@ -39,7 +39,7 @@ _TABLE_OF = {field.name: table for table in ("train", "search") for field in dat
 _NAMING_CODE = ("env", "train.trainer", "search.confirm_with")
 _ENV_ARGUMENTS = ("env_kwargs", "variants")
 # CUDA's libraries and compiler count towards the cap on the host's memory.
-_GPU_WORKER_GB = 16.0
+GPU_WORKER_GB = 16.0
 _GUIDED = " (guided)"
 
 
@@ -78,6 +78,7 @@ def resolve(task: TaskLike | None, settings: Mapping[str, Any]) -> Iterator[Reso
     bundled = file is not None and file in bundled_tasks().values()
     given = dotted(settings)
     data = _without_other_budgets(_without_ppo_keys(data, given, bundled, earlier is not None), given)
+    data = _without_cpu_budget(data, given) if bundled else data
     own_code = {key: text for key in _NAMING_CODE if isinstance(text := given.get(key), str) and ".py:" in text}
     if folder != Path.cwd():
         given |= {key: with_file(text, Path.cwd() / split_reference(text)[0]) for key, text in own_code.items()}
@@ -152,6 +153,14 @@ def _without_other_budgets(data: Mapping[str, Any], given: Mapping[str, Any]) ->
     return {**data, **{name: {k: v for k, v in table.items() if k != replaced[name]} for name, table in own.items()}}
 
 
+def _without_cpu_budget(data: Mapping[str, Any], given: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A bundled task's `data`, less its cap on steps if that is far too low for a simulator on a GPU."""
+    train = overlay(data, given).get("train")
+    if not isinstance(train, Mapping) or train.get("sim") != "warp" or train.get("device", "cpu") == "cpu":
+        return data
+    return {**data, "train": {key: value for key, value in data.get("train", {}).items() if key != "max_steps"}}
+
+
 def _without_ppo_keys(
     data: Mapping[str, Any], given: Mapping[str, Any], bundled: bool, of_run: bool
 ) -> Mapping[str, Any]:
@@ -196,7 +205,7 @@ def _fit_sandbox(task: Task, own: Mapping[str, Any]) -> Task:
     """The sandbox that the simulator and the device need, wherever the task's `own` table is silent."""
     needs: dict[str, Any] = {"keep_kernels": True} if task.train.sim == "warp" or suite_of(task) else {}
     if task.train.device != "cpu":
-        needs["memory_gb"] = _GPU_WORKER_GB
+        needs["memory_gb"] = GPU_WORKER_GB
     unset = {name: value for name, value in needs.items() if name not in own}
     return task.updated("sandbox", **unset)
 

@@ -27,7 +27,7 @@ from ..envs.loading import Loader
 from ..reward.source import parse_python
 from ..task.references import is_reference, split_reference
 from ..task.secrets import is_secret, redacted, variables_in
-from ..task.settings import Task, suite_of
+from ..task.settings import Task, is_batch
 
 MOST_CHARACTERS = 32_000
 _LONGEST_VALUE = 1500
@@ -48,8 +48,8 @@ _MISSING: Any = object()
 
 def env_source(task: Task) -> tuple[str, list[str]]:
     """The text, and warnings for the user."""
-    if suite := suite_of(task):
-        return "", [f"--source cannot read an env of {suite}, so the model sees none of its code."]
+    if is_batch(task):
+        return "", [f"--source cannot read an env of {task.train.sim}, so the model sees none of its code."]
     env = Loader(task).env_factory()()
     try:
         with suppress(Exception):  # Some helpers exist only after a reset. One that fails is the probe's to report.

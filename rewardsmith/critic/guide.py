@@ -51,7 +51,7 @@ class GuidePlay:
     other_steps: int = 0
 
 
-@job("driver")
+@job("sim")
 def play_guide(context: Context, env: Description, source: str) -> GuidePlay:
     task = env.task
     seeds = derive_seeds(selection_episodes(task), "guide")

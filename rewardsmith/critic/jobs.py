@@ -81,7 +81,7 @@ def criticise(
     By default it has a small share of the steps for which the reward is about to be trained.
     """
     if steps is None and (steps := env.task.critic.exploit_steps) is None:
-        steps = round(EXPLOIT_SHARE * env.task.train.usual_steps)
+        steps = round(EXPLOIT_SHARE * for_few_envs(env.task).train.usual_steps)
     try:
         run = DryRun(env, spec, context.inputs.values())
         for check in ERROR_CHECKS:

@@ -21,7 +21,7 @@ from .probe import ENVS
 _FEWEST_NEW_STARTS, _MOST_NEW_STARTS, _NEW_STEPS = 3, 8, 3000
 
 
-@job("driver")
+@job("sim")
 def play_policies(context: Context, task: Task, sources: list[str]) -> dict[str, Any]:
     """Each of `sources` names an input that holds a policy. The other inputs are the bank's folders."""
     bank = load_bank([path for name, path in context.inputs.items() if name not in sources], ())[0]

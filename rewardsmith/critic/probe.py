@@ -23,7 +23,7 @@ from ..reward.source import free_names, may_read, names_in, parse_python, statem
 from ..runs.layout import EXPLORATION
 from ..task.references import is_reference, split_reference
 from ..task.secrets import redacted
-from ..task.settings import SUITES, Field, Task, replays, suite_of
+from ..task.settings import SUITES, Field, Task, is_batch, replays
 from ..workers.job import Context, job
 from .env_source import env_source
 from .env_warnings import ignores_seed, seeding_warnings, truncation_warnings
@@ -50,7 +50,7 @@ _KNOWN = ("batch", "jax", "warp", *SUITES)
 # The probe.
 
 
-@job("driver")
+@job("sim")
 def probe(context: Context, task: Task, with_source: bool = False) -> dict[str, Any]:
     """Exercise the env, describe it, and store the first part of the bank."""
     physics_warnings()  # Those of this worker's earlier jobs.
@@ -58,7 +58,7 @@ def probe(context: Context, task: Task, with_source: bool = False) -> dict[str, 
     with ExitStack() as stack:
         # One with every field, and a quicker one with few. A suite may allow only one env, which then serves as both.
         task_env = stack.enter_context(make_task_env(for_few_envs(task), ENVS))
-        lean = task_env if suite_of(task) else stack.enter_context(make_task_env(for_few_envs(task), ENVS, ()))
+        lean = task_env if is_batch(task) else stack.enter_context(make_task_env(for_few_envs(task), ENVS, ()))
         task = _with_obs_scaling(task, [task_env, lean])
         task_env.records_native = True
         seeds = derive_seeds(max(holdout_episodes(task), selection_episodes(task)), "probe")
@@ -100,7 +100,7 @@ def probe(context: Context, task: Task, with_source: bool = False) -> dict[str, 
     return {"description": asdict(description), "other_steps": steps}
 
 
-@job("driver")
+@job("sim")
 def list_fields(context: Context, task: Task) -> dict[str, list[str]]:
     """The `names` of the visible fields, with as little play as it takes."""
     with make_task_env(for_few_envs(complete_task(task, test_copies=False)), 1) as task_env:
@@ -220,7 +220,7 @@ def _text(statement: ast.stmt, source: str) -> str:
 # The bank of a later round.
 
 
-@job("driver")
+@job("sim")
 def extend_bank(context: Context, task: Task) -> dict[str, Any]:
     """The trained part of the bank: that of the round before, and the episodes of the policies trained since.
 

@@ -11,9 +11,12 @@ from enum import Enum
 from typing import Any
 
 import numpy as np
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from ..data.description import REWARD_LIKE, SourceRange
+from ..envs.sim import innermost
 from ..envs.task_env import TaskEnv
+from ..envs.vector import VectorSim, on_host
 from .native_terms import fit_weights
 
 _LARGEST, _MOST_KEYS, _DEEPEST = 64, 200, 3
@@ -92,22 +95,32 @@ class Recording:
 
 
 def suite_sources(task_env: TaskEnv, steps: int, seconds: float) -> dict[str, SourceRange]:
-    """A suite's env keeps its goals and the like in tensors with a row for each env."""
-    import torch
-
-    sim: Any = task_env.sim
+    """A batch keeps its goals and the like in arrays with a row for each env, on itself or in its `info`."""
+    sim = innermost(task_env.sim)
     rng, deadline = np.random.default_rng(0), time.monotonic() + seconds
     seen: dict[str, list[np.ndarray]] = defaultdict(list)
     for _ in range(steps):
         task_env.step_at_random(rng)
-        for name, value in getattr(getattr(sim.inner, "env", None), "__dict__", {}).items():
-            if torch.is_tensor(value) and value.shape[:1] == (task_env.num_envs,) and not _BOOKKEEPING.search(name):
-                seen[f"env.{name}"] += [np.array(row) for row in value.detach().cpu().numpy() if row.size <= _LARGEST]
+        for source, value in _batch_entries(sim):
+            if getattr(value, "shape", ())[:1] == (task_env.num_envs,) and not _BOOKKEEPING.search(source):
+                rows = on_host(value)
+                seen[source] += list(rows.copy()) if rows.dtype.kind in "biuf" and rows[0].size <= _LARGEST else []
         if time.monotonic() > deadline:
             break
     alike = {source: np.array(rows) for source, rows in seen.items() if len({row.shape for row in rows}) == 1}
     # What is kept for each env is state, even if so few steps have not changed it.
     return {source: _range(source, values) for source, values in alike.items() if values.size}
+
+
+def _batch_entries(sim: Any) -> Iterator[tuple[str, Any]]:
+    env: Any = getattr(sim, "env", None)
+    if isinstance(sim, VectorSim):
+        own = (key for key in sim.info if isinstance(key, str) and not key.startswith(("_", "final_")))
+        yield from ((f"info[{key!r}]", sim.info[key]) for key in own)
+        # No field may read an env that has reset by the time its step returns, and those of Gymnasium only pass on.
+        hidden = sim.mode is AutoresetMode.SAME_STEP or isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
+        env = None if hidden else env.unwrapped
+    yield from ((f"env.{name}", value) for name, value in getattr(env, "__dict__", {}).items())
 
 
 def _entries(source: str, value: Any, depth: int = 0) -> Iterator[tuple[str, np.ndarray]]:

@@ -15,6 +15,7 @@ from ..envs.loading import Loader
 from ..envs.make import complete_task, make_task_env
 from ..envs.spaces import Actions
 from ..envs.task_env import TaskEnv
+from ..envs.vector_probe import is_vector
 from ..errors import InputError
 from ..status import heartbeat
 from ..task.settings import EpisodeRules, Measure, Task, suite_of
@@ -36,12 +37,12 @@ _ENOUGH_TRUNCATIONS, _ENOUGH_TERMINATIONS, _MOST_LOST = 3, 24, 20
 _SUITE_ENVS, _SUITE_STEPS = 11, 40
 
 
-@job("driver")
+@job("sim")
 def survey(context: Context, task: Task, seconds: float = SECONDS) -> Survey:
     """The horizon, the fields that need no naming, and each number in `info` and on the env, by its expression."""
     task = replace(task, fields={}, measure=Measure(), rules={}, episode=EpisodeRules()).updated("train", observe=[])
-    if suite_of(task):
-        return _survey_suite(task, seconds)
+    if suite_of(task) or is_vector(task):
+        return _survey_batch(task, seconds)
     with closing(play := _Play(task, seconds)):
         play.run()
     horizon, limit = play.time_limit()
@@ -55,7 +56,7 @@ def survey(context: Context, task: Task, seconds: float = SECONDS) -> Survey:
     return replace(found, mujoco=list(task_env.sim.fields), slow=slow, step_seconds=wall)
 
 
-def _survey_suite(task: Task, seconds: float) -> Survey:
+def _survey_batch(task: Task, seconds: float) -> Survey:
     limit: Limit = "truncated"
     try:
         task = complete_task(task)

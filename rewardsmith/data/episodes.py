@@ -5,6 +5,7 @@ import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import InitVar, asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -74,19 +75,19 @@ class Fold:
 
     def __init__(self, by: str, num_envs: int) -> None:
         self._by, self._start = by, {"max": -np.inf, "min": np.inf}.get(by, 0.0)
-        self._folded = np.full(num_envs, self._start)
+        self.folded = np.full(num_envs, self._start)
 
     def add(self, values: np.ndarray) -> None:
         if self._by == "last":
-            self._folded[:] = values
+            self.folded[:] = values
         else:
-            {"max": np.maximum, "min": np.minimum}.get(self._by, np.add)(self._folded, values, out=self._folded)
+            {"max": np.maximum, "min": np.minimum}.get(self._by, np.add)(self.folded, values, out=self.folded)
 
     def value(self, env: int, length: int) -> float:
-        return float(self._folded[env]) / (length if self._by == "mean" else 1)
+        return float(self.folded[env]) / (length if self._by == "mean" else 1)
 
     def restart(self, ids: np.ndarray) -> None:
-        self._folded[ids] = self._start
+        self.folded[ids] = self._start
 
 
 class EpisodeTracker:
@@ -95,13 +96,26 @@ class EpisodeTracker:
     def __init__(
         self, measure: Measure, num_envs: int, rules: Mapping[str, Rule] | None = None, horizon: int | None = None
     ) -> None:
-        self._measure, self._horizon = measure, horizon
+        self._measure, self._rules, self._horizon = measure, rules, horizon
         self.rules = {name: Fold(rule.by, num_envs) for name, rule in (rules or {}).items()}
         self._streak = np.zeros(num_envs, np.int64)
         self._longest = np.zeros(num_envs, np.int64)
         self._failed = np.zeros(num_envs, bool)
         self._score = Fold(measure.score_by, num_envs)
         self._native = np.zeros(num_envs)
+
+    @property
+    def tallies(self) -> list[np.ndarray]:
+        """All that it keeps, each with a row for each env."""
+        folds = (self._score, *self.rules.values())
+        return [self._streak, self._longest, self._failed, self._native, *(fold.folded for fold in folds)]
+
+    def with_tallies(self, tallies: Sequence[np.ndarray]) -> "EpisodeTracker":
+        other = EpisodeTracker(self._measure, 0, self._rules, self._horizon)
+        other._streak, other._longest, other._failed, other._native, *folded = tallies
+        for fold, values in zip((other._score, *other.rules.values()), folded, strict=True):
+            fold.folded = values
+        return other
 
     @property
     def held(self) -> np.ndarray:
@@ -129,16 +143,20 @@ class EpisodeTracker:
         if score is not None:
             self._score.add(score)
 
+    def succeeded(self, lengths: Any, envs: int | slice = slice(None)) -> Any:
+        streak, when = self._streak[envs], self._measure.success_when
+        run = self._longest[envs] if when == "any" else streak if when == "end" else streak * (streak == lengths)
+        return (run >= self._measure.hold) & (self._failed[envs] == 0)
+
     def outcome(self, env: int, length: int, terminated: bool, lost: bool = False) -> Outcome:
         measure, failed = self._measure, bool(self._failed[env])
         streak = int(self._streak[env])
-        run = {"any": int(self._longest[env]), "end": streak, "always": streak * (streak == length)}
         score = self._score.value(env, length)
         rules = {name: fold.value(env, length) for name, fold in self.rules.items()}
         sound = not (failed or lost)
         return Outcome(
             length=length,
-            success=run[measure.success_when] >= measure.hold and sound if measure.success else None,
+            success=bool(self.succeeded(length, env)) and sound if measure.success else None,
             success_at_end=streak >= measure.hold and sound if measure.success else None,
             failed=failed if measure.fail else None,
             score=score if measure.score and not lost else None,

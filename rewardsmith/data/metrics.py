@@ -18,7 +18,7 @@ class Result:
 
     `lost` of the episodes ended in an exception of the env's. They count as not succeeding, and in no other mean.
     Where several seeds disagree, their rate is only as sure as that of `effective_episodes` independent ones.
-    `rules` has the value of each of the task file's rules.
+    `rules` has the value of each of the task file's rules. `curriculum` says where a suite's was held.
     """
 
     episodes: int
@@ -33,6 +33,7 @@ class Result:
     lost: int = 0
     effective_episodes: float | None = None
     rules: dict[str, float | None] = field(default_factory=dict)
+    curriculum: dict[str, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         # NaN compares false with everything, so it would rank wherever it happened to stand.
@@ -72,6 +73,7 @@ def pool(results: Sequence[Result]) -> Result:
         fail_rate=mean("fail_rate"),
         lost=sum(result.lost for result in results),
         rules=mean_rules([result.rules for result in results]),
+        curriculum=results[0].curriculum,
     )
 
 
@@ -186,7 +188,13 @@ def measures(result: Result) -> str:
         parts.append(f"fail rate {result.fail_rate:.2f}")
     if result.score is not None or not parts:
         parts.append(f"score {number(result.score)}")
-    return ", ".join([*parts, *(f"{name} {number(value)}" for name, value in result.rules.items())])
+    parts += [f"{name} {number(value)}" for name, value in result.rules.items()]
+    return ", ".join(parts) + curriculum_note(result.curriculum)
+
+
+def curriculum_note(held: Mapping[str, int]) -> str:
+    terrain = f", on all {levels} levels of terrain" if (levels := held.get("terrain_levels")) else ""
+    return f" (at step {held['step']:,} of the curriculum{terrain})" if "step" in held else ""
 
 
 def counted(count: int, noun: str) -> str:

@@ -108,7 +108,9 @@ def _sources(found: Survey, taken: set[str]) -> list[str]:
     sources = likeliest_first(found.sources)
     suite = found.sim in SUITES
     slower = (
-        "" if suite or found.sim in ("generic", "processes") else " Any `from` field takes the slower generic adapter."
+        ""
+        if suite or found.sim in ("generic", "processes", "vector")
+        else " Any `from` field takes the slower generic adapter."
     )
     where = "on the env" if suite else "in `info` and on the env"
     lines = comment(f"Found {where}. Switch on what a reward needs, but not the env's own reward.{slower}")

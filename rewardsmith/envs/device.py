@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Sequence
-from typing import Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -14,12 +14,26 @@ Tensors = dict[str, torch.Tensor]
 
 
 class DeviceSim(Sim[torch.Tensor], Protocol):
-    """A `Sim` on a torch device, with flat `Box` spaces. Its tensors need only last until its next call.
+    """A `Sim` on a torch device. Its tensors need only last until its next call.
 
     It may step the envs outside the mask `live` too, even after their episode's end. Their rows are not read.
     """
 
     device: torch.device
+
+
+@runtime_checkable
+class ResetsByMask(Protocol):
+    """A `DeviceSim` that can train without waiting for the device."""
+
+    def use_masks(self, seed: int) -> bool:
+        """Seed it for training. If this is true, only `reset_where` resets it from now on, and no episode replays."""
+
+    def reset_where(self, mask: torch.Tensor) -> Reading:
+        """Start new episodes in the envs that `mask` flags. The rows of the others mean nothing."""
+
+    def require_healthy(self) -> None:
+        """Raise what the steps since the last call would have."""
 
 
 def require_device(name: str) -> torch.device:
@@ -55,24 +69,16 @@ class NumpyAdapter:
         self.inner.close()
 
 
-def reading_to_numpy(reading: Reading, live: np.ndarray | None = None, with_obs: bool = True) -> Reading:
-    """Unless `with_obs`, the observation stays on the device, and is only checked for NaN."""
-    obs = reading.obs["obs"]
-    # These names have a space, which no field's name has.
-    extra = {" obs": obs} if with_obs else {" finite": obs.isfinite().all(dim=1)}
-    values = _to_numpy({**reading.values, **extra}, live)
-    if with_obs:
-        return Reading({"obs": values.pop(" obs")}, values)
-    if not values.pop(" finite")[slice(None) if live is None else live].all():
-        raise _diverged("the observation")
-    return Reading({"obs": np.empty((len(obs), 0))}, values)
+def reading_to_numpy(reading: Reading, live: np.ndarray | None = None) -> Reading:
+    obs, values, unset = _to_numpy(reading[:3], live)
+    return Reading(obs, values, unset)
 
 
-def step_to_numpy(stepped: Stepped, live: np.ndarray | None, with_obs: bool = True) -> Stepped:
-    ends = {" reward": stepped.native_reward, " terminated": stepped.terminated, " truncated": stepped.truncated}
-    reading = reading_to_numpy(Reading(stepped.reading.obs, stepped.reading.values | ends), live, with_obs)
-    reward, terminated, truncated = map(reading.values.pop, ends)
-    return Stepped(reading, reward, terminated.astype(bool), truncated.astype(bool))
+def step_to_numpy(stepped: Stepped, live: np.ndarray | None) -> Stepped:
+    ends = {"reward": stepped.native_reward, "terminated": stepped.terminated, "truncated": stepped.truncated}
+    obs, values, ends_now = _to_numpy([*stepped.reading[:2], ends], live)
+    reward, terminated, truncated = ends_now.values()
+    return Stepped(Reading(obs, values), reward.astype(float), terminated.astype(bool), truncated.astype(bool))
 
 
 def state_dtype(tensor: torch.Tensor) -> str:
@@ -80,20 +86,22 @@ def state_dtype(tensor: torch.Tensor) -> str:
     return "float64" if tensor.is_floating_point() else "bool" if tensor.dtype == torch.bool else "int64"
 
 
-def _to_numpy(tensors: Tensors, live: np.ndarray | None) -> Arrays:
+def _to_numpy(tables: Sequence[Any], live: np.ndarray | None) -> list[Arrays]:
     """Copies them all as one matrix, since each copy from a GPU has a fixed cost. Rows outside `live` become zero."""
-    columns = [tensor.reshape(len(tensor), math.prod(tensor.shape[1:])).double() for tensor in tensors.values()]
-    packed = torch.cat(columns, dim=1).cpu().numpy()
+    tensors = [tensor.detach() for table in tables for tensor in table.values()]
+    packed = torch.cat([t.reshape(len(t), math.prod(t.shape[1:])).double() for t in tensors], dim=1).cpu().numpy()
     if live is not None:
         packed[~live] = 0.0
-    arrays, at, finite = {}, 0, np.isfinite(packed).all()
-    for name, tensor in tensors.items():
-        array = packed[:, at : (at := at + math.prod(tensor.shape[1:]))].reshape(tensor.shape)
-        if not finite and not np.isfinite(array).all():
-            raise _diverged(f"`{name.strip()}`")
-        arrays[name] = array.astype(state_dtype(tensor))
-    return arrays
+    copied: list[Arrays] = [{} for _ in tables]
+    at, finite = 0, np.isfinite(packed).all()
+    for arrays, table in zip(copied, tables, strict=True):
+        for name, tensor in table.items():
+            array = packed[:, at : (at := at + math.prod(tensor.shape[1:]))].reshape(tensor.shape)
+            if not finite and not np.isfinite(array).all():
+                raise diverged(name)
+            arrays[name] = array.astype(state_dtype(tensor))
+    return copied
 
 
-def _diverged(what: str) -> InputError:
-    return InputError("diverged", f"The simulation diverged: {what} holds NaN or infinity; no reward is at fault.")
+def diverged(name: str) -> InputError:
+    return InputError("diverged", f"The simulation diverged: `{name}` holds NaN or infinity; no reward is at fault.")

@@ -10,7 +10,7 @@ from gymnasium.spaces import Box, Discrete
 
 from ..task.settings import Task
 from .env_checks import why_unequal
-from .generic import info_key, readers_of
+from .from_fields import info_key, readers_of
 from .loading import Loader, blame
 from .sim import Arrays, Reading, Stepped
 from .spaces import canonical

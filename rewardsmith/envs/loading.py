@@ -83,11 +83,7 @@ class Loader:
 
     def env_factory(self) -> Callable[..., gym.Env]:
         """Makes the task's env. Keywords are passed on, and beat `env_kwargs`."""
-        task = self._task
-        try:
-            factory = self._find_factory()
-        except Exception as error:
-            raise blame("env-error", f"Loading the env `{task.env}`", error, kind=EnvLoadError) from None
+        task, factory = self._task, self.factory()
 
         def make(**extra: Any) -> gym.Env:
             try:
@@ -101,6 +97,13 @@ class Loader:
             return env
 
         return make
+
+    def factory(self) -> Callable[..., Any]:
+        """The user's own, or Gymnasium's for an id."""
+        try:
+            return self._find_factory()
+        except Exception as error:
+            raise blame("env-error", f"Loading the env `{self._task.env}`", error, kind=EnvLoadError) from None
 
     def _find_factory(self) -> Callable[..., Any]:
         name = self._task.env.strip()
@@ -190,7 +193,7 @@ def _require_gymnasium(env: Any, name: str) -> None:
     elif "gym.core.Env" in kinds:
         why = "uses the old `gym` API. Port it to Gymnasium, or wrap it with shimmy.GymV21CompatibilityV0"
     elif hasattr(env, "num_envs"):
-        why = "is a vector env. Return a single env; as many as are needed will be made"
+        why = "is a vector env. Have its factory take `num_envs` and return a Gymnasium VectorEnv, or return one env"
     elif env is None:
         why = "is None. The factory must return the env"
     else:

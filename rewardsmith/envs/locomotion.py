@@ -79,6 +79,12 @@ class Locomotion:
             push[row] = noise * rng.standard_normal(nv) if self.gaussian_start else rng.uniform(-noise, noise, nv)
         return env.init_qpos + shift, env.init_qvel + push
 
+    def start_noise(self, uniform: Any, normal: Any) -> Any:
+        """What `start` adds to qpos and qvel, side by side, from numbers of that shape in [0, 1) and N(0, 1)."""
+        nq, noise = len(self.env.init_qpos), 2 * uniform - 1
+        push = normal if self.gaussian_start else noise
+        return self.env._reset_noise_scale * self.xp.concatenate((noise[:, :nq], push[:, nq:]), axis=1)
+
     def observe(self, now: Motion) -> Any:
         return self.xp.concatenate((now.qpos[:, self._first_observed :], now.qvel), axis=1)
 

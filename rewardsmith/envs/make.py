@@ -17,13 +17,16 @@ from ..status import LostEpisodes
 from ..task.settings import Task, suite_of
 from . import ENTRY_POINTS
 from .env_checks import copies_are_independent, processes_are_independent, running_statistics
-from .generic import FieldReader, GenericSim, as_numbers, readers_of
+from .from_fields import FieldReader, as_numbers, readers_of, with_initial
+from .generic import GenericSim
 from .loading import Loader, blame
 from .physics_probe import dm_control_names, measured_dt
-from .sim import Sim
+from .sim import HasCurriculum, Sim, innermost
 from .spaces import Actions, Observations
 from .task_env import TaskEnv
 from .task_fields import name_taken
+from .vector import open_vector
+from .vector_probe import is_vector, probe_vector
 from .wrappers import custom_wrappers
 
 # The module of each of our adapters. They are imported only when needed, as that takes time.
@@ -70,6 +73,8 @@ def open_sim(task: Task, loader: Loader, num_envs: int) -> Sim:
         from .suites import open_suite  # It imports torch.
 
         return open_suite(task, num_envs)
+    if task.train.sim == "vector":
+        return open_vector(task, num_envs)
     make = loader.env_factory()
     sim: Sim
     if task.train.sim == "generic":
@@ -133,10 +138,11 @@ def complete_task(task: Task, test_copies: bool = True) -> Task:
     if suite := suite_of(task):
         # Two envs, or a `from` field without a row for each could pass.
         with closing(open_sim(task, Loader(task), 2)) as own:
-            if task.horizon and own.time_limit and task.horizon > own.time_limit:
-                raise shorter_than_horizon(own.time_limit, task.horizon)
-            limit = task.horizon or _shortest(own.time_limit, task.episode.time_limit)
-        return replace(task, horizon=_checked_horizon(task, limit), train=replace(task.train, sim=suite))
+            limit, stages = own.time_limit, innermost(own)
+            curriculum = stages.curriculum() if isinstance(stages, HasCurriculum) else {}
+        return _within_limit(task, limit).updated("train", sim=suite).updated("probed", curriculum=curriculum)
+    if task.train.sim == "vector" or is_vector(task):
+        return _within_limit(*probe_vector(task))
     loader = Loader(task)
     make = loader.env_factory()
     env = make()
@@ -168,6 +174,13 @@ def complete_task(task: Task, test_copies: bool = True) -> Task:
         problem = "Copies of the env disturb one another even from separate processes, as through one server or file"
         raise InputError("unsupported-env", f"{problem}. Have each copy that the factory makes start its own.")
     return task.updated("train", sim=adapter)
+
+
+def _within_limit(task: Task, own_limit: int | None) -> Task:
+    """With the horizon of a batch, whose own time limit cannot be lifted."""
+    if task.horizon and own_limit and task.horizon > own_limit:
+        raise shorter_than_horizon(own_limit, task.horizon)
+    return replace(task, horizon=_checked_horizon(task, task.horizon or _shortest(own_limit, task.episode.time_limit)))
 
 
 def with_own_dt(task: Task) -> Task:
@@ -217,15 +230,13 @@ class _RandomPlay:
 
 
 def _with_initial_values(task: Task, readers: list[FieldReader], seen: _RandomPlay) -> Task:
-    fields, without_initial = dict(task.fields), [r.name for r in readers if task.fields[r.name].initial is None]
-    for reader in readers:
-        initial = _initial_value(reader, fields[reader.name].initial, seen.values[reader.name], seen.keys)
-        fields[reader.name] = replace(fields[reader.name], initial=initial)
+    task = with_initial(task, readers, seen.values, seen.keys)
+    fields, without_initial = task.fields, task.probed.without_initial
     held = [name for name in without_initial if not fields[name].max_items and _is_measurement(name, seen)]
     if name := next((name for name in held if seen.late[name]), None):
         problem = f"The field `{name}` has no value in the first steps of an episode, and 0 would be a made-up one."
         raise InputError("bad-field", f"{problem} Set its `initial`.")
-    return replace(task, fields=fields, probed=replace(task.probed, without_initial=without_initial, held=held))
+    return task.updated("probed", held=held)
 
 
 def _is_measurement(name: str, seen: _RandomPlay) -> bool:
@@ -282,24 +293,3 @@ def _play_at_random(
         if timed and not awaited and not starting and step >= (_FEWEST_STEPS if readers else 1):
             break
     return seen
-
-
-def _initial_value(reader: FieldReader, given: Any, values: list[Any], keys: set[str]) -> Any:
-    """The starting value, in the shape and type of the values seen."""
-    if not values:
-        if given is not None:
-            return as_numbers(reader.name, [given])[0].tolist()
-        key = str(reader.missing.args[0]) if reader.missing and reader.missing.args else None
-        nearest = suggest(key, keys) if key and keys else ""
-        cause = f"the key `{key}` never appeared. {nearest}".strip() if key else "it was always None or empty."
-        remedy = "If it appears only in rare steps, set the field's `initial`."
-        raise InputError("bad-field", f"The field `{reader.name}` got no value in random play: {cause} {remedy}")
-    seen = as_numbers(reader.name, values)
-    start = as_numbers(reader.name, [False if given is None else given])[0]
-    if np.any(start != start.astype(seen.dtype)):
-        seen = seen.astype(start.dtype)
-    try:
-        return np.broadcast_to(start, seen.shape[1:]).astype(seen.dtype).tolist()
-    except ValueError:
-        shapes = f"has shape {start.shape}, but the field has shape {seen.shape[1:]}"
-        raise InputError("bad-field", f"`fields.{reader.name}.initial` {shapes}.") from None

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError, RewardFault, suggest
-from ..reward.program import Program, State, UnknownField
+from ..reward.program import Program, State, UnknownField, asarray
 from ..task.references import is_reference, split_reference
 from .loading import Loader, blame
 from .sim import Arrays
@@ -36,13 +36,13 @@ class Formula:
             if is_reference(text):
                 function, module = loader.function(text)
                 tree = ast.parse(loader.path(split_reference(text)[0]).read_bytes())
-                self._program = Program(function, getattr(module, "MEMORY", None))
+                self.program = Program(function, getattr(module, "MEMORY", None))
             else:
                 source = f"lambda s, prev: ({text}\n)"
                 tree = ast.parse(source)
-                self._program = Program(_sandboxed(text, fields) if drafted else eval(source, {"np": np, "math": math}))
+                self.program = Program(_sandboxed(text, fields) if drafted else eval(source, {"np": np, "math": math}))
                 self._require_known_fields(tree)
-            self._memory = self._program.memory(num_envs)
+            self.memory = self.program.memory(num_envs)
         except RewardFault as fault:
             raise self._refuse(fault) from None
         named = None if is_reference(text) else _fields_named(tree)
@@ -55,15 +55,16 @@ class Formula:
         """One value for each env."""
         value = self._evaluate(s, prev)
         self._calls += 1
-        if self._deterministic and (self._calls <= _FIRST_CHECKED or not self._calls % _CHECKED_EVERY):
+        due = self._calls <= _FIRST_CHECKED or not self._calls % _CHECKED_EVERY
+        if due and self._deterministic and isinstance(value, np.ndarray):
             self._require_independence(s, prev, value, -self._calls % len(value))
         return value
 
     def _evaluate(self, s: State, prev: State) -> np.ndarray:
         count = len(s.step)
         try:
-            returned = self._program(s, prev, self._memory)
-            value = np.asarray(returned)
+            returned = self.program(s, prev, self.memory)
+            value = asarray(returned)
         except UnknownField as error:
             raise self._unknown(error.name or "") from None
         except RewardFault as fault:
@@ -99,7 +100,7 @@ class Formula:
         return value > 0
 
     def restart(self, ids: np.ndarray) -> None:
-        self._memory._restart(ids)
+        self.memory._restart(ids)
 
     def _require_known_fields(self, tree: ast.AST) -> None:
         for node in ast.walk(tree):

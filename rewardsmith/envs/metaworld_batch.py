@@ -9,7 +9,7 @@ import mujoco
 import numpy as np
 
 from ..task.settings import Task
-from .generic import info_key, readers_of
+from .from_fields import info_key, readers_of
 from .loading import Loader
 from .mujoco_batch import STAGES, BatchedMujocoBase, checked, new_batch
 from .sim import Arrays, Reading, Stepped

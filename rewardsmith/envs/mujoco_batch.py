@@ -7,6 +7,7 @@ import copy
 import hashlib
 import importlib.util
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -21,7 +22,7 @@ from ..errors import InputError
 from ..task.settings import Task
 from . import supersedes
 from .env_checks import why_unequal
-from .generic import info_key
+from .from_fields import info_key
 from .locomotion import Motion, is_locomotion, rules_of
 from .mujoco_fields import BAD_STATE, ON_FLOOR, MujocoFields, Scratch, silence_warnings
 from .sim import Arrays, Reading, Sim, Stepped
@@ -113,7 +114,9 @@ class BatchedMujocoBase:
         self.observation_space: gym.Space = env.observation_space
         self.action_space: gym.Space = env.action_space
         # A factory may have seeded its env already.
-        self._rngs = [copy.deepcopy(self._env._np_random) or np_random()[0] for _ in range(num_envs)]
+        self._rngs: dict[int, np.random.Generator] = defaultdict(
+            lambda: copy.deepcopy(self._env._np_random) or np_random()[0]
+        )
 
     def close(self) -> None:
         self._env.close()

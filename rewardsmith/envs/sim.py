@@ -1,7 +1,8 @@
 """The protocol that every simulator adapter follows."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Generic, NamedTuple, Protocol, TypeVar, runtime_checkable
+from contextlib import AbstractContextManager
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import gymnasium as gym
 import numpy as np
@@ -25,7 +26,7 @@ class Reading(NamedTuple, Generic[Array]):
 
     obs: dict[str, Array]
     values: dict[str, Array]
-    unset: Mapping[str, np.ndarray] = {}
+    unset: Mapping[str, Array] = {}
     lost: Mapping[int, str] = {}
     masks: np.ndarray | None = None
 
@@ -63,6 +64,25 @@ class Sim(Protocol[Array]):
         """Apply one row of `actions` to each env. Rows outside the mask `live` are finite but mean nothing."""
 
     def close(self) -> None: ...
+
+
+def innermost(sim: Sim) -> Any:
+    """The simulator itself, where `sim` only copies its tensors to NumPy."""
+    return getattr(sim, "inner", sim)
+
+
+@runtime_checkable
+class HasCurriculum(Protocol):
+    """A simulator whose difficulty follows its count of steps, and perhaps a level of terrain for each env."""
+
+    def curriculum(self) -> dict[str, int]:
+        """How many `terms` and `terrain_levels` it has. Empty if it has neither."""
+
+    def terrain_levels(self) -> np.ndarray:
+        """Each env's, or zeros."""
+
+    def curriculum_held(self, step: int, levels: np.ndarray) -> AbstractContextManager[None]:
+        """Within it, resets start at this step and on these levels. Afterwards the curriculum goes on from them."""
 
 
 @runtime_checkable

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -254,6 +254,25 @@ class Actions:
     def native(self, row: np.ndarray) -> Any:
         """An applied row as the env's own type."""
         return self._build(self._space, row, 0)[0]
+
+    def native_batch(self, rows: Any, typed: Callable[[Any, np.dtype], Any]) -> Any:
+        """Applied rows, in any library's array, as a vector env takes them. `typed` gives a part its type."""
+        ends = itertools.accumulate(leaf.size for leaf in self._leaves)
+        parts = (
+            typed(rows[:, end - leaf.size : end].reshape(len(rows), *leaf.space.shape), leaf.space.dtype)
+            for leaf, end in zip(self._leaves, ends, strict=True)
+        )
+
+        def build(space: Any) -> Any:
+            if isinstance(space, Dict):
+                return {key: build(part) for key, part in space.spaces.items()}
+            return tuple(map(build, space.spaces)) if isinstance(space, Tuple) else next(parts)
+
+        return build(self._space)
+
+    def flatten_batch(self, actions: Any, as_numpy: Callable[[Any], np.ndarray]) -> np.ndarray:
+        """The applied rows for a vector env's own actions."""
+        return self.clip(side_by_side([as_numpy(leaf.pick(actions)) for leaf in self._leaves], float))
 
     def _build(self, space: Any, row: np.ndarray, at: int) -> tuple[Any, int]:
         if isinstance(space, Discrete):

@@ -61,7 +61,7 @@ class TaskEnv:
         self._task_fields = TaskFields(task, sim, self.actions, self._observations)
         self.observed = self._task_fields.observed
         self._hidden = {name for name, field in self._task_fields.fields.items() if field.hidden}
-        self._tracker = EpisodeTracker(task.measure, self.num_envs, task.rules, self.horizon)
+        self.tracker = EpisodeTracker(task.measure, self.num_envs, task.rules, self.horizon)
 
         def formula(key: str, text: str, drafted: bool = False) -> Formula:
             return Formula(key, text, loader, self._task_fields.fields, self.num_envs, drafted)
@@ -130,6 +130,12 @@ class TaskEnv:
         return bool(_with_inputs({*reads, *self._measured}, self._derived) & {"step", "horizon", "truncated"})
 
     @property
+    def formulas(self) -> list[Formula]:
+        """All the task's code that a step runs."""
+        fields = (*self._before_success.values(), *self._after_success.values())
+        return [*fields, *self._measures.values(), *self._rules.values(), *self._ends]
+
+    @property
     def names(self) -> list[str]:
         """Of all the visible fields, which are known before any reset."""
         return [name for name in self._task_fields.fields if name not in self._hidden]
@@ -152,33 +158,39 @@ class TaskEnv:
         self.restart(np.arange(self.num_envs), seeds)
 
     def restart(self, ids: np.ndarray, seeds: Sequence[int] | None = None, reading: Reading | None = None) -> None:
-        """Start new episodes in the envs `ids`. Given a `reading`, the simulator has just done so."""
+        """Start new episodes in the envs `ids`. Given a `reading`, the simulator has just done so.
+
+        `ids` may be a mask, and the reading then has a row for every env.
+        """
         reading = reading or self.sim.reset(ids, seeds)
-        self._lost_episodes.started += len(ids)
-        self._seeds[ids] = seeds
+        if ids.dtype != bool:
+            self._lost_episodes.started += len(ids)
+            self._seeds[ids] = seeds
         self._note_lost(reading.lost)
         if self.masks is not None and reading.masks is not None:
             self.masks = _merged(self.masks, ids, reading.masks)
+        partial = bool(self._values) if ids.dtype == bool else len(ids) < self.num_envs
+        false = np.zeros(len(ids), bool, like=ids)
         for name in self._unset.keys() | reading.unset.keys():
-            self._unset.setdefault(name, np.zeros(self.num_envs, bool))[ids] = reading.unset.get(name, False)
-        self._tracker.restart(ids)
+            before = self._unset.get(name, np.zeros(self.num_envs, bool, like=ids))
+            self._unset[name] = _merged(before, ids, reading.unset.get(name, false))
+        self.tracker.restart(ids)
         for formula in (*self._measures.values(), *self._ends):
             formula.restart(ids)
-        false = np.zeros(len(ids), bool)
-        values = self._read(reading, np.zeros((len(ids), len(self.actions.low)), self.actions.idle.dtype))
-        values.update({name: constant[ids] for name, constant in self._constants.items()})
-        values.update(step=np.zeros(len(ids), np.int64), terminated=false, truncated=false)
+        actions = np.zeros((len(ids), len(self.actions.low)), self.actions.idle.dtype, like=ids)
+        values = self._read(reading, actions) | {name: _rows(value, ids) for name, value in self._constants.items()}
+        values.update(step=np.zeros(len(ids), np.int64, like=ids), terminated=false, truncated=false)
         if "success" in self._measures:
             values["success"] = false
-        if len(ids) < self.num_envs:
+        if partial:
             values = {name: _merged(self._values[name], ids, rows) for name, rows in values.items()}
         s = State(values)
         for name, formula in (*self._before_success.items(), *self._after_success.items()):
             value = formula(s, s)
-            _add(s, values, name, _merged(self._values[name], ids, value[ids]) if len(ids) < self.num_envs else value)
+            _add(s, values, name, _merged(self._values[name], ids, _rows(value, ids)) if partial else value)
         self._state, self._values = s, values
-        obs = self._policy_input(reading, values, ids)
-        self.obs = self._require_finite(_merged(self.obs, ids, obs) if len(ids) < self.num_envs else obs)
+        obs = self._policy_input(reading, values, ids if partial and ids.dtype != bool else slice(None))
+        self.obs = self._require_finite(_merged(self.obs, ids, obs) if partial else obs)
 
     def step(self, actions: np.ndarray, live: np.ndarray | None = None) -> Transition:
         """Apply a row of `actions` (as `Actions` makes them) to each env, or to those in the mask `live`."""
@@ -193,7 +205,7 @@ class TaskEnv:
         ended = np.flatnonzero(self.step(self.random_actions(rng)).done)
         reached = self.obs, self.unscaled
         if len(ended):
-            self.restart(ended)
+            self.restart(ended if self.task.probed.resets_singly else np.arange(self.num_envs))
         return reached
 
     def follow(self, actions: np.ndarray, stepped: Stepped, live: np.ndarray | None = None) -> Transition:
@@ -223,18 +235,18 @@ class TaskEnv:
         for name, formula in self._after_success.items():
             _add(s, values, name, inputs.derive(name, formula, s, prev))
         fail = test(self._measures.get("fail"))
-        self._tracker.add_tests(success, fail)
+        self.tracker.add_tests(success, fail)
         if rules.end_on:
             ended = [values["terminated"], *map(test, self._ends)]
-            ended += [self._tracker.held] if "success" in rules.end_on else []
+            ended += [self.tracker.held] if "success" in rules.end_on else []
             ended += [fail] if fail is not None and "fail" in rules.end_on else []
             _add(s, values, "terminated", reduce(np.logical_or, ended))
         score = None
         if scoring := self._measures.get("score"):
             score = inputs.measure(scoring, scoring.scalar, s, prev).astype(float, copy=False)
-        self._tracker.add_scores(score, native)
+        self.tracker.add_scores(score, native)
         for name, rule in self._rules.items():
-            self._tracker.rules[name].add(inputs.measure(rule, rule.scalar, s, prev))
+            self.tracker.rules[name].add(inputs.measure(rule, rule.scalar, s, prev))
         self._state, self._values = s, values
         self.obs = self._require_finite(self._policy_input(reading, values, slice(None)))
         done = values["terminated"] | values["truncated"]
@@ -247,12 +259,19 @@ class TaskEnv:
 
     @property
     def settled(self) -> np.ndarray:
-        return self._tracker.settled(self._values["step"])
+        return self.tracker.settled(self._values["step"])
+
+    @property
+    def succeeded(self) -> np.ndarray:
+        """Where an episode that ends now has."""
+        sound = np.ones(self.num_envs, bool)
+        sound[list(self._lost)] = False
+        return self.tracker.succeeded(self._values["step"]) & sound
 
     def outcome(self, env: int) -> Outcome:
         """The episode that has just ended in `env`."""
         step, terminated = int(self._values["step"][env]), bool(self._values["terminated"][env])
-        return self._tracker.outcome(env, step, terminated, env in self._lost)
+        return self.tracker.outcome(env, step, terminated, env in self._lost)
 
     def _note_lost(self, lost: Mapping[int, str]) -> None:
         for env, message in lost.items():
@@ -262,10 +281,10 @@ class TaskEnv:
         """A field that reset did not give takes the value of the `first` step, so that its first change is zero."""
         start, unset = dict(self._values), self._unset
         for name, flags in unset.items():
-            start[name] = _merged(start[name], flags, first[name][flags])
+            start[name] = _merged(start[name], flags, first[name])
         s, starting = State(start), reduce(np.logical_or, unset.values())
         for name, formula in (*self._before_success.items(), *self._after_success.items()):
-            _add(s, start, name, _merged(start[name], starting, formula(s, s)[starting]))
+            _add(s, start, name, _merged(start[name], starting, formula(s, s)))
         self._state, self._values, self._unset = s, start, {}
 
     def _read(self, reading: Reading, actions: np.ndarray) -> Arrays:
@@ -298,7 +317,13 @@ def _add(state: State, values: Arrays, name: str, value: np.ndarray) -> None:
     values[name] = vars(state)[name] = value
 
 
+def _rows(whole: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    return whole if ids.dtype == bool else whole[ids]
+
+
 def _merged(whole: np.ndarray, ids: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    if ids.dtype == bool:
+        return np.where(ids.reshape(-1, *[1] * (rows.ndim - 1)), rows, whole)
     merged = whole.astype(np.result_type(whole, rows))
     merged[ids] = rows
     return merged
@@ -332,6 +357,13 @@ def play(task_env: TaskEnv, seeds: Sequence[int], player: Player, source: str, w
     Unless they are wanted `whole`, each ends once it is settled whether it succeeds, and its score means nothing.
     """
     count = task_env.num_envs
+    if len(seeds) > count and not task_env.task.probed.resets_singly:
+
+        def wave(first: int) -> list[Episode]:
+            own = seeds[first : first + count]
+            return play(task_env, own, lambda obs, step, index: player(obs, step, first + index), source, whole)
+
+        return [episode for first in range(0, len(seeds), count) for episode in wave(first)]
     playing = np.minimum(np.arange(count), len(seeds) - 1)
     live = np.arange(count) < len(seeds)
     task_env.reset([seeds[index] for index in playing])

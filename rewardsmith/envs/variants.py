@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import status
 from ..errors import InputError
-from ..task.settings import Task, suite_of
+from ..task.settings import Task, is_batch
 from ..task.taskfile import merge_tables
 from .make import make_task_env, with_own_dt
 from .task_env import TaskEnv, play
@@ -20,7 +20,7 @@ _TRIED_EPISODES = 2
 
 def variant_of(task: Task, name: str) -> Task:
     """The probed `task` with the variant's arguments. A fast adapter may not follow them, so the env itself runs."""
-    sim = task.train.sim if suite_of(task) or task.train.sim == "processes" else "generic"
+    sim = task.train.sim if is_batch(task) or task.train.sim == "processes" else "generic"
     kwargs = merge_tables(task.env_kwargs, task.variants[name])
     return with_own_dt(replace(task, env_kwargs=kwargs, variants={}).updated("train", sim=sim))
 
@@ -29,7 +29,7 @@ def require_playable(task: Task, obs_size: int, outputs: int) -> None:
     """Refuse, before anything is trained, a variant that a policy of the task does not fit or that cannot be played."""
 
     def attempt(varied: Task) -> None:
-        with make_task_env(varied, 2 if suite_of(task) else 1, ()) as task_env:
+        with make_task_env(varied, 2 if is_batch(task) else 1, ()) as task_env:
             _require_fit(task_env, obs_size, outputs)
             rng, before = np.random.default_rng(0), len(status.messages)
             played = play(task_env, range(_TRIED_EPISODES), lambda *_: task_env.random_actions(rng), "random")

@@ -82,6 +82,8 @@ class WarpSim(BatchedMujocoBase):
         self._now = Motion(arrays["qpos"], arrays["qvel"], arrays["cfrc_ext"] if rules.uses_forces else None)
         self._x = arrays["qpos"][:, 0] if rules.tracked is None else arrays["xpos"][:, rules.tracked, 0]
         self._last_x = self._x.clone()
+        self._rest = torch.tensor([*self._env.init_qpos, *self._env.init_qvel], dtype=torch.float32, device=device)
+        self._generator: torch.Generator | None = None
         self._never = torch.zeros(num_envs, dtype=torch.bool, device=device)
 
     def select(self, names: Collection[str]) -> None:
@@ -91,13 +93,37 @@ class WarpSim(BatchedMujocoBase):
         drawn = np.hstack(self._rules.start(self._generators(ids, seeds)))
         starts = torch.tensor(drawn, dtype=torch.float32, device=self.device)
         qpos, qvel = starts.split([self._model.nq, self._model.nv], dim=1)
-        rows, needs = torch.tensor(ids, dtype=torch.int64, device=self.device), self._model_fields.needs
+        rows = torch.tensor(ids, dtype=torch.int64, device=self.device)
         self._physics.place(rows, qpos, qvel)
-        self._physics.refresh(needs if self._rules.tracked is None else {*needs, "xpos"})
+        self._refresh_starts()
         self._last_x[rows] = self._x[rows]
-        forces = qpos.new_zeros((len(ids), self._model.nbody, 6)) if self._rules.uses_forces else None
-        values = self._model_fields.views({need: self._physics.arrays[need][rows] for need in needs})
-        return Reading({"obs": self._rules.observe(Motion(qpos, qvel, forces))}, values)
+        return self._start(qpos, qvel, rows)
+
+    def use_masks(self, seed: int) -> bool:
+        self._generator = torch.Generator(self.device).manual_seed(seed)
+        self._physics.record(deterministic=False)
+        return True
+
+    def reset_where(self, mask: torch.Tensor) -> Reading:
+        size = self.num_envs, len(self._rest)
+        drawn = (draw(size, generator=self._generator, device=self.device) for draw in (torch.rand, torch.randn))
+        qpos, qvel = (self._rest + self._rules.start_noise(*drawn)).split([self._model.nq, self._model.nv], dim=1)
+        self._physics.place_where(mask, qpos, qvel)
+        self._refresh_starts()
+        self._last_x.copy_(torch.where(mask, self._x, self._last_x))
+        return self._start(qpos, qvel, slice(None))
+
+    def require_healthy(self) -> None:
+        self._physics.check_health(None)
+
+    def _refresh_starts(self) -> None:
+        needs = self._model_fields.needs
+        self._physics.refresh(needs if self._rules.tracked is None else {*needs, "xpos"})
+
+    def _start(self, qpos: torch.Tensor, qvel: torch.Tensor, rows: torch.Tensor | slice) -> Reading:
+        forces = qpos.new_zeros((len(qpos), self._model.nbody, 6)) if self._rules.uses_forces else None
+        arrays = {need: self._physics.arrays[need][rows] for need in self._model_fields.needs}
+        return Reading({"obs": self._rules.observe(Motion(qpos, qvel, forces))}, self._model_fields.views(arrays))
 
     def step(self, actions: torch.Tensor, live: np.ndarray | None = None) -> Stepped:
         """Every env is stepped: a graph has a fixed size."""
@@ -108,8 +134,8 @@ class WarpSim(BatchedMujocoBase):
         self._physics.refresh(self._model_fields.needs)
         reading = Reading({"obs": self._rules.observe(self._now)}, self._model_fields.views(self._physics.arrays))
         reward, terminated = self._rules.reward_and_termination(self._now, progress, actions)
-        # Last, since it waits for the device.
-        self._physics.check_health(live)
+        if self._generator is None:
+            self._physics.check_health(live)  # Last, since it waits for the device.
         return Stepped(reading, reward, terminated, self._never)
 
 
@@ -125,7 +151,7 @@ class _Log:
     debug, error = info, warning
 
 
-def _init_warp(device: torch.device) -> Any:
+def init_warp(device: torch.device) -> Any:
     """Returns Warp's own handle for a device that torch can use."""
     wp.set_logger(_Log())
     wp.config.enable_backward = False  # Gradients would double the time to compile.
@@ -164,7 +190,7 @@ class Physics:
     """`arrays` are views of MjData's, by name, with a row for each env. A step is `substeps` of the model's."""
 
     def __init__(self, model: mujoco.MjModel, num_envs: int, substeps: int, forces: bool, device: torch.device) -> None:
-        self._device = _init_warp(device)
+        self._device = init_warp(device)
         with wp.ScopedDevice(self._device):
             self._model = _put_model(model)
             contacts, rows = buffer_sizes(model, self._model.nxn_geom_pair_filtered.shape[0])
@@ -176,7 +202,16 @@ class Physics:
             name: wp.to_torch(getattr(self._data, name)) for name in _ARRAYS if name != "site_xpos" or model.nsite
         }
         self.arrays[ON_FLOOR] = wp.to_torch(self._on_floor)
-        self._step = self._graph(*[mjw.step] * substeps, *[mjw.rne_postconstraint] * forces, _check_speeds)
+        self._calls = *[mjw.step] * substeps, *[mjw.rne_postconstraint] * forces, _check_speeds
+        self.record(deterministic=True)
+
+    def record(self, deterministic: bool) -> None:
+        """Make the graphs. A `deterministic` episode can be replayed, but does without the fused solver.
+
+        Otherwise a GPU orders contacts and sums as its threads happen to finish.
+        """
+        self._model.opt.deterministic = deterministic
+        self._step = self._graph(*self._calls)
         self._stages = {
             _POSES: self._graph(mjw.kinematics),
             _VELOCITIES: self._graph(mjw.com_pos, mjw.com_vel),
@@ -188,6 +223,11 @@ class Physics:
         self.arrays["qpos"][rows], self.arrays["qvel"][rows] = qpos, qvel
         for name in ("qacc_warmstart", "overflow"):
             self.arrays[name].index_fill_(0, rows, 0)
+
+    def place_where(self, mask: torch.Tensor, qpos: torch.Tensor, qvel: torch.Tensor) -> None:
+        """As `place`, with a row for every env. What `check_health` has yet to see stays flagged."""
+        for name, start in (("qpos", qpos), ("qvel", qvel), ("qacc_warmstart", 0.0)):
+            self.arrays[name].copy_(torch.where(mask[:, None], start, self.arrays[name]))
 
     def advance(self, actions: torch.Tensor) -> None:
         # An env that has gone NaN never converges, and would keep the whole batch in the solver.
@@ -240,8 +280,6 @@ def _put_model(model: mujoco.MjModel) -> Any:
     except (NotImplementedError, ValueError) as error:
         raise InputError("bad-task", f"MuJoCo Warp cannot run this model: {error} Use --sim batch.") from None
     put.opt.warn_overflow = False  # Kernels would print. `check_health` reads the same flags.
-    # Otherwise a GPU orders contacts and sums as its threads happen to finish, and no episode can be replayed.
-    put.opt.deterministic = True
     return put
 
 

@@ -1,6 +1,6 @@
 """Making an export of a run, and testing it before it reaches its folder.
 
-That of a Gymnasium env has a generated wrapper. That of a suite carries copies of the modules that ran in training.
+That of a single env has a generated wrapper. That of a batch carries copies of the modules that ran in training.
 """
 
 import copy
@@ -25,7 +25,7 @@ from ..runs.project import Project, located, without_trainers
 from ..runs.task_files import current_task, env_project, require_whole_copies, task_at
 from ..task.references import files_of
 from ..task.secrets import REMOVED, WITHHELD, variables_in
-from ..task.settings import Task, suite_of
+from ..task.settings import Task, is_batch, suite_of
 from .choice import TrainedPolicy, best_policy, choose_candidate
 from .destination import FORMAT, RECORD, move_into_place, require_free
 from .generate import module_names, write_code, write_readme
@@ -49,8 +49,9 @@ RUNTIME = (
 )
 _SUITE = ("envs/device", "envs/suites/__init__", "envs/suites/base")
 _BRIDGE = ("__init__", "bridge/__init__", "bridge/vectask", "bridge/wire")
-# For each suite: how the names of its templates begin, and the modules that it carries too.
+# For each kind of batch: how the names of its templates begin, and the modules that it carries too.
 _KINDS = {
+    "vector": ("vector_", ("envs/device", "envs/from_fields", "envs/physics", "envs/vector", "envs/waves")),
     "isaaclab": ("suite_", (*_SUITE, "envs/suites/isaaclab")),
     "mjlab": ("suite_", (*_SUITE, "envs/suites/isaaclab", "envs/suites/mjlab")),
     "maniskill": ("suite_", (*_SUITE, "envs/suites/maniskill")),
@@ -90,7 +91,7 @@ class _Export:
         own = without_trainers(task_at(run, self._home))
         self._project = self._copy_project(own)
         self.task = self._project.on_copies(own, Path("task")).with_probed(env.task)
-        self.suite = suite_of(self.task)
+        self.suite = self.task.train.sim if is_batch(self.task) else None
         self._recording: Recording | None = None
         self.record: dict[str, Any] = {"format": FORMAT, "candidate": candidate.id}
         if self.suite:  # A scene has many fields, and each one that is computed has to be copied from the device.
@@ -171,7 +172,7 @@ class _Export:
             used = files_used(current_task(run).with_probed(run.description().task), self.folder.parent)
             read = [path for path in used.read if not Path(path).is_relative_to(run.path)]
             project = project.extended(task_at(run, run.home), read, used.written, used.roots)
-        if project.files or task.sandbox.writes or project.absent or suite_of(task):
+        if project.files or task.sandbox.writes or project.absent or suite_of(task) or run.state.sim == "vector":
             sources = {name: sources.get(name) or located(self._home, name) for name in project.files}
             project.copy(sources, self.folder / "task")
         if name := next((name for name in project.too_large if name in project.changed(self._home)), None):

@@ -29,7 +29,8 @@ from ..reward.spec import RewardSpec
 from ..runs.layout import EPISODES, POLICY
 from ..stats.ranking import rate_lead, score_lead
 from ..status import LostEpisodes, heartbeat
-from ..task.settings import Task, suite_of
+from ..task.settings import Task, is_batch
+from ..waiting import result_of
 from ..workers.job import Call, Context, Job, JobFailed, Profile, Used, job
 from ..workers.pool import Pool
 from .blueprint import Blueprint, draw_blueprint
@@ -120,7 +121,7 @@ class Checker:
         self._export, self._task, self._policy = export, task, policy
         self._inputs, self._has_policy = {"export": export}, (export / POLICY).is_file()
         stored = []
-        if (path := policy.stage / EPISODES).is_file() and not suite_of(task):
+        if (path := policy.stage / EPISODES).is_file() and not is_batch(task):
             self._inputs["episodes"], stored = path, episodes.load(path, ["dt"])
         count = min(_REPLAYED, len(stored)) if self._has_policy else len(stored)
         replayed = evenly(len(stored), count) if stored else []
@@ -184,7 +185,8 @@ class Checker:
         self, seeds: list[int], recording: Recording | None, side_by_side: bool = False
     ) -> tuple[Played, list[str]]:
         inputs = self._inputs | ({"traces": recording.folder / _TRACES} if recording else {})
-        played, used, _ = self._run_away(play_export(self._setup, seeds, side_by_side), inputs)
+        call = play_export(self._setup, seeds, side_by_side, self._task.train.device, self._policy.result.curriculum)
+        played, used, _ = self._run_away(call, inputs)
         return played, [path for path in used.read if path not in self._setup.restored.values()]
 
     def _run_away(self, call: Call[R], inputs: dict[str, Path]) -> tuple[R, Used, Path]:
@@ -245,15 +247,18 @@ def _scripts(context: Context, setup: Setup) -> list[tuple[int, Any]]:
     return list(zip(setup.seeds, [*(stored[index].rows["action"][1:] for index in setup.replayed), ()], strict=True))
 
 
-@job("driver")
-def play_export(context: Context, setup: Setup, seeds: list[int], side_by_side: bool) -> Played:
+@job("sim")
+def play_export(
+    context: Context, setup: Setup, seeds: list[int], side_by_side: bool, device: str, curriculum: dict[str, int]
+) -> Played:
     """Compare the wrapper with the input `traces`, if that is given, and then play the policy on `seeds`."""
     with _copy_of_export(context, setup) as copy:
         sys.path.insert(0, str(copy))
         wrapper, task = importlib.import_module("wrapper"), ExportedProject(copy).task
         policy = importlib.import_module("policy") if seeds else None
-        if suite_of(task):
-            return Played(summarise(list(_play_batch(wrapper, policy, seeds))))
+        if is_batch(task):
+            result = summarise(list(_play_batch(wrapper, policy, seeds, device, curriculum)))
+            return Played(replace(result, curriculum=curriculum))
         exported = Exported(wrapper.make_env(), policy and policy.Policy, task)
         if "traces" in context.inputs:
             compare = _compare_side_by_side if side_by_side else _compare
@@ -323,19 +328,25 @@ def _play(exported: Exported, task: Task, seeds: list[int]) -> Iterator[Outcome]
             yield Outcome(0, no, no, None, None, 0.0, False, lost=True)
 
 
-def _play_batch(wrapper: Any, policy: Any, seeds: list[int]) -> Iterator[Outcome]:
+def _play_batch(
+    wrapper: Any, policy: Any, seeds: list[int], device: str, curriculum: dict[str, int]
+) -> Iterator[Outcome]:
     """Each env plays the same number of episodes, so short ones are not favoured."""
-    unbatched = wrapper.TASK.train.sim == "maniskill" and wrapper.TASK.train.device == "cpu"
+    unbatched = wrapper.TASK.train.sim == "maniskill" and device == "cpu"
     count = 1 if unbatched else min(len(seeds), _SUITE_ENVS)
-    env, left = wrapper.make_env(count), [len(seeds) // count] * count
-    act, sim = policy.Policy(env), env.rewardsmith.task_env.sim.inner
+    env, left = wrapper.make_env(count, device), [len(seeds) // count] * count
+    act, sim = policy.Policy(env), None if wrapper.TASK.train.sim == "vector" else env.rewardsmith.task_env.sim.inner
+    if curriculum:
+        from ..envs.suites import hold_for_evaluation  # It imports torch.
+
+        hold_for_evaluation(sim, curriculum)
     env.reset(seed=seeds[0])
     while any(left):
         ended = env.step(act())[-1]["outcomes"]
         for index in (index for index in ended if left[index]):
             left[index] -= 1
             yield Outcome(**ended[index])
-        if ended and not sim.resets_itself:
+        if ended and sim and not sim.resets_itself:
             env.reset(options={"env_idx": sys.modules["torch"].tensor(sorted(ended), device=sim.device)})
         heartbeat()
 
@@ -348,7 +359,7 @@ def files_used(task: Task, scratch: Path) -> Used:
         raise InputError("env-error", f"Looking at the env failed. {error.message}") from None
 
 
-@job("driver")
+@job("sim")
 def play_at_random(context: Context, task: Task) -> dict[str, Any]:
     with make_task_env(task, 2) as task_env:
         rng, seeds = np.random.default_rng(0), range(_RANDOM_EPISODES)
@@ -361,4 +372,4 @@ def _run(call: Call[R], task: Task, scratch: Path, inputs: dict[str, Path]) -> t
     used: list[Used] = []
     into = Path(tempfile.mkdtemp(dir=scratch), "result")
     with Pool(1, Profile.of(task), scratch / "scratch") as pool:
-        return call.read(pool.submit(Job(call, into, inputs, on_used=used.append)).result()), used[0], into
+        return call.read(result_of(pool.submit(Job(call, into, inputs, on_used=used.append)))), used[0], into

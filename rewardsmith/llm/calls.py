@@ -11,6 +11,7 @@ from typing import Self
 
 from ..errors import InputError, Paused, suggest
 from ..task.settings import LlmSettings
+from ..waiting import result_of
 from .cost import Prices, SharedLimits
 from .endpoint import KEY_VARIABLES, URL_VARIABLES, find_endpoint, key_variable
 from .hosted import Api
@@ -155,7 +156,7 @@ class Calls:
 
     def reply(self, key: str, *messages: Message, optional: bool = False) -> Reply | None:
         """Ask once, and wait."""
-        return self.ask([Request(key, messages, optional)])[0].result()
+        return result_of(self.ask([Request(key, messages, optional)])[0])
 
     def _start(self, request: Request) -> Future[Reply | None]:
         if (running := self._futures.get(request.key)) and not running.done():

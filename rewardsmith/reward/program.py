@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from ..errors import Finding, RewardFault, suggest
 
@@ -88,7 +89,7 @@ class Memory:
     def __setattr__(self, name: str, value: Any) -> None:
         if name not in self._starts:
             raise self._undeclared(name)
-        array, held = np.array(value), self.__dict__[name]
+        array, held = asarray(value).copy(), self.__dict__[name]
         if array.shape == held.shape and array.dtype is held.dtype is _FLOAT:
             self.__dict__[name] = array
             return
@@ -97,7 +98,7 @@ class Memory:
             message = f"`mem.{name}` was given a {type(value).__name__}, not numbers."
             raise RewardFault(Finding("contract", message, "Store a number, or an array with a row for each env."))
         if array.ndim == 0:
-            array = np.full(wanted, array)
+            array = np.broadcast_to(array, wanted).copy()
         if array.shape != wanted:
             raise RewardFault(
                 Finding(
@@ -121,6 +122,10 @@ class Memory:
     def _restart(self, ids: np.ndarray) -> None:
         for name, start in self._starts.items():
             self.__dict__[name][ids] = start
+
+    def _convert(self, convert: Callable[[np.ndarray], np.ndarray]) -> None:
+        for name in self._starts:
+            self._store(name, convert(self.__dict__[name]))
 
     def _rows(self, ids: np.ndarray) -> "Memory":
         """A copy that holds only the envs `ids`."""
@@ -210,7 +215,7 @@ def _term(name: Any, value: Any, count: int) -> np.ndarray:
     if array.shape == (count,):
         return array.astype(np.float64)
     if array.ndim == 0:
-        return np.full(count, array, np.float64)
+        return np.broadcast_to(array, count).astype(np.float64)
     raise RewardFault(
         Finding(
             "shape",
@@ -225,6 +230,11 @@ def as_array(value: Any) -> np.ndarray | None:
     if isinstance(value, tuple):
         return None
     try:
-        return np.asarray(value)
+        return asarray(value)
     except ValueError:
         return None
+
+
+def asarray(value: Any) -> np.ndarray:
+    """An array on a device, which stands in for NumPy's, stays there."""
+    return value if isinstance(value, NDArrayOperatorsMixin) else np.asarray(value)  # type: ignore[return-value]

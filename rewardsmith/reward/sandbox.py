@@ -299,10 +299,13 @@ class GuardedReward(Guarded, Reward):
 
     def terms(self, s: State, prev: State, mem: Memory) -> Terms:
         terms = self.raw_terms(s, prev, mem)
+        self.require_finite(terms, s, prev)
+        return self._transform(terms)
+
+    def require_finite(self, terms: Terms, s: State, prev: State) -> None:
         values = np.concatenate(list(terms.values()))
         if np.count_nonzero(np.abs(values) < LARGEST) < len(values):
             raise self._non_finite(terms, s, prev)
-        return self._transform(terms)
 
     def raw_terms(self, s: State, prev: State, mem: Memory) -> Terms:
         """As the code returns them, finite or not."""

@@ -9,13 +9,12 @@ from ..data.description import Description
 from ..errors import InputError, suggest
 from ..reward.combiners import COMBINERS
 from ..task.references import is_reference
-from ..task.settings import SUITES, Task, TrainSettings, suite_of
+from ..task.settings import GPU_SIMULATORS, Task, TrainSettings, is_batch
 from .hyperparameters import TrainConfig, open_ended, ppo_config, sac_config, short_horizon_config, stock_config
 
 # Keys of `[train]` that `algo = "auto"` takes as written for one learner.
 PPO_KEYS = ("rollout", "epochs", "entropy", "log_std", "sample_actions")
 SAC_KEYS = ("action_repeat", "episode_steps", "shared_replay")
-GPU_SIMULATORS = ("warp", *SUITES)
 # Any other trainer is a `file.py:function` of the user's.
 OWN_TRAINERS = ("auto", "population")
 TRAINERS = (*OWN_TRAINERS, "sb3")
@@ -77,7 +76,8 @@ def trains_together(task: Task, trainer: str | None = None) -> bool:
     """Whether several trials share one job and one batch of envs. By default they do on a GPU simulator."""
     train = settings_for(task, trainer)
     by_default = train.trainer == "auto" and train.algo == "ppo" and train.sim in GPU_SIMULATORS
-    return train.trainer == "population" or by_default
+    # On a CPU, a batch for each trial keeps all the cores busy.
+    return train.trainer == "population" or (by_default and (train.sim, train.device) != ("vector", "cpu"))
 
 
 def resolve_config(env: Description, long_horizon: bool = True) -> TrainConfig:
@@ -99,9 +99,12 @@ def require_trainers(task: Task) -> None:
             hint = f"Write `{trainer}:train`." if trainer.endswith(".py") else suggest(trainer.lower(), TRAINERS)
             hint = f"For that algorithm, use --trainer sb3 --algo {trainer}." if trainer in ALGORITHMS else hint
             raise InputError("bad-task", f"There is no trainer `{trainer}`. {hint} Your own is FILE.py:FUNCTION.")
-        if suite_of(task) and not can_pause(task, trainer):
-            problem = f"The trainer `{trainer}` needs single Gymnasium envs here, and {suite_of(task)} has only a batch"
+        if is_batch(task) and not can_pause(task, trainer):
+            problem = f"The trainer `{trainer}` needs single Gymnasium envs here, and `{task.env}` has only a batch"
             raise InputError("bad-task", f"{problem}. Use `ppo` or `sac` without [train.kwargs], and then export.")
+    if not task.probed.resets_singly and (algo != "ppo" or not set(trainers) <= set(OWN_TRAINERS)):
+        problem = f"`{task.env}` cannot reset single envs, and only rewardsmith's PPO trains on such a batch"
+        raise InputError("bad-task", f'{problem}. Use that, or have `reset` follow options["reset_mask"].')
     if task.train.kwargs and "sb3" not in trainers:
         remedy = "Use --trainer sb3 or --confirm-with sb3, or leave it out."
         raise InputError("bad-task", f"[train.kwargs] holds arguments for Stable-Baselines3. {remedy}")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from ..data.description import Description
-from ..task.settings import USUAL_STEPS, TrainSettings
+from ..task.settings import SHORT_ROLLOUT, USUAL_STEPS, TrainSettings
 
 CURVE_POINTS = 16
 # Checkpoints are evaluated only while that costs less than this share of the training steps so far.
@@ -19,6 +19,8 @@ LAST_QUARTER = 0.75
 SLOW_STEPS, GUIDED_STEPS, FIRST_STOP = 500_000, 80_000, 1 / 8
 LONG_HORIZON, MANY_ACTUATORS = 500, 6
 SCARCE_STEPS = 32_000
+# With many envs: the minibatches in an epoch, and the KL divergence that an update aims at.
+MINIBATCHES, TARGET_KL = 8, 0.02
 # The lowest standard deviation that PPO's actions start with, as a share of their half range.
 LEAST_NOISE = 0.2
 # Our SAC makes about this many updates in a training, but from one for 8 steps to one for 2.
@@ -44,6 +46,9 @@ class TrainConfig:
 
     With a `schedule`, a training ends by itself (rl/stopping.py) and `iterations` is only its cap. What changes over a
     training then does so in that many iterations, and stays as it is after them.
+
+    With `many_envs`, the envs' first episodes end at different steps, the curve follows a sample of them, and they may
+    stay on the simulator's device. With a `target_kl`, PPO's learning rate rises and falls to keep near it.
     """
 
     envs: int
@@ -65,6 +70,8 @@ class TrainConfig:
     lasting_noise: bool = False
     schedule: int = 0
     gamma: float = 0.0
+    many_envs: bool = False
+    target_kl: float = 0.0
 
     @property
     def span(self) -> int:
@@ -87,6 +94,10 @@ class TrainConfig:
         """The env steps in one iteration."""
         return self.envs * self.rollout * self.action_repeat
 
+    def evaluation_cost(self, episodes: int) -> float:
+        """A step of evaluation, in steps of training. With many envs, a few take as long to step as all."""
+        return max(self.envs / episodes, 1.0) if self.many_envs else 1.0
+
     def iteration_at(self, share: float) -> int:
         """The iteration that ends this share of the budget; at least the first."""
         return max(1, round(share * self.iterations))
@@ -100,14 +111,41 @@ def open_ended(env: Description, config_for: Callable[[Description], TrainConfig
     train, dynamics = env.task.train, env.task.probed.dynamics
     slow = dynamics.sluggish or dynamics.settling_steps or (not env.discrete and _actuators(env) > MANY_ACTUATORS)
     steps = min(GUIDED_STEPS if train.guided else SLOW_STEPS if slow else USUAL_STEPS, train.budget)
+    if train.many_envs:
+        steps, env = train.usual_steps, replace(env, task=env.task.updated("train", envs=train.many_envs))
     config = config_for(replace(env, task=env.task.updated("train", steps=steps)))
     return replace(config, schedule=config.iterations, iterations=max(train.budget // config.size, 1))
 
 
 def ppo_config(env: Description) -> TrainConfig:
+    if env.task.train.many_envs:
+        return _many_envs_config(env)
     if (env.task.horizon or 1) > LONG_HORIZON and not (env.images or _steps_are_scarce(env)):
         return _long_horizon_config(env)
     return short_horizon_config(env)
+
+
+def _many_envs_config(env: Description) -> TrainConfig:
+    """Short rollouts in a fixed number of minibatches, with a learning rate that follows the policy's change."""
+    train, actuators = env.task.train, _actuators(env)
+    wide = replace(train, envs=train.many_envs, rollout=train.rollout or SHORT_ROLLOUT)
+    envs, rollout, iterations = _split_budget(wide, 0, 0)
+    rate = train.learning_rate or 1e-3
+    return TrainConfig(
+        envs=envs,
+        rollout=rollout,
+        iterations=iterations,
+        minibatch=min(train.minibatch or math.ceil(envs * rollout / MINIBATCHES), envs * rollout),
+        epochs=train.epochs or 5,
+        learning_rate=rate,
+        final_rate=rate,
+        gae_lambda=0.95,
+        entropy=_given(train.entropy, 0.01 if env.discrete else 0.005),
+        log_std=_given(train.log_std, 0.0 if actuators <= 2 else -0.5),
+        net=train.net or ([512, 256, 128] if actuators > MANY_ACTUATORS else [128, 128] if actuators > 2 else [64, 64]),
+        many_envs=True,
+        target_kl=0.0 if train.learning_rate else TARGET_KL,
+    )
 
 
 def _steps_are_scarce(env: Description) -> bool:

@@ -1,7 +1,6 @@
 """PPO (Schulman et al., 2017) for K independent policies, with normalised observations and returns.
 
-Every array has the policy on its first axis. Rewards and advantages are NumPy's; observations, actions and weights
-are NumPy's or torch's, as the env and the networks have them.
+Every array has the policy on its first axis. Arrays are NumPy's or torch's, as the env and the networks have them.
 """
 
 import math
@@ -19,6 +18,8 @@ from .vec_env import Array, VecEnv, to_numpy
 
 MAX_GRAD_NORM = 0.5
 ADAM_BETAS, ADAM_EPS = (0.9, 0.999), 1e-5
+# Under a `target_kl`, the learning rate changes by this factor after an epoch, within these multiples of its start.
+RATE_FACTOR, RATE_SCALES = 1.5, (0.01, 10.0)
 # Scoring steps and updating a normaliser cost about the same for 16 rows as for 500. So steps wait until they add 3% to
 # the normaliser, or are this many.
 MOST_PENDING_STEPS = 32
@@ -63,13 +64,19 @@ class PPO:
         self.exp_avg, self.exp_avg_sq = self.net.asarray(np.zeros((2, *self.net.params.shape), np.float32))
         pixels = sum(map(math.prod, env.task_env.images))
         self.obs_rms = RunningMeanStd(env.asarray(np.zeros((len(seeds), 1, env.obs.shape[-1]))), pixels)
-        self.ret_rms, self.returns = RunningMeanStd(np.zeros((len(seeds), 1, 1))), np.zeros(env.shape)
+        self.ret_rms, self.returns = RunningMeanStd(self._zeros(len(seeds), 1, 1)), self._zeros(*env.shape)
+        # Each policy's multiple of the learning rate, under a `target_kl`.
+        self.rate_scale = self.net.asarray(np.ones((len(seeds), 1), np.float32))
         high = self.net.asarray(getattr(env.task_env.actions.policy_space, "high", np.zeros(0)))
         self._action_range = -high, high
 
     def learn(self, until: int) -> None:
         while self.iteration < until:
             rngs = [np.random.default_rng([seed, self.iteration + 1]) for seed in self.seeds]
+            if self.env.xp is not np:
+                from .torch_backend import DeviceGenerator
+
+                rngs = [DeviceGenerator(rng, self.net.params.device) for rng in rngs]  # type: ignore[misc]
             self.update(self.collect_rollout(rngs), rngs)
             self.iteration += 1
             for k in np.flatnonzero(~to_numpy(self.net.xp.isfinite(self.net.params).all(1))).tolist():
@@ -81,10 +88,12 @@ class PPO:
         size = steps, self.config.envs, net.outputs
         noise = [rng.gumbel(size=size) if net.choices else rng.standard_normal(size, np.float32) for rng in rngs]
         obs, masks, actions, pending_obs = [], [], [], []
-        rewards, terminated, done = np.zeros((3, len(rngs), steps, self.config.envs))
+        rewards, terminated, done, idle = self._zeros(4, len(rngs), steps, self.config.envs)
         # The value of what a step led to, where that is not the next step's observation.
-        final_values = net.asarray(np.zeros(rewards.shape, np.float32))
-        for step, step_noise in enumerate(net.asarray(np.stack(noise, axis=1, dtype=np.float32))):
+        final_values = net.asarray(self._zeros(*rewards.shape, dtype="float32"))
+        # On a device, paying and asking whether an episode was cut would each be a wait.
+        on_host = env.xp is np
+        for step, step_noise in enumerate(net.asarray(env.xp.asarray(env.xp.stack(noise, 1), dtype=env.xp.float32))):
             pending_obs.append(env.obs)
             enough = min(1 + int(0.03 * (self.iteration * steps + step)), MOST_PENDING_STEPS)
             if due := len(pending_obs) >= enough or step == steps - 1:
@@ -94,30 +103,38 @@ class PPO:
             actions.append(net.sample(obs[-1], step_noise, masks[-1]))
             result = env.step_unpaid(actions[-1] if net.choices else actions[-1].clip(*self._action_range))
             terminated[:, step], done[:, step] = result.terminated, result.done
+            if result.idle is not None:
+                idle[:, step] = result.idle
             if due:
-                pending, pending_obs = slice(step + 1 - len(pending_obs), step + 1), []
-                rewards[:, pending] = self.normalize_rewards(env.pay(), done[:, pending])
-            if step == steps - 1 or (result.done & ~result.terminated).any():
+                pending, pending_obs = slice(step + 1 - len(pending_obs) if on_host else 0, step + 1), []
+                if on_host or step == steps - 1:
+                    rewards[:, pending] = self.normalize_rewards(env.pay(), done[:, pending])
+            if not on_host or step == steps - 1 or (result.done & ~result.terminated).any():
                 final_values[:, step] = net.value(self.normalize(result.next_obs))
 
         all_obs, all_actions = net.xp.concatenate(obs, axis=1), net.xp.concatenate(actions, axis=1)
-        values, next_values = to_numpy(net.value(all_obs)).reshape(rewards.shape), to_numpy(final_values)
+        values, next_values = env.asarray(net.value(all_obs)).reshape(rewards.shape), env.asarray(final_values)
         # An episode that the time limit cut is bootstrapped from its final observation.
-        next_values[:, :-1] = np.where(done[:, :-1], next_values[:, :-1], values[:, 1:])
+        next_values[:, :-1] = env.xp.where(done[:, :-1] > 0, next_values[:, :-1], values[:, 1:])
         deltas = rewards.clip(-NORM_CLIP, NORM_CLIP) + self.gamma * next_values * (1 - terminated) - values
-        advantages = compute_advantages(deltas, done, self.gamma * self.config.gae_lambda)
-        targets = np.stack([advantages, advantages + values], dtype=np.float32).reshape(2, len(rngs), -1)
+        advantages = compute_advantages(deltas * (1 - idle), done, self.gamma * self.config.gae_lambda)
+        targets = env.xp.asarray(env.xp.stack([advantages, advantages + values]), dtype=env.xp.float32)
+        targets = targets.reshape(2, len(rngs), -1)
         all_masks = None if env.masks is None else net.xp.concatenate(masks, axis=1)
         log_probs = net.log_prob(all_obs, all_actions, all_masks)
         return Batch(all_obs, all_actions, log_probs, *net.asarray(targets))._replace(masks=all_masks)
+
+    def _zeros(self, *shape: int, dtype: str = "float64") -> Array:
+        place = {} if self.env.xp is np else {"device": self.env.obs.device}
+        return self.env.xp.zeros(shape, dtype=getattr(self.env.xp, dtype), **place)
 
     def normalize(self, obs: Array) -> Array:
         scaled = ((obs - self.obs_rms.mean) / self.obs_rms.std).clip(-NORM_CLIP, NORM_CLIP)
         return self.net.asarray(self.env.xp.asarray(scaled, dtype=self.env.xp.float32))
 
-    def normalize_rewards(self, rewards: np.ndarray, done: np.ndarray) -> np.ndarray:
+    def normalize_rewards(self, rewards: Array, done: Array) -> Array:
         """By the deviation of the discounted returns, those of these steps included. Both are (K, steps, envs)."""
-        returns = np.empty_like(rewards)
+        returns = self.env.xp.empty_like(rewards)
         for step in range(rewards.shape[1]):
             returns[:, step] = self.returns * self.gamma + rewards[:, step]
             self.returns[...] = returns[:, step] * (1 - done[:, step])
@@ -128,7 +145,9 @@ class PPO:
         """Epochs of shuffled minibatches, in each of which the advantages are normalised."""
         size, minibatch = self.config.size, self.config.minibatch
         for _ in range(self.config.epochs):
-            order = self.net.asarray(np.stack([k * size + rng.permutation(size) for k, rng in enumerate(rngs)]))
+            order = self.net.asarray(
+                self.env.xp.stack([k * size + rng.permutation(size) for k, rng in enumerate(rngs)])
+            )
             shuffled = [array.reshape(-1, *array.shape[2:])[order] for array in rollout if array is not None]
             for start in range(0, size, minibatch):
                 batch = Batch(*(array[:, start : start + minibatch] for array in shuffled))
@@ -137,7 +156,17 @@ class PPO:
                     std = ((centred * centred).sum(1, keepdims=True) / (rows - 1)) ** 0.5
                     batch = batch._replace(advantages=centred / (std + 1e-8))
                 self.optimizer_step(self.net.gradient(batch))
+            if self.config.target_kl:
+                self.adapt_rate(Batch(*(array[:, :minibatch] for array in shuffled)))
             heartbeat()
+
+    def adapt_rate(self, batch: Batch) -> None:
+        """By how far each policy has moved since the rollout, as rsl_rl does."""
+        xp, target = self.net.xp, self.config.target_kl
+        log_ratio = self.net.log_prob(batch.obs, batch.actions, batch.masks) - batch.log_probs
+        kl = (xp.exp(log_ratio) - 1 - log_ratio).mean(1, keepdims=True)
+        scale = xp.where(kl < target / 2, self.rate_scale * RATE_FACTOR, self.rate_scale)
+        self.rate_scale[...] = xp.where(kl > 2 * target, scale / RATE_FACTOR, scale).clip(*RATE_SCALES)
 
     def optimizer_step(self, grad: Array) -> None:
         """Adam, with each policy's gradient clipped on its own."""
@@ -148,7 +177,7 @@ class PPO:
         self.exp_avg_sq += (1 - ADAM_BETAS[1]) * (grad * grad - self.exp_avg_sq)
         step_size = self.config.learning_rate_at(self.iteration) / (1 - ADAM_BETAS[0] ** self.adam_steps)
         denominator = self.net.xp.sqrt(self.exp_avg_sq / (1 - ADAM_BETAS[1] ** self.adam_steps)) + ADAM_EPS
-        self.net.params -= step_size * self.exp_avg / denominator
+        self.net.params -= step_size * self.rate_scale * self.exp_avg / denominator
 
     def policy(self, k: int) -> NumpyPolicy:
         return export_policy(self.env.task_env, self.net.weights_of(k), self.obs_rms.mean[k], self.obs_rms.std[k])
@@ -170,12 +199,12 @@ class PPO:
         arrays = {"params": self.net.params, "exp_avg": self.exp_avg, "exp_avg_sq": self.exp_avg_sq}
         for name, rms in (("obs_rms", self.obs_rms), ("ret_rms", self.ret_rms)):
             arrays |= {f"{name}.{part}": getattr(rms, part) for part in ("mean", "var", "std", "count")}
-        return {**arrays, "returns": self.returns}
+        return {**arrays, "returns": self.returns, **({"rate_scale": self.rate_scale} if self.config.target_kl else {})}
 
 
-def compute_advantages(deltas: np.ndarray, done: np.ndarray, discount: float) -> np.ndarray:
+def compute_advantages(deltas: Array, done: Array, discount: float) -> Array:
     """GAE (Schulman et al., 2016): discounted sums of TD errors of shape (K, steps, envs), within each episode."""
-    advantages, discounts = deltas.copy(), discount * (1 - done)
+    advantages, discounts = deltas * 1, discount * (1 - done)
     for step in reversed(range(deltas.shape[1] - 1)):
         advantages[:, step] += discounts[:, step] * advantages[:, step + 1]
     return advantages

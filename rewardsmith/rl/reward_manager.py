@@ -22,10 +22,15 @@ ROWS_AT_ONCE = 512
 
 
 class UnpaidStep(NamedTuple):
-    """A step of a batch, and the envs whose episode it ended. An outcome that the curve leaves out is None."""
+    """A step of a batch, the mask of the envs whose episode it ended, and by env the `outcomes` that the curve counts.
+
+    The rows of `idle` envs belong to no episode, and repeat another env's.
+    """
 
     transition: Transition
-    ended: dict[int, Outcome | None]
+    done: np.ndarray
+    outcomes: dict[int, Outcome]
+    idle: np.ndarray | None = None
 
 
 @dataclass
@@ -86,13 +91,13 @@ class RewardManager:
     def __init__(
         self, spec: RewardSpec, fields: Collection[str], config: TrainConfig, assets: Path | None = None
     ) -> None:
-        self.spec, self.combiner, self.steps = spec, spec.make_combiner(assets), 0
+        self.spec, self.config, self.combiner, self.steps = spec, config, spec.make_combiner(assets), 0
         self.reads: list[str] = []
         if not spec.is_baseline:
-            self._code = GuardedReward(spec.source, fields, combiner=spec.combiner if spec.without is None else "sum")
-            self._memory, self.reads = self._code.memory(config.envs), self._code.reads
+            self.code = GuardedReward(spec.source, fields)
+            self.memory, self.reads = self.code.memory(config.envs), self.code.reads
         self.num_envs, self._rollout, self._returns = config.envs, config.rollout, np.zeros(config.envs)
-        self._remembers = not spec.is_baseline and self._code.remembers
+        self._remembers = not spec.is_baseline and self.code.remembers
         self._steps_at_once = 1 if self._remembers or self.combiner.stateful else max(ROWS_AT_ONCE // config.envs, 1)
         self.clear_log()
 
@@ -101,43 +106,57 @@ class RewardManager:
         if self.spec.is_baseline:
             return _baseline_terms(self.spec.source, transition)
         rows = len(transition.done)
-        memory = self._memory if rows == self.num_envs else self._code.memory(rows)
-        terms = self._code.terms(transition.s, transition.prev, memory)
-        if self.spec.without is None:
-            return terms
-        # Shaped last, so that a clipped sum is the sum of what is left.
-        kept = {name: np.zeros_like(values) if name == self.spec.without else values for name, values in terms.items()}
-        return self.combiner.transform(kept)
+        memory = self.memory if rows == self.num_envs else self.code.memory(rows)
+        return self.shaped(self.code.terms(transition.s, transition.prev, memory))
+
+    def shaped(self, terms: Terms) -> Terms:
+        """The code's terms as the combiner has them. One that is left out goes first, before any clipping."""
+        if self.spec.without is not None:
+            terms = {name: np.zeros_like(term) if name == self.spec.without else term for name, term in terms.items()}
+        return self.combiner.transform(terms)
 
     def pay(self, steps: Sequence[UnpaidStep], envs: range) -> np.ndarray:
         """The rewards of shape (steps, envs) for this trial's `envs` of the batch, which it logs."""
-        rewards = np.empty((len(steps), self.num_envs))
+        rewards, own = np.empty((len(steps), self.num_envs)), slice(envs.start, envs.stop)
         for first in range(0, len(steps), self._steps_at_once):
             some = steps[first : first + self._steps_at_once]
             transition = some[0].transition
             if len(some) > 1 or len(transition.done) > len(envs):
-                transition = rows_of([step.transition for step in some], slice(envs.start, envs.stop), self.reads)
-            self._log.pending.append(terms := self.terms(transition))
-            rewards[first : first + len(some)] = self.combiner.pay(terms, transition.sparse).reshape(len(some), -1)
-            for at, step in enumerate(some, first):
-                self._returns += rewards[at]
-                for env in filter(envs.__contains__, step.ended):
-                    self._end_episode(env - envs.start, step.ended[env])
+                transition = rows_of([step.transition for step in some], own, self.reads)
+            terms = self.terms(transition)
+            paid = self.combiner.pay(terms, transition.sparse)
+            if idle := [step.idle[own] for step in some if step.idle is not None]:
+                playing = ~np.concatenate(idle)
+                paid, terms = paid * playing, {name: values[playing] for name, values in terms.items()}
+            self._log.pending += [terms] if len(next(iter(terms.values()))) else []
+            rewards[first : first + len(some)] = paid.reshape(len(some), -1)
+            if self._remembers and some[0].done[own].any():
+                self.reset(some[0].done[own])
+        self.record(rewards, steps, envs)
+        return rewards
+
+    def record(
+        self, rewards: np.ndarray, steps: Sequence[UnpaidStep], envs: range, terms: CurveLog | None = None
+    ) -> None:
+        """Log the episodes that these steps end, with their returns, and the sums of `terms` that are not pending."""
+        for paid, step in zip(rewards, steps, strict=True):
+            self._returns += paid
+            for env in filter(envs.__contains__, step.outcomes):
+                self._log.episodes.append((step.outcomes[env], float(self._returns[env - envs.start])))
+            self._returns[step.done[envs.start : envs.stop]] = 0.0
         self.steps += rewards.size
+        self._log.merge(terms or CurveLog())
         # Training pauses only after whole rollouts, so a pause cannot change how the sums round.
         if not self.steps % (self._rollout * self.num_envs):
             self._log.sum_pending()
-        return rewards
 
     def reset(self, envs: np.ndarray) -> None:
         if self._remembers:
-            self._memory._restart(envs)
+            self.memory._restart(envs)
 
-    def _end_episode(self, env: int, outcome: Outcome | None) -> None:
-        if outcome:
-            self._log.episodes.append((outcome, float(self._returns[env])))
-        self._returns[env] = 0.0
-        self.reset(np.array([env]))
+    def forget_returns(self) -> None:
+        """For episodes that begin anew after a pause."""
+        self._returns[:] = 0.0
 
     def curve_point(self, step: int) -> CurvePoint:
         """A summary of the rollouts since `clear_log`."""

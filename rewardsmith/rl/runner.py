@@ -5,9 +5,11 @@ checkpoint is written, so they are in this slice's log but not in the next one's
 """
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 from ..data import episodes as store
@@ -16,12 +18,12 @@ from ..data.metrics import Result
 from ..data.policy import NumpyPolicy
 from ..envs.make import make_task_env
 from ..envs.seeding import derive_seeds, seed_globals
+from ..envs.sim import HasCurriculum, innermost
 from ..envs.variants import play_variants
 from ..errors import RewardFault
 from ..runs.layout import PEAK_POLICY, POLICY
-from ..task.settings import Task, suite_of
+from ..task.settings import Task, is_batch
 from ..workers.job import Context
-from .config import GPU_SIMULATORS
 from .evaluation import Evaluator, Policies, play_held_out
 from .hyperparameters import TrainConfig
 from .learner import Learner, make_learner
@@ -34,31 +36,42 @@ from .vec_env import VecEnv
 
 @contextmanager
 def open_vec_env(
-    task: Task, rewards: Sequence[RewardManager], seeds: Sequence[int], iteration: int = 0, reads: Collection[str] = ()
+    task: Task,
+    rewards: Sequence[RewardManager],
+    seeds: Sequence[int],
+    iteration: int = 0,
+    reads: Collection[str] = (),
+    bank: Path | None = None,
 ) -> Iterator[VecEnv]:
     """The envs of a slice that starts at `iteration`, with the fields in `reads` besides those of the rewards.
 
-    They are closed, as some simulators allow one at a time.
+    They are closed, as some simulators allow one at a time. Code that runs on a device is first compared with NumPy,
+    on the episodes in the file `bank` too.
     """
-    kind: type[VecEnv] = VecEnv
-    # The fields in `observe` are worked out on the host.
-    if task.train.sim in GPU_SIMULATORS and not task.train.observe:
-        from .torch_backend import TorchVecEnv
-
-        kind = TorchVecEnv
     reads = {*reads, *(name for reward in rewards for name in reward.reads)}
     seed_globals(global_seed := derive_seeds(1, *seeds, iteration)[0])
     with make_task_env(task, sum(reward.num_envs for reward in rewards), reads) as task_env:
         # Again, as the env may have imported torch.
         seed_globals(global_seed + 1)
         task_env.skip_native_reward(all(reward.spec.source != "native" for reward in rewards))
-        yield kind(task_env, rewards, seeds)
+        # A suite's own Python may lack the package.
+        if rewards[0].config.many_envs and hasattr(task_env.sim, "inner") and find_spec("array_api_compat"):
+            from .device_vec_env import open_device_vec_env  # It imports torch.
+
+            yield open_device_vec_env(task_env, rewards, seeds, store.load(bank) if bank else [], iteration)
+        else:
+            yield VecEnv(task_env, rewards, seeds)
 
 
 class Runner:
     """Runs the job `jobs.train`, which says what goes in and what comes out."""
 
     def __init__(self, context: Context, env: Description, config: TrainConfig, trials: list[TrialState]) -> None:
+        self._training_task, self._bank = env.task, context.inputs.get("bank")
+        if curriculum := env.task.probed.curriculum:
+            # Every policy is evaluated where a whole training leaves the curriculum.
+            last = {**curriculum, "step": config.iterations * config.size // config.envs}
+            env = replace(env, task=env.task.updated("probed", curriculum=last))
         self._task, self._config, self._names = env.task, config, env.names
         self._first = trials[0].log.env_steps // config.size
         self._all = [TrialSlice(context, k, trial, env, config) for k, trial in enumerate(trials)]
@@ -82,7 +95,8 @@ class Runner:
     def _learn(self, stops: list[int]) -> None:
         trials, seeds = self._trials, [trial.seed for trial in self._trials]
         reads = [name for trial in trials for name in (self._names if trial.records else trial.guide_reads)]
-        with open_vec_env(self._task, [trial.reward for trial in trials], seeds, self._first, reads) as env:
+        rewards = [trial.reward for trial in trials]
+        with open_vec_env(self._training_task, rewards, seeds, self._first, reads, self._bank) as env:
             env.demonstrators = {k: trial.demonstrator for k, trial in enumerate(trials) if trial.demonstrator}
             repeat, horizon = self._config.action_repeat, env.task_env.horizon
             env.recorders = {k: Recorder(env.envs_of(k), repeat, horizon) for k, t in enumerate(trials) if t.records}
@@ -93,7 +107,8 @@ class Runner:
                 for k, trial in enumerate(trials):
                     trial.restore(learner, k)
                 if self._first:
-                    env.resume([trial.state["env"] for trial in trials], list(map(learner.policy, range(len(trials)))))
+                    with self._curriculum_as_paused(env):
+                        env.resume([t.state["env"] for t in trials], list(map(learner.policy, range(len(trials)))))
                 self._learn_until(stops, learner, env)
             except RewardFault as fault:
                 env.faults = {k: fault for k in range(len(trials)) if k not in env.dismissed} | env.faults
@@ -103,6 +118,14 @@ class Runner:
                 elif not trial.log.stop:
                     trial.take_state(learner, env, k)
         self._trials = [trial for trial in trials if not trial.fault]
+
+    def _curriculum_as_paused(self, env: VecEnv) -> AbstractContextManager[None]:
+        if not isinstance(sim := innermost(env.task_env.sim), HasCurriculum):
+            return nullcontext()
+        levels = sim.terrain_levels()
+        for k, trial in enumerate(self._trials):
+            levels[env.envs_of(k)] = trial.state.get("terrain_levels", levels[env.envs_of(k)])
+        return sim.curriculum_held(self._first * self._config.size // self._config.envs, levels)
 
     def _learn_until(self, stops: list[int], learner: Learner, env: VecEnv) -> None:
         """A trial that ends by itself leaves the others to go on."""
@@ -127,8 +150,8 @@ class Runner:
                     break
 
     def _check(self, due: list[TrialSlice], evaluator: Callable[[], Evaluator]) -> None:
-        """See whether these solve the task. A suite allows no second batch of envs, so its training episodes tell."""
-        if suite_of(self._task):
+        """See whether these solve the task. A batch may allow no second one, so its training episodes tell."""
+        if is_batch(self._task):
             for trial in due:
                 trial.add_check(trial.log.curve[-1].result, played=False)
         elif due:

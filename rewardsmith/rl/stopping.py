@@ -33,6 +33,7 @@ def check_is_due(log: TrainingLog, task: Task, config: TrainConfig) -> bool:
     if not log.checks or _has_stayed_solved(log, task, config):
         return True
     spent = sum(check.result.episodes * check.result.length for check in log.checks)
+    spent *= config.evaluation_cost(log.checks[0].result.episodes)
     hopeful = max(_values(_within(log, LAST_QUARTER), _rate), default=0.0) >= 0.5 or solved_since(log, task)
     affordable = spent <= (CHECK_SHARE if hopeful else BLIND_CHECK_SHARE) * log.env_steps
     return affordable and log.env_steps >= CHECK_SPACING * log.checks[-1].step

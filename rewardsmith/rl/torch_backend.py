@@ -1,4 +1,4 @@
-"""What needs torch: the networks for images and GPUs, and the vector env for a simulator whose arrays are tensors."""
+"""PPO's networks in torch, for images and GPUs."""
 
 import math
 from collections.abc import Sequence
@@ -8,10 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..envs.device import reading_to_numpy, step_to_numpy
-from ..envs.task_env import TaskEnv, Transition
 from .networks import CLIP_RANGE, VALUE_COEF, ActorCritic, Batch, Layers, Weights, conv_shapes
-from .vec_env import Array, VecEnv
+from .vec_env import Array
 
 
 class TorchActorCritic(ActorCritic):
@@ -65,37 +63,20 @@ def encode(obs: Tensor, images: Sequence[tuple[int, int, int]], convs: Layers) -
     return torch.cat([*features, obs], dim=-1) if images else obs
 
 
-class TorchVecEnv(VecEnv):
-    """Observations and actions stay on the simulator's device, unless a reward or a measure reads them."""
+class DeviceGenerator:
+    """The draws that PPO makes from a NumPy generator, made on a device. A host takes too long for so many."""
 
-    xp = torch
+    def __init__(self, rng: np.random.Generator, device: torch.device) -> None:
+        self._place: Any = {
+            "generator": torch.Generator(device).manual_seed(int(rng.integers(2**63))),
+            "device": device,
+        }
 
-    def __init__(self, task_env: TaskEnv, *args: Any) -> None:
-        self._sim: Any = task_env.sim
-        actions = task_env.actions
-        middle, top = (actions.from_unit(np.full(actions.low.shape, unit)) for unit in (0.0, 1.0))
-        bounds = np.array([middle, top - middle, actions.low, actions.high], np.float32)
-        self._middle, self._half, self._low, self._high = self.asarray(bounds)
-        self._unread = np.tile(actions.idle, (task_env.num_envs, 1))
-        self.obs = self.asarray(
-            np.zeros((task_env.num_envs, math.prod(self._sim.observation_space.shape or ())), np.float32)
-        )
-        super().__init__(task_env, *args)
+    def standard_normal(self, size: tuple[int, ...], dtype: type) -> Tensor:
+        return torch.randn(size, **self._place)
 
-    def asarray(self, array: Array) -> Tensor:
-        return torch.as_tensor(array, device=self._sim.inner.device)
+    def gumbel(self, size: tuple[int, ...]) -> Tensor:
+        return -(-torch.rand(size, **self._place).clamp(min=1e-20).log()).log()
 
-    def _step_sim(self, actions: Tensor, live: np.ndarray | None) -> Transition:
-        applied = torch.addcmul(self._middle, self._half, actions).clamp_(self._low, self._high)
-        stepped = self._sim.inner.step(applied, live)
-        self.obs = stepped.reading.obs["obs"].to(torch.float32, copy=True).reshape(*self.shape, -1)
-        if "action" in self.task_env.needs:
-            stepped.reading.values["action"] = applied
-        stepped = step_to_numpy(stepped, live, with_obs="obs" in self.task_env.needs)
-        return self.task_env.follow(stepped.reading.values.pop("action", self._unread), stepped, live)
-
-    def _reset_sim(self, envs: np.ndarray, seeds: list[int] | None) -> None:
-        reading = self._sim.inner.reset(envs, seeds)
-        rows = self.obs.flatten(0, -2).index_copy(0, self.asarray(envs).long(), reading.obs["obs"].float())
-        self.obs = rows.reshape(*self.shape, -1)
-        self.task_env.restart(envs, seeds, reading_to_numpy(reading, with_obs="obs" in self.task_env.needs))
+    def permutation(self, count: int) -> Tensor:
+        return torch.randperm(count, **self._place)

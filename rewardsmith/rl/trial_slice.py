@@ -13,6 +13,7 @@ from ..data.description import Description, selection_episodes
 from ..data.metrics import CurvePoint, Evaluation, Result, TrainingLog
 from ..data.policy import NumpyPolicy
 from ..envs.seeding import derive_seeds
+from ..envs.sim import innermost
 from ..errors import Finding, InputError, RewardFault
 from ..reward.sandbox import Guarded, GuardedReward
 from ..reward.spec import RewardSpec
@@ -119,6 +120,8 @@ class TrialSlice:
     def take_state(self, learner: Learner, env: VecEnv, k: int) -> None:
         """The replay and the episodes under way can be large, and nothing resumes a training that is over."""
         self.state.update(learner=learner.state_dict(k), env={} if self.is_over else env.state_dict(k))
+        if self._task.probed.curriculum:
+            self.state["terrain_levels"] = innermost(env.task_env.sim).terrain_levels()[env.envs_of(k)]
         if self.is_over:
             self.state["learner"].pop("replay", None)
         if self.records:
@@ -138,7 +141,8 @@ class TrialSlice:
         point = self.reached[stop][0]
         cost = selection_episodes(self._task) * (point.result.length if point.result else self._task.horizon or 0)
         late = point.step > LAST_QUARTER * self._task.train.budget and self._task.parts.checkpoint == "measures"
-        return self.log.eval_steps + cost <= (LATE_EVALUATION_SHARE if late else EVALUATION_SHARE) * point.step
+        spent = (self.log.eval_steps + cost) * self._config.evaluation_cost(selection_episodes(self._task))
+        return spent <= (LATE_EVALUATION_SHARE if late else EVALUATION_SHARE) * point.step
 
     def add_evaluation(self, stop: int, played: list[store.Episode]) -> None:
         evaluation = Evaluation(self.reached[stop][0].step, self.summarise(played))
@@ -153,7 +157,8 @@ class TrialSlice:
         steps = sum(map(len, played))
         self.log = replace(self.log, eval_steps=self.log.eval_steps + steps)
         self._other_steps += steps
-        return store.summarise([episode.outcome for episode in played])
+        result = store.summarise([episode.outcome for episode in played])
+        return replace(result, curriculum=self._task.probed.curriculum)
 
     def save_checkpoint(self) -> None:
         """Of the `files`, it holds those that a later slice may still choose."""

@@ -14,6 +14,7 @@ from ..data.policy import NumpyPolicy
 from ..envs.seeding import derive_seeds
 from ..envs.sim import Reseedable
 from ..envs.task_env import TaskEnv, Transition
+from ..envs.waves import Waves
 from ..errors import RewardFault
 from ..status import heartbeat
 from .reward_manager import RewardManager, UnpaidStep, rows_of
@@ -23,18 +24,22 @@ from .shared_replay import Recorder, ScoredEpisode
 Array: TypeAlias = Any
 # Where training episodes are cut, one env in this many plays whole ones.
 WHOLE_EVERY = 8
+# With many envs, the training curve follows at most this many of a trial's, and at most one in four.
+LOGGED_ENVS = 128
 
 
 class StepResult(NamedTuple):
     """Arrays of shape (K, envs, ...). `next_obs` and `next_masks` are what the step led to, before any reset."""
 
     next_obs: Array
-    rewards: np.ndarray
-    terminated: np.ndarray
-    done: np.ndarray
+    rewards: Array
+    terminated: Array
+    done: Array
     next_masks: np.ndarray | None
     # Of the episodes that are done, those that succeeded.
-    succeeded: np.ndarray
+    succeeded: Array
+    # The rows that belong to no episode, in a batch that cannot reset single envs. They are also `done`.
+    idle: np.ndarray | None = None
 
 
 class VecEnv:
@@ -51,6 +56,17 @@ class VecEnv:
     obs: Array
 
     def __init__(self, task_env: TaskEnv, rewards: Sequence[RewardManager], seeds: Sequence[int]) -> None:
+        self._describe(task_env, rewards)
+        self._waves = None if task_env.task.probed.resets_singly else Waves(task_env.sim)
+        self._seeds = np.concatenate([derive_seeds(self.shape[1], seed, "train") for seed in seeds])
+        self._first_seeds = self._seeds.copy()
+        self._reseedable = task_env.sim if isinstance(task_env.sim, Reseedable) else None
+        self._reset(np.arange(task_env.num_envs))
+        # For each recent step, a checksum of each env's observation, and the action that followed.
+        self._history: deque[tuple[Array, Array]] = deque(maxlen=task_env.horizon)
+        self._checksum = self.asarray(np.linspace(1, 2, self.obs.shape[-1], dtype=np.float32))
+
+    def _describe(self, task_env: TaskEnv, rewards: Sequence[RewardManager]) -> None:
         self.task_env, self.rewards = task_env, rewards
         self.shape = len(rewards), task_env.num_envs // len(rewards)
         # The bound of each entry of a policy's action, or 1 if it is discrete.
@@ -62,13 +78,12 @@ class VecEnv:
         self.shared: dict[int, list[ScoredEpisode]] = {}
         self._live: np.ndarray | None = None
         self._unpaid: list[UnpaidStep] = []
-        self._seeds = np.concatenate([derive_seeds(self.shape[1], seed, "train") for seed in seeds])
-        self._first_seeds = self._seeds.copy()
-        self._reseedable = task_env.sim if isinstance(task_env.sim, Reseedable) else None
-        self._reset(np.arange(task_env.num_envs))
-        # For each recent step, a checksum of each env's observation, and the action that followed.
-        self._history: deque[tuple[Array, Array]] = deque(maxlen=task_env.horizon)
-        self._checksum = self.asarray(np.linspace(1, 2, self.obs.shape[-1], dtype=np.float32))
+        config, own = rewards[0].config, np.arange(task_env.num_envs) % self.shape[1]
+        self._logged = own % (max(self.shape[1] // LOGGED_ENVS, 4) if config.many_envs else 1) == 0
+        # Episodes in step would make each short rollout show one part of them. So the first ones are cut at random.
+        self._staggered = config.many_envs and task_env.task.probed.resets_singly
+        limits = np.random.default_rng(0).integers(1, task_env.horizon + 1, self.shape[1])[own]
+        self._first_limits = np.where(self._logged | (not self._staggered), task_env.horizon, limits)
 
     @property
     def masks(self) -> np.ndarray | None:
@@ -97,26 +112,45 @@ class VecEnv:
     ) -> StepResult:
         """A `step` whose rewards are left at zero. `pay` gives them later, which is cheaper for several steps."""
         before = (*self._seen(), to_numpy(actions)) if self.recorders else ()
-        transition = self._step(self.asarray(actions), self._live)
+        waves, live = self._waves, self._live
+        if waves:
+            live = ~waves.idle if live is None else live & ~waves.idle
+        transition = self._step(self.asarray(actions), live)
         for k, recorder in self.recorders.items():
             recorder.add(transition, [each[k] for each in before], [each[k] for each in self._seen()])
         terminated, done = transition.s.terminated.reshape(self.shape), transition.done.reshape(self.shape)
+        if time_limits is None and self._staggered:
+            first = self._seeds == self._first_seeds
+            time_limits = np.where(first, self._first_limits, self.task_env.horizon).reshape(self.shape)
         if time_limits is not None:
             done = done | (transition.s.step.reshape(self.shape) >= time_limits)
         result = StepResult(self.obs, np.zeros(self.shape), terminated, done, self.masks, np.zeros(self.shape, bool))
-        self._unpaid.append(UnpaidStep(transition, {}))
-        ended = (done.ravel() if self._live is None else done.ravel() & self._live).nonzero()[0]
-        for env in ended.tolist():
-            k, own_env = divmod(env, self.shape[1])
-            outcome, logged = self.task_env.outcome(env), unlogged is None or not unlogged[k, own_env]
-            result.succeeded[k, own_env] = bool(outcome.success)
-            self._unpaid[-1].ended[env] = outcome if logged else None
-            if k in self.recorders:
-                self.recorders[k].end_episode(own_env, outcome)
-        self._next_episodes(ended)
+        ended = done.ravel() if live is None else done.ravel() & live
+        step, restarting = UnpaidStep(transition, ended, {}), ended.nonzero()[0]
+        if len(restarting):
+            result.succeeded[...] = (ended & self.task_env.succeeded).reshape(self.shape)
+            self._count(step, unlogged)
+        if waves:
+            # A reward must not fail on the row of an env that is not playing, so that gets one of an env that is.
+            rows = np.where(waves.idle, live.argmax(), np.arange(len(live)))  # type: ignore[union-attr,arg-type]
+            step = step._replace(transition=rows_of([transition], rows, self.task_env.names), idle=waves.idle)
+            result = result._replace(idle=waves.idle.reshape(self.shape))
+            over, restarting = waves.after_step(ended, self._live)
+            step, result = step._replace(done=over), result._replace(done=over.reshape(self.shape))
+        self._unpaid.append(step)
+        self._next_episodes(restarting)
         return result
 
-    def pay(self) -> np.ndarray:
+    def _count(self, step: UnpaidStep, unlogged: np.ndarray | None) -> None:
+        """Keep the outcomes that the curve or a recorder wants, of the episodes that a step has ended."""
+        logged = self._logged & step.done & (True if unlogged is None else ~unlogged.ravel())
+        for env in (logged & self._waves.first if self._waves else logged).nonzero()[0].tolist():
+            step.outcomes[env] = self.task_env.outcome(env)
+        for k, recorder in self.recorders.items():
+            for own_env in step.done[self.envs_of(k)].nonzero()[0].tolist():
+                recorder.end_episode(own_env, self.task_env.outcome(k * self.shape[1] + own_env))
+
+    def pay(self) -> Array:
         """The rewards of the steps that are still unpaid, of shape (K, steps, envs)."""
         steps, self._unpaid = self._unpaid, []
         rewards, width = np.zeros((self.shape[0], len(steps), self.shape[1])), self.shape[1]
@@ -158,6 +192,8 @@ class VecEnv:
 
     def state_dict(self, k: int) -> dict[str, Any]:
         """The episodes that trial k has under way."""
+        if self._waves:
+            return {"seeds": self._seeds[self.envs_of(k)] + 1, "lengths": np.zeros(0)}
         lengths = self.task_env.state.step[self.envs_of(k)]
         # At least one step, so that the arrays have their shape.
         recent = list(self._history)[-max(lengths.max(), 1) :]
@@ -172,6 +208,12 @@ class VecEnv:
         They start one after another, so that all arrive together. An env that does not repeat its episode is played
         for the same number of steps by its trial's policy, so it too goes on from that far into an episode.
         """
+        if "actions" not in states[0]:  # Episodes that cannot be rebuilt begin anew.
+            self._seeds = np.concatenate([state["seeds"] for state in states])
+            self._reset(np.arange(self.task_env.num_envs))
+            for reward in self.rewards:
+                reward.forget_returns()
+            return
         self._seeds = np.concatenate([state["seeds"] for state in states])
         lengths = np.stack([state["lengths"] for state in states])
         actions = np.zeros((len(states), *states[0]["actions"].shape[1:]), states[0]["actions"].dtype)
@@ -214,7 +256,9 @@ class VecEnv:
         for k in self.dismissed:
             actions[k] = 0
         self._history.append((self.obs @ self._checksum, actions))
-        return self._step_sim(actions.reshape(self.task_env.num_envs, -1), live)
+        transition = self.task_env.step(self.task_env.actions.decode(actions.reshape(self.task_env.num_envs, -1)), live)
+        self.obs = self.task_env.obs.reshape(*self.shape, -1)
+        return transition
 
     def _next_episodes(self, envs: np.ndarray) -> None:
         if len(envs):
@@ -231,11 +275,6 @@ class VecEnv:
                 self._reset_sim(later, None)
         if len(seeded):
             self._reset_sim(seeded, self._seeds[seeded].tolist())
-
-    def _step_sim(self, actions: Array, live: np.ndarray | None) -> Transition:
-        transition = self.task_env.step(self.task_env.actions.decode(actions), live)
-        self.obs = self.task_env.obs.reshape(*self.shape, -1)
-        return transition
 
     def _reset_sim(self, envs: np.ndarray, seeds: list[int] | None) -> None:
         self.task_env.restart(envs, seeds)

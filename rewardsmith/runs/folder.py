@@ -265,7 +265,8 @@ class RunFolder:
     def trained_with(self) -> TrainSettings:
         """As `train_settings`, with the number of steps that a trainer got if it cannot be stopped."""
         is_external = self.header.get("train_config", {}).get("external")
-        return self.train_settings.as_number() if is_external else self.train_settings
+        train = replace(self.train_settings, sim=self.state.sim or self.train_settings.sim)
+        return train.as_number() if is_external else train
 
     def description(self) -> Description:
         return read_json(self.probe_folder / RESULT, parse=lambda result: read_description(result["description"]))

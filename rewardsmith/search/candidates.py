@@ -16,6 +16,7 @@ from ..runs.layout import ANALYSIS, CHECKPOINT, EPISODES, REPLAY, RESULT, START_
 from ..runs.leaderboard import Leaderboard
 from ..stats.ranking import rank, rank_in_task
 from ..task.settings import Rule
+from ..waiting import side_by_side
 from ..workers.job import Job
 from .context import Models, SearchContext
 from .feedback import write_feedback
@@ -91,8 +92,8 @@ def add_candidates(context: SearchContext, models: Models, extras: Sequence[Cand
     refresh_bank(context)
     known = known_code(earlier)
     # The findings on the env's own reward would tell the model what that pays.
-    critiques = jobs.threads.map(
-        lambda c: Critique([]) if c.code == NATIVE else jobs.criticise(c.code or "", c.id), extras
+    critiques = side_by_side(
+        jobs.threads, lambda c: Critique([]) if c.code == NATIVE else jobs.criticise(c.code or "", c.id), extras
     )
     for candidate, critique in zip(extras, critiques, strict=True):
         apply_critique(candidate, replace(critique, screened_out=False), known)
@@ -185,7 +186,7 @@ def _finish(context: SearchContext, trained: Sequence[tuple[Candidate, Trial]]) 
     def analysed(trial: Trial) -> Trial:
         return replace(trial, fault=trial.fault or analyse_with_port(context, trial, context.jobs.bank).finding)
 
-    trials = context.jobs.threads.map(analysed, [trial for _, trial in trained])
+    trials = side_by_side(context.jobs.threads, analysed, [trial for _, trial in trained])
     for (candidate, _), trial in zip(trained, trials, strict=True):
         candidate.status = "trained" if trial.log.holdout else "stopped"
         _take_result(context, candidate, trial)

@@ -25,6 +25,7 @@ from ..stats.intervals import (
     success_interval,
 )
 from ..stats.ranking import TIE_Z, breaks_down, clearly_above, rank, rank_in_task, rate_lead
+from ..waiting import result_of
 from ..workers.job import Job
 from .context import Ending, SearchContext
 from .scheduler import train_all
@@ -106,7 +107,7 @@ def train_reported(
         trials = train_seeds(context, source, seeds, purpose, id, start)
         return trials, trials if context.task.train.guided else []
     training = context.jobs.threads.submit(train_seeds, context, "sparse", seeds, "baselines", "sparse")
-    trials, sparse = train_seeds(context, source, seeds, purpose, id, start), training.result()
+    trials, sparse = train_seeds(context, source, seeds, purpose, id, start), result_of(training)
     if fault := first_fault(sparse):
         raise InputError("env-error", f"Training `sparse` under the guide failed. {fault.message}")
     return trials, sparse

@@ -29,6 +29,7 @@ from ..runs.summary import job_totals
 from ..runs.task_files import mendable_files, note_files, take_mended_trainer
 from ..task.references import PICKLED, is_reference, split_reference
 from ..task.settings import Task
+from ..waiting import result_of
 from ..workers.cluster import Cluster, ClusterPool
 from ..workers.job import Job, JobFailed, Profile, Shipment, Used
 from ..workers.pool import Workers
@@ -133,7 +134,7 @@ class SearchContext:
             note_files(self.run, self.task, **vars(used), stored=False)
 
         try:
-            self.jobs.pool.submit(Job(check_trainer(env), folder, on_used=on_used)).result()
+            result_of(self.jobs.pool.submit(Job(check_trainer(env), folder, on_used=on_used)))
         except JobFailed as error:
             raise trainer_failed(trainer, error) from None
         shutil.rmtree(folder)

@@ -11,6 +11,7 @@ from ..files import read_json
 from ..runs.folder import Candidate
 from ..runs.layout import ANALYSIS, RESULT
 from ..task.settings import Parts
+from ..waiting import result_of
 from ..workers.job import read_result
 from .context import Models, SearchContext
 from .parents import readable_code
@@ -29,7 +30,7 @@ def write_feedback(
     analyses = {c.id: _analysis(context, c) for c in batch if c.status in ("trained", "stopped")}
     with models.threads(len(analyses)) as threads:
         asked = {c.id: threads.submit(_reading, context, models, c, analyses[c.id]) for c in batch if c.id in analyses}
-        readings = {id: reading.result() for id, reading in asked.items()}
+        readings = {id: result_of(reading) for id, reading in asked.items()}
     parents = {candidate.id: candidate for candidate in earlier if candidate.status in ("trained", "stopped")}
     for candidate in batch:
         if analysis := analyses.get(candidate.id):

@@ -29,6 +29,7 @@ from ..runs.migrate import read_description
 from ..runs.project import digests
 from ..runs.task_files import current_task
 from ..task.settings import Rule, Task
+from ..waiting import result_of, side_by_side
 from ..workers.cluster import ClusterPool
 from ..workers.job import Job, JobFailed, Profile, Shipment, Used, read_result
 from ..workers.pool import Pool, Share, Workers
@@ -68,7 +69,7 @@ class JobClient:
 
     def run(self, job: Job[R]) -> R:
         """Wait for its result. To run several side by side, call this through `threads`."""
-        return job.call.read(self.submit(job).result())
+        return job.call.read(result_of(self.submit(job)))
 
     def require(self, doing: str, job: Job[R]) -> R:
         """As `run`, for a job that no reward can be blamed for."""
@@ -93,12 +94,12 @@ class JobClient:
     def probe_for_training(self, task: Task, name: str = "probe") -> Description:
         """As `probe`, while idle workers get ready to train. It refuses an env that the task's learner cannot take."""
         self.pool.warm(train.function.__module__)
+        if task.train.device != "cpu":
+            self.require("Trying the device", Job(check_device(task.train.device), self.paths.scratch / "device"))
         env = self.probe(task, name)
         if task.train.guided and env.images:
             raise InputError("bad-task", "Guided training takes no image observations. Leave out --guided.")
         require_learner(env)
-        if task.train.device != "cpu":
-            self.require("Trying the device", Job(check_device(task.train.device), self.paths.scratch / "device"))
         return env
 
     def cap_steps(self, task: Task, max_steps: int | None) -> Description:
@@ -168,7 +169,9 @@ class JobClient:
             except JobFailed as error:
                 return RuleValue(None, error.message)
 
-        return [list(values) for values in [self.threads.map(partial(measure, stage), rules) for stage in stages]]
+        return [
+            list(values) for values in [side_by_side(self.threads, partial(measure, stage), rules) for stage in stages]
+        ]
 
 
 @contextmanager
@@ -213,6 +216,8 @@ def _with_learner(probed: Description, task: Task) -> Description:
     task = task.with_probed(probed.task)
     algo = settings_for(task).algo if task.train.algo == "auto" else task.train.algo
     train = task.train if can_pause(task) else task.train.as_number()
+    if task.probed.curriculum:  # A task that looks solved may only be easy so far.
+        train = replace(train, steps=train.budget, max_steps=None, envs=train.many_envs or train.envs)
     return replace(probed, task=replace(task, train=replace(train, algo=algo)))
 
 

@@ -15,6 +15,7 @@ from ..rl.config import can_pause, settings_for, trained_by, trainers_of, trains
 from ..rl.hyperparameters import LATE_EVALUATION_SHARE
 from ..rl.jobs import time_training
 from ..task.settings import Task
+from ..waiting import side_by_side
 from ..workers.job import Job
 from .budget import Case, as_planned, confirming_trainings, planned_rungs
 from .jobs import JobClient
@@ -126,4 +127,4 @@ def _time_training(jobs: JobClient, env: Description, workers: int, members: int
     """The pace of each of `workers` while all are busy."""
     name = f"pace-{short_hash(env.task.train.trainer, 6)}-{members}"
     timings = [Job(time_training(env, members), jobs.paths.job(f"{name}-{n}")) for n in range(workers)]
-    return list(jobs.threads.map(partial(jobs.require, "Timing the training"), timings))
+    return list(side_by_side(jobs.threads, partial(jobs.require, "Timing the training"), timings))

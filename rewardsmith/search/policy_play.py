@@ -16,7 +16,7 @@ from ..workers.job import Context, job
 _ENVS = 16
 
 
-@job("driver")
+@job("sim")
 def play_policy(context: Context, env: Description, sample_actions: bool) -> GuidePlay:
     """It is judged as a scripted guide is, on the same starts. Its episodes are not stored."""
     task, policy = env.task.updated("train", sample_actions=sample_actions), NumpyPolicy.load(context.inputs[POLICY])

@@ -16,6 +16,7 @@ from ..files import read_text
 from ..reward.source import fingerprint
 from ..runs.folder import Candidate
 from ..runs.layout import START_REWARD
+from ..waiting import result_of
 from ..workers.job import Job
 from .context import Models, SearchContext
 from .parents import first_brief
@@ -45,7 +46,7 @@ def propose(
     with models.threads(len(briefs)) as writers:
         waiting = deque(_criticise(context, brief, writers.submit(designer.propose, brief)) for brief in briefs)
         while waiting:
-            attempt = waiting.popleft().result()
+            attempt = result_of(waiting.popleft())
             context.warn(*attempt.draft.warnings)
             if following := _next_attempt(context, models, designer, attempt, writers):
                 waiting.append(following)
@@ -102,7 +103,7 @@ def _criticise(
     """In a thread of its own, so that the model does not wait for the critic."""
 
     def when_written() -> _Attempt:
-        draft = writing.result()
+        draft = result_of(writing)
         if draft.code is None or draft.problem:
             return _Attempt(brief, draft, Critique([draft.problem] if draft.problem else []), repairs, reviews)
         return _Attempt(brief, draft, context.jobs.criticise(draft.code, brief.id), repairs, reviews)

@@ -7,7 +7,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -16,6 +16,7 @@ from ..data.metrics import SOLVED
 from ..rl.config import trains_together
 from ..stats.ranking import ACHIEVING_SHARE
 from ..task.settings import Task
+from ..waiting import first_done
 from .jobs import JobClient
 from .trials import Trial, train_slice
 
@@ -40,12 +41,13 @@ class Scheduler(Protocol):
 def run_trials(jobs: JobClient, scheduler: Scheduler, peak: bool = False) -> None:
     """Train what the scheduler asks for, until nothing is running and it asks for no more."""
     running: set[Future[list[Trial]]] = set()
+    task = jobs.env.task
     while True:
-        for trials, until in _batches(scheduler.ask(), jobs.env.task):
+        for trials, until in _batches(scheduler.ask(), task, jobs.pool.gpu_count(task.train.device)):
             running.add(jobs.threads.submit(train_slice, jobs, trials, until, peak))
         if not running:
             return
-        done, running = wait(running, return_when=FIRST_COMPLETED)
+        running -= (done := first_done(running))
         for future in done:
             for trial in future.result():
                 trial.warn_of_steps(jobs.env.task)
@@ -191,12 +193,14 @@ def train_all(
     return list(scheduler.trials.values())
 
 
-def _batches(asked: Iterable[tuple[Trial, float]], task: Task) -> Iterator[tuple[list[Trial], float]]:
-    """A job for each trial as soon as it is asked for, or else one for all those that go equally far."""
+def _batches(asked: Iterable[tuple[Trial, float]], task: Task, gpus: int) -> Iterator[tuple[list[Trial], float]]:
+    """A job for each trial as soon as it is asked for, or else one on each GPU for those that go equally far."""
     together: dict[tuple[float, str], list[Trial]] = {}
     for trial, until in asked:
         if trains_together(task, trial.trainer):
             together.setdefault((until, trial.trainer or ""), []).append(trial)
         else:
             yield [trial], until
-    yield from ((together[key], key[0]) for key in sorted(together))
+    for (until, _), trials in sorted(together.items(), key=lambda batch: batch[0]):
+        parts = min(max(gpus, 1), len(trials))
+        yield from ((trials[first::parts], until) for first in range(parts))

@@ -14,6 +14,7 @@ from ..files import short_hash
 from ..reward.spec import RewardSpec
 from ..rl.jobs import ShortTraining, train_briefly
 from ..task.settings import replays
+from ..waiting import side_by_side
 from ..workers.job import Job, JobFailed
 from .guide import has_success
 from .jobs import JobClient
@@ -76,7 +77,7 @@ def _train(jobs: JobClient, reward: RewardSpec, given: int | None) -> ShortTrain
         except (JobFailed, InputError):
             return ShortTraining(0)  # The env broke or hung under this policy, for which the reward is not refused.
 
-    done = dict(zip(rewards, jobs.threads.map(train, rewards), strict=True))
+    done = dict(zip(rewards, side_by_side(jobs.threads, train, rewards), strict=True))
     if policies := {name: folders[name] for name in done if done[name].env_steps}:
         inputs, folder = {**jobs.bank, **policies}, folders[SHORT_TRAINING] / "played"
         try:

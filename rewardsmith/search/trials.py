@@ -34,6 +34,7 @@ from ..runs.layout import (
 from ..runs.project import located
 from ..task.references import is_reference, split_reference
 from ..task.settings import Task
+from ..waiting import result_of
 from ..workers.job import Job, JobFailed, Used, read_result
 from ..workers.results import store, stored
 from .jobs import ENV_FAULTS, JobClient, finding_for
@@ -195,6 +196,8 @@ def _run_and_store(jobs: JobClient, batch: Sequence[Trial], until: float, peak: 
     inputs = {f"previous-{k}": trial.stage for k, trial in enumerate(batch) if trial.stages}
     inputs |= {f"start-{k}": trial.start for k, trial in enumerate(batch) if trial.start and not trial.stages}
     inputs |= {"replay": batch[0].replay} if batch[0].replay and not batch[0].stages else {}
+    if batch[0].config.many_envs and (bank := jobs.bank["explored"] / EPISODES).is_file():
+        inputs["bank"] = bank
     if isinstance(jobs.demonstrator, Path):
         inputs |= {f"demonstrator-{k}": jobs.demonstrator for k in range(len(batch))}
     elif jobs.demonstrator:
@@ -202,7 +205,7 @@ def _run_and_store(jobs: JobClient, batch: Sequence[Trial], until: float, peak: 
     env = trained_by(jobs.env, batch[0].trainer) if batch[0].trainer else jobs.env
     call = train(env, batch[0].config, states, until, holdout=until == 1, peak=peak)
     out = jobs.paths.scratch / f"slice-{uuid.uuid4().hex}"
-    whole = jobs.submit(Job(call, out, inputs, on_progress=report)).result()
+    whole = result_of(jobs.submit(Job(call, out, inputs, on_progress=report)))
     if batch[0].config.external and is_reference(trainer := env.task.train.trainer):
         # A node of a cluster does not say what a job has used.
         files = [str(located(Path(env.task.folder), split_reference(trainer)[0]))]

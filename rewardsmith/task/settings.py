@@ -9,6 +9,13 @@ from typing import Annotated, Any, Literal
 from ..files import short_hash
 
 SUITES = ("isaaclab", "mjlab", "maniskill", "isaacgym")
+# The simulators that make only whole batches, and with Warp those that may keep their arrays on a GPU.
+BATCHES = ("vector", *SUITES)
+GPU_SIMULATORS = ("warp", *BATCHES)
+# From `MANY_ENVS` on, PPO takes the settings of GPU training (Rudin et al., 2021): short rollouts, and a budget that
+# counts in them. On a GPU it has `GPU_ENVS`, or as many as a set budget gives the fewest rollouts.
+MANY_ENVS, GPU_ENVS, SHORT_ROLLOUT = 256, 4096, 24
+FEWEST_ROLLOUTS, USUAL_ROLLOUTS, MOST_ROLLOUTS = 150, 300, 1500
 # Under `steps = "auto"`: the cap if none is set, and what a training is taken to need where a number is wanted.
 MAX_STEPS, USUAL_STEPS = 1_000_000, 200_000
 # Unless `confirm_seeds` is set, confirmation takes the first of these counts, and the next while its seeds disagree.
@@ -177,13 +184,28 @@ class TrainSettings:
     shared_replay: bool = False
 
     @property
+    def many_envs(self) -> int:
+        """The envs of each policy where our PPO has many, and else 0."""
+        if self.algo not in ("auto", "ppo") or self.trainer not in ("auto", "population") or self.guided:
+            return 0
+        envs = self.envs or 0
+        if not envs and self.device != "cpu" and self.sim in GPU_SIMULATORS:
+            steps = self.max_steps if self.steps == "auto" else self.steps
+            fitting = steps // (SHORT_ROLLOUT * FEWEST_ROLLOUTS) if steps else GPU_ENVS
+            envs = min(1 << fitting.bit_length() >> 1, GPU_ENVS)
+        return envs if envs >= MANY_ENVS else 0
+
+    @property
     def budget(self) -> int:
         """The most steps that a training takes."""
-        return (self.max_steps or MAX_STEPS) if self.steps == "auto" else self.steps
+        return (self.max_steps or self._steps_in(MOST_ROLLOUTS) or MAX_STEPS) if self.steps == "auto" else self.steps
 
     @property
     def usual_steps(self) -> int:
-        return min(self.budget, USUAL_STEPS) if self.steps == "auto" else self.steps
+        return min(self.budget, self._steps_in(USUAL_ROLLOUTS) or USUAL_STEPS) if self.steps == "auto" else self.steps
+
+    def _steps_in(self, rollouts: int) -> int:
+        return rollouts * SHORT_ROLLOUT * self.many_envs if self.sim in GPU_SIMULATORS else 0
 
     def as_number(self) -> "TrainSettings":
         """For a trainer that cannot be stopped."""
@@ -336,6 +358,10 @@ class Probed:
     dynamics: Dynamics = Dynamics()
     # The algorithm that trained a warm start's policy.
     start_algo: str | None = None
+    # Only a vector env may be unable to reset some envs and leave the others.
+    resets_singly: bool = True
+    # A suite's curriculum: its `terms` and `terrain_levels`, and for an evaluation the `step` that it is held at.
+    curriculum: dict[str, int] = field(default_factory=dict)
 
 
 class Secrets:
@@ -411,9 +437,14 @@ def suite_of(task: Task) -> str | None:
     return name if colon and name in SUITES else None
 
 
+def is_batch(task: Task) -> bool:
+    """Whether there is no single env. For a vector env, that is known once the task has been probed."""
+    return bool(suite_of(task)) or task.train.sim == "vector"
+
+
 def replays(task: Task) -> bool:
-    """Whether a seed and the actions decide an episode. A suite's envs all draw from one random stream."""
-    return suite_of(task) is None
+    """Whether a seed and the actions decide an episode. The envs of a batch all draw from one random stream."""
+    return not is_batch(task)
 
 
 @dataclass(frozen=True)

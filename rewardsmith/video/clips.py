@@ -28,6 +28,7 @@ from ..runs.clips import KINDS, Clip, Kind, read_clips
 from ..runs.folder import Candidate
 from ..runs.layout import EPISODES, POLICY, RESULT, Layout
 from ..task.settings import Task, replays
+from ..waiting import result_of
 from ..workers.job import Context, Job, JobFailed, Profile, job
 from ..workers.pool import Pool
 from ..workers.results import Scratch, store, stored
@@ -64,7 +65,7 @@ def make_clips(paths: Layout, task: Task, candidates: Sequence[Candidate], say: 
         filming = {id: threads.submit(_film, workers, paths, task, c, made[id]) for id, c in due.items()}
         for id in due:
             try:
-                result = filming[id].result()
+                result = result_of(filming[id])
                 _publish({**result, "made_from": marks[id]}, made[id], paths.clips(id))
             except (JobFailed, RewardsmithError, OSError) as error:
                 faults.append(f"{id} could not be filmed. {_gist(error)}")
@@ -101,10 +102,10 @@ def _film(workers: Pool, paths: Layout, task: Task, candidate: Candidate, into: 
     source = candidate.code or ""
     inputs = {name: paths.root / (candidate.stage or "") / name for name in (EPISODES, POLICY)}
     try:
-        return workers.submit(Job(record_clips(task, source), into, inputs)).result()
+        return result_of(workers.submit(Job(record_clips(task, source), into, inputs)))
     except (JobFailed, RewardsmithError) as error:
         call = record_clips(task, source, f"Rendering failed. {_gist(error)}")
-        return workers.submit(Job(call, into, inputs)).result()
+        return result_of(workers.submit(Job(call, into, inputs)))
 
 
 def _publish(result: dict[str, Any], made: Path, folder: Path) -> None:
@@ -149,7 +150,7 @@ class _Recording(NamedTuple):
     replayed: bool = True
 
 
-@job("driver")
+@job("sim")
 def record_clips(context: Context, task: Task, source: str, fault: str | None = None) -> RecordedClips:
     """The best, a typical and the worst episode of the reward `source`. After a `fault`, only their time series."""
     retry = fault is not None

@@ -18,9 +18,9 @@ from typing import Any
 
 from ..errors import InputError, Paused
 from . import process
-from .job import Call, Job, Profile
+from .job import Call, Job, Profile, task_in
 from .pool import Pool, Result, Workers, fail, future_for
-from .ray_node import RemoteJob, Resources, task_in
+from .ray_node import RemoteJob, Resources
 from .results import Scratch, store, stored
 from .wire import Channel, Message, rebuild_error
 
@@ -141,7 +141,7 @@ class ClusterPool(Workers):
         self._listener.start()
 
     def submit(self, job: Job) -> Future[Result]:
-        if job.call.placement == "driver":
+        if job.call.placement in ("driver", "sim"):
             return self._local.submit(job)
         if (future := future_for(job)).done():
             return future
@@ -154,6 +154,9 @@ class ClusterPool(Workers):
         self._channel.send({"id": id, "job": asdict(remote)})
         future.add_done_callback(lambda _: self._withdraw(id))
         return future
+
+    def gpu_count(self, device: str) -> int:
+        return 0 if device == "cpu" else max(self._gpu_jobs, 1)
 
     def warm(self, module: str) -> None:
         """Room on a cluster is not taken before there is work for it, and no training runs here."""
@@ -175,7 +178,7 @@ class ClusterPool(Workers):
             raise InputError("no-cluster", f"No Ray cluster answered at {self._cluster.address}.\n{output}".strip())
         if "error" in reply:
             raise rebuild_error(reply["error"])
-        self.size = reply["size"]
+        self.size, self._gpu_jobs = reply["size"], reply["gpu_jobs"]
 
     def _receive(self, timeout: float) -> Message | None:
         with suppress(TimeoutError):
@@ -185,7 +188,7 @@ class ClusterPool(Workers):
     def _listen(self) -> None:
         while message := self._receive(self._cluster.patience):
             if "size" in message:
-                self.size = max(message["size"], 1)
+                self.size, self._gpu_jobs = max(message["size"], 1), message["gpu_jobs"]
             elif "beat" in message:
                 self._report(message["id"], message["beat"])
             else:

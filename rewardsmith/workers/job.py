@@ -4,11 +4,12 @@ A job's function is declared with `@job(placement)`. Calling it runs nothing: it
 has checked. A worker rebuilds the arguments from JSON by their annotations, and the caller the result.
 """
 
+import copy
 import dataclasses
 import inspect
 import json
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Concatenate, Generic, Literal, ParamSpec, TypeVar
@@ -21,8 +22,9 @@ from ..task.settings import SandboxSettings, Task
 P = ParamSpec("P")
 R = TypeVar("R")
 
-# Where a job runs when there is a cluster: on this machine, on any node, or on a node that has the task's device.
-Placement = Literal["driver", "node", "gpu"]
+# Where a job runs. `driver` is this machine, and `node` any of a cluster. `gpu` needs the task's device, here or on a
+# node. `sim` opens the env on this machine: on the task's GPU if there is one here, and else on the CPU.
+Placement = Literal["driver", "node", "gpu", "sim"]
 # What a stored result holds besides that of the job's function.
 BOOKKEEPING = ("cpu_seconds", "digest", "lost_episodes", "lost_to")
 # The parts of a task that decide no job's result, or that change when a run is moved. The run guards the latter.
@@ -40,14 +42,14 @@ class Profile:
     paths: tuple[str, ...] = ()
     env: str = ""
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
-    uses_gpu: bool = False
+    device: str = "cpu"
 
     @classmethod
     def of(cls, task: Task) -> "Profile":
         variables = [*task.sandbox.variables, *(entry["from_env"] for entry in variables_in(task.all_kwargs))]
         secrets = task.secrets.values if task.secrets else {}
         sandbox = replace(task.sandbox, variables=variables)
-        return cls(sandbox, (task.folder,), task.env.strip(), secrets, task.train.device != "cpu")
+        return cls(sandbox, (task.folder,), task.env.strip(), secrets, task.train.device)
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,20 @@ class Call(Generic[R]):
     def read(self, result: dict[str, Any]) -> R:
         """What the function returned, from the stored result."""
         return read_result(self.returns, result)
+
+    def on_cpu(self) -> "Call[R]":
+        """With the CPU in place of the task's device. Its digest stays."""
+        args = copy.deepcopy(self.args)
+        settings = (task_in(args) or {}).get("train", args)
+        settings.update({"device": "cpu"} if "device" in settings else {})
+        return replace(self, args=args)
+
+
+def task_in(args: Mapping[str, Any]) -> dict[str, Any] | None:
+    """The task in a job's arguments: on its own, or within the description of its env."""
+    env = args.get("env")
+    task = env.get("task") if isinstance(env, dict) else args.get("task")
+    return task if isinstance(task, dict) else None
 
 
 @dataclass(frozen=True)

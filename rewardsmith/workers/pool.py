@@ -14,6 +14,7 @@ from typing import Any, Self
 
 from ..errors import EnvLoadError, InputError, writing_to
 from .cores import usable_cores
+from .gpus import cuda_gpus, gpus_for
 from .job import Job, JobFailed, Profile
 from .process import Worker
 from .results import Scratch, require_room, store, stored
@@ -31,6 +32,10 @@ class Workers(ABC):
     @abstractmethod
     def submit(self, job: Job) -> Future[Result]:
         """Queue a job, unless its result is already stored. After `close`, the future is a cancelled one."""
+
+    @abstractmethod
+    def gpu_count(self, device: str) -> int:
+        """How many jobs that train on `device` run at once, each on a GPU. It is 0 for the CPU."""
 
     @abstractmethod
     def warm(self, module: str) -> None:
@@ -68,16 +73,22 @@ def fail(future: Future[Result], error: Exception | None = None) -> None:
 
 @dataclass(eq=False)
 class _Slot:
-    """The place of one worker. `profile` is that of its latest job."""
+    """The place of one worker. `profile` is that of its latest job. One with a `gpu` takes all the jobs for that."""
 
+    gpu: str | None = None
     profile: Profile | None = None
     worker: Worker | None = None
     idle: bool = False
     failed_imports: set[str] = field(default_factory=set)
 
+    def takes(self, job: Job) -> bool:
+        return self.gpu in gpus if (gpus := _gpus_of(job)) else self.gpu is None
+
 
 class Pool(Workers):
-    """Runs jobs in up to `size` processes, by default one for each usable core.
+    """Runs jobs in up to `size` processes, by default one for each usable core, and in one more for each GPU.
+
+    A process holds its share of a GPU's memory for life, so only the GPU's own worker ever uses it.
 
     Workers keep their files under `scratch`, and run under `profile`. Each worker has a thread here, which
     also runs the callbacks of its jobs: they may submit jobs, but must not wait for one.
@@ -106,14 +117,23 @@ class Pool(Workers):
         if (future := future_for(job)).done():
             return future
         profile = _absolute(job.profile) if job.profile else self._profile
+        job = replace(job, profile=profile)
+        if job.call.placement == "sim" and profile.device.startswith("cuda") and not cuda_gpus():
+            job = replace(job, call=replace(job.call.on_cpu(), placement="driver"))
+        gpus = _gpus_of(job)
         with self._changed:
             if self._closed:
                 fail(future)
-            else:
-                self._latest_profile = profile
-                insort(self._queue, (replace(job, profile=profile), future), key=lambda entry: not entry[0].urgent)
-                self._grow(self._busy + len(self._queue))
+                return future
+            self._latest_profile = profile
+            insort(self._queue, (job, future), key=lambda entry: not entry[0].urgent)
+            for gpu in sorted(set(gpus) - {slot.gpu for slot in self._threads}, key=str):
+                self._add(_Slot(gpu))
+            self._grow(self._busy + sum(not _gpus_of(waiting) for waiting, _ in self._queue))
         return future
+
+    def gpu_count(self, device: str) -> int:
+        return len(gpus_for(device))
 
     def warm(self, module: str) -> None:
         with self._changed:
@@ -138,12 +158,13 @@ class Pool(Workers):
             self._folder.remove()
 
     def _grow(self, wanted: int) -> None:
-        while len(self._threads) < min(wanted, self.size):
-            slot = _Slot()
-            thread = threading.Thread(target=self._work, args=(slot,), name="worker", daemon=True)
-            thread.start()
-            self._threads[slot] = thread
+        for _ in range(min(wanted, self.size) - sum(not slot.gpu for slot in self._threads)):
+            self._add(_Slot())
         self._changed.notify_all()
+
+    def _add(self, slot: _Slot) -> None:
+        self._threads[slot] = threading.Thread(target=self._work, args=(slot,), name="worker", daemon=True)
+        self._threads[slot].start()
 
     def _work(self, slot: _Slot) -> None:
         try:
@@ -171,18 +192,21 @@ class Pool(Workers):
 
     def _take_job(self, slot: _Slot, only_own: bool) -> tuple[Job, Future[Result]] | None:
         """The first job of this worker's profile, or else the first whose profile no idle worker has."""
-        idle = [other.profile for other in self._threads if other.idle]
-        own = (entry for entry in self._queue if entry[0].profile == slot.profile)
-        unclaimed = (entry for entry in self._queue if not only_own and entry[0].profile not in idle)
+        idle = [other.profile for other in self._threads if other.idle and not (other.gpu or slot.gpu)]
+        fitting = [entry for entry in self._queue if slot.takes(entry[0])]
+        own = (entry for entry in fitting if entry[0].profile == slot.profile)
+        unclaimed = (entry for entry in fitting if not only_own and entry[0].profile not in idle)
         if taken := next(own, None) or next(unclaimed, None):
             self._queue = [entry for entry in self._queue if entry is not taken]
-            self._busy += 1
+            self._busy += not slot.gpu
             slot.profile = taken[0].profile
         return taken
 
     def _take_import(self, slot: _Slot) -> str | None:
         done = slot.failed_imports | (slot.worker.imported if slot.worker and slot.worker.alive else set())
-        return None if self._queue else next((module for module in self._modules if module not in done), None)
+        return (
+            None if self._queue or slot.gpu else next((module for module in self._modules if module not in done), None)
+        )
 
     def _import(self, slot: _Slot, module: str) -> None:
         try:
@@ -201,7 +225,7 @@ class Pool(Workers):
                 outcome = CancelledError() if self._closed else error
         # Free before the future is done, so that a follow-up job does not start a cold worker.
         with self._changed:
-            self._busy -= 1
+            self._busy -= not slot.gpu
         if isinstance(outcome, Exception):
             future.set_exception(outcome)
         elif outcome is not None:
@@ -253,7 +277,7 @@ class Pool(Workers):
             if self._closed:
                 raise CancelledError
             self._folder = self._folder or Scratch(self._scratch)
-            worker = slot.worker = Worker(self._folder.path, profile)
+            worker = slot.worker = Worker(self._folder.path, profile, slot.gpu)
         worker.wait_until_ready()
         return worker
 
@@ -262,6 +286,13 @@ class Pool(Workers):
             worker, slot.worker = slot.worker, None
         if worker is not None:
             worker.close()
+
+
+def _gpus_of(job: Job) -> list[str]:
+    """Those whose workers may take it. One that only opens the env takes the first, so that no other need start it."""
+    if not job.profile or job.call.placement not in ("gpu", "sim"):
+        return []
+    return gpus_for(job.profile.device)[: None if job.call.placement == "gpu" else 1]
 
 
 def _absolute(profile: Profile) -> Profile:
@@ -292,6 +323,9 @@ class Share(Workers):
         if self._closed:
             future.cancel()
         return future
+
+    def gpu_count(self, device: str) -> int:
+        return self._workers.gpu_count(device)
 
     def warm(self, module: str) -> None:
         self._workers.warm(module)

@@ -18,6 +18,7 @@ from ..errors import InputError, writing_to
 from ..files import kernel_folder
 from ..task.secrets import REMOVED, redacted
 from .downloads import link_isaac_lab_assets, link_models
+from .gpus import cuda_gpus, gpu_variables
 from .job import Job, JobFailed, Profile, Used
 from .wire import Channel, Message, rebuild_error
 
@@ -147,10 +148,12 @@ def _require_python(python: str, variables: Mapping[str, str], env: str) -> None
 class Worker:
     """A confined process with a folder of its own. One thread drives it; any thread may `kill` it."""
 
-    def __init__(self, scratch: Path, profile: Profile) -> None:
-        self.profile, self._sandbox = profile, (sandbox := profile.sandbox)
+    def __init__(self, scratch: Path, profile: Profile, gpu: str | None = None) -> None:
+        self.profile, self._sandbox, self._gpu = profile, (sandbox := profile.sandbox), gpu
         if sandbox.python and sandbox.python not in _checked_pythons:
             _require_python(sandbox.python, variables(scratch, profile.paths), profile.env)
+        if profile.device.startswith("cuda"):
+            cuda_gpus()  # CUDA's first start on a machine must be outside the sandbox.
         self._granted = profile.secrets | {name: os.environ[name] for name in sandbox.variables if name in os.environ}
         with writing_to(scratch):
             self._folder = Path(tempfile.mkdtemp(prefix="w", dir=scratch))
@@ -246,7 +249,8 @@ class Worker:
         )
         own = variables(self._temporary, paths)
         # JAX would take most of a GPU in every worker.
-        jax = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"} if self.profile.uses_gpu else {"JAX_PLATFORMS": "cpu"}
+        uses_gpu = self.profile.device != "cpu"
+        jax = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"} if uses_gpu else {"JAX_PLATFORMS": "cpu"}
         link_models(Path(own["XDG_CACHE_HOME"]))
         if self.profile.env.startswith("isaaclab:"):
             link_isaac_lab_assets(self._temporary, kept)
@@ -262,6 +266,7 @@ class Worker:
             "writable": [str(self._folder), *self._sandbox.writes, *kernels.values()],
             "network": self._sandbox.network,
             "memory_gb": self._sandbox.memory_gb,
+            "uses_gpu": uses_gpu,
             "lifeline": lifeline,
         }
         return subprocess.Popen(
@@ -269,7 +274,7 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            env=jax | own | kernels | self._granted,
+            env=jax | own | kernels | self._granted | gpu_variables(self.profile.device, self._gpu),
             pass_fds=() if lifeline is None else (lifeline,),
             # A group of its own keeps Ctrl-C away, and lets one signal end all that the worker started.
             start_new_session=True,

@@ -168,7 +168,8 @@ class Bridge:
             except Exception as error:
                 logging.error(error)
             else:
-                self._channel.send({"size": default.capacity(self._nodes)})
+                with_gpu = Resources(default.cpus, default.gpus or 1.0)
+                self._channel.send({"size": default.capacity(self._nodes), "gpu_jobs": with_gpu.capacity(self._nodes)})
                 for resources in self._last_available:
                     if resources.capacity(self._nodes):
                         self._last_available[resources] = time.monotonic()

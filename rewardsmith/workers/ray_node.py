@@ -21,7 +21,7 @@ from ..files import from_json
 from ..runs.layout import RESULT
 from ..task.references import files_of, is_reference, split_reference, texts_in, with_file
 from ..task.settings import Task
-from .job import Call, Job, Profile, Shipment
+from .job import Call, Job, Profile, Shipment, task_in
 from .pool import Pool
 from .results import Scratch
 from .wire import Message, describe_error
@@ -78,13 +78,6 @@ class RemoteJob:
         programs = [file for file in shipment.files if os.access(file, os.X_OK)]
         key = hashlib.sha256(repr((profile, profile.secrets, shipment)).encode()).hexdigest()
         return cls(job.call.name, job.call.args, inputs, resources, profile, shipment, named, programs, key)
-
-
-def task_in(args: Mapping[str, Any]) -> dict[str, Any] | None:
-    """The task in a job's arguments: on its own, or within the description of its env."""
-    env = args.get("env")
-    task = env.get("task") if isinstance(env, dict) else args.get("task")
-    return task if isinstance(task, dict) else None
 
 
 def pack_project(files: Iterable[str], folders: Iterable[str]) -> Files:

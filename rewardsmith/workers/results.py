@@ -11,7 +11,7 @@ from typing import Any
 from filelock import BaseFileLock, FileLock, Timeout
 
 from ..errors import REDO, InputError, writing_to
-from ..files import read_json, write_json
+from ..files import move, read_json, write_json
 from ..runs.layout import RESULT
 
 _TEST_WRITE_BYTES = 2**18
@@ -96,14 +96,14 @@ def require_room(folder: Path) -> None:
 def _move(out: Path, into: Path) -> None:
     _flush(out)
     if not into.is_dir():
-        out.rename(into)
+        move(out, into)
         return
     # The folder may hold other files, which stay. The result goes last, as it marks the job as done.
     for path in sorted(out.iterdir(), key=lambda path: path.name == RESULT):
         target = into / path.name
         if target.is_dir():
             shutil.rmtree(target)
-        path.replace(target)
+        move(path, target)
 
 
 def _flush(folder: Path) -> None:

@@ -29,7 +29,11 @@ FILES_SINCE, MOVE_SINCE, TRUNCATE_SINCE, TCP_SINCE, SCOPES_SINCE, UDP_SINCE = 1,
 _DEVICES = ("null", "zero", "full", "random", "urandom", "dri", "nvidia*", "kfd", "dxg", "udmabuf")
 _SHARED_MEMORY = Path("/dev/shm")
 # CUDA names its threads here, and does not start if it may not.
-_OWN_THREADS = Path("/proc/self/task")
+_OWN_THREADS, _PROC = Path("/proc/self/task"), Path("/proc")
+# Through these, root could run programs outside the sandbox, or stop the machine.
+_KERNEL_CONTROLS = ("/proc/sys/kernel/core_pattern", "/proc/sysrq-trigger")
+_CLONE_NEWNS = 0x20000
+_MS_RDONLY, _MS_REMOUNT, _MS_BIND, _MS_REC, _MS_SLAVE = 1, 1 << 5, 1 << 12, 1 << 14, 1 << 19
 # The capabilities that root keeps: using other users' files (1 to 3), low ports (10) and pinned memory (14).
 _KEPT_CAPABILITIES = sum(1 << number for number in (1, 2, 3, 10, 14))
 _CAPABILITIES_VERSION = 0x20080522
@@ -103,13 +107,38 @@ def barriers() -> dict[str, bool]:
     }
 
 
-def confine(writable: Sequence[Path], network: bool, memory_gb: float) -> None:
+def confine(writable: Sequence[Path], network: bool, memory_gb: float, uses_gpu: bool = False) -> None:
     """Limit this process for good. Call it before any thread starts."""
     _cap_memory(int(memory_gb * 2**30))
     if sys.platform == "linux":
+        # A rule names one process, and a child that starts CUDA has threads of its own.
+        threads = _PROC if uses_gpu and _lock_kernel_controls() else _OWN_THREADS
         _drop_capabilities()
         devices = [path for pattern in _DEVICES for path in Path("/dev").glob(pattern)]
-        restrict([*writable, _SHARED_MEMORY], [*devices, _OWN_THREADS], network)
+        restrict([*writable, _SHARED_MEMORY], [*devices, threads], network)
+
+
+def _lock_kernel_controls() -> bool:
+    """Whether nothing in /proc but the folders of processes can now be written.
+
+    That holds for ordinary users and in containers. For root elsewhere, the rest is mounted read-only, which only
+    this process and its children see.
+    """
+
+    def are_open() -> bool:
+        return any(os.access(path, os.W_OK) for path in _KERNEL_CONTROLS)
+
+    def mount(path: Path, flags: int) -> bool:
+        return not libc.mount(bytes(path), bytes(path), None, ctypes.c_ulong(flags), None)
+
+    libc = ctypes.CDLL(None)
+    if not are_open():
+        return True
+    if libc.unshare(_CLONE_NEWNS) or not mount(Path("/"), _MS_REC | _MS_SLAVE):
+        return False
+    shared = [path for path in _PROC.iterdir() if not (path.name.isdecimal() or path.is_symlink())]
+    locked = all(mount(path, _MS_BIND) and mount(path, _MS_BIND | _MS_REMOUNT | _MS_RDONLY) for path in shared)
+    return locked and not are_open()
 
 
 def die_with(lifeline: int) -> None:

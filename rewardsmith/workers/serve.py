@@ -204,7 +204,7 @@ def serve(setup: dict[str, Any]) -> NoReturn:
     faulthandler.enable()
     if setup["lifeline"] is not None:
         die_with(setup["lifeline"])
-    confine([Path(path) for path in setup["writable"]], setup["network"], setup["memory_gb"])
+    confine([Path(path) for path in setup["writable"]], setup["network"], setup["memory_gb"], setup["uses_gpu"])
     # Once the main process is gone, the worker ends even in the middle of a job.
     channel = Channel.to_parent(on_end=_exit)
     isolation = Isolation(setup["folder"], setup["env"], setup["private"], setup["withheld"])

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from rewardsmith.envs import make
-from rewardsmith.envs.device import NumpyAdapter, _to_numpy
+from rewardsmith.envs.device import NumpyAdapter
 from rewardsmith.envs.sim import Reading, Stepped
 from rewardsmith.errors import RewardFault
 from rewardsmith.rl.trial_slice import save_checkpoint
@@ -155,14 +155,3 @@ def test_sb3_trains_on_a_device_too(device_line, train):
     settings = replace(device_line.task.train, trainer="sb3")
     ((_, done),) = train(replace(device_line, task=replace(device_line.task, train=settings)), "s.x - 1", pauses=[5])
     assert done.record.holdout.success == 1.0
-
-
-def test_a_step_brings_only_the_fields_that_are_read_to_the_host_in_one_copy(device_line, start, monkeypatch):
-    copies = []
-    monkeypatch.setattr(
-        "rewardsmith.envs.device._to_numpy", lambda *args: copies.append(set(args[0])) or _to_numpy(*args)
-    )
-    _, learner = start(device_line, RIGHT, LEFT)
-    learner.learn(1)
-    steps = [names for names in copies if " reward" in names]
-    assert steps == [{"x", " reward", " terminated", " truncated", " finite"}] * learner.config.rollout

@@ -55,7 +55,7 @@ def test_a_term_is_dropped_before_the_sum_is_clipped():
     state = State({"step": np.ones(2)})
     moved = Transition(state, state, np.zeros(2, bool), None, np.zeros(2))
     manager = RewardManager(RewardSpec(source, "clip", without="large"), ["step"], SimpleNamespace(envs=2, rollout=8))
-    assert manager.pay([UnpaidStep(moved, {})], range(2)).tolist() == [[0.5, 0.5]]
+    assert manager.pay([UnpaidStep(moved, moved.done, {})], range(2)).tolist() == [[0.5, 0.5]]
 
 
 def test_the_interval_is_paired():

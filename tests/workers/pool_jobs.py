@@ -163,3 +163,25 @@ def attempt(context, **args):
     except (PermissionError, subprocess.CalledProcessError):
         return {"allowed": False}
     return {"allowed": True}
+
+
+@job("gpu")
+def meet(context, folder):
+    """Returns once another such job runs too."""
+    Path(folder, str(os.getpid())).touch()
+    while len(list(Path(folder).iterdir())) < 2:
+        time.sleep(0.01)
+    return {"gpu": os.environ["CUDA_VISIBLE_DEVICES"]}
+
+
+@job("gpu")
+def write_proc_in_a_child(context):
+    """The kernel's setting is only opened."""
+
+    def works(code):
+        return not subprocess.run([sys.executable, "-c", f"import os; {code}"], capture_output=True).returncode
+
+    return {
+        "names_threads": works("os.write(os.open(f'/proc/self/task/{os.getpid()}/comm', os.O_WRONLY), b'cuda')"),
+        "opens_kernel_setting": works("os.open('/proc/sys/kernel/hostname', os.O_WRONLY)"),
+    }

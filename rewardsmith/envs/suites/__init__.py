@@ -13,9 +13,12 @@ its simulator inside functions. Callers keep one simulator open at a time, and n
 import importlib.util
 import sys
 from collections.abc import Collection, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+
+import numpy as np
 
 from ...errors import EnvLoadError, InputError, suggest
 from ...status import heartbeat_while_busy
@@ -41,9 +44,19 @@ def open_suite(task: Task, num_envs: int) -> NumpyAdapter:
         try:
             # An env seeds the global generators as it is built, and the caller may be drawing from them.
             with rewound(global_generators()):
-                return NumpyAdapter(suite_module(task).open_sim(task, id.strip(), num_envs, device))
+                sim = suite_module(task).open_sim(task, id.strip(), num_envs, device)
         except Exception as error:
             raise blame("env-error", f"Making the env `{task.env}`", error, kind=EnvLoadError) from None
+    if "step" in task.probed.curriculum:
+        hold_for_evaluation(sim, task.probed.curriculum)
+    return NumpyAdapter(sim)
+
+
+def hold_for_evaluation(sim: Any, curriculum: Mapping[str, int]) -> None:
+    """While `sim` lasts: at the curriculum's `step`, with its envs spread evenly over the levels of terrain."""
+    levels = np.arange(sim.num_envs) * curriculum["terrain_levels"] // sim.num_envs
+    sim.held = ExitStack()
+    sim.held.enter_context(sim.curriculum_held(curriculum["step"], levels))
 
 
 def require_package(package: str, task: Task) -> None:

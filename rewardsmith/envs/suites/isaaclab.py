@@ -12,7 +12,7 @@ import re
 import sys
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import gymnasium as gym
@@ -90,6 +90,32 @@ class LabSim(HookedSim):
 
     def reset_method(self) -> tuple[Any, str]:
         return self.env, "_reset_idx"
+
+    def curriculum(self) -> dict[str, int]:
+        terms = len(getattr(getattr(self.env, "curriculum_manager", None), "active_terms", ()))
+        terrain = self._terrain()
+        return {"terms": terms, "terrain_levels": len(terrain.terrain_origins) if terrain else 0} if terms else {}
+
+    def terrain_levels(self) -> np.ndarray:
+        terrain = self._terrain()
+        return terrain.terrain_levels.cpu().numpy().copy() if terrain else np.zeros(self.num_envs, np.int64)
+
+    @contextmanager
+    def curriculum_held(self, step: int, levels: np.ndarray) -> Iterator[None]:
+        self.env.common_step_counter = step
+        if terrain := self._terrain():
+            terrain.terrain_levels[:] = torch.as_tensor(levels, device=self.device)
+            terrain.env_origins[:] = terrain.terrain_origins[terrain.terrain_levels, terrain.terrain_types]
+            terrain.update_env_origins = lambda *args, **kwargs: None
+        yield
+        self.env.common_step_counter = step
+        if terrain:
+            del terrain.update_env_origins
+
+    def _terrain(self) -> Any:
+        """The scene's, if it has levels."""
+        terrain = getattr(self.env.scene, "terrain", None)
+        return None if getattr(terrain, "terrain_origins", None) is None else terrain
 
     def policy_input(self, obs: Mapping[str, Any]) -> torch.Tensor:
         if self.group not in obs:

@@ -12,7 +12,9 @@ TURNED = (0.8, 0.0, 0.0, 0.6)  # w, x, y, z
 
 
 def config():
-    return Names(seed=None, episode_length_s=2.0, scene=Names(num_envs=4096), sim=Names(device="cuda:0"), gain=0.1)
+    return Names(
+        seed=None, episode_length_s=2.0, scene=Names(num_envs=4096), sim=Names(device="cuda:0"), gain=0.1, stages=0
+    )
 
 
 class Data:
@@ -30,6 +32,19 @@ class Data:
         elif name in ("joint_pos", "joint_vel", "qfrc_actuator", "applied_effort"):
             value = env.x[:, None]
         return self._wrap(value[:, None] if name.startswith("body") else value)
+
+
+class Terrain:
+    """Its levels lie side by side along y."""
+
+    def __init__(self, env):
+        self.terrain_origins = torch.arange(50.0)[:, None, None] * torch.tensor([0.0, 7.0, 0.0])
+        self.terrain_levels, self.terrain_types = torch.zeros(2, env.num_envs, dtype=torch.long)
+        self.env_origins = env.scene.env_origins.zero_()
+
+    def update_env_origins(self, env_ids, move_up, move_down):
+        self.terrain_levels[env_ids] = (self.terrain_levels[env_ids] + 1 * move_up).clamp(max=49)
+        self.env_origins[env_ids] = self.terrain_origins[self.terrain_levels[env_ids], self.terrain_types[env_ids]]
 
 
 class Toy:
@@ -52,6 +67,10 @@ class Toy:
         terms["joints"] = Names(command=torch.arange(7.0).expand(self.num_envs, 7), pose_of_joints=None)
         self.command_manager = Names(active_terms=list(terms), get_term=terms.get)
         self.reward_manager = Names(compute=lambda dt: self.own_reward())
+        # With `stages`, each episode that is played moves an env up a level of terrain, and `stage` follows the steps.
+        self.common_step_counter, self.stage = 0, torch.zeros(self.num_envs)
+        self.curriculum_manager = Names(active_terms=["terrain", "stage"] if cfg.stages else [])
+        self.scene.terrain = Terrain(self) if cfg.stages else Names(terrain_origins=None)
 
     @property
     def unwrapped(self):
@@ -64,6 +83,7 @@ class Toy:
     def move(self, action):
         self.x += self.cfg.gain * action[:, 0].clamp(-1, 1)
         self.episode_length_buf += 1
+        self.common_step_counter += 1
         self.reset_terminated = self.x.abs() > EDGE
         self.reset_time_outs = self.episode_length_buf >= self.max_episode_length
         self.reset_buf = self.reset_terminated | self.reset_time_outs
@@ -73,6 +93,9 @@ class Toy:
             self._reset_idx(ids)
 
     def _reset_idx(self, env_ids):
+        if self.cfg.stages:
+            self.scene.terrain.update_env_origins(env_ids, self.episode_length_buf[env_ids] > 5, None)
+            self.stage[env_ids] = float(self.common_step_counter)
         self.x[env_ids] = 0.1 * torch.rand_like(self.x[env_ids])
         self.goal[env_ids] = 0.5 + 0.2 * torch.rand_like(self.x[env_ids])
         self.episode_length_buf[env_ids] = 0

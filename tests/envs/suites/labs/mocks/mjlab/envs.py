@@ -9,7 +9,7 @@ DRIFT = 0.001
 class ManagerBasedRlEnv(Toy):
     def __init__(self, cfg, device):
         super().__init__(cfg, lambda tensor: tensor, [0, 1, 2, 3])
-        vars(self.scene).update(terrain=object(), entities={"arm": self.arm, "puck": self.puck})
+        vars(self.scene).update(entities={"arm": self.arm, "puck": self.puck})
         self.scene.entities["terrain"] = self.scene.terrain
 
     def reset(self, *, seed=None, env_ids=None, options=None):
