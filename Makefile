@@ -53,9 +53,8 @@ bench: install-all
 bench-quick: install
 	set -e; for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py --quick; done
 
-# DEVICE=cpu runs the same at a small size.
+# It installs nothing, and runs what the packages at hand allow. DEVICE=cpu runs the same at a small size.
 DEVICE ?= cuda
 
-bench-gpu: install-all
-	REWARDSMITH_TEST_DEVICE=$(DEVICE) $(BIN)/python -m pytest -q -m "" tests/envs/test_warp*.py tests/rl
-	$(BIN)/python benchmarks/gpu.py $(DEVICE)
+bench-gpu:
+	PYTHONPATH="$(CURDIR):$$PYTHONPATH" $(if $(wildcard .venv/.installed),$(BIN)/python,$(PYTHON)) benchmarks/gpu.py $(DEVICE)

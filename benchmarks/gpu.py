@@ -1,77 +1,72 @@
-"""One batch of many members on MuJoCo Warp, beside one member and beside our CPU path: `gpu.py [DEVICE]`.
+"""The GPU's tests, 16 policies beside one, and a whole search, at a GPU's default sizes: `gpu.py [DEVICE]`.
 
-On Warp's CPU device it runs at a small size, only to show that it runs.
+It runs on `drone-hover`, which needs only torch, and on MuJoCo Warp where that is installed. On `cpu` it runs at a
+small size, only to show that it runs.
 """
 
+import importlib.util
+import os
+import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
-from unittest.mock import patch
 
-import torch
-from measuring import ROOT, command, describe, table
+from measuring import ROOT, Measured, command, table
 
-from rewardsmith.envs import device
 from rewardsmith.llm.extract import extract_code
-from rewardsmith.reward.spec import RewardSpec
-from rewardsmith.rl.config import resolve_config
-from rewardsmith.rl.ppo import PPO
-from rewardsmith.rl.reward_manager import RewardManager
-from rewardsmith.rl.runner import open_vec_env
 
 DEVICE = next((word for word in sys.argv[1:] if not word.startswith("-")), "cpu")
-TASK, MEMBERS = "cheetah-run", 16
-SIZE = {"steps": 1024, "horizon": 60, "train.eval_episodes": 2} if DEVICE == "cpu" else {}
-WARP = {"sim": "warp", "device": DEVICE}
-SOURCE = extract_code((ROOT / "benchmarks/replies/cheetah-run/r1c1-a0.reply.md").read_text())
+POLICIES, ROLLOUTS = 16, 6 if DEVICE == "cpu" else 300
+ENVS = 256 if DEVICE == "cpu" else 4096
+SIZE = {"device": DEVICE, "steps": ROLLOUTS * 24 * ENVS, "train.envs": ENVS, "train.trainer": "population"}
+# For each task, its settings and the package that it needs besides torch.
+TASKS = {"drone-hover": ({}, "torch"), "cheetah-run": ({"sim": "warp"}, "mujoco_warp")}
+# The test files that take a device, by the packages that they need.
+TESTS = {
+    ("pytest",): "envs/test_device_array.py rl/test_many_envs.py",
+    ("pytest", "sb3_contrib"): "rl/test_ppo.py rl/test_trials_together.py rl/test_pausing.py rl/test_learners.py",
+    ("pytest", "mujoco_warp"): "envs/test_warp_sim.py envs/test_warp_runs.py",
+}
 
 
-def train(folder: Path, members: int, settings: dict[str, object]) -> tuple[float, float]:
-    """Wall seconds and success. A seed is a member with its own copy of the reward, as a candidate is."""
-    settings = {**SIZE, **settings, "critic.explore_steps": 0}
+def has(what: str, *packages: str) -> bool:
+    if lacking := [package for package in packages if importlib.util.find_spec(package) is None]:
+        print(f"Skipped {what}, for lack of {' and '.join(lacking)}.", flush=True)
+    return not lacking
+
+
+def tests_pass() -> bool:
+    files = [f"tests/{name}" for needs, names in TESTS.items() if has(names, *needs) for name in names.split()]
+    variables = {**os.environ, "REWARDSMITH_TEST_DEVICE": DEVICE}
+    return not (
+        files and subprocess.run([sys.executable, "-m", "pytest", "-q", *files], cwd=ROOT, env=variables).returncode
+    )
+
+
+def run(folder: Path, name: str, task: str, *arguments: object, **more: object) -> Measured:
+    settings = {**SIZE, **TASKS[task][0], "critic.explore_steps": 0, **more}
     flags = [part for key, value in settings.items() for part in ("--set", f"{key}={value}")]
-    done = command("train", TASK, folder / "reward.py", "--seeds", members, *flags, cache=folder / "cache")
-    return done.wall, done.output["success"]
+    return command(name, task, *arguments, *flags, cache=folder / "cache")
 
 
-def copy_share() -> float:
-    """The share of training that goes on bringing fields to the host, once the physics has been waited for."""
-    env, seeds = describe(TASK, {**SIZE, **WARP}), list(range(MEMBERS))
-    config = resolve_config(env)
-    rewards = [RewardManager(RewardSpec(SOURCE), env.names, config) for _ in seeds]
-    to_numpy, copies = device._to_numpy, []
-
-    def timed(*arguments: object) -> object:
-        if DEVICE.startswith("cuda"):
-            torch.cuda.synchronize(DEVICE)
-        began = time.perf_counter()
-        arrays = to_numpy(*arguments)
-        copies.append(time.perf_counter() - began)
-        return arrays
-
-    with open_vec_env(env.task, rewards, seeds) as vec_env:
-        learner = PPO(vec_env, config, env.task.train, seeds)
-        learner.learn(1)
-        with patch.object(device, "_to_numpy", timed):
-            began = time.perf_counter()
-            learner.learn(min(config.iterations, 10))
-            return sum(copies) / (time.perf_counter() - began)
+def measure(task: str, folder: Path) -> list[object]:
+    """A seed is a policy with its own copy of the reward, as a candidate is."""
+    replies, reward = ROOT / "benchmarks/replies" / task, folder / "reward.py"
+    reward.write_text(extract_code((replies / "r1c1-a0.reply.md").read_text()))
+    run(folder, "train", task, reward, steps=24 * ENVS)  # It compiles the kernels.
+    one, many = (run(folder, "train", task, reward, "--seeds", count) for count in (1, POLICIES))
+    search = run(folder, "run", task, "--model", f"replay/{replies}", "--rounds", 1, clips=0)
+    confirmed = (search.output["best"] or {}).get("confirmed") or {}
+    times = (f"{seconds:.1f}" for seconds in (one.wall, many.wall, many.wall / one.wall, search.wall))
+    return [task, *times, search.output["status"], confirmed.get("success")]
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as temporary:
-        folder = Path(temporary)
-        (folder / "reward.py").write_text(SOURCE)
-        compiling, _ = train(folder, 1, {**WARP, "steps": 1024})
-        ways = {
-            f"1 on Warp ({DEVICE})": train(folder, 1, WARP),
-            f"{MEMBERS} on Warp ({DEVICE})": train(folder, MEMBERS, WARP),
-            f"{MEMBERS} on the CPU path": train(folder, MEMBERS, {}),
-        }
-    table(
-        ["Members", "Wall s", "Success"], [[name, f"{wall:.1f}", f"{rate:.2f}"] for name, (wall, rate) in ways.items()]
-    )
-    one, many, usual = (wall for wall, _ in ways.values())
-    print(f"{MEMBERS} take {many / one:.1f} times as long as one. The CPU path takes {usual / many:.2f} times as long.")
-    print(f"Copying to the host takes {copy_share():.1%}. A first, tiny training took {compiling:.0f} s.")
+    passed, rows = tests_pass(), []
+    for task, (_, package) in TASKS.items():
+        if has(task, package):
+            with tempfile.TemporaryDirectory() as temporary:
+                rows.append(measure(task, Path(temporary)))
+    print(f"On {DEVICE}, with {ENVS:,} envs and {SIZE['steps']:,} steps for each policy.\n")
+    table(["Task", "1 policy, s", f"{POLICIES} policies, s", "Ratio", "A search, s", "Status", "Success"], rows)
+    sys.exit(0 if passed else "Some tests failed.")

@@ -189,12 +189,12 @@ def measures(result: Result) -> str:
     if result.score is not None or not parts:
         parts.append(f"score {number(result.score)}")
     parts += [f"{name} {number(value)}" for name, value in result.rules.items()]
-    return ", ".join(parts) + curriculum_note(result.curriculum)
+    return ", ".join(parts) + (f" ({curriculum_level(result.curriculum)})" if result.curriculum else "")
 
 
-def curriculum_note(held: Mapping[str, int]) -> str:
+def curriculum_level(held: Mapping[str, int]) -> str:
     terrain = f", on all {levels} levels of terrain" if (levels := held.get("terrain_levels")) else ""
-    return f" (at step {held['step']:,} of the curriculum{terrain})" if "step" in held else ""
+    return f"at step {held['step']:,} of the curriculum{terrain}"
 
 
 def counted(count: int, noun: str) -> str:

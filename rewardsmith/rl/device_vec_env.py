@@ -105,7 +105,7 @@ class DeviceVecEnv(VecEnv):
         # A dismissed policy's NaN must not reach the simulator.
         chosen = torch.where(self._acting, self.asarray(actions), 0).reshape(task_env.num_envs, -1)
         applied: Any = task_env.actions.decode(DeviceArray(chosen))  # type: ignore[arg-type]
-        stepped = wrapped_step(self._sim.step(applied.tensor.float(), None))
+        stepped = wrapped_step(self._sim.step(applied.tensor.to(torch.float32, copy=True), None))
         transition = task_env.follow(applied, stepped)
         next_obs, done = self._obs(), transition.done | (transition.s.step >= self._cut_at)
         self._cut_at = np.where(done, task_env.horizon, self._cut_at)

@@ -94,6 +94,10 @@ class TrainConfig:
         """The env steps in one iteration."""
         return self.envs * self.rollout * self.action_repeat
 
+    def steps_per_env(self, iterations: int) -> int:
+        """A suite's curriculum counts in these."""
+        return iterations * self.rollout * self.action_repeat
+
     def evaluation_cost(self, episodes: int) -> float:
         """A step of evaluation, in steps of training. With many envs, a few take as long to step as all."""
         return max(self.envs / episodes, 1.0) if self.many_envs else 1.0

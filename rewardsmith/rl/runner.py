@@ -70,7 +70,7 @@ class Runner:
         self._training_task, self._bank = env.task, context.inputs.get("bank")
         if curriculum := env.task.probed.curriculum:
             # Every policy is evaluated where a whole training leaves the curriculum.
-            last = {**curriculum, "step": config.iterations * config.size // config.envs}
+            last = {**curriculum, "step": config.steps_per_env(config.iterations)}
             env = replace(env, task=env.task.updated("probed", curriculum=last))
         self._task, self._config, self._names = env.task, config, env.names
         self._first = trials[0].log.env_steps // config.size
@@ -125,7 +125,7 @@ class Runner:
         levels = sim.terrain_levels()
         for k, trial in enumerate(self._trials):
             levels[env.envs_of(k)] = trial.state.get("terrain_levels", levels[env.envs_of(k)])
-        return sim.curriculum_held(self._first * self._config.size // self._config.envs, levels)
+        return sim.curriculum_held(self._config.steps_per_env(self._first), levels)
 
     def _learn_until(self, stops: list[int], learner: Learner, env: VecEnv) -> None:
         """A trial that ends by itself leaves the others to go on."""

@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from ..data.description import Description
-from ..data.metrics import measures
+from ..data.metrics import curriculum_level, measures
 from ..designer.llm import without_env_text
 from ..errors import InputError, Paused, RewardsmithError, working_in
 from ..files import from_json
@@ -111,6 +111,10 @@ class SearchContext:
         baselines = {"random": asdict(env.random), "idle": asdict(env.idle)}
         self.run.save_state(sim=env.task.train.sim, baselines=baselines, probe=name)
         self.warn(*env.warnings)
+        if curriculum := env.task.probed.curriculum:
+            config = from_json(TrainConfig, header["train_config"])
+            level = curriculum_level({**curriculum, "step": config.steps_per_env(config.iterations)})
+            self.warn(f"Every policy is evaluated {level}, where a whole training ends. None stops early as solved.")
 
     def _within_minutes(self, task: Task) -> Description:
         """The minutes become a cap on steps once, and that is stored, so that no result depends on a clock."""

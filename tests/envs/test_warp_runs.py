@@ -15,10 +15,16 @@ from rewardsmith.envs import bundled_tasks
 from rewardsmith.envs.make import complete_task, make_task_env
 from rewardsmith.envs.task_env import play
 from rewardsmith.files import kernel_folder
+from rewardsmith.reward.spec import RewardSpec
+from rewardsmith.rl.hyperparameters import TrainConfig
+from rewardsmith.rl.reward_manager import RewardManager
+from rewardsmith.rl.runner import open_vec_env
+from rewardsmith.rl.vec_env import to_numpy
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("mujoco_warp"), reason="needs: pip install mujoco-warp")
 
 DEVICE = os.environ.get("REWARDSMITH_TEST_DEVICE", "cpu")
+NAMES = ["height", "distance", "step", "airborne"]
 TASK = """
 goal = "Hop forward."
 env = "Hopper-v5"
@@ -53,6 +59,24 @@ def test_a_confined_worker_runs_it_in_silence_and_leaves_its_kernels(cli, hop):
     assert done.json["ok"] and done.json["sim"] == "warp" and done.json["warnings"] == []
     assert "Warp" not in done.stderr
     assert list(kernel_folder().glob("*/wp_mujoco_warp*"))
+
+
+def test_many_envs_start_step_and_are_paid_on_the_device_as_on_the_host(monkeypatch):
+    monkeypatch.setenv("WARP_CACHE_PATH", str(kernel_folder()))
+    with resolve("hopper-forward", {"sim": "warp", "device": DEVICE, "train.envs": 256, "horizon": 16}) as resolved:
+        task = complete_task(resolved.task)
+    config = TrainConfig(256, 24, 1, 0, 0, 0.0, 0.0, 0.0, 0.0, 0.0, [], many_envs=True)
+    read = ["prev.height", "s.distance - prev.distance", "s.step", "s.airborne"]
+    rewards = [RewardManager(RewardSpec(f"def reward(s, prev):\n    return {each}"), NAMES, config) for each in read]
+    with open_vec_env(task, rewards, [0] * len(read)) as vec_env:
+        still = vec_env.asarray(np.zeros((len(read), 256, 3), np.float32))
+        done = np.stack([to_numpy(vec_env.step_unpaid(still).done) for _ in range(24)], axis=1)
+        height, moved, step, airborne = to_numpy(vec_env.pay())
+    assert vec_env.on_device == [True] * 4 and step.max() == 16 and done.any(axis=1).all()
+    # Each episode starts as the env's own does: within 0.005 of a height of 1.25, at rest, and just above the floor.
+    starts = height[np.vstack([np.ones((1, 256), bool), done[0, :-1]])]
+    assert abs(starts - 1.25).max() <= 0.00501 and 0.002 < starts.std() < 0.004 and abs(moved).max() < 0.005
+    assert airborne[0].all() and not airborne.all()
 
 
 @pytest.mark.opt_in

@@ -1,4 +1,4 @@
-"""A vector env for each way of resetting, in NumPy or torch. Like a real one, it writes to the arrays that it returns."""
+"""A vector env for each way of resetting, in NumPy or torch. It writes to the arrays that it has returned."""
 
 import gymnasium as gym
 import numpy as np

@@ -276,3 +276,12 @@ def test_the_bridge_fits_isaac_gyms_stubs(python38, tmp_path):
     assert (said := check()).startswith("Success"), said
     (bridge / "vectask.py").write_text((bridge / "vectask.py").read_text().replace("get_frame_count", "get_frames"))
     assert '"Gym" has no attribute "get_frames"' in check()
+
+
+def test_every_quaternion_is_labelled_with_w_last_as_it_comes(python):
+    with opened(puck(python)) as sim:
+        sim.select(["goal_rot"])
+        turn = dict(zip(sim.fields["goal_rot"].labels, sim.reset(ALL, None).values["goal_rot"][0], strict=True))
+        assert turn == {"x": 0, "y": 0, "z": 0, "w": 1}
+        assert sim.fields["rigid_body_states"].labels[3:7] == ("qx", "qy", "qz", "qw")
+        assert all("w last" in sim.fields[name].about for name in ("goal_rot", "rigid_body_states"))

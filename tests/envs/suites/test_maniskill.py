@@ -64,6 +64,13 @@ def test_fields_come_from_the_scene_the_robot_and_the_tasks_verdicts(sim):
     assert (sim.dt, sim.time_limit, sim.observation_space.shape) == (0.05, 20, (5,))
 
 
+def test_every_quaternion_has_w_first(sim):
+    values = sim.reset(ALL, [1, 2, 3]).values
+    unturned = [name for name, field in sim.fields.items() if field.shape[-1:] == (4,)]
+    assert len(unturned) == 4 and all(sim.fields[name].labels == ("w", "x", "y", "z") for name in unturned)
+    assert all((values[name] == [1, 0, 0, 0]).all() for name in unturned)
+
+
 def test_failure_ends_an_episode_in_its_true_last_state_and_success_does_not(sim):
     sim.reset(ALL, [1, 2, 3])
     steps = [sim.step(PUSHES) for _ in range(5)]
