@@ -32,6 +32,16 @@ OPTIONS = {
 hopper = partial(gym.make, "Hopper-v5")
 
 
+def test_a_gpu_that_warps_build_cannot_use_is_named_with_the_versions_by_doctor_too():
+    from rewardsmith.api import doctor
+    from rewardsmith.envs.warp_sim import init_warp
+
+    with pytest.raises(InputError, match=r"built for CUDA .* R580") as caught:
+        init_warp(torch.device("cuda:63"))
+    check = doctor._warp(caught.value.message)
+    assert check.status == "absent" and "+cu12" in check.remedy
+
+
 def slow(*values):
     """Each other model has kernels of its own to compile."""
     return pytest.param(*values, marks=pytest.mark.opt_in)

@@ -24,7 +24,7 @@ class Recipe(NamedTuple):
 
 RECIPES = {
     "mjlab": Recipe(
-        "torch==2.13.0 stable-baselines3 mujoco~=3.11.0 mujoco-warp~=3.11.0 scipy prettytable tqdm tyro trimesh "
+        "torch==2.13.0 stable-baselines3 array-api-compat mujoco~=3.11.0 mujoco-warp~=3.11.0 scipy prettytable tqdm tyro trimesh "
         "viser mjviser<0.0.17 mediapy imageio-ffmpeg tensordict tensorboard onnxscript wandb gitpython",
         alone="mjlab==1.6.1 rsl-rl-lib==5.4.2",
     ),
