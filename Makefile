@@ -13,7 +13,7 @@ install: .venv/.installed
 install-all: .venv/.installed-all
 
 .venv/.installed-all: .venv/.installed
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[craftax,gpu,highway,minigrid,ray,review,tensorboard,tune]"
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[craftax,gpu,highway,mcp,minigrid,ray,review,tensorboard,tune]"
 	$(BIN)/python -m pip install --quiet --no-deps -c constraints.txt metaworld
 	touch $@
 

@@ -7,10 +7,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .api.agent import confirm, submit
     from .api.check import check, prompt
     from .api.doctor import doctor
     from .api.dry_run import estimate
-    from .api.feedback import add, feedback, prefer, require, withdraw
+    from .api.feedback import add, feedback, prefer, require, withdraw, withdraw_preference
     from .api.init import init
     from .api.port import port
     from .api.results import export, format_table, methods, report, show, table, tasks
@@ -26,6 +27,7 @@ __all__ = [
     "add",
     "check",
     "clips",
+    "confirm",
     "doctor",
     "estimate",
     "estimate_sweep",
@@ -44,11 +46,13 @@ __all__ = [
     "review",
     "run",
     "show",
+    "submit",
     "sweep",
     "table",
     "tasks",
     "train",
     "withdraw",
+    "withdraw_preference",
 ]
 
 _HOMES = {
@@ -60,7 +64,8 @@ _HOMES = {
     "api.port": ("port",),
     "api.results": ("export", "format_table", "methods", "report", "show", "table", "tasks"),
     "api.run": ("resume", "run", "train"),
-    "api.feedback": ("add", "feedback", "prefer", "require", "withdraw"),
+    "api.feedback": ("add", "feedback", "prefer", "require", "withdraw", "withdraw_preference"),
+    "api.agent": ("confirm", "submit"),
     "api.sweep": ("estimate_sweep", "sweep"),
     "errors": ("InputError", "RewardError", "RewardsmithError"),
 }

@@ -26,7 +26,7 @@ from ..search.guide import guide_messages, guide_refusal, take_guide, wants_guid
 from ..search.jobs import JobClient, temporary_jobs
 from ..search.parents import first_brief
 from ..search.short_training import ExploitSteps, criticise_thoroughly
-from ..task.taskfile import asks_a_model
+from ..task.taskfile import AGENT, WITHOUT_CALLS, asks_a_model
 from ..workers.job import Job
 from .inputs import StrPath, TaskLike, read_guide, read_reward, resolve
 
@@ -111,7 +111,7 @@ def check(
     `guide` is a file with a rough controller, whose episodes show the critic what success looks like.
     """
     source, other = (None if path is None or _is_native(path) else read_reward(path) for path in (reward, against))
-    if (reward is None and against) or (source is None and review) or review == "builtin":
+    if (reward is None and against) or (source is None and review) or review in WITHOUT_CALLS:
         message = "--against needs a reward to compare, and --review a reward file and a language model."
         raise InputError("bad-flag", message)
     guide_code = None if guide is None else read_text(Path(guide), "guide")
@@ -228,7 +228,7 @@ def prompt(task: TaskLike | None = None, *, guide: StrPath | None = None, **sett
         templates, env = templates_of(given), jobs.probe(given)
         if not env.task.measure.defined:
             return render(measures_messages(env, templates))
-        if guide_code is None and wants_guide(jobs):
+        if guide_code is None and given.search.model != AGENT and wants_guide(jobs):
             return render(guide_messages(jobs, templates))
         if guide_code is not None and (errors := take_guide(jobs, guide_code)[1]):
             raise guide_refusal(errors)

@@ -3,9 +3,12 @@
 from pathlib import Path
 
 from ..errors import Finding, InputError, Paused, suggest
+from ..files import write_text
 from ..llm.calls import check_model
 from ..runs import steering
 from ..runs.folder import RunFolder
+from ..runs.leaderboard import Leaderboard
+from ..runs.style import WISHES, style_rules
 from ..runs.summary import RemarkSummary, RunSummary, summarise_run
 from .inputs import StrPath, read_reward
 from .results import RunResult
@@ -28,15 +31,18 @@ def withdraw(run: StrPath, remark: int) -> RemarkSummary:
     return _summary(folder, remark)
 
 
-def require(run: StrPath, remark: int, *, yes: bool = False, model: str | None = None) -> RemarkSummary:
+def require(run: StrPath, remark: int | str, *, yes: bool = False, model: str | None = None) -> RemarkSummary:
     """Have a model draft a rule from a remark, and measure it on the candidates. `yes` approves it.
 
     The draft is a file that may be edited. Once approved, the rule takes part in every selection.
+    `remark` may also name a figure of a candidate's `style`, such as "jerk". That needs no model: it leaves a remark
+    that asks for less, with its rule.
     """
     from ..search.human_feedback import draft_rule
     from ..search.jobs import jobs_beside
 
     folder = _search(run)
+    remark = _wish(folder, remark) if isinstance(remark, str) else remark
     said, task = _remark(folder, remark), folder.stored_task
     if said.withdrawn:
         raise InputError("bad-remark", f"Remark {remark} has been withdrawn.")
@@ -52,7 +58,10 @@ def require(run: StrPath, remark: int, *, yes: bool = False, model: str | None =
 
 
 def prefer(run: StrPath, better: str, worse: str) -> RunSummary:
-    """Say that one candidate's policy is better than another's. That decides parents and the winner."""
+    """Say that one candidate's policy is better than another's. It takes the lead if it beats the leader.
+
+    That may be through a chain of choices. The latest choice on a pair replaces earlier ones.
+    """
     folder = _search(run)
     candidates = {candidate.id: candidate for candidate in folder.candidates()}
     usable = [id for id, candidate in candidates.items() if candidate.status in ("trained", "stopped")]
@@ -61,7 +70,17 @@ def prefer(run: StrPath, better: str, worse: str) -> RunSummary:
         raise InputError("no-candidate", state or f"This run has no candidate `{id}`. {suggest(id, usable)}")
     if better == worse:
         raise InputError("no-candidate", f"`{better}` cannot be preferred to itself.")
-    steering.record_preference(folder.path, better, worse)
+    steering.record_preference(folder.path, better, worse, "person", Leaderboard(folder).leader_without("person"))
+    return RunResult.of(folder)
+
+
+def withdraw_preference(run: StrPath, choice: int) -> RunSummary:
+    """Undo a choice, as if it had never been made. Choices count from 1, and keep their numbers."""
+    folder = _search(run)
+    if not 0 < choice <= (count := len(steering.read_steering(folder.path).preferences)):
+        known = f"Its choices are 1 to {count}." if count > 1 else "It has only choice 1." if count else "It has none."
+        raise InputError("no-choice", f"This run has no choice {choice}. {known}")
+    steering.record_preference_withdrawal(folder.path, choice)
     return RunResult.of(folder)
 
 
@@ -82,6 +101,20 @@ def _search(run: StrPath) -> RunFolder:
     if folder.header.get("train"):
         raise InputError("not-a-search", f"{folder.path} holds one training, and only a search can be steered.")
     return folder
+
+
+def _wish(folder: RunFolder, name: str) -> int:
+    """The number of the remark that asks for less of a figure. If none stands, one is left, with its draft."""
+    if name not in (rules := style_rules(folder)):
+        raise InputError(
+            "bad-remark", f"`{name}` is no remark's number, and no figure of this task. {suggest(name, rules)}"
+        )
+    standing = steering.read_steering(folder.path).standing_remarks
+    if not (id := next((remark.id for remark in standing if remark.text == WISHES[name]), None)):
+        id, rule = steering.record_remark(folder.path, WISHES[name]), rules[name]
+        draft = f'[rule]\nvalue = "{rule.value}"\nby = "{rule.by}"\nbetter = "{rule.better}"\n'
+        write_text(steering.draft_path(folder.path, id), draft)
+    return id
 
 
 def _remark(folder: RunFolder, id: int) -> steering.Remark:

@@ -30,7 +30,7 @@ from ..search.jobs import JobClient, temporary_jobs
 from ..search.progress import Listener, Silent
 from ..task.references import files_of, is_reference, split_reference, with_file
 from ..task.settings import Task
-from ..task.taskfile import parse_task, read_toml
+from ..task.taskfile import WITHOUT_CALLS, parse_task, read_toml
 from ..workers.job import Job
 from .inputs import StrPath, resolve
 
@@ -133,7 +133,7 @@ def _draft(path: Path, model: str, source: bool | None, listener: Listener, foun
     text, target = read_text(path, "task file"), path.with_suffix(".draft.toml").resolve()
     with resolve(path, {"search.source": source}) as resolved, temporary_jobs(task := resolved.task) as jobs:
         model = check_model(model, task.llm, task.search.max_usd)
-        if task.goal == NO_GOAL or model == "builtin":
+        if task.goal == NO_GOAL or model in WITHOUT_CALLS:
             raise InputError("bad-task", f"Drafting needs a language model, and a `goal` in {path}.")
         asked = [model, text, "source"] if task.search.source else [model, text]
         calls = Path("runs", "drafts", short_hash(repr(asked), 12)).resolve()

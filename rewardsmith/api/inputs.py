@@ -29,7 +29,16 @@ from ..search.progress import Listener
 from ..task.references import PICKLED, map_values, split_reference, with_file
 from ..task.secrets import holds_secret, withheld
 from ..task.settings import SECTIONS, Probed, Task, suite_of
-from ..task.taskfile import as_data, asks_a_model, needs_a_language_model, overlay, parse_task, read_toml
+from ..task.taskfile import (
+    AGENT,
+    WITHOUT_CALLS,
+    as_data,
+    asks_a_model,
+    needs_a_language_model,
+    overlay,
+    parse_task,
+    read_toml,
+)
 
 StrPath = str | PathLike[str]
 # A task file, the name of a bundled task, a run folder for its task, or a dict laid out like a task file.
@@ -341,6 +350,8 @@ def _inherited(run: RunFolder) -> Probed:
 def with_model(task: Task, by_eye: bool, listener: Listener) -> Task:
     """The task with its model settled and checked. A run `by_eye` goes without a measure."""
     name, why = (task.search.model, None) if task.search.model else default_model()
+    if not asks_a_model(task) and name == AGENT:
+        raise InputError("bad-task", f"The method {task.search.method} writes its own rewards, and takes no agent's.")
     if not asks_a_model(task):
         name, why = "builtin", f"The method {task.search.method} asks no language model."
     model = check_model(name, task.llm, task.search.max_usd)
@@ -358,11 +369,11 @@ def require_servable(task: Task, by_eye: bool) -> None:
         raise InputError("no-measure", "--guided judges the guide by the task's measures, and this task has none.")
     if by_eye and (task.search.tune or not asks_a_model(task)):
         raise InputError("no-measure", "Tuning and ranked signals go by a measure, and the task has none.")
-    if model == "builtin" and not (task.measure.defined or by_eye):
-        message = "The task has no measure, and `builtin` cannot draft one. Add a [measure], or name a --model."
+    if model in WITHOUT_CALLS and not (task.measure.defined or by_eye):
+        message = f"The task has no measure, and `{model}` cannot draft one. Add a [measure], or name a --model."
         raise InputError("no-measure", message)
-    if model == "builtin" and (needs := needs_a_language_model(task)):
-        message = f"`builtin` cannot serve {' or '.join(needs)} (method {task.search.method})."
+    if model in WITHOUT_CALLS and (needs := needs_a_language_model(task)):
+        message = f"`{model}` cannot serve {' or '.join(needs)} (method {task.search.method})."
         raise InputError("bad-task", f"{message} They need a language model; name a --model.")
 
 

@@ -16,6 +16,7 @@ from ..search.context import open_models
 from ..search.jobs import temporary_jobs
 from ..search.port import Port, port_native
 from ..search.progress import Listener, ProgressTracker, Silent
+from ..task.taskfile import WITHOUT_CALLS
 from .inputs import StrPath, TaskLike, resolve
 
 _NEEDS_SOURCE = "`port` shows the env's source code to a model. Add --source to allow that"
@@ -48,7 +49,7 @@ def port(
         if not (given.search.source or confirm):
             raise InputError("needs-source", f"{_NEEDS_SOURCE}; `prompt TASK --source` shows the code.")
         name, why = (given.search.model, None) if given.search.model else default_model()
-        if (model := check_model(name, given.llm, given.search.max_usd)) == "builtin":
+        if (model := check_model(name, given.llm, given.search.max_usd)) in WITHOUT_CALLS:
             raise InputError("no-model", "`port` needs a language model. Name a --model; `manual` needs no key.")
         listener.say(why or f"Using {model}.")
         with temporary_jobs(given) as jobs:

@@ -91,7 +91,7 @@ def run(
         require_guide_source(resolved.task, start.guide is not None, searching=True)
         templates_of(resolved.task)
         origin = {"warm_start": start.warm, "from_native": start.native}
-        folder = _create(resolved, out, listener, start, **origin, by_eye=by_eye)
+        folder = create_run(resolved, out, listener, start, **origin, by_eye=by_eye)
     return _go_on(folder, {}, yes, listener, person, ray=cluster)
 
 
@@ -167,7 +167,7 @@ def train(
             if reward not in BASELINES:
                 _require_sound_text(str(order["reward"]))
             require_guide_source(resolved.task, start.guide is not None, searching=False)
-            folder, changes = _create(resolved, out, listener, start, train=order), {}
+            folder, changes = create_run(resolved, out, listener, start, train=order), {}
     summary = _go_on(folder, changes, False, listener, ablate=ablate, ray=cluster)
     assert summary.best and summary.best.confirmed
     spent = summary.spent
@@ -192,7 +192,7 @@ def _require_sound_text(source: str) -> None:
         raise refusal(errors)
 
 
-def _create(resolved: Resolved, out: StrPath | None, listener: Listener, start: Start, **extra: Any) -> RunFolder:
+def create_run(resolved: Resolved, out: StrPath | None, listener: Listener, start: Start, **extra: Any) -> RunFolder:
     digests(resolved.task)  # A missing file is found before a folder is made.
     path = Path(out) if out else _new_folder(resolved.name)
     task = replace(resolved.task, probed=start.probed)

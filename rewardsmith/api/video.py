@@ -16,16 +16,18 @@ from ..llm.calls import Calls, check_model
 from ..runs.clips import Clips, read_clips
 from ..runs.folder import Candidate, RunFolder
 from ..runs.layout import EPISODES
+from ..runs.leaderboard import Leaderboard
 from ..runs.steering import read_steering, record_preference
 from ..runs.task_files import copied_task, current_task
 from ..search.context import templates_of
 from ..search.progress import Listener, Silent
 from ..stats.ranking import rank
 from ..task.settings import LlmSettings, Task
-from ..task.taskfile import overlay, parse_task
+from ..task.taskfile import WITHOUT_CALLS, overlay, parse_task
 from ..video.clips import make_clips
 from ..web.review import Api, ReviewPage
 from . import feedback
+from .agent import ask_for_confirmation
 from .inputs import StrPath
 
 FINALISTS = 6
@@ -99,8 +101,8 @@ def judge(
     limit = task.search.max_usd if max_usd is None else max_usd
     llm = _llm_settings(task, model, settings)
     model = check_model(model, llm, limit)
-    if model == "builtin":
-        raise InputError("no-model", "Judging needs a model that sees images, and `builtin` is none.")
+    if model in WITHOUT_CALLS:
+        raise InputError("no-model", f"Judging needs a model that sees images, and `{model}` is none.")
     sheets = _sheets(folder, _finalists(folder, ids), listener)
     remarks = [remark.text for remark in read_steering(folder.path).standing_remarks]
     question = pose(task.goal, remarks, sheets, templates_of(task))
@@ -151,9 +153,10 @@ def _record(run: RunFolder, key: str, judgement: Judgement) -> None:
     path = run.paths.judgement(key)
     if path.exists():
         return
+    leader = Leaderboard(run).leader_without("model")
     for higher, lower in itertools.combinations(judgement.ranking, 2):
         for better, worse in itertools.product(higher, lower):
-            record_preference(run.path, better, worse, by="model")
+            record_preference(run.path, better, worse, "model", leader)
     write_json(path, asdict(judgement))
 
 
@@ -167,7 +170,9 @@ def review(run: StrPath, *, port: int = 0, on_ready: Callable[[str], object] | N
         raise InputError("missing-extra", message)
     from ..web.server import serve
 
-    page = ReviewPage(Path(run), Api(feedback.feedback, feedback.withdraw, feedback.prefer, feedback.require, clips))
+    steering = feedback.feedback, feedback.withdraw, feedback.prefer, feedback.withdraw_preference, feedback.require
+    api = Api(*steering, clips, ask_for_confirmation)
+    page = ReviewPage(Path(run), api)
     # Ctrl-C is the ordinary way to end it.
     with suppress(KeyboardInterrupt):
         serve(page, port, on_ready or _print_link)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import rewardsmith
 
 from ..errors import Paused, RewardsmithError
+from ..runs.figures import UNREAD
 from ..runs.layout import Layout
 from ..runs.steering import draft_path
 from ..search.progress import Listener
@@ -86,10 +87,11 @@ def _do_command(run: str, command: str, rest: str) -> None:
     match command, rest.split():
         case "say", [_, *_]:
             stored = rewardsmith.feedback(run, rest)
-            say(f"Stored. `require {stored.id}` makes it count in selection too.")
+            say(f"Stored. `require {stored.id}` makes it count in selection too." + f" {UNREAD}" * stored.unread)
         case "prefer", [better, worse]:
-            best = rewardsmith.prefer(run, better, worse).best
-            say(f"The best is {best.id}." if best else "Stored.")
+            state = rewardsmith.prefer(run, better, worse)
+            warning = f" Warning: {state.best.caution}" if state.best and state.best.caution else ""
+            say((f"The best is {state.best.id}." if state.best else "Stored.") + warning)
         case "withdraw", [number] if number.isdecimal():
             say(text.remark(rewardsmith.withdraw(run, int(number))))
         case "require", [number] if number.isdecimal():

@@ -19,7 +19,7 @@ from ..files import read_json
 from ..runs.clips import Clip, Clips
 from ..runs.steering import draft_path
 from ..runs.summary import RunSummary
-from . import check, init, text
+from . import agent, check, init, text
 from . import options as o
 from .interactive import terminal_user
 from .output import emit, printable, run_app, say, show_progress
@@ -122,6 +122,8 @@ def _finish(summary: RunSummary, as_json: bool) -> NoReturn:
     if as_json or status != 3 or summary.candidates:
         emit(summary, text.run_summary(replace(summary, message="")), as_json)
     going_on = f"\nTo go on: rewardsmith resume {shlex.quote(summary.run)}" if status == 3 else ""
+    if summary.model == "agent" and summary.status == "waiting":
+        going_on = f"\nTo go on: rewardsmith submit {shlex.quote(summary.run)} REWARD.py, or rewardsmith confirm"
     if summary.message:
         say(summary.message + going_on)
     raise typer.Exit(status)
@@ -238,36 +240,42 @@ def feedback(
         ["To make it count in selection too:", f"rewardsmith require {name} {stored.id}"],
         ["To go on:", f"rewardsmith resume {name}{rounds}"],
     ]
-    unread = "\n`builtin` cannot read it; resume with a --model." if state.model == "builtin" else ""
-    emit(stored, f"{text.remark(stored)}{unread}\n{text.table(rows)}", as_json)
+    emit(stored, f"{text.remark(stored)}\n{text.table(rows)}", as_json)
 
 
 @app.command()
 def require(
     run: o.Run,
-    remark: Annotated[int, Argument(metavar="N", help="The number of a remark.")],
+    remark: Annotated[
+        str, Argument(metavar="N", help="A remark's number, or jerk, chatter, effort or time_to_success.")
+    ],
     model: o.Model = None,
     yes: Annotated[bool, Option("--yes", help="Approve the draft.")] = False,
     as_json: o.Json = False,
 ) -> None:
     """Turn a remark into a requirement or a measure, and show its values on the candidates."""
-    drafted = rewardsmith.require(run, remark, yes=yes, model=model)
-    approve = f"\nEdit {draft_path(run, remark)} if need be. The same command with --yes approves it."
+    drafted = rewardsmith.require(run, int(remark) if remark.isdecimal() else remark, yes=yes, model=model)
+    approve = f"\nEdit {draft_path(run, drafted.id)} if need be. The same command with --yes approves it."
     emit(drafted, text.remark(drafted) + (approve if drafted.rule and not drafted.rule.approved else ""), as_json)
 
 
 @app.command()
 def prefer(
     run: o.Run,
-    better: Annotated[str, Argument(metavar="BETTER")],
-    worse: Annotated[str, Argument(metavar="WORSE")],
+    better: Annotated[str | None, Argument(metavar="BETTER")] = None,
+    worse: Annotated[str | None, Argument(metavar="WORSE")] = None,
+    withdraw: Annotated[int | None, Option(metavar="N", help="Undo choice N, counting from 1.")] = None,
     as_json: o.Json = False,
 ) -> None:
-    """Choose between two candidates. That decides parents and the winner."""
-    state = rewardsmith.prefer(run, better, worse)
-    line = "Nobody is the best."
-    if best := state.best:
-        line = f"The best is {best.id}, by {best.selected_by}." + ("" if best.confirmed else " `resume` confirms it.")
+    """Choose between two candidates. One that beats the leader becomes the parent and the winner."""
+    if better and worse and withdraw is None:
+        state = rewardsmith.prefer(run, better, worse)
+        line = f"Stored as choice {state.preferences[-1].id}. "
+    elif better is None and withdraw is not None:
+        state, line = rewardsmith.withdraw_preference(run, withdraw), f"Choice {withdraw} is withdrawn. "
+    else:
+        raise InputError("usage", "Give either two candidates, the better one first, or --withdraw N.")
+    line += text.leader(state)
     emit(state, line, as_json)
 
 
@@ -328,6 +336,10 @@ def review(
 ) -> None:
     """Serve a local page to watch clips, choose between them, leave remarks and start the next round."""
     rewardsmith.review(run, port=port)
+
+
+for steering in agent.COMMANDS:
+    app.command()(steering)
 
 
 @app.command()

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from ..data.metrics import Result, counted, listed, measures, number
 from ..runs.clips import Clips
 from ..runs.figures import (
+    UNREAD,
     columns,
     difference_texts,
     figure,
@@ -20,12 +21,14 @@ from ..runs.figures import (
     peak_text,
     run_columns,
     shared_note,
+    style_names,
     title,
     value_of,
     variants_note,
 )
 from ..runs.folder import START
 from ..runs.guide import GuideSummary
+from ..runs.steering import Preference
 from ..runs.summary import Best, CandidateSummary, Confirmed, RemarkSummary, RunSummary, Spent
 from ..sweeps.cells import DONE
 
@@ -55,10 +58,11 @@ def run_summary(run: RunSummary) -> str:
     facts += guide_rows(run.guide)
     parts = [table([*facts, ["Spent", _spent(run.spent)]]), run.message, *(f"Warning: {w}" for w in run.warnings)]
     if run.candidates:
-        parts += [candidates(run.candidates, run_columns(run)), shared_note(run)]
+        parts += [candidates(run.candidates, run_columns(run)), shared_note(run), _styles(run.candidates)]
+        parts += [table([[c.id, c.why] for c in run.candidates if c.why])]
     parts += [remark(each) for each in run.remarks if not each.withdrawn]
     for judge in ("person", "model"):
-        if choices := [f"{each.better} > {each.worse}" for each in run.preferences if each.by == judge]:
+        if choices := [_choice(each) for each in run.preferences if each.by == judge]:
             parts.append(f"A {judge} preferred: {', '.join(choices)}")
     if best := run.best:
         parts += [f"# {best.reward_path}\n{best.code.strip()}"] if best.code else []
@@ -70,6 +74,30 @@ def run_summary(run: RunSummary) -> str:
     return "\n\n".join(filter(None, parts))
 
 
+def _choice(choice: Preference) -> str:
+    state = ", withdrawn" if choice.withdrawn else "" if choice.counts else ", replaced"
+    return f"{choice.better} > {choice.worse} (choice {choice.id}{state})"
+
+
+def _styles(shown: Sequence[CandidateSummary]) -> str:
+    names = style_names(shown)
+    rows = [[c.id, *(figure(c.style.get(name)) for name in names)] for c in shown if c.style]
+    return table([["id", *(name.replace("_", " ") for name in names)], *rows]) if rows else ""
+
+
+def leader(run: RunSummary) -> str:
+    if not (best := run.best):
+        return "Nobody is the best."
+    said = f"The best is {best.id}, by {best.selected_by}." + f" `{_confirming(run)}` confirms it." * (
+        not best.confirmed
+    )
+    return said + (f"\nWarning: {best.caution}" if best.caution else "")
+
+
+def _confirming(run: RunSummary) -> str:
+    return "confirm" if run.model == "agent" else "resume"
+
+
 def _best(run: RunSummary, best: Best) -> list[list[str]]:
     own = " (the env's own reward)" if run.native and best.id == START else ""
     rows = [["Best", f"{best.id}{own}, by {best.selected_by}"]]
@@ -79,7 +107,10 @@ def _best(run: RunSummary, best: Best) -> list[list[str]]:
     if not best.confirmed:
         # A search on `fail` alone has no measure to confirm by.
         confirmable = best.selected and (best.selected.success, best.selected.score) != (None, None)
-        return [*rows, ["Confirmed", "not yet; `resume` does that" if confirmable else "nothing to confirm"]]
+        return [
+            *rows,
+            ["Confirmed", f"not yet; `{_confirming(run)}` does that" if confirmable else "nothing to confirm"],
+        ]
     rows += [["Confirmed with", f"{run.confirmed_with}, not the search's trainer"]] if run.confirmed_with else []
     rows += _confirmed("From scratch," if best.warm else "Confirmed", best.confirmed)
     rows += _confirmed("Warm-started,", best.warm) if best.warm else []
@@ -159,6 +190,7 @@ def candidates(shown: Sequence[CandidateSummary], names: Sequence[str] = ()) -> 
 
 def remark(said: RemarkSummary) -> str:
     lines = [f"Remark {said.id}{' (withdrawn)' if said.withdrawn else ''}: {said.text}"]
+    lines += [f"  {UNREAD}"] if said.unread and not said.withdrawn else []
     if rule := said.rule:
         lines.append(f"  {'Rule' if rule.approved else 'Draft, not approved'}: {rule.text}")
         lines += [f"  In force meanwhile: {rule.in_force}"] if rule.in_force and not rule.approved else []

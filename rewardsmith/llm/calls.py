@@ -11,6 +11,7 @@ from typing import Self
 
 from ..errors import InputError, Paused, suggest
 from ..task.settings import LlmSettings
+from ..task.taskfile import WITHOUT_CALLS
 from ..waiting import result_of
 from .cost import Prices, SharedLimits
 from .endpoint import KEY_VARIABLES, URL_VARIABLES, find_endpoint, key_variable
@@ -21,7 +22,7 @@ from .retrying import not_sent
 from .store import Store
 
 # Each provider, with what follows its slash.
-PROVIDERS = {**dict.fromkeys(URL_VARIABLES, "NAME"), "replay": "PATH", "manual": "", "builtin": ""}
+PROVIDERS = {**dict.fromkeys(URL_VARIABLES, "NAME"), "replay": "PATH", "manual": "", "builtin": "", "agent": ""}
 # The newest mid-priced models that the price table knows, so that --max-usd works with no set-up.
 DEFAULTS = {"openai": "gpt-6.2-sol", "anthropic": "claude-sonnet-5-5"}
 FAMILIES = {"gpt": "openai", "claude": "anthropic"}
@@ -210,7 +211,7 @@ class Calls:
 
     def _make_backend(self) -> Api | Manual | Replay:
         provider, _ = split_model(self._model)
-        if provider == "builtin":
+        if provider in WITHOUT_CALLS:
             raise InputError("no-model", "This step needs a language model, and `builtin` is none. Choose a --model.")
         if provider == "manual":
             return Manual(self._store)

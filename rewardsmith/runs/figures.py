@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..data.metrics import Result, counted, measures, number
-from .summary import Confirmed, Peak, RunSummary
+from .summary import CandidateSummary, Confirmed, Peak, RunSummary
 
 # By attribute, in the order in which they are shown.
 TITLES = {"success": "success", "fail_rate": "fail rate", "score": "score"}
+UNREAD = "Nothing reads it: `builtin` cannot read a remark. Resume with a --model, or turn it into a rule."
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,10 @@ def value_of(result: Any, column: str) -> Any:
 
 def run_columns(run: RunSummary) -> list[str]:
     return columns([*run.candidates, *run.baselines.values(), run.best and run.best.confirmed])
+
+
+def style_names(candidates: Iterable[CandidateSummary]) -> list[str]:
+    return list(dict.fromkeys(name for candidate in candidates for name in candidate.style))
 
 
 def is_measured(result: Result | Confirmed | None) -> bool:

@@ -23,7 +23,7 @@ from .layout import RESULT, Layout, clear_trial
 from .migrate import read_description, upgrade_header
 from .project import Project, located
 
-FORMAT = 6
+FORMAT = 7
 # The id of the candidate that a run starts from, and its code if that is the env's own reward.
 START, NATIVE = "start", "native"
 # Marks a folder as ours while it is being filled, before it has a run.json.
@@ -107,6 +107,7 @@ class RunState:
     takes into account, and `remarks_heard` are those that some round's prompts have held. `job_totals` spares
     the readers of a run that has ended from adding up its jobs. `lost_to_native` is a leader that did no better than
     the env's own reward on fresh seeds. `retrying` and `retried_at` are the bookkeeping of search/retrials.py.
+    `confirmed_so_far` has a sentence on each confirmation that an agent has asked for.
     """
 
     status: RunStatus = "interrupted"
@@ -130,6 +131,7 @@ class RunState:
     lost_to_native: list[str] = field(default_factory=list)
     retrying: dict[str, int] = field(default_factory=dict)
     retried_at: list[int | None] = field(default_factory=list)
+    confirmed_so_far: list[str] = field(default_factory=list)
 
 
 class RunFolder:

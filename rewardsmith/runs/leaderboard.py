@@ -1,16 +1,18 @@
 """The order of a run's candidates: by the measures, unless a person's preferences or rules say otherwise."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from ..data.metrics import Result
 from ..files import read_json
-from ..stats.ranking import favoured_and_rejected, rank_by_rules, shows_signal
+from ..stats.preferences import Choice, Preferences
+from ..stats.ranking import rank_by_rules, shows_signal
 from ..task.settings import Rule
 from .folder import NATIVE, Candidate, RunFolder
 from .layout import RESULT
-from .steering import read_steering
+from .steering import Judge, Preference, read_steering
 
-_JUDGES = {"person": "a person's preference", "model": "a model's verdict on its frames"}
+_JUDGES: dict[Judge, str] = {"model": "a model's verdict on its frames", "person": "a person's preference"}
 
 
 class Leaderboard:
@@ -19,7 +21,43 @@ class Leaderboard:
     def __init__(self, run: RunFolder) -> None:
         self._run, self._task, self.steering = run, run.stored_task, read_steering(run.path)
         self.rules = [*self._task.rules.values(), *self.steering.rules]
-        self._verdicts = {by: favoured_and_rejected(self.steering.pairs(by)) for by in ("person", "model")}
+        # A model's verdict comes after the measures, and a person has the last word.
+        self._verdicts: dict[Judge, Preferences] = {}
+        self._leading: dict[Judge, str | None] = {}
+        if self.steering.preferences:
+            self._weigh_choices()
+
+    def _weigh_choices(self) -> None:
+        """A choice counts only while both its candidates have a policy."""
+        known = {c.id for c in self._run.candidates() if c.result and c.status in ("trained", "stopped")}
+        for by in _JUDGES:
+            now = self._leading[by] = self._leader_now()
+            own = [each for each in self.steering.preferences if each.by == by and not each.withdrawn]
+            choices = [
+                Choice(each.better, each.worse, each.leader if each.leader in (None, *known) else now)
+                for each in own
+                if {each.better, each.worse} <= known
+            ]
+            self._verdicts[by] = Preferences(choices, now)
+
+    def leader_without(self, by: Judge) -> str | None:
+        """Who leads if this judge's choices, and any that beat them, are left aside."""
+        return self._leading[by] if self._leading else self._leader_now()
+
+    def _leader_now(self) -> str | None:
+        leader = self.leader(self._run.settled_candidates()) if self._run.state.baselines else None
+        return leader.id if leader else None
+
+    @property
+    def choices(self) -> list[Preference]:
+        """All that were ever made, each with whether it counts."""
+        latest = {(each.by, each.better, each.worse): each for each in self.steering.preferences if not each.withdrawn}
+        counting = [each for each in latest.values() if self._verdicts[each.by].counts(each.better, each.worse)]
+        return [replace(each, counts=each in counting) for each in self.steering.preferences]
+
+    def preferred_to(self, candidate: Candidate) -> list[str]:
+        """Those that a person has put above it, directly or through a chain."""
+        return self._verdicts["person"].above(candidate.id) if self._verdicts else []
 
     def value(self, stage: str | None, rule: Rule) -> float | None:
         """The rule's value for the policy in the folder `stage`, if it has been measured."""
@@ -43,16 +81,13 @@ class Leaderboard:
         for status in ("trained", "stopped"):
             results = {c.id: c.result for c in candidates if c.result and c.status == status}
             values = {id: self.values(by_id[id]) for id in results}
-            order += rank_by_rules(results, self.rules, values, self._baselines) if results else []
-        # A person has the last word.
-        for favoured, rejected in (self._verdicts["model"], self._verdicts["person"]):
-            known = set(order)
-            unjudged = [id for id in order if id not in favoured and id not in rejected]
-            order = [id for id in (*favoured, *unjudged, *rejected) if id in known]
+            order += rank_by_rules(results, self.rules, values, self.baselines) if results else []
+        for verdict in self._verdicts.values():
+            order = verdict.ordered(order)
         return [by_id[id] for id in order]
 
     def contenders(self, candidates: Sequence[Candidate]) -> list[Candidate]:
-        """Those that may win, best first: a person's favourites, and the fully trained that beat the baselines."""
+        """Those that may win, best first: a person's favourite, and the fully trained that beat the baselines."""
         order = self.ranked(candidates)
         if not self._task.measure.defined:
             return order if len(order) == 1 else [c for c in order if self.judge_of(c)]
@@ -60,7 +95,7 @@ class Leaderboard:
             c
             for c in order
             if self.judge_of(c) == "person"
-            or (c.status == "trained" and c.result and shows_signal(c.result, *self._baselines))
+            or (c.status == "trained" and c.result and shows_signal(c.result, *self.baselines))
         ]
 
     def leader(self, candidates: Sequence[Candidate]) -> Candidate | None:
@@ -79,15 +114,17 @@ class Leaderboard:
             return None, None  # It has already failed its confirmation.
         return (winner.id, self.reason(winner)) if winner else (None, None)
 
-    def judge_of(self, candidate: Candidate) -> str | None:
-        """Who favours it, if anyone."""
-        return next((by for by, (favoured, _) in self._verdicts.items() if candidate.id in favoured), None)
+    def judge_of(self, candidate: Candidate) -> Judge | None:
+        """Whose choices make it the leader, if anyone's."""
+        by, favourite = next(
+            ((by, v.favourite) for by, v in reversed(self._verdicts.items()) if v.favourite), (None, None)
+        )
+        return by if favourite == candidate.id else None
 
     def reason(self, winner: Candidate) -> str:
         """What chose it."""
         if judge := self.judge_of(winner):
-            count = len(self.steering.pairs("person" if judge == "person" else "model"))
-            return _JUDGES[judge] + (f" (Bradley-Terry over {count} choices)" if count > 1 else "")
+            return _JUDGES[judge]
         if winner.code == NATIVE and self._run.state.lost_to_native:
             return "being unbeaten on fresh seeds"
         measure = self._task.measure
@@ -103,6 +140,6 @@ class Leaderboard:
         return measures or "being the only one"
 
     @property
-    def _baselines(self) -> tuple[Result, Result]:
+    def baselines(self) -> tuple[Result, Result]:
         stored: Mapping[str, dict] = self._run.state.baselines
         return Result(**stored["random"]), Result(**stored["idle"])

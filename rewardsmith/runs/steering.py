@@ -1,16 +1,16 @@
-"""What people have said to a run.
+"""What people, or the agent that designs its rewards, have said to a run.
 
 Each thing is one new file under `steering/`, and the search only reads them, so nothing is lost while it runs.
 """
 
 import itertools
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from ..errors import writing_to
+from ..errors import InputError, writing_to
 from ..files import read_json, write_json
 from ..task.settings import Rule
 from .layout import Layout
@@ -31,18 +31,38 @@ class Remark:
 
 @dataclass(frozen=True)
 class Preference:
+    """The choice number `id`, from 1. It `counts` unless it is `withdrawn`, or later ones repeat or contradict it.
+
+    `leader` led when it was made, leaving its judge's choices aside.
+    """
+
     better: str
     worse: str
     by: Judge = "person"
+    id: int = 0
+    withdrawn: bool = False
+    counts: bool = True
+    leader: str | None = None
+
+
+@dataclass(frozen=True)
+class Submitted:
+    code: str
+    idea: str = ""
 
 
 @dataclass
 class Steering:
-    """`added` holds the code of people's own rewards, by the id that each gets as a candidate."""
+    """`added` holds the code of people's own rewards, by the id that each gets as a candidate.
+
+    An agent has submitted `rounds`, and asked for a confirmation after each of the rounds in `confirmations`.
+    """
 
     remarks: dict[int, Remark] = field(default_factory=dict)
     preferences: list[Preference] = field(default_factory=list)
     added: dict[str, str] = field(default_factory=dict)
+    rounds: list[list[Submitted]] = field(default_factory=list)
+    confirmations: list[int] = field(default_factory=list)
     entries: int = 0
 
     @property
@@ -52,9 +72,6 @@ class Steering:
     @property
     def rules(self) -> list[Rule]:
         return [remark.approved for remark in self.standing_remarks if remark.approved]
-
-    def pairs(self, by: Judge) -> list[tuple[str, str]]:
-        return [(choice.better, choice.worse) for choice in self.preferences if choice.by == by]
 
 
 def read_steering(run: Path) -> Steering:
@@ -82,8 +99,25 @@ def record_rule(run: Path, remark: int, rule: Rule, approved: bool) -> None:
     _record(run, lambda _: {"kind": "rule", "id": remark, "rule": asdict(rule), "approved": approved})
 
 
-def record_preference(run: Path, better: str, worse: str, by: Judge = "person") -> None:
-    _record(run, lambda _: {"kind": "preference", "better": better, "worse": worse, "by": by})
+def record_preference(run: Path, better: str, worse: str, by: Judge, leader: str | None) -> None:
+    _record(run, lambda _: {"kind": "preference", "better": better, "worse": worse, "by": by, "leader": leader})
+
+
+def record_preference_withdrawal(run: Path, choice: int) -> None:
+    _record(run, lambda _: {"kind": "preference-withdrawal", "id": choice})
+
+
+def record_round(run: Path, number: int, rewards: Sequence[Submitted]) -> None:
+    def entry(now: Steering) -> dict[str, Any]:
+        if number != len(now.rounds) + 1:
+            raise InputError("run-busy", f"Round {number} of {run} has just been submitted by another caller.")
+        return {"kind": "round", "rewards": list(map(asdict, rewards))}
+
+    _record(run, entry)
+
+
+def record_confirmation(run: Path) -> None:
+    _record(run, lambda _: {"kind": "confirmation"})
 
 
 def record_reward(run: Path, code: str) -> str:
@@ -117,6 +151,14 @@ def _apply(steering: Steering, entry: dict[str, Any]) -> None:
             remark.draft = Rule(**entry["rule"])
             remark.approved = remark.draft if entry["approved"] else remark.approved
         case "preference":
-            steering.preferences.append(Preference(entry["better"], entry["worse"], entry["by"]))
+            # Before format 7 no leader was stored, and any choice could give the lead.
+            leader, id = entry.get("leader", entry["worse"]), len(steering.preferences) + 1
+            steering.preferences.append(Preference(entry["better"], entry["worse"], entry["by"], id, leader=leader))
+        case "preference-withdrawal" if 0 < entry["id"] <= len(steering.preferences):
+            steering.preferences[entry["id"] - 1] = replace(steering.preferences[entry["id"] - 1], withdrawn=True)
+        case "round":
+            steering.rounds.append([Submitted(**each) for each in entry["rewards"]])
+        case "confirmation":
+            steering.confirmations.append(len(steering.rounds))
         case "reward" if str(entry["id"]).isalnum():
             steering.added[entry["id"]] = entry["code"]

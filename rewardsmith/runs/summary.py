@@ -1,16 +1,20 @@
 """The state of a run as typed results. It runs no stored code."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..data.metrics import Difference, Result, Stop
+from ..data.metrics import Difference, Result, Stop, measures
 from ..errors import Finding
 from ..files import from_json, read_json
 from ..llm.cost import spent as llm_spent
+from ..stats.ranking import achieving, shows_signal
+from ..task.taskfile import reads_remarks
 from .folder import NATIVE, START, Candidate, RunFolder, RunStatus, Status
 from .guide import GuideSummary, read_guide
 from .leaderboard import Leaderboard
 from .steering import Preference, Remark
+from .style import style_of
+from .why import why_it_lost
 
 _JOB_RESULTS = ("*/result.json", "*/*/result.json", "*/*/*/result.json", "*/*/*/*/result.json")
 
@@ -69,6 +73,7 @@ class Confirmed:
     and steps, and `beats_sparse` says whether these are clearly above it. That is None if they are of `sparse` itself.
 
     In a run that started from a reward, a winner's `difference` from that on the same seeds is given for each measure.
+    `beats_chance` is known for a search's winner from format 7 on.
     """
 
     success: float | None
@@ -87,11 +92,14 @@ class Confirmed:
     sparse: "Confirmed | None" = field(default=None, kw_only=True)
     beats_sparse: bool | None = field(default=None, kw_only=True)
     difference: dict[str, Difference] = field(default_factory=dict, kw_only=True)
+    curriculum: dict[str, int] = field(default_factory=dict, kw_only=True)
+    beats_chance: bool | None = field(default=None, kw_only=True)
 
     @property
     def result(self) -> Result:
         episodes = sum(seed.episodes for seed in self.per_seed)
-        return Result(episodes, self.success, score=self.score, fail_rate=self.fail_rate, rules=self.rules)
+        figures = Result(episodes, self.success, score=self.score, fail_rate=self.fail_rate, rules=self.rules)
+        return replace(figures, curriculum=self.curriculum)
 
 
 @dataclass(frozen=True)
@@ -100,6 +108,7 @@ class Best:
 
     `warm` is the same on fresh seeds from the run's warm start, and `rules` has the confirmed value of each remark's.
     `code` is the reward that earned these figures, whatever has been done to the file at `reward_path` since.
+    `caution` says what the measures have against a winner that was chosen by eye.
     """
 
     id: str
@@ -110,13 +119,15 @@ class Best:
     warm: Confirmed | None = None
     rules: dict[str, float | None] = field(default_factory=dict)
     code: str | None = None
+    caution: str | None = None
 
 
 @dataclass(frozen=True)
 class CandidateSummary:
     """Its figures were helped by `shared_steps` of earlier candidates, from which its training began.
 
-    Its figures are means over `seeds` trainings. `env_steps` and `stop` are those of the first.
+    Its figures are means over `seeds` trainings. `env_steps` and `stop` are those of the first. `why` says why it
+    is not the winner, and `style` has the figures of runs/style.py.
     """
 
     id: str
@@ -136,6 +147,8 @@ class CandidateSummary:
     shared_steps: int = 0
     stop: Stop | None = None
     seeds: int = 1
+    why: str | None = None
+    style: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -151,13 +164,14 @@ class RuleSummary:
 
 @dataclass(frozen=True)
 class RemarkSummary:
-    """It is `heard` once a round's prompts have held it."""
+    """It is `heard` once a round's designer has been shown it, and `unread` if the run's designer reads none."""
 
     id: int
     text: str
     withdrawn: bool
     heard: bool
     rule: RuleSummary | None
+    unread: bool = False
 
 
 @dataclass(frozen=True)
@@ -185,7 +199,8 @@ class RunSummary:
     `start` is the same for any other reward that it started from.
 
     `confirmed_with` is the trainer on those seeds, if it is not that of the search. In a `guided` run every trained
-    figure is a guided one, and `sparse` is that of its confirmations.
+    figure is a guided one, and `sparse` is that of its confirmations. `confirmations` has a sentence on each that an
+    agent has asked for.
     """
 
     run: str
@@ -211,6 +226,7 @@ class RunSummary:
     guided: bool = False
     sparse: Confirmed | None = None
     start: Confirmed | None = None
+    confirmations: list[str] = field(default_factory=list)
 
     @property
     def reference(self) -> tuple[str, Confirmed] | None:
@@ -228,22 +244,27 @@ def summarise_run(run: RunFolder) -> RunSummary:
     state, task, candidates = run.state, run.stored_task, run.candidates()
     leaderboard, spent = Leaderboard(run), _spent(run)
     best, known = _best(run, leaderboard, candidates), {candidate.id for candidate in candidates}
+    winner = next((candidate for candidate in candidates if best and candidate.id == best.id), None)
+    # What the search said of its own winner does not hold for one that has taken the lead since.
+    is_stale = bool(best and best.id != state.best and state.status in ("finished", "no-signal"))
     candidates += [Candidate(id, state.rounds_done) for id in leaderboard.steering.added if id not in known]
     start = from_json(Confirmed, state.confirmations.get(START))
     return RunSummary(
         run=str(run.path),
         status=run.status(),
-        message=state.message,
+        message="" if is_stale else state.message,
         goal=task.goal,
         model=task.search.model,
         sim=state.sim,
         rounds_done=state.rounds_done,
         best=best,
         baselines={name: Result(**result) for name, result in state.baselines.items()},
-        candidates=[_candidate(run, candidate) for candidate in candidates],
+        candidates=[_candidate(run, c, why_it_lost(run, leaderboard, c, winner, candidates)) for c in candidates],
         spent=spent,
         warnings=[
             *state.warnings,
+            *filter(None, [best.caution] if best else []),
+            *_repeated_confirmations(state.confirmed_so_far),
             *lost_warning(spent.lost_episodes, spent.lost_to),
             *(_edited(run, c) for c in candidates if run.is_edited(c)),
         ],
@@ -253,13 +274,14 @@ def summarise_run(run: RunFolder) -> RunSummary:
         remarks=[
             summarise_remark(run, remark, leaderboard, candidates) for remark in leaderboard.steering.remarks.values()
         ],
-        preferences=leaderboard.steering.preferences,
+        preferences=leaderboard.choices,
         native=start if run.header.get("from_native") else None,
         start=None if run.header.get("from_native") else start,
         confirmed_with=run.confirmed_with,
         guide=read_guide(run.paths),
         guided=task.train.guided,
         sparse=guided_sparse(run),
+        confirmations=state.confirmed_so_far,
     )
 
 
@@ -276,7 +298,10 @@ def summarise_remark(
         values = {c.id: value for c in candidates if (value := leaderboard.value(c.stage, draft)) is not None}
         met = {id: not draft.shortfall(value) for id, value in values.items()}
         rule = RuleSummary(str(draft), draft == remark.approved, values, met, str(remark.approved or "") or None)
-    return RemarkSummary(remark.id, remark.text, remark.withdrawn, remark.id in run.state.remarks_heard, rule)
+    reads = reads_remarks(run.stored_task)
+    # Before format 7, a round counted as hearing a remark even if it asked no model.
+    heard = remark.id in run.state.remarks_heard and (reads or run.paths.has_replies())
+    return RemarkSummary(remark.id, remark.text, remark.withdrawn, heard, rule, unread=not (heard or reads))
 
 
 def _best(run: RunFolder, leaderboard: Leaderboard, candidates: list[Candidate]) -> Best | None:
@@ -287,8 +312,38 @@ def _best(run: RunFolder, leaderboard: Leaderboard, candidates: list[Candidate])
     confirmed, warm = (from_json(Confirmed, figures) if figures else None for figures in stored)
     values = run.state.rule_values.get(winner.id, {})
     rules = {str(rule): values[rule.key] for rule in leaderboard.steering.rules if rule.key in values}
-    code = None if winner.code == NATIVE else winner.code
-    return Best(winner.id, _reward_path(run, winner), reason, winner.result, confirmed, warm, rules, code)
+    code, caution = None if winner.code == NATIVE else winner.code, _caution(run, leaderboard, winner, confirmed)
+    return Best(winner.id, _reward_path(run, winner), reason, winner.result, confirmed, warm, rules, code, caution)
+
+
+def _caution(run: RunFolder, leaderboard: Leaderboard, winner: Candidate, confirmed: Confirmed | None) -> str | None:
+    if not ((judge := leaderboard.judge_of(winner)) and winner.result and run.stored_task.measure.defined):
+        return None
+    leads, (random, idle) = f"{winner.id} leads by {leaderboard.reason(winner)}", leaderboard.baselines
+    if confirmed and confirmed.beats_chance is False:
+        figures = f"{measures(confirmed.result)}, against random play's {measures(random)}"
+        return f"{leads}, but on fresh seeds it was no better than chance: {figures}."
+    if not (confirmed and confirmed.beats_chance) and not shows_signal(winner.result, random, idle):
+        return (
+            f"{leads}, but with {measures(winner.result)} it is not clearly better than random play and doing nothing."
+        )
+    rival = next((c for c in run.candidates() if c.id == leaderboard.leader_without(judge)), None)
+    own = replace(confirmed.result, score_sd=winner.result.score_sd) if confirmed else winner.result
+    if (
+        rival
+        and rival.result
+        and rival.id != winner.id
+        and "own" not in achieving({"own": own, "rival": rival.result}, random, idle)
+    ):
+        return f"{leads}, but it gets {measures(own)}, where {rival.id} gets {measures(rival.result)}."
+    return None
+
+
+def _repeated_confirmations(said: list[str]) -> list[str]:
+    counted = (
+        f"This run has been confirmed {len(said)} times, each on new seeds. The more tries, the likelier a lucky one."
+    )
+    return [" ".join([counted, *said])] if len(said) > 1 else []
 
 
 def lost_warning(count: int, example: str | None) -> list[str]:
@@ -307,7 +362,7 @@ def _reward_path(run: RunFolder, candidate: Candidate) -> str | None:
     return str(path) if (path := run.reward_path(candidate)) else None
 
 
-def _candidate(run: RunFolder, c: Candidate) -> CandidateSummary:
+def _candidate(run: RunFolder, c: Candidate, why: str | None) -> CandidateSummary:
     success, score = (c.result.success, c.result.score) if c.result else (None, None)
     path = _reward_path(run, c)
     return CandidateSummary(
@@ -328,6 +383,8 @@ def _candidate(run: RunFolder, c: Candidate) -> CandidateSummary:
         c.shared_steps,
         c.stop,
         len(c.by_seed) or 1,
+        why,
+        style_of(run, c),
     )
 
 

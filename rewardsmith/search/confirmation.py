@@ -8,6 +8,7 @@ from statistics import fmean
 
 from ..data.description import Description, too_easy
 from ..data.metrics import Result, TrainingLog, counted, measures, pool
+from ..envs.seeding import derive_seeds
 from ..errors import InputError
 from ..rl.jobs import play_untrained
 from ..runs.folder import NATIVE, START, Candidate
@@ -25,6 +26,7 @@ from ..stats.intervals import (
     success_interval,
 )
 from ..stats.ranking import TIE_Z, breaks_down, clearly_above, rank, rank_in_task, rate_lead
+from ..task.taskfile import AGENT, reads_remarks
 from ..waiting import result_of
 from ..workers.job import Job
 from .context import Ending, SearchContext
@@ -38,9 +40,7 @@ def reached_stop_at(context: SearchContext, candidates: Sequence[Candidate]) -> 
     It is not while a remark has yet to reach the model, nor by a candidate that misses a requirement.
     """
     target, leaderboard = context.task.search.stop_at, Leaderboard(context.run)
-    if target is None or any(
-        r.id not in context.run.state.remarks_heard for r in leaderboard.steering.standing_remarks
-    ):
+    if target is None or (reads_remarks(context.task) and _unheard(context)):
         return False
     results = [c.result for c in leaderboard.contenders(candidates) if c.result and leaderboard.meets_requirements(c)]
     return any(_reaches(result, target) for result in results)
@@ -137,6 +137,7 @@ def confirmed_result(
         fail_rate=whole.fail_rate,
         peak=_peak(logs, whole),
         rules=whole.rules,
+        curriculum=whole.curriculum,
         missed=_missed(env, whole),
         variants={name: _variant(env, whole, logs, name) for name in env.task.variants},
         guided=env.task.train.guided,
@@ -208,6 +209,11 @@ def _fresh_trials(
 ) -> tuple[list[Trial], list[Trial]]:
     """Those that have been trained are read."""
     seeds = fresh_seeds(context.task.search.seed, count)
+    if context.task.search.model == AGENT:
+        # An agent sees each confirmation and may go on, so the next one's seeds follow from all that it has asked for.
+        asked = read_steering(context.run.path)
+        first = 100_000 + derive_seeds(1, seeds[0], repr(asked.rounds), len(asked.confirmations))[0] % 900_000
+        seeds = list(range(first, first + count))
     return train_reported(
         context, candidate.code or "", seeds, "confirm-warm" if start else "confirm", candidate.id, start
     )
@@ -240,10 +246,10 @@ def _confirm(context: SearchContext, best: Candidate, count: int, warm: bool = T
         context.record(best)
         return None
     results = [confirmed_result(trials, env, sparse[0]) for trials in trained]
-    for name, (confirmed, _) in zip(("confirmations", "warm_confirmations"), results, strict=False):
-        run.save_state(**{name: {**getattr(run.state, name), best.id: asdict(confirmed)}})
-    _confirm_rules(context, best, trained[0])
     learnt = [_beats_chance(context, trials) for trials in trained]
+    for name, (confirmed, _), beats in zip(("confirmations", "warm_confirmations"), results, learnt, strict=False):
+        run.save_state(**{name: {**getattr(run.state, name), best.id: asdict(replace(confirmed, beats_chance=beats))}})
+    _confirm_rules(context, best, trained[0])
     chance = f"On {seeds_said} the best candidate, {best.id}, got {measures(results[0][1])}: no better than chance."
     if all(pays_alike(trial.log, context.task.horizon or 1) for trial in trained[0]):
         chance += " Its reward paid every episode the same."
@@ -295,4 +301,6 @@ def _unheard(context: SearchContext) -> str:
     state = context.run.state
     if all(remark.id in state.remarks_heard for remark in read_steering(context.run.path).standing_remarks):
         return ""
+    if not reads_remarks(context.task):
+        return "Nothing reads the remarks, as this run has no language model. Only their rules count."
     return f"A remark is waiting for a round: resume with --rounds {state.rounds_done + 1}."

@@ -10,6 +10,7 @@ from ..llm.provider import Usage, render
 from ..prompts import Templates
 from ..rl.config import settings_for
 from ..task.settings import Task
+from ..task.taskfile import WITHOUT_CALLS
 from .budget import Case, as_planned, planned_steps
 from .context import templates_of
 from .guide import PolicyGuide, asks_for_guide, guide_refusal, has_success, take_guide, take_policy
@@ -74,7 +75,7 @@ def estimate_at(pace: Pace, workers: int, templates: Templates, more_trainings: 
     """For the task of `pace.env`."""
     env, task, search = pace.env, pace.env.task, pace.env.task.search
     each = 1 + (task.parts.proposer == "two-step") + min(task.critic.reviews, 1) + search.read_failures
-    calls = 0 if search.model == "builtin" else search.rounds * search.candidates * each
+    calls = 0 if search.model in WITHOUT_CALLS else search.rounds * search.candidates * each
     first = render(first_messages(first_brief(task), env, templates))
     sent = round(calls * len(first) / CHARACTERS_PER_TOKEN) + max(calls - search.candidates, 0) * PARENT_TOKENS
     # One attempt, whose prompt is about as long as that for a reward.

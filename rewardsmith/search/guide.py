@@ -23,7 +23,7 @@ from ..reward.static_checks import text_errors
 from ..runs.guide import GuideSummary, read_guide, save_guide
 from ..runs.layout import EPISODES, GUIDE_POLICY, POLICY
 from ..task.settings import Task
-from ..task.taskfile import asks_a_model
+from ..task.taskfile import calls_a_model
 from ..workers.job import Job
 from .context import Models, SearchContext
 from .early_errors import early_errors
@@ -154,7 +154,7 @@ def find_guide(context: SearchContext, models: Models) -> None:
 
 def asks_for_guide(task: Task) -> bool:
     """Whether a search would: a guided one always, and any other should its exploration find no success."""
-    has_model = asks_a_model(task) and task.search.model != "builtin"
+    has_model = calls_a_model(task)
     explores = task.critic.explore_steps != 0 and bool(task.measure.success)
     return has_model and (explores or task.train.guided) and task.search.guide_attempts > 0
 

@@ -15,7 +15,7 @@ from ..runs.leaderboard import Leaderboard
 from ..runs.summary import Confirmed
 from ..stats.ranking import ACHIEVING_SHARE, clearly_above
 from ..task.settings import Task
-from ..task.taskfile import asks_a_model
+from ..task.taskfile import calls_a_model
 from .context import Ending, SearchContext
 from .guide import asks_for_guide, why_dropped
 
@@ -45,7 +45,7 @@ def require_guide_source(task: Task, given: bool, searching: bool, give_one: str
         return
     why = "Only a search asks a model for one"
     if searching:
-        has_model = asks_a_model(task) and task.search.model != "builtin"
+        has_model = calls_a_model(task)
         why = "`search.guide_attempts` is 0, so none is asked for" if has_model else "No language model is there to ask"
     raise InputError("no-guide", f"--guided has no guide to learn from. {why}. {give_one}.")
 

@@ -12,6 +12,7 @@ from ..runs.layout import ANALYSIS, RESULT, START_REWARD
 from ..runs.leaderboard import Leaderboard
 from ..runs.steering import Remark, draft_path, read_steering
 from ..task.settings import Rule
+from ..task.taskfile import WITHOUT_CALLS
 from ..video.clips import make_clips
 from .candidates import NO_PORT, add_candidates
 from .confirmation import select_best
@@ -93,9 +94,9 @@ def draft_rule(run: RunFolder, jobs: JobClient, remark: Remark, model: str) -> R
     """The rule in the remark's draft file, which the model writes if there is none."""
     path, order = draft_path(run.path, remark.id), Leaderboard(run).ranked(run.candidates())
     if not path.exists():
-        if model == "builtin":
+        if model in WITHOUT_CALLS:
             example = 'such as: value = "np.abs(s.tilt)" and, on the next line, at_most = 0.2'
-            raise InputError("no-model", f"`builtin` cannot read a remark. Name a --model, or write {path}, {example}")
+            raise InputError("no-model", f"`{model}` cannot draft a rule. Name a --model, or write {path}, {example}")
         write_text(path, _ask_for_rule(run, jobs, remark, model, order))
     try:
         return _try_rule(run, jobs, read_text(path, "draft of the rule"), order)

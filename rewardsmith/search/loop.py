@@ -11,8 +11,11 @@ from ..files import from_json, read_json, read_text, write_json
 from ..runs.folder import Candidate
 from ..runs.layout import START_REWARD
 from ..runs.leaderboard import Leaderboard
+from ..runs.steering import read_steering
 from ..runs.tensorboard import write_curves
 from ..task.settings import Rule, Task
+from ..task.taskfile import AGENT, reads_remarks
+from .agent import awaiting_agent, note_confirmation, submitted_briefs
 from .budget import planned_steps
 from .candidates import drop_checkpoints, race, refresh_bank, restore_lost, tune
 from .confirmation import conclude, reached_stop_at
@@ -39,7 +42,7 @@ class RoundPlan:
 
 
 def search(context: SearchContext, task: Task, approved: bool, person: Person | None) -> Ending:
-    run, fault = context.run, None
+    run, fault, by_agent = context.run, None, task.search.model == AGENT
     # Drafted measures may add fields, so without measures the start's fields are checked only after the probe.
     unprobed = task.measure.defined and not run.state.sim and (run.path / START_REWARD).is_file()
     if unprobed and (errors := early_errors(context.jobs, task, read_text(run.path / START_REWARD, "reward"))):
@@ -54,7 +57,9 @@ def search(context: SearchContext, task: Task, approved: bool, person: Person | 
         designer = make_designer(context, models)
         while apply_human_feedback(context, models, person):
             round, earlier = run.state.rounds_done + 1, run.settled_candidates()
-            if fault or round > task.search.rounds or reached_stop_at(context, earlier):
+            if by_agent and round > len(read_steering(run.path).rounds):
+                break
+            if not by_agent and (fault or round > task.search.rounds or reached_stop_at(context, earlier)):
                 break
             plan = _plan_round(context, round, earlier)
             proposals = propose(context, models, designer, plan.briefs, earlier)
@@ -64,9 +69,13 @@ def search(context: SearchContext, task: Task, approved: bool, person: Person | 
             run.save_state(rounds_done=round, remarks_heard=sorted({*run.state.remarks_heard, *plan.remarks}))
             drop_checkpoints(context, batch)
             write_curves(run)
+        if by_agent and (waiting := awaiting_agent(run)):
+            return waiting
         tune(context, models)
         retry_leaders(context)
     ending = with_guided_advice(context, conclude(context, run.settled_candidates(), fault), searched=True)
+    if by_agent:
+        note_confirmation(run, ending)
     write_curves(run)
     film(context, Leaderboard(run).ranked(run.settled_candidates())[: task.search.clips])
     return ending
@@ -81,10 +90,13 @@ def _plan_round(context: SearchContext, round: int, earlier: Sequence[Candidate]
     path = run.paths.round_plan(round)
     if not (path.is_file() and (run.paths.has_replies(round) or run.paths.candidate_records(round))):
         leaderboard = Leaderboard(run)
-        heard = [remark.id for remark in leaderboard.steering.standing_remarks]
+        heard = [remark.id for remark in leaderboard.steering.standing_remarks if reads_remarks(task)]
         shown = [replace(c, code=readable_code(run, c.code) or c.code) for c in earlier]
         success = describe_success(context.jobs.env, context.jobs.bank.values())
-        briefs = write_briefs(round, task, shown, leaderboard, success)
+        if task.search.model == AGENT:
+            briefs = submitted_briefs(round, leaderboard.steering.rounds[round - 1], run)
+        else:
+            briefs = write_briefs(round, task, shown, leaderboard, success)
         write_json(path, asdict(RoundPlan(briefs, leaderboard.steering.rules, heard)))
     return read_json(path, "Restore it, or delete it to have the round planned again.", partial(from_json, RoundPlan))
 

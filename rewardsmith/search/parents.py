@@ -209,7 +209,7 @@ def _shown(candidate: Candidate, leaderboard: Leaderboard) -> Parent:
         for rule in leaderboard.steering.rules
         if (value := leaderboard.value(candidate.stage, rule)) is not None
     ]
-    beaten = dict.fromkeys(worse for better, worse in leaderboard.steering.pairs("person") if better == candidate.id)
+    beaten = [c.worse for c in leaderboard.choices if c.counts and (c.by, c.better) == ("person", candidate.id)]
     notes += [f"A person who watched it preferred it to {', '.join(beaten)}."] if beaten else []
     feedback = "\n\n".join(filter(None, [*notes, candidate.feedback]))
     return Parent(candidate.id, candidate.code or "", feedback, candidate.idea)

@@ -16,8 +16,10 @@ from ..files import read_text
 from ..reward.source import fingerprint
 from ..runs.folder import Candidate
 from ..runs.layout import START_REWARD
+from ..task.taskfile import AGENT
 from ..waiting import result_of
 from ..workers.job import Job
+from .agent import AgentDesigner
 from .context import Models, SearchContext
 from .parents import first_brief
 
@@ -120,6 +122,8 @@ def _review(context: SearchContext, models: Models, attempt: _Attempt) -> _Attem
 
 def make_designer(context: SearchContext, models: Models) -> Designer:
     proposer = context.task.parts.proposer
+    if context.task.search.model == AGENT:
+        return AgentDesigner(context.run)
     if proposer == "tuner":
         return _tuner(context)
     if proposer == "ranking":

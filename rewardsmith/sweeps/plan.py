@@ -21,7 +21,7 @@ from ..search.guide import read_guide_file
 from ..search.guided import require_guide_source
 from ..task.secrets import is_secret
 from ..task.settings import Parts, SearchSettings, Task
-from ..task.taskfile import asks_a_model
+from ..task.taskfile import AGENT, asks_a_model
 from .cells import INDEX, Cell, cell_folder, read_cells
 from .spec import Grid, flattened
 
@@ -268,6 +268,8 @@ def _replies(cell: Cell, home: Path, index: Callable[[Path], CellIndex]) -> Path
 def _cells_with_replies(sweep: Path) -> CellIndex:
     index = defaultdict(list)
     for cell in read_cells(sweep):
+        if cell.model == AGENT:
+            raise InputError("bad-sweep", "A sweep runs by itself, so its model cannot be `agent`.")
         if cell.model not in (None, "builtin"):
             index[cell.task, cell.method, cell.repeat].append(cell)
     return index

@@ -19,6 +19,9 @@ from ..reward.source import why_no_expression
 from .references import is_reference
 from .settings import SECTIONS, FieldSpec, Rule, Task, identifier
 
+# The model of a run whose rewards are submitted from outside, and the models that can be asked nothing.
+AGENT = "agent"
+WITHOUT_CALLS = ("builtin", AGENT)
 MAX_NESTING = 32
 # tomllib needs time and memory by the square of a dotted key's length, so a long one must not reach it.
 _LONG_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MAX_NESTING}}}""")
@@ -361,6 +364,15 @@ def _method_problems(task: Task) -> Iterator[str]:
 
 def asks_a_model(task: Task) -> bool:
     return task.parts.proposer in ("model", "two-step")
+
+
+def calls_a_model(task: Task) -> bool:
+    """Whether rewardsmith itself can put a question to one."""
+    return asks_a_model(task) and task.search.model not in WITHOUT_CALLS
+
+
+def reads_remarks(task: Task) -> bool:
+    return asks_a_model(task) and task.search.model != "builtin"
 
 
 def needs_a_language_model(task: Task) -> list[str]:

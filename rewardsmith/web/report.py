@@ -85,6 +85,7 @@ def report_page(path: Path) -> str:
         comparisons=compared,
         baselines={BASELINE_TITLES.get(name, name): result for name, result in run.baselines.items()},
         entries=entries,
+        summaries={candidate.id: candidate for candidate in run.candidates},
         winner=next((entry for entry in entries if entry.candidate.id == winner), None),
         tree=charts.family_tree(candidates, winner),
         round_charts=charts.round_charts(candidates),
@@ -97,7 +98,7 @@ def report_page(path: Path) -> str:
 def verdict(run: RunSummary, searched: bool) -> Verdict:
     """`searched` is false for a `train` run, whose reward was given."""
     best = run.best
-    if run.status == "no-signal":
+    if run.status == "no-signal" and not best:
         return Verdict("bad", "No signal", "Nothing here has been shown to beat chance.")
     if best is None:
         if run.status == "failed":
@@ -113,6 +114,10 @@ def verdict(run: RunSummary, searched: bool) -> Verdict:
     name = "The reward" if not searched else "The env's own reward" if run.native and best.id == START else best.id
     detail = f"{name} {trained}, and evaluated on held-out episodes. {guided_note(best.confirmed)}".strip()
     title = ("Confirmed" if searched else "Trained") + " with a guide" * run.guided
+    if best.confirmed.beats_chance is False and not (best.warm and best.warm.beats_chance):
+        return Verdict("warn", "No better than chance", detail)
+    if best.caution:
+        return Verdict("warn", f"{title}, but the measures are against it", detail)
     if best.confirmed.success == 0:
         return Verdict("warn", f"{title}, but it never succeeded", detail)
     if (best.confirmed.fail_rate or 0.0) > 0.5:

@@ -18,7 +18,10 @@ from ..runs.clips import read_clips
 from ..runs.figures import is_measured
 from ..runs.folder import Candidate, RunFolder
 from ..runs.leaderboard import Leaderboard
+from ..runs.style import WISHES, style_of
 from ..runs.summary import RunSummary, summarise_run
+from ..stats.ranking import achieving
+from ..task.taskfile import AGENT
 from .charts import episode_views
 from .render import render_macro
 from .report import open_run, verdict
@@ -27,13 +30,19 @@ MOST_LINES = 200
 # Time for the child to stop its workers and record that it was interrupted.
 GRACE_SECONDS = 10
 
+# By the exit status of the process that the page started.
+_EXITS = {
+    2: "It could not start, or could not go on, for the reason at the end of the log.",
+    70: "It ran into a bug in rewardsmith. Finished work is kept, and the log has the details.",
+    130: "You stopped it. Finished work is kept, and it can be resumed.",
+}
+# Otherwise, by the status in which it left the run.
 _ENDINGS = {
-    0: "Done.",
-    1: "It found nothing usable.",
-    2: "It could not go on.",
-    3: "It stopped, and can be resumed.",
-    70: "It hit a bug in rewardsmith.",
-    130: "It was interrupted. Finished work is kept.",
+    "no-signal": "It ended, and no candidate has been shown to beat chance.",
+    "failed": "It ended, and no candidate could be trained.",
+    "waiting": "It is waiting for you, as the message below says.",
+    "over-budget": "It stopped at the limit on cost. To go on, resume with a higher --max-usd.",
+    "interrupted": "It paused, as a model or a cluster gave no answer. Finished work is kept, and it can be resumed.",
 }
 _part = partial(render_macro, "review_parts.html.j2")
 
@@ -83,11 +92,11 @@ class Background:
 
 @dataclass(frozen=True)
 class Progress:
-    """What the latest child has said, and its `ending` once it has one."""
+    """What the latest child has said, and its exit `status` once it has one."""
 
     running: bool
     lines: list[str]
-    ending: str
+    status: int | None
 
 
 class Resumer:
@@ -100,8 +109,7 @@ class Resumer:
 
     def progress(self) -> Progress:
         status = self._child.poll() if self._child else None
-        ending = "" if status is None else _ENDINGS.get(status, f"It ended with status {status}.")
-        return Progress(self._child is not None and status is None, list(self._lines.copy()), ending)
+        return Progress(self._child is not None and status is None, list(self._lines.copy()), status)
 
     def start(self, rounds: int) -> None:
         """Resume the run, for `rounds` rounds in all."""
@@ -154,8 +162,10 @@ class Api:
     feedback: Callable[..., object]
     withdraw: Callable[..., object]
     prefer: Callable[..., object]
+    withdraw_preference: Callable[..., object]
     require: Callable[..., object]
     clips: Callable[..., object]
+    ask_for_confirmation: Callable[..., object]
 
 
 class ReviewPage:
@@ -166,39 +176,55 @@ class ReviewPage:
         self.path, self.api = folder.path, api
         self.searched = not folder.header.get("train")
         self.resumer, self._filming, self._drafting = Resumer(self.path), Background(), Background()
+        # Who led when the latest child started, and how that child ended, as it was then.
+        self._leader_before: str | None = None
+        self._leader_after: str | None = None
+        self._ending = ""
         # Asking whether the run is held takes its lock for a moment, so two askers would each see the other.
         self._status_lock = threading.Lock()
 
     def state(self) -> dict[str, Any]:
         """The parts of the page as HTML by element id, whom it may show, and which pairs to offer next."""
-        folder = RunFolder(self.path)
+        # In this order, so that a child that has ended is never seen beside the run as it stood before.
+        progress, folder = self.resumer.progress(), RunFolder(self.path)
         with self._status_lock:
             run = summarise_run(folder)
-        ranked = [c for c in Leaderboard(folder).ranked(folder.candidates()) if c.stage]
-        progress = self.resumer.progress()
+        board = Leaderboard(folder)
+        ranked = [c for c in board.ranked(folder.candidates()) if c.stage]
+        if progress.status is not None and not self._ending:
+            self._ending = _ending(run, progress.status, self._leader_before)
+            self._leader_after = run.best.id if run.best else None
+        # It speaks of a leader, and holds only while that one leads.
+        ending = self._ending if self._leader_after == (run.best.id if run.best else None) else ""
+        ruled = {remark.text for remark in board.steering.standing_remarks if remark.approved}
+        offered = [name for name, wish in WISHES.items() if self.searched and wish not in ruled]
         busy = progress.running or run.status == "running"
         drafts = {remark.id: self._drafting.states.get(remark.id, WorkState()) for remark in run.remarks}
         parts = {
             "heading": _part("heading", run, self.searched),
             "controls": _part("controls", run, self.searched, busy, progress.running),
-            "progress": _part("progress", run, verdict(run, self.searched), progress, busy),
+            "progress": _part("progress", run, verdict(run, self.searched), progress, busy, ending),
             "log": _part("log", progress.lines),
             "remarks": _part("remarks", run.remarks, drafts),
+            "style": _part("styles", run, offered, self._drafting.states.get("style", WorkState())),
             "standings": _part("standings", run, ranked),
         }
         choices = [{"id": c.id, "label": _label(c)} for c in ranked]
-        return {"parts": parts, "choices": choices, "pairs": _unjudged_pairs(run, ranked), "busy": busy}
+        leader, pairs = run.best and run.best.id, _telling_pairs(run, board, ranked)
+        return {"parts": parts, "choices": choices, "leader": leader, "pairs": pairs, "busy": busy}
 
     def pane(self, id: str, url: Callable[[Path], str], again: bool = False) -> dict[str, Any]:
         """A candidate's clips as HTML. If it has none, filming starts, and the pane is `pending` meanwhile."""
-        candidates = {candidate.id: candidate for candidate in RunFolder(self.path).candidates()}
+        folder = RunFolder(self.path)
+        candidates = {candidate.id: candidate for candidate in folder.candidates()}
         if id not in candidates:
             raise InputError("no-candidate", f"This run has no candidate `{id}`. {suggest(id, candidates)}")
         if again or (id not in self._filming.states and read_clips(self.path, id) is None):
             self._filming.start(id, partial(self.api.clips, self.path, id))
         filming = self._filming.states.get(id, WorkState())
         clips = None if filming.busy else read_clips(self.path, id)
-        html = _part("pane", candidates[id], episode_views(clips, url) if clips else [], filming)
+        episodes = episode_views(clips, url) if clips else []
+        html = _part("pane", candidates[id], style_of(folder, candidates[id]), episodes, filming)
         return {"html": html, "pending": filming.busy}
 
     def video(self, id: str, name: str) -> Path | None:
@@ -208,6 +234,9 @@ class ReviewPage:
     def require(self, remark: int, approve: bool) -> None:
         self._drafting.start(remark, partial(self.api.require, self.path, remark, yes=approve))
 
+    def require_less(self, figure: str) -> None:
+        self._drafting.start("style", partial(self.api.require, self.path, figure, yes=True))
+
     def resume(self, another_round: bool) -> None:
         """Finish the rounds that were planned. If they are done, `another_round` adds one."""
         folder = RunFolder(self.path)
@@ -216,7 +245,11 @@ class ReviewPage:
         with self._status_lock:
             if folder.is_held():
                 raise InputError("run-busy", "The run is already going. What you say now reaches its next round.")
+            best = summarise_run(folder).best
+        if folder.stored_task.search.model == AGENT:
+            self.api.ask_for_confirmation(self.path)
         self.resumer.start(max(folder.stored_task.search.rounds, folder.state.rounds_done + another_round))
+        self._leader_before, self._ending = best.id if best else None, ""
 
     def close(self) -> None:
         self._filming.close()
@@ -225,12 +258,33 @@ class ReviewPage:
         self.resumer.stop(wait_seconds=1.0)
 
 
-def _unjudged_pairs(run: RunSummary, ranked: Sequence[Candidate]) -> list[tuple[str, str]]:
-    """The leader against each that a person has not yet compared with it, the latest round first."""
-    judged = {frozenset((p.better, p.worse)) for p in run.preferences if p.by == "person"}
-    beaten = {p.worse for p in run.preferences if p.by == "person"}
-    rivals = sorted(ranked[1:], key=lambda c: (c.id in beaten, c.status != "trained", -c.round))
-    return [(ranked[0].id, c.id) for c in rivals if frozenset((ranked[0].id, c.id)) not in judged]
+def _ending(run: RunSummary, status: int, leader_before: str | None) -> str:
+    if status < 0:
+        return f"It was killed from outside, by signal {-status}. Finished work is kept, and it can be resumed."
+    if status in _EXITS or run.status != "finished" or not run.best:
+        return _EXITS.get(status) or _ENDINGS.get(run.status, f"It ended with status {status}.")
+    leads = "still leads" if run.best.id == leader_before else "is the new leader"
+    return f"It finished after round {run.rounds_done}, and {run.best.id} {leads}."
+
+
+def _telling_pairs(run: RunSummary, board: Leaderboard, ranked: Sequence[Candidate]) -> list[tuple[str, str]]:
+    """The leader against each that a person has not put below it, the most telling first.
+
+    Only such a pair can change the lead. The eye adds most where the measures are close and the behaviour is not.
+    """
+    leader = next((c for c in ranked if run.best and c.id == run.best.id), ranked[0]) if ranked else None
+    if leader is None:
+        return []
+    style = {c.id: c.style for c in run.candidates}
+    trained = {c.id: c.result for c in ranked if c.result and c.status == "trained"}
+    close = achieving(trained, *board.baselines) if run.baselines else []
+
+    def difference(other: Candidate) -> float:
+        pairs = ((value, style[other.id].get(name, value)) for name, value in style[leader.id].items())
+        return sum(abs(a - b) / (abs(a) + abs(b)) for a, b in pairs if a or b)
+
+    rivals = [c for c in ranked if c is not leader and leader.id not in board.preferred_to(c)]
+    return [(leader.id, c.id) for c in sorted(rivals, key=lambda c: -1 - difference(c) if c.id in close else 0)]
 
 
 def _label(candidate: Candidate) -> str:

@@ -71,7 +71,7 @@ def review_app(page: ReviewPage, token: str) -> FastAPI:
     async def explain(_: Request, error: Exception) -> PlainTextResponse:
         return PlainTextResponse(str(error).encode(errors="replace"), 400)
 
-    assets = Assets.named("review.css", "review.js")
+    assets = Assets.named("review.css", "in_step.js", "review.js")
     app = FastAPI(lifespan=lifespan, openapi_url=None, exception_handlers={RewardsmithError: explain, OSError: explain})
     app.add_middleware(SecurityMiddleware, token=token, policy=assets.policy(served=True))
 
@@ -99,6 +99,14 @@ def review_app(page: ReviewPage, token: str) -> FastAPI:
     @app.post("/prefer")
     def prefer(better: Text, worse: Text) -> None:
         page.api.prefer(page.path, better, worse)
+
+    @app.post("/choices/{id}/withdraw")
+    def withdraw_preference(id: int) -> None:
+        page.api.withdraw_preference(page.path, id)
+
+    @app.post("/styles/{figure}")
+    def require_less(figure: str) -> None:
+        page.require_less(figure)
 
     @app.post("/remarks")
     def remark(text: Text) -> None:

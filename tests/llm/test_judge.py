@@ -43,7 +43,7 @@ def test_a_blind_ranking_becomes_a_models_preference_once(run, server, model):
     assert "Move {{ right }}." in texts[2] and "Go {% gently %}." in texts[2]
     assert not any(word in texts[2] for word in ("Never mind", "r1c", "score"))
     steering = read_steering(run)
-    assert steering.pairs("model") == [(verdict.labels["B"], verdict.labels["A"])] and not steering.pairs("person")
+    assert [(c.better, c.worse, c.by) for c in steering.preferences] == [(*map(verdict.labels.get, "BA"), "model")]
 
 
 def test_each_label_shows_its_own_candidate(run, server):

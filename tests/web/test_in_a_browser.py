@@ -41,6 +41,7 @@ def test_a_person_watches_chooses_and_remarks_and_the_next_round_uses_both(run, 
 
     chosen = page.locator("#right select").input_value()
     assert chosen != leader
+    page.locator("#right .choose:enabled").wait_for()
     page.keyboard.press("ArrowRight")
     page.get_by_text(f"You chose {chosen} over {leader}").wait_for()
     assert rewardsmith.show(run).best.id == chosen
@@ -58,7 +59,7 @@ def test_a_person_watches_chooses_and_remarks_and_the_next_round_uses_both(run, 
 
     page.get_by_role("button", name="Next round").click()
     page.locator("#log", has_text="Round 2 of 2").wait_for(timeout=60_000)
-    page.locator("#ending", has_text="Done.").wait_for(timeout=300_000)
+    page.locator("#ending", has_text="It finished after round 2").wait_for(timeout=300_000)
     prompt = (run / "calls/r2c1-a0.prompt.md").read_text()
     assert REMARK in prompt and "terminal" not in prompt and f"# Reward {chosen}" in prompt
     assert [c.parents[0] for c in rewardsmith.show(run).candidates if c.round == 2] == [chosen, chosen]

@@ -99,7 +99,7 @@ def test_a_childs_changes_are_shown_against_its_parent(run, edit):
 
 
 def test_a_models_verdict_is_told_from_a_persons_choice(run):
-    record_preference(run, "r1c1", "r1c2", "model")
+    record_preference(run, "r1c1", "r1c2", "model", "r1c2")
     rewardsmith.prefer(run, "r1c2", "r1c1")
     steering = words(written(run), "steering")
     assert "r1c1 over r1c2 a model's verdict" in steering and "r1c2 over r1c1 a person's choice" in steering

@@ -64,4 +64,4 @@ def test_a_stored_result_serves_only_the_arguments_that_made_it(make_pool, tmp_p
 
 
 def test_training_may_leave_the_driver_whatever_its_module_is_called():
-    assert (train.placement, probe.placement) == ("gpu", "driver")
+    assert (train.placement, probe.placement) == ("gpu", "sim")

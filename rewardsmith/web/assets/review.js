@@ -1,6 +1,8 @@
 // The review page. All HTML comes from the server's templates, and a part is replaced only when it has changed.
 
 const POLL_MS = 1500;
+// A pair must have been on show for this long before it can be voted on.
+const LOOK_MS = 600;
 const byId = (id) => document.getElementById(id);
 const token = new URLSearchParams(location.search).get("token");
 const sides = [byId("left"), byId("right")];
@@ -10,6 +12,8 @@ let state = { choices: [], pairs: [] };
 let latestRefresh = 0;
 let choosing = false;
 let toastTimer;
+let lookTimer;
+let seen = false;
 
 async function request(route, body) {
   const options = body && { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
@@ -57,7 +61,8 @@ async function refresh() {
     state = fresh;
     for (const [id, html] of Object.entries(state.parts)) fill(byId(id), html);
     if (JSON.stringify(before.choices) !== JSON.stringify(state.choices)) listChoices();
-    if (before.busy && !state.busy) toast("The run has stopped. “Another pair” shows what is new.");
+    if (before.busy && !state.busy && unseenPairs().length) toast("“Another pair” shows what is new.");
+    markLeader();
     byId("skip").disabled = !unseenPairs().length;
     byId("lost").hidden = true;
   } catch (error) {
@@ -87,12 +92,30 @@ function listChoices() {
   }
 }
 
+function markLeader() {
+  for (const side of sides) side.querySelector(".leads").hidden = side.dataset.id !== state.leader;
+}
+
+// Voting opens a moment after both sides have their clips, and closes whenever either changes.
+function openVoting() {
+  const open = (may) => {
+    seen = may;
+    for (const button of all(".choose")) button.disabled = !may;
+  };
+  const [left, right] = shownIds();
+  clearTimeout(lookTimer);
+  open(false);
+  if (left !== right && sides.every((side) => side.dataset.ready)) lookTimer = setTimeout(open, LOOK_MS, true);
+}
+
 function show(side, id) {
   side.hidden = !id;
   if (side.dataset.id === (id ?? "")) return;
   side.querySelector("select").value = side.dataset.id = id ?? "";
+  side.dataset.ready = "";
   fill(side.querySelector(".pane"), "");
-  for (const button of all(".choose")) button.disabled = !canChoose();
+  markLeader();
+  openVoting();
   if (id) loadPane(side, id);
 }
 
@@ -103,7 +126,9 @@ async function loadPane(side, id, again = false) {
     if (side.dataset.id !== id) return;
     pending = pane.pending;
     const kind = document.querySelector(".switch [aria-pressed=true]").dataset.kind;
-    if (fill(side.querySelector(".pane"), pane.html)) showEpisode(side, kind);
+    if (fill(side.querySelector(".pane"), pane.html)) showKind(byId("compare"), kind);
+    side.dataset.ready = pending ? "" : "yes";
+    openVoting();
   } catch (error) {
     toast(error.message, "bad");
   }
@@ -122,31 +147,24 @@ function nextPair() {
   if (following) showPair(following);
 }
 
-function canChoose() {
-  const [left, right] = shownIds();
-  return left && right && left !== right;
-}
-
 async function choose(side) {
-  if (choosing || !canChoose()) return;
+  if (choosing || !seen) return;
   const better = side.dataset.id;
   const worse = shownIds().find((id) => id !== better);
+  const before = state.leader;
   choosing = true;
   side.classList.add("chosen");
   if (await send("prefer", { better, worse })) {
-    toast(`You chose ${better} over ${worse}.${state.pairs.length ? "" : " The leader has met all the others."}`);
+    const lead = state.leader ? ` ${state.leader} ${state.leader === before ? "still leads" : "now leads"}.` : "";
+    toast(`You chose ${better} over ${worse}.${lead}${state.pairs.length ? "" : " It is above all the others."}`);
     nextPair();
+    openVoting();
   }
   side.classList.remove("chosen");
   choosing = false;
 }
 
-function togglePlay() {
-  const videos = all(".episode:not([hidden]) video");
-  const playing = videos.some((video) => !video.paused);
-  for (const video of videos) playing ? video.pause() : play(video);
-}
-
+const SEEK_SHARE = 0.02;
 const KEYS = {
   arrowleft: () => choose(sides[0]),
   arrowright: () => choose(sides[1]),
@@ -159,20 +177,31 @@ const KEYS = {
 };
 
 document.addEventListener("keydown", (event) => {
-  const action = KEYS[event.key.toLowerCase()];
+  const key = event.key.toLowerCase();
+  const seeking = { arrowleft: -SEEK_SHARE, arrowright: SEEK_SHARE }[key];
+  if (event.ctrlKey || event.metaKey || event.altKey) return;
+  if (key === "escape") document.activeElement.blur();
+  // Within a clip the arrows seek, and within a reward they scroll. They vote only from outside both.
+  if (seeking && event.target.closest(".episode")) {
+    event.preventDefault();
+    event.stopPropagation();
+    seekBy(seeking);
+    return;
+  }
   // These elements have their own use for the key.
-  const owners = event.key === " " ? "textarea, select, button, summary, video" : "textarea, select, video, .code";
-  if (!action || event.repeat || event.ctrlKey || event.metaKey || event.altKey || event.target.closest(owners)) return;
+  const owners = key === " " ? "textarea, select, button, summary, video" : `textarea, select${seeking ? ", .code, .log, .table" : ""}`;
+  if (!KEYS[key] || event.repeat || event.target.closest(owners)) return;
   event.preventDefault();
-  action();
-});
+  KEYS[key]();
+}, true);
 
 document.addEventListener("click", async (event) => {
   const button = event.target.closest("button");
   const side = button?.closest(".side");
   // After a click of the mouse, the keys go back to the page.
-  if (event.detail) event.target.closest("button, summary, video")?.blur();
-  if (!button) return;
+  if (event.detail) event.target.closest("button, summary")?.blur();
+  // The second click of a double one would land on whatever has taken the button's place.
+  if (!button || event.detail > 1) return;
   if (button.matches(".choose")) choose(side);
   else if (button.matches(".again")) loadPane(side, side.dataset.id, true);
   else if (button.matches("#skip")) nextPair();

@@ -24,8 +24,9 @@ class Recipe(NamedTuple):
 
 RECIPES = {
     "mjlab": Recipe(
-        "torch==2.13.0 stable-baselines3 array-api-compat mujoco~=3.11.0 mujoco-warp~=3.11.0 scipy prettytable tqdm tyro trimesh "
-        "viser mjviser<0.0.17 mediapy imageio-ffmpeg tensordict tensorboard onnxscript wandb gitpython",
+        "torch==2.13.0 stable-baselines3 array-api-compat mujoco~=3.11.0 mujoco-warp~=3.11.0 scipy prettytable "
+        "tqdm tyro trimesh viser mjviser<0.0.17 mediapy imageio-ffmpeg tensordict tensorboard onnxscript wandb "
+        "gitpython",
         alone="mjlab==1.6.1 rsl-rl-lib==5.4.2",
     ),
     "isaaclab": Recipe(

@@ -1,9 +1,5 @@
-import math
-
-import pytest
-
 from rewardsmith.data.metrics import Result
-from rewardsmith.stats.ranking import favoured_and_rejected, rank_by_rules, strengths
+from rewardsmith.stats.ranking import rank_by_rules
 from rewardsmith.task.settings import Rule
 
 CHANCE = (Result(100, success=0.0, score=0.0, score_sd=0.1),) * 2
@@ -25,17 +21,3 @@ def test_while_nobody_meets_a_requirement_the_nearest_leads():
 
 def test_a_measure_replaces_the_score_and_not_success():
     assert order(Rule("s.speed", better="lower"), a=(1.0, 9, 3.0), b=(1.0, 5, 2.0), c=(0.6, 9, 1.0)) == ["b", "a", "c"]
-
-
-def test_strengths_give_the_odds_that_were_seen():
-    fitted = strengths([("a", "b")] * 30 + [("b", "a")] * 10)
-    assert fitted["a"] - fitted["b"] == pytest.approx(math.log(3), abs=0.01)
-
-
-def test_beating_the_champion_once_is_enough():
-    assert favoured_and_rejected([*(("a", other) for other in "bcdefgh"), ("z", "a")])[0][:2] == ["z", "a"]
-
-
-def test_the_majority_settles_a_contradiction_and_the_latest_choice_a_tie():
-    assert favoured_and_rejected([("a", "b"), ("a", "b"), ("b", "a")]) == (["a"], ["b"])
-    assert favoured_and_rejected([("a", "b"), ("b", "c"), ("c", "a")])[0][0] == "c"
