@@ -28,7 +28,8 @@ def submit(
         run = rewardsmith.submit(task, *rewards, guide=guide, listener=listener)
     folder, latest = RunFolder(Path(run.run)), [c.id for c in run.candidates if c.round == run.rounds_done]
     feedback = {id: candidate_feedback(folder, id) for id in latest}
-    said = [*(f"## Feedback on {id}\n\n{each}" for id, each in feedback.items()), "## The run", text.run_summary(run)]
+    said = [f"## Feedback on {id}, from {path}\n\n{feedback[id]}" for id, path in zip(latest, rewards, strict=False)]
+    said += ["## The run", text.run_summary(run)]
     emit({**vars(run), "feedback": feedback}, "\n\n".join(said), as_json)
 
 

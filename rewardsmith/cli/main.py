@@ -236,9 +236,10 @@ def feedback(
         return
     stored, state, name = rewardsmith.feedback(run, remark or ""), rewardsmith.show(run), shlex.quote(str(run))
     rounds = f" --rounds {state.rounds_done + 1}" if state.rounds_done >= state.rounds else ""
+    by_agent = state.model == "agent"
     rows = [
         ["To make it count in selection too:", f"rewardsmith require {name} {stored.id}"],
-        ["To go on:", f"rewardsmith resume {name}{rounds}"],
+        ["To go on:", "ask your agent for another round" if by_agent else f"rewardsmith resume {name}{rounds}"],
     ]
     emit(stored, f"{text.remark(stored)}\n{text.table(rows)}", as_json)
 

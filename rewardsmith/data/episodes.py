@@ -224,6 +224,12 @@ class Episode:
         return bool(self.outcome.success) and self.source not in CONSTRUCTED
 
     @property
+    def merit(self) -> tuple[bool, float, int]:
+        """As its outcome's, and among equals the sooner success."""
+        timed = self.outcome.success and "success" in self.rows
+        return *self.outcome.merit, -int(np.argmax(self.rows["success"])) if timed else 0
+
+    @property
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self.rows.values())
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ..data.metrics import counted, measures
+from ..data.metrics import counted, measures, number
 from ..files import from_json
 from ..reward.spec import BASELINES
 from ..runs.figures import guided_note, training_aids
@@ -111,7 +111,11 @@ def _in_the_run(run: RunFolder, candidate: Candidate, policy: TrainedPolicy) -> 
         got = f"Trained with the guide on {seeds}, the reward got {measures(means)}."
         return [*lines, got, *beside, guided_note(confirmed)]
     by = f" by {trainer}, which was not the search's trainer" if (trainer := _confirmed_with(run)) else ""
-    return [*lines, f"Trained from scratch on {seeds}{by}, the reward got {measures(means)}."]
+    lines.append(f"Trained from scratch on {seeds}{by}, the reward got {measures(means)}.")
+    if confirmed.interval:
+        measure, (low, high) = "score" if means.success is None else "success", map(number, confirmed.interval)
+        lines.append(f"The 95% interval of its {measure}, over training seeds, is {low} to {high}.")
+    return lines
 
 
 def _confirmed_with(run: RunFolder) -> str | None:

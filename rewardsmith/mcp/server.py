@@ -1,6 +1,7 @@
 """The tools. Each docstring is what the agent is told, and each tool a thin call into the API or a command."""
 
 import functools
+import inspect
 import time
 from collections.abc import Callable
 from importlib.metadata import version
@@ -12,7 +13,7 @@ from mcp.server.mcpserver.exceptions import ToolError
 from pydantic import BaseModel, Field
 
 from ..api import agent
-from ..api.results import show
+from ..api.results import report, show
 from ..envs import bundled_tasks
 from ..errors import Finding, InputError, RewardsmithError
 from ..files import from_json
@@ -63,7 +64,8 @@ class Tools:
         reward: Annotated[str | None, Field(description="The Python source of a reward.")] = None,
         guide: Guide = None,
     ) -> dict[str, Any] | str:
-        """Have the critic check a reward, a guide or both. It costs no round, and takes up to a minute or so.
+        """Have the critic check a reward, a guide or both. It costs no round. It can take minutes, as it trains
+        briefly: if it answers "Still working", call it again with the same arguments.
 
         A finding of severity `error` would get the reward refused. A `warning` is evidence that a policy could earn
         much without doing the task. If `screened_out` is true, the reward would not be trained. `not_checked` lists
@@ -103,7 +105,12 @@ class Tools:
         user's remarks, which your next rewards should follow.
 
         While `busy`, it waits up to `wait_seconds` for the work to end: call it again until `busy` is false. It also
-        restarts work that was interrupted."""
+        restarts work that was interrupted.
+
+        A candidate's figures are means over its `seeds` trainings. `style` comes from six of its episodes: `jerk` is
+        the action's mean change a step, `chatter` how often it switches, `effort` its mean square, and
+        `time_to_success` is in steps. The confirmed `interval` holds 95% for success (or else score) over training
+        seeds, so with few seeds it is wide even if all succeed."""
         path, deadline = self._run(run), time.monotonic() + wait_seconds
         while (busy := self._keep_going(path)) and time.monotonic() < deadline:
             time.sleep(0.5)
@@ -135,12 +142,19 @@ class Tools:
         return self.poll_run(run, 0)
 
     def export_best(
-        self, run: RunPath, out: Annotated[str, Field(description="A new folder, such as exports/reach.")]
+        self,
+        run: RunPath,
+        out: Annotated[str, Field(description="A new folder in the project, like exports/reach.")],
     ) -> dict[str, Any] | str:
         """Write the leader's reward, a Gymnasium wrapper and its trained policy into a folder, and play them there as
-        a test. They work without rewardsmith."""
-        printed = self._commands.result(["export", self._run(run), "--out", self._inside(out)], WAIT_SECONDS)
-        return {key: printed[key] for key in ("out", "success", "score", "episodes")} if printed else STILL_WORKING
+        a test. They work without rewardsmith. It also writes the run's report, a page for the user."""
+        path, folder = self._run(run), self._inside(out)
+        if not (printed := self._commands.result(["export", path, "--out", folder], WAIT_SECONDS)):
+            return STILL_WORKING
+        played = {key: printed[key] for key in ("success", "score", "episodes")}
+        files = sorted(each.name for each in folder.iterdir())
+        page = report(path, out=path / "report.html")
+        return {"out": printed["out"], "files": files, "exported_policy": played, "report": str(page)}
 
     def _keep_going(self, path: Path) -> bool:
         """Whether the run is being worked on. It is resumed if need be, and the error of its last try is raised."""
@@ -192,5 +206,6 @@ def serve() -> None:
     server = MCPServer("rewardsmith", instructions=INSTRUCTIONS, version=version("rewardsmith"), log_level="WARNING")
     tools = Tools(Path.cwd().resolve())
     for name in (name for name in vars(Tools) if not name.startswith("_")):
-        server.tool(structured_output=False)(_explained(getattr(tools, name)))
+        tool = getattr(tools, name)
+        server.tool(description=inspect.getdoc(tool), structured_output=False)(_explained(tool))
     server.run("stdio")

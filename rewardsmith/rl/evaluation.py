@@ -90,7 +90,7 @@ def evaluate_policies(task_env: TaskEnv, policies: Policies, width: int, whole: 
 def representative(episodes: Sequence[Episode], count: int = KEPT_EPISODES) -> list[Episode]:
     """A few episodes, evenly from the best by the measures to the worst."""
     whole = [episode for episode in episodes if not episode.outcome.lost] or episodes
-    ranked = sorted(whole, key=lambda episode: episode.outcome.merit, reverse=True)
+    ranked = sorted(whole, key=lambda episode: episode.merit, reverse=True)
     return [ranked[index] for index in evenly(len(ranked), count)]
 
 

@@ -17,11 +17,14 @@ def agent_view(run: RunSummary, busy: bool) -> dict[str, Any]:
         "rounds_done": run.rounds_done,
         "rounds_allowed": run.rounds,
         "candidates": [
-            _picked(c, "id", "status", "env_steps", *figures, "rules", "style", "why") for c in run.candidates
+            _picked(c, "id", "status", "env_steps", "seeds", *figures, "rules", "style", "why") for c in run.candidates
         ],
         "leader": run.best and run.best.id,
         "confirmed": confirmed
-        and {**_picked(confirmed, *figures, "interval", "rules"), "seeds": len(confirmed.per_seed)},
+        and {
+            **_picked(confirmed, *figures, "interval", "rules"),
+            "per_seed": [_picked(seed, *figures, "episodes") for seed in confirmed.per_seed],
+        },
         "remarks": [remark.text for remark in run.remarks if not remark.withdrawn],
         "warnings": run.warnings,
     }

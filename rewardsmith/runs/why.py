@@ -100,4 +100,5 @@ def _margin(board: Leaderboard, ahead: tuple[Result, Values], behind: tuple[Resu
             return f"led on the rule that {rule}, with {number(their)} against its {number(value)}{tied}"
     if theirs.score is not None and own.score is not None and theirs.score > own.score:
         return f"led on score, with {number(theirs.score)} against its {number(own.score)}{tied}"
-    return on_rate if theirs.rate > own.rate else f"tied with it, at {measures(own)}, and learnt at least as soon"
+    level = f"was level with it at {measures(own)}, and a tie goes to the one that learnt sooner, or else came first"
+    return on_rate if theirs.rate > own.rate else level

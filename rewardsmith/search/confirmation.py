@@ -303,4 +303,6 @@ def _unheard(context: SearchContext) -> str:
         return ""
     if not reads_remarks(context.task):
         return "Nothing reads the remarks, as this run has no language model. Only their rules count."
+    if context.task.search.model == AGENT:
+        return "A remark is waiting for the agent's next round."
     return f"A remark is waiting for a round: resume with --rounds {state.rounds_done + 1}."

@@ -77,7 +77,9 @@ def search(context: SearchContext, task: Task, approved: bool, person: Person | 
     if by_agent:
         note_confirmation(run, ending)
     write_curves(run)
-    film(context, Leaderboard(run).ranked(run.settled_candidates())[: task.search.clips])
+    # An agent is waiting, and asks for the clips that it wants.
+    filmed = min(task.search.clips, 1) if by_agent else task.search.clips
+    film(context, Leaderboard(run).ranked(run.settled_candidates())[:filmed])
     return ending
 
 
@@ -85,7 +87,10 @@ def _plan_round(context: SearchContext, round: int, earlier: Sequence[Candidate]
     """Once a round has a reply or a candidate its plan is fixed, so later steering waits for the next round."""
     run, task = context.run, context.task
     context.say(title := f"Round {round} of {task.search.rounds}")
-    context.jobs.progress.plan(title, planned_steps(context.task, task.search.rounds - round + 1))
+    if task.search.model == AGENT:
+        context.plan(title, len(read_steering(run.path).rounds[round - 1]))
+    else:
+        context.jobs.progress.plan(title, planned_steps(context.task, task.search.rounds - round + 1))
     refresh_bank(context)
     path = run.paths.round_plan(round)
     if not (path.is_file() and (run.paths.has_replies(round) or run.paths.candidate_records(round))):

@@ -14,6 +14,7 @@ from ..runs.folder import NATIVE, Candidate, RunFolder
 from ..runs.layout import START_REWARD
 from ..runs.leaderboard import Leaderboard
 from ..task.settings import Parts, Task
+from ..task.taskfile import AGENT
 from .jobs import for_a_model
 
 OPENINGS = ("direct", "staged", "progress", "dense")
@@ -134,7 +135,8 @@ CHOOSERS: dict[str, Callable[[ParentPool, random.Random], list[Choice]]] = {
 
 
 def first_brief(task: Task, success: str = "") -> Brief:
-    return Brief("r1c1", 1, 0, first_move(task.parts, 0), success=success)
+    move = "submitted" if task.search.model == AGENT else first_move(task.parts, 0)
+    return Brief("r1c1", 1, 0, move, success=success)
 
 
 def readable_code(run: RunFolder, code: str | None) -> str | None:

@@ -168,7 +168,7 @@ def record_clips(context: Context, task: Task, source: str, fault: str | None = 
             if retry and gl.failed:
                 fault = f"MuJoCo found no working OpenGL, or MUJOCO_GL turns it off. {INSTALL_GL}."
     # Episodes that were played afresh have outcomes of their own, and so an order of their own.
-    recordings.sort(key=lambda recording: recording.episode.outcome.merit, reverse=True)
+    recordings.sort(key=lambda recording: recording.episode.merit, reverse=True)
     kinds = KINDS if len(recordings) == len(KINDS) else KINDS[::2]
     clips = [_clip(kind, each, source, task, context) for kind, each in zip(kinds, recordings, strict=False)]
     # A simulator that the env's copies share may keep what this one left in it.

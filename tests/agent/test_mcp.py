@@ -80,6 +80,7 @@ def test_a_whole_search_survives_a_restart_of_the_server_and_of_the_training(pro
         async with connected(project) as call:
             described = await call("describe_task", task="task.toml")
             assert "`x` (N,)" in described and "2 rounds of up to 2 rewards" in described
+            assert "Write several rewards" in described
             checked = await call("check_code", task="task.toml", reward=reward("s.xx")["code"])
             assert not checked["ok"] and "`x`" in checked["findings"][0]["remedy"]
             checked = await call(
@@ -87,9 +88,7 @@ def test_a_whole_search_survives_a_restart_of_the_server_and_of_the_training(pro
             )
             assert checked["guide"]["success"] == 1.0
             (signs / "hold").touch()
-            state = await call(
-                "submit_rewards", task="task.toml", rewards=[reward("s.x - 1"), reward("prev.x - s.x")]
-            )
+            state = await call("submit_rewards", task="task.toml", rewards=[reward("s.x - 1"), reward("prev.x - s.x")])
             assert state["busy"] and state["rounds_done"] == 0
             await until_held()
         run = state["run"]
@@ -117,15 +116,16 @@ def test_a_whole_search_survives_a_restart_of_the_server_and_of_the_training(pro
                 await call("submit_rewards", task="task.toml", rewards=[reward("s.x")])
             await call("confirm_best", run=run)
             assert "confirmed 2 times" in (await call("poll_run", run=run))["warnings"][-1]
-            assert (await call("export_best", run=run, out="out"))["success"] == 1.0
+            exported = await call("export_best", run=run, out="out")
+            assert exported["exported_policy"]["success"] == 1.0 and "reward.py" in exported["files"]
+            assert "confirmed 2 times" in Path(exported["report"]).read_text()
         return project / run, first
 
     run, first = asyncio.run(search())
     shown = rewardsmith.show(run)
     seeds = [{seed.seed for seed in confirmed.per_seed} for confirmed in (first, shown.best.confirmed)]
     assert seeds[0].isdisjoint(seeds[1]) and 0 not in seeds[0] and (shown.status, shown.model) == ("finished", "agent")
-    assert "confirmed 2 times" in rewardsmith.report(run, out=project / "report.html").read_text()
-    assert (project / "out/reward.py").is_file()
+    assert "The 95% interval of its success" in (project / "out/README.md").read_text()
 
 
 def test_no_tool_takes_a_setting_leaves_the_folder_or_touches_another_kind_of_run(project, tmp_path, toys):

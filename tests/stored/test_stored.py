@@ -189,6 +189,18 @@ def test_a_run_of_format_6_is_read_and_exported_and_goes_on_from_its_replay(copy
     assert [candidate.shared_steps > 0 for candidate in resumed.candidates] == [False, True]
 
 
+def test_a_run_of_format_7_keeps_its_choices_and_its_agent_goes_on(copy, tmp_path):
+    seventh = copy("run-format-7")
+    before, shown = contents(seventh), rewardsmith.show(seventh)
+    assert [(choice.better, choice.withdrawn) for choice in shown.preferences] == [("r1c2", False), ("r1c1", True)]
+    assert (shown.best.id, shown.best.confirmed.success, len(shown.confirmations)) == ("r1c2", 1.0, 1)
+    assert shown.candidates[0].why == "A person preferred r1c2 to it, in choice 1."
+    assert (rewardsmith.export(seventh, out=tmp_path / "export") / "policy.py").is_file()
+    assert contents(seventh) == before
+    (tmp_path / "c.py").write_text("def reward(s, prev):\n    return s.x - 2\n")
+    assert [each.status for each in rewardsmith.submit(seventh, tmp_path / "c.py").candidates] == ["trained"] * 3
+
+
 @pytest.mark.parametrize("renewed", [False, True], ids=["as stored", "exported over"])
 def test_an_export_of_format_2_plays_the_episode_that_its_run_stored(copy, renewed):
     export, third = copy("export-format-2"), copy("run-format-3")
