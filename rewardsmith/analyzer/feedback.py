@@ -242,7 +242,7 @@ def analyse(context: Context, env: Description, spec: RewardSpec, log: TrainingL
     if spec.is_baseline:
         return basics
     try:
-        reward = GuardedReward(spec.source, env.names, combiner=spec.combiner)
+        reward = spec.load(env.names)
         terms = store.rescore(reward, episodes, reward.reads)
     except RewardFault as fault:
         return Analysis(finding=fault.finding)

@@ -15,6 +15,7 @@ from ..envs import bundled_tasks, read_bundled
 from ..errors import InputError, RewardError, suggest
 from ..files import read_text
 from ..llm.calls import check_model, default_model
+from ..llm.image_text import require_transformers
 from ..recipes import bundled_recipes, check_recipe, load_recipe
 from ..rl.config import ALGORITHMS, OWN_TRAINERS, PPO_KEYS, algorithm_name, require_trainers, settings_for, trainers_of
 from ..runs.folder import NATIVE, Candidate, RunFolder
@@ -28,7 +29,7 @@ from ..search.guided import require_guided_learner
 from ..search.progress import Listener
 from ..task.references import PICKLED, map_values, split_reference, with_file
 from ..task.secrets import holds_secret, withheld
-from ..task.settings import SECTIONS, Probed, Task, suite_of
+from ..task.settings import SECTIONS, SEES_FRAMES, Probed, Task, is_batch, suite_of
 from ..task.taskfile import (
     AGENT,
     WITHOUT_CALLS,
@@ -38,6 +39,7 @@ from ..task.taskfile import (
     overlay,
     parse_task,
     read_toml,
+    takes_a_model,
 )
 
 StrPath = str | PathLike[str]
@@ -320,7 +322,7 @@ def _guided_by(run: RunFolder, task: Task, start: Start) -> Start:
     """The guide is the policy that an export of the run would have."""
     from ..exporter.choice import best_policy
 
-    if not task.train.guided:
+    if not (task.train.guided or task.parts.takes_demonstrations):
         its_own = f", or give its guide, {run.paths.guide_code}" if run.paths.guide_code.is_file() else ""
         raise InputError("bad-flag", f"A run's policy can be a guide only for training. Add --guided{its_own}.")
     if not ((best := _best_of(run)) and best.stage):
@@ -352,7 +354,7 @@ def with_model(task: Task, by_eye: bool, listener: Listener) -> Task:
     name, why = (task.search.model, None) if task.search.model else default_model()
     if not asks_a_model(task) and name == AGENT:
         raise InputError("bad-task", f"The method {task.search.method} writes its own rewards, and takes no agent's.")
-    if not asks_a_model(task):
+    if not takes_a_model(task):
         name, why = "builtin", f"The method {task.search.method} asks no language model."
     model = check_model(name, task.llm, task.search.max_usd)
     task = task.updated("search", model=model)
@@ -365,6 +367,9 @@ def require_servable(task: Task, by_eye: bool) -> None:
     """Refuse what the task's settled model, or its lack of a measure, rules out."""
     model = task.search.model
     require_optuna(task)
+    require_labeller(task)
+    if by_eye and task.parts.learns:
+        raise InputError("no-measure", "A learned reward is judged by the task's measures, and this task has none.")
     if by_eye and task.train.guided:
         raise InputError("no-measure", "--guided judges the guide by the task's measures, and this task has none.")
     if by_eye and (task.search.tune or not asks_a_model(task)):
@@ -375,6 +380,19 @@ def require_servable(task: Task, by_eye: bool) -> None:
     if model in WITHOUT_CALLS and (needs := needs_a_language_model(task)):
         message = f"`{model}` cannot serve {' or '.join(needs)} (method {task.search.method})."
         raise InputError("bad-task", f"{message} They need a language model; name a --model.")
+
+
+def require_labeller(task: Task) -> None:
+    parts, model = task.parts, task.search.model
+    if parts.labelled_by_a_model and model in WITHOUT_CALLS:
+        problem = f"The method {task.search.method} asks a model for labels, and `{model}` gives none"
+        raise InputError(
+            "no-model", f"{problem}. Name a --model, or stand in for one with --set parts.labeller=measures."
+        )
+    if parts.needs_labels and parts.labeller == "image-text":
+        require_transformers()
+    if parts.reward_model in SEES_FRAMES and is_batch(task):
+        raise InputError("bad-task", f"The method {task.search.method} takes frames of single envs, not of a batch.")
 
 
 def require_optuna(task: Task) -> None:

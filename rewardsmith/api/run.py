@@ -166,7 +166,10 @@ def train(
         else:
             if reward not in BASELINES:
                 _require_sound_text(str(order["reward"]))
-            require_guide_source(resolved.task, start.guide is not None, searching=False)
+                if resolved.task.parts.needs_labels:
+                    resolved = replace(resolved, task=with_model(resolved.task, False, listener))
+            if resolved.task.train.guided or reward not in BASELINES:
+                require_guide_source(resolved.task, start.guide is not None, searching=False)
             folder, changes = create_run(resolved, out, listener, start, train=order), {}
     summary = _go_on(folder, changes, False, listener, ablate=ablate, ray=cluster)
     assert summary.best and summary.best.confirmed

@@ -14,7 +14,6 @@ import numpy as np
 from ..data.episodes import CHUNK
 from ..data.metrics import listed, number
 from ..errors import Finding, RewardFault
-from ..reward.sandbox import GuardedReward
 from .dry_run import DryRun, NotChecked
 from .reach import FURTHER, MadeUpStates, Reach, Stops
 from .returns import SHORT_TRAINING
@@ -206,7 +205,7 @@ class _Evidence:
         """None if the code cannot run on such states, as when it looks a field up in a table."""
         tracer, paid = ConditionTracer(), set[str]()
         try:
-            reward = GuardedReward(self.spec.source, self.env.names, tracer.visit, tracer.hooks, self.spec.combiner)
+            reward = self.spec.load(self.env.names, tracer.visit, tracer.hooks)
             memory = reward.memory(CHUNK)
             for s, prev in self._states.batches(reach):
                 with np.errstate(all="ignore"):

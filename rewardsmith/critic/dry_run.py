@@ -77,7 +77,7 @@ class DryRun(ScoredBank):
 
     def __init__(self, env: Description, spec: RewardSpec, folders: Iterable[Path]) -> None:
         self.env, self.spec, self._folders = env, spec, list(folders)
-        self.reward = GuardedReward(spec.source, env.names, combiner=spec.combiner)
+        self.reward = spec.load(env.names)
         self.fields = list(dict.fromkeys([*self.reward.reads, *fields_to_trace(env)[:TRACED_FIELDS], "action"]))
         self.episodes, self.loops = load_bank(self._folders, self.fields)
         self.dataflow = Dataflow(spec.source, env.names)
@@ -85,7 +85,7 @@ class DryRun(ScoredBank):
 
     @cached_property
     def _traced(self) -> GuardedReward:
-        return GuardedReward(self.spec.source, self.env.names, self.tracer.visit, self.tracer.hooks, self.spec.combiner)
+        return self.spec.load(self.env.names, self.tracer.visit, self.tracer.hooks)
 
     @cached_property
     def bank(self) -> list[Rescored]:  # type: ignore[override]

@@ -89,6 +89,7 @@ def criticise(
                 return Critique(errors)
         if spec.stateful:
             reason = f"What the combiner `{spec.combiner}` pays depends on training, so no episode can be re-scored."
+            reason = "Its learned terms depend on training, and are checked after that." if spec.learns else reason
             return Critique([], [NotChecked("misranks", reason)._asdict()])
         spent = _search_exploits(run, steps, seconds)
         return replace(_warn(run), other_steps=spent)
@@ -167,9 +168,7 @@ def list_terms(context: Context, source: str, fields: list[str]) -> TermNames:
 def compare(context: Context, env: Description, specs: list[RewardSpec]) -> Comparison:
     """How two rewards differ on the bank. Each is code that is free of errors, or `native`."""
     task = env.task
-    rewards = [
-        None if spec.is_baseline else GuardedReward(spec.source, env.names, combiner=spec.combiner) for spec in specs
-    ]
+    rewards = [None if spec.is_baseline else spec.load(env.names) for spec in specs]
     native = None in rewards
     episodes = load_native(context.inputs["explored"], task) if native else load_bank(context.inputs.values(), None)[0]
     first, second = (Payments(reward, episodes, task) for reward in rewards)

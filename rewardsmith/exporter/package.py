@@ -12,12 +12,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ..data.labels import reward_spec
 from ..data.policy import NumpyPolicy
 from ..errors import REDO, InputError
 from ..files import write_json, write_text
 from ..reward.editing import standalone
+from ..reward.method import LEARNED_ARRAYS
 from ..reward.source import names_read
-from ..reward.spec import BASELINES, RewardSpec
+from ..reward.spec import BASELINES
 from ..runs.folder import Candidate, RunFolder
 from ..runs.integrity import require_whole
 from ..runs.layout import POLICY
@@ -84,9 +86,17 @@ class _Export:
     def __init__(self, run: RunFolder, candidate: Candidate, policy: TrainedPolicy, folder: Path) -> None:
         assert candidate.code
         self._run, self._policy, self.folder = run, policy, folder
-        self._reward = RewardSpec(candidate.code, run.stored_task.parts.combiner)
-        require_whole(policy.stage, *policy.files, *self._reward.assets)
         env, homes = run.description(), run.header["homes"]
+        reward = reward_spec(candidate.code, replace(env, task=run.stored_task.with_probed(env.task)))
+        require_whole(policy.stage, *policy.files, *reward.assets)
+        if lost := next(
+            (name for name in (*policy.files, *reward.assets) if not (policy.stage / name).is_file()), None
+        ):
+            raise InputError("corrupt", f"{policy.stage / lost} is missing. {REDO}")
+        self._reward = reward.frozen(policy.stage)
+        self._code = None if reward.is_baseline else standalone(reward.source)
+        if reward.method:
+            self._code = reward.method.exported(reward.source, self._reward.learned or {})
         self._home = run.home or Path(homes[-1] if homes else run.paths.project)
         own = without_trainers(task_at(run, self._home))
         self._project = self._copy_project(own)
@@ -95,15 +105,15 @@ class _Export:
         self._recording: Recording | None = None
         self.record: dict[str, Any] = {"format": FORMAT, "candidate": candidate.id}
         if self.suite:  # A scene has many fields, and each one that is computed has to be copied from the device.
-            names = names_read(candidate.code)
+            names = names_read(self._code or candidate.code)
             self.record["reads"] = [name for name in env.names if names is None or name in names]
         self.record |= {"task": _as_shipped(self.task).to_dict(), "project": self._layout(own)}
         folder.mkdir(exist_ok=True)
-        if not self._reward.is_baseline:
-            write_text(folder / "reward.py", standalone(candidate.code))
-        for name in (*policy.files, *self._reward.assets):
-            if not (policy.stage / name).is_file():
-                raise InputError("corrupt", f"{policy.stage / name} is missing. {REDO}")
+        if self._code:
+            write_text(folder / "reward.py", self._code)
+        # Fitted weights of the terms stand in the code itself.
+        assets = [name for name in reward.assets if name != LEARNED_ARRAYS or name in (self._code or "")]
+        for name in (*policy.files, *assets):
             shutil.copyfile(policy.stage / name, folder / name)
         if self.suite:
             copy_runtime(folder, self.suite)
@@ -135,8 +145,7 @@ class _Export:
         checker = Checker(self.folder, task, self._policy, self._reward, [Path.cwd(), self._home], restored)
         if not self.suite:
             self._recording = checker.record()
-            source = None if self._reward.is_baseline else self._reward.source
-            write_code(self.folder, record, self._recording.blueprint, source)
+            write_code(self.folder, record, self._recording.blueprint, self._code)
         played = checker.check(self._recording, lambda: current_task(self._run))
         self.record = record
         return played

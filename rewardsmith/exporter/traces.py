@@ -21,7 +21,6 @@ from ..envs.spaces import Actions, Observations
 from ..envs.task_env import TaskEnv
 from ..envs.task_fields import TaskFields
 from ..errors import InputError
-from ..reward.sandbox import GuardedReward
 from ..reward.spec import RewardSpec
 from ..runs.layout import POLICY
 from ..status import heartbeat
@@ -110,7 +109,7 @@ class Training:
         self._observations = Observations(env.observation_space)
         fields = TaskFields(task, self._sim, Actions(env.action_space), self._observations).fields
         visible = [name for name, field in fields.items() if not field.hidden]
-        self.reward = None if spec.is_baseline else GuardedReward(spec.source, visible, combiner=spec.combiner)
+        self.reward = None if spec.is_baseline else spec.load(visible)
         self.task_env = TaskEnv(task, self._sim, loader, self.reward.reads if self.reward else ())
         self._combiner = spec.make_combiner(export)
         self._policy = NumpyPolicy.load(export / POLICY) if (export / POLICY).is_file() else None

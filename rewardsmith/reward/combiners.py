@@ -130,12 +130,40 @@ class Hierarchy(Combiner):
             state["weights"] += 0.5 * (wrong @ gaps / len(gaps) - 0.001 * state["weights"])
 
 
+class Gate(Combiner):
+    """This and the next two are applied as code round the reward's own: see reward/method.py."""
+
+    description = (
+        "their sum, with a gate. Terms whose names begin with `outcome` are always paid, and should grade the result "
+        "so that they add up to 1 or more over a good episode; with none, success is the outcome. What the other "
+        "terms gain is held back until then"
+    )
+
+
+class Product(Combiner):
+    description = (
+        "a product. Terms whose names begin with `soft` are factors from 0 to 1, which are 1 where nothing is wrong. "
+        "They multiply the sum of the other terms, which should be progress. Terms whose names begin with `outcome`, "
+        "such as the price of a crash, are added to the product"
+    )
+
+
+class Potential(Combiner):
+    description = (
+        "their change. Each term is a potential, which says how good the state `s` is, and pays its discounted change "
+        "over the step. Terms whose names begin with `outcome` are paid as they are; with none, success is paid"
+    )
+
+
 COMBINERS: dict[str, type[Combiner]] = {
     "sum": Combiner,
     "clip": Clip,
     "sign": Sign,
     "counts": Counts,
     "hierarchy": Hierarchy,
+    "gate": Gate,
+    "product": Product,
+    "potential": Potential,
 }
 
 

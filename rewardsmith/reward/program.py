@@ -176,11 +176,14 @@ class Reward(Program):
 
     def terms(self, s: State, prev: State, mem: Memory) -> Terms:
         """Each term as a float array of shape (N,)."""
-        returned = self(s, prev, mem)
-        named = returned if isinstance(returned, Mapping) else {"reward": returned}
-        if not 0 < len(named) <= MAX_TERMS:
-            raise RewardFault(Finding("contract", f"It returned {len(named)} terms, not 1 to {MAX_TERMS}.", _EXAMPLE))
-        return {name: _term(name, value, mem._count) for name, value in named.items()}
+        return checked_terms(self(s, prev, mem), mem._count)
+
+
+def checked_terms(returned: Any, count: int) -> Terms:
+    named = returned if isinstance(returned, Mapping) else {"reward": returned}
+    if not 0 < len(named) <= MAX_TERMS:
+        raise RewardFault(Finding("contract", f"It returned {len(named)} terms, not 1 to {MAX_TERMS}.", _EXAMPLE))
+    return {name: _term(name, value, count) for name, value in named.items()}
 
 
 def total(terms: Terms) -> np.ndarray:

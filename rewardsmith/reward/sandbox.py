@@ -294,6 +294,8 @@ class GuardedReward(Guarded, Reward):
     ) -> None:
         Guarded.__init__(self, source, fields)
         self._transform = COMBINERS[combiner].transform
+        # Under a method, the latest step's terms as the code itself gave them.
+        self.designed_terms: Terms = {}
         namespace = self._guard(load, source, fields, transform, extra)
         self._guard(Reward.__init__, self, namespace["reward"], namespace.get("MEMORY"))
 

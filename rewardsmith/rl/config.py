@@ -60,6 +60,8 @@ def _algorithm_of(task: Task) -> str:
         return algorithm_name(train.algo)
     if train.guided or any(getattr(train, key) for key in SAC_KEYS):
         return "sac"
+    if {task.parts.reward_model, task.parts.novelty} != {"none"}:  # A replay would hold rewards that are out of date.
+        return "ppo"
     if any(trainer.strip() not in OWN_TRAINERS for trainer in trainers_of(task)) or train.sim in GPU_SIMULATORS:
         return "ppo"
     if any(getattr(train, key) is not None and getattr(train, key) is not False for key in PPO_KEYS):
@@ -115,6 +117,12 @@ def require_trainers(task: Task) -> None:
     if task.train.shared_replay and COMBINERS[task.parts.combiner].stateful:
         problem = f"The combiner `{task.parts.combiner}` (method {task.search.method}) cannot score stored episodes"
         raise InputError("bad-task", f"{problem}. Leave out `train.shared_replay`.")
+    if task.parts.learns and (task.train.shared_replay or not all(can_pause(task, each) for each in trainers)):
+        problem = f"The method {task.search.method} learns its reward within rewardsmith's own training"
+        remedy = "Use --trainer auto with no shared replay. The export has the frozen reward, for any trainer."
+        raise InputError("bad-task", f"{problem}. {remedy}")
+    if task.parts.reward_model == "alignment" and (algo != "ppo" or not set(trainers) <= set(OWN_TRAINERS)):
+        raise InputError("bad-task", "The reward model `alignment` needs the gradients of rewardsmith's own PPO.")
     if task.train.guided and (task.train.action_repeat or 1) > 1:
         raise InputError("bad-task", "A guide acts at every step, so --guided takes no `train.action_repeat`.")
     if all(settings_for(task, trainer).algo != algo for trainer in trainers):

@@ -78,7 +78,7 @@ def from_bank(bank: Sequence[Episode], names: Any) -> Batches:
 
 def can_run(reward: RewardManager, batches: Batches, device: torch.device) -> bool:
     """A baseline runs no code, and a combiner that learns keeps its state on the host."""
-    if reward.spec.is_baseline or reward.combiner.stateful:
+    if reward.spec.is_baseline or reward.spec.stateful:
         return False
 
     def terms(s: State, prev: State, memory: Memory) -> Terms:

@@ -4,6 +4,7 @@ Every array has the policy on its first axis. Arrays are NumPy's or torch's, as 
 """
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -77,7 +78,11 @@ class PPO:
                 from .torch_backend import DeviceGenerator
 
                 rngs = [DeviceGenerator(rng, self.net.params.device) for rng in rngs]  # type: ignore[misc]
-            self.update(self.collect_rollout(rngs), rngs)
+            rollout = self.collect_rollout(rngs)
+            for k, reward in enumerate(self.env.rewards):
+                if reward.learning and k not in self.env.dismissed:
+                    reward.learning.after_rollout(partial(self.policy_gradient, rollout, k))
+            self.update(rollout, rngs)
             self.iteration += 1
             for k in np.flatnonzero(~to_numpy(self.net.xp.isfinite(self.net.params).all(1))).tolist():
                 self.env.dismiss(k, RewardFault(NAN_WEIGHTS))
@@ -123,6 +128,13 @@ class PPO:
         all_masks = None if env.masks is None else net.xp.concatenate(masks, axis=1)
         log_probs = net.log_prob(all_obs, all_actions, all_masks)
         return Batch(all_obs, all_actions, log_probs, *net.asarray(targets))._replace(masks=all_masks)
+
+    def policy_gradient(self, rollout: Batch, k: int, advantages: np.ndarray) -> np.ndarray:
+        """Of policy k, under other advantages. What the value loss and the entropy add is taken away."""
+        given = np.zeros((2, *rollout.advantages.shape), np.float32)
+        given[1, k] = advantages.ravel() / (advantages.std() or 1.0)
+        rest, whole = (self.net.gradient(rollout._replace(advantages=self.net.asarray(each)))[k] for each in given)
+        return to_numpy(rest - whole)
 
     def _zeros(self, *shape: int, dtype: str = "float64") -> Array:
         place = {} if self.env.xp is np else {"device": self.env.obs.device}

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Sequence
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,9 +13,10 @@ from ..data.metrics import CurvePoint, TermStats
 from ..envs.task_env import Transition
 from ..errors import InputError
 from ..reward.program import State, Terms
-from ..reward.sandbox import GuardedReward
 from ..reward.spec import RewardSpec
 from .hyperparameters import TrainConfig
+from .learned import RewardLearning
+from .learned.part import Step
 
 # A call of a reward costs about the same for 16 rows as for this many, so steps are scored together up to it.
 ROWS_AT_ONCE = 512
@@ -85,20 +86,28 @@ class CurveLog:
 class RewardManager:
     """The reward of `config.envs` envs. `reads` lists the fields that it needs, and `steps` counts those it has paid.
 
-    A combiner that learns goes on from the folder `assets`. A fault of the reward's code is a `RewardFault`.
+    A combiner that learns goes on from the folder `assets`. `learning` fits the terms that are learned.
+    A fault of the reward's code is a `RewardFault`.
     """
 
     def __init__(
-        self, spec: RewardSpec, fields: Collection[str], config: TrainConfig, assets: Path | None = None
+        self,
+        spec: RewardSpec,
+        fields: Collection[str],
+        config: TrainConfig,
+        assets: Path | None = None,
+        learning: RewardLearning | None = None,
     ) -> None:
+        self.learning = learning
         self.spec, self.config, self.combiner, self.steps = spec, config, spec.make_combiner(assets), 0
         self.reads: list[str] = []
         if not spec.is_baseline:
-            self.code = GuardedReward(spec.source, fields)
+            # `shaped` applies the combiner.
+            self.code = replace(spec, combiner="sum").load(fields, learned=learning.learned if learning else None)
             self.memory, self.reads = self.code.memory(config.envs), self.code.reads
         self.num_envs, self._rollout, self._returns = config.envs, config.rollout, np.zeros(config.envs)
         self._remembers = not spec.is_baseline and self.code.remembers
-        self._steps_at_once = 1 if self._remembers or self.combiner.stateful else max(ROWS_AT_ONCE // config.envs, 1)
+        self._steps_at_once = 1 if self._remembers or spec.stateful else max(ROWS_AT_ONCE // config.envs, 1)
         self.clear_log()
 
     def terms(self, transition: Transition) -> Terms:
@@ -125,6 +134,9 @@ class RewardManager:
                 transition = rows_of([step.transition for step in some], own, self.reads)
             terms = self.terms(transition)
             paid = self.combiner.pay(terms, transition.sparse)
+            if self.learning:
+                outcomes = {env - envs.start: outcome for env, outcome in some[0].outcomes.items() if env in envs}
+                self.learning.observe(Step(transition, self.code.designed_terms, some[0].done[own], outcomes))
             if idle := [step.idle[own] for step in some if step.idle is not None]:
                 playing = ~np.concatenate(idle)
                 paid, terms = paid * playing, {name: values[playing] for name, values in terms.items()}
@@ -157,6 +169,8 @@ class RewardManager:
     def forget_returns(self) -> None:
         """For episodes that begin anew after a pause."""
         self._returns[:] = 0.0
+        if self.learning:
+            self.learning.restart()
 
     def curve_point(self, step: int) -> CurvePoint:
         """A summary of the rollouts since `clear_log`."""

@@ -1,7 +1,7 @@
 """What one trial brings to a slice of training and leaves behind: its log, its policies and its checkpoint."""
 
 import shutil
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -10,17 +10,21 @@ import numpy as np
 
 from ..data import episodes as store
 from ..data.description import Description, selection_episodes
+from ..data.labels import Label
 from ..data.metrics import CurvePoint, Evaluation, Result, TrainingLog
 from ..data.policy import NumpyPolicy
 from ..envs.seeding import derive_seeds
 from ..envs.sim import innermost
 from ..errors import Finding, InputError, RewardFault
-from ..reward.sandbox import Guarded, GuardedReward
+from ..files import write_json
+from ..reward.method import LEARNED_ARRAYS
+from ..reward.sandbox import Guarded
 from ..reward.spec import RewardSpec
-from ..runs.layout import CHECKPOINT, EPISODES, LATEST_EPISODES, PEAK_POLICY, POLICY, REPLAY, RESULT
+from ..runs.layout import CHECKPOINT, EPISODES, LATEST_EPISODES, PEAK_POLICY, POLICY, QUESTIONS, REPLAY, RESULT
 from ..workers.job import Context
 from .evaluation import choose_checkpoints, representative
 from .hyperparameters import EVALUATION_SHARE, LAST_QUARTER, LATE_EVALUATION_SHARE, TrainConfig
+from .learned import RewardLearning
 from .learner import Learner
 from .reward_manager import RewardManager
 from .shared_replay import TRIAL_BYTES, ScoredEpisode, sample_within, scored
@@ -29,13 +33,17 @@ from .vec_env import VecEnv
 
 @dataclass(frozen=True)
 class TrialState:
-    """`guide` is the source of a guide that the training may learn from. One that `records` feeds a shared replay."""
+    """`guide` is the source of a guide that the training may learn from. One that `records` feeds a shared replay.
+
+    `labels` answer the questions of its previous slice.
+    """
 
     reward: RewardSpec
     seed: int
     log: TrainingLog
     guide: str | None = None
     records: bool = False
+    labels: list[Label] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -73,10 +81,15 @@ class TrialSlice:
         self.reached: dict[int, tuple[CurvePoint, NumpyPolicy]] = {}
         self.fault: Finding | None = None
         self._other_steps = 0
+        learning = None
+        if (method := trial.reward.method) and method.learns:
+            shown = context.inputs.get("demonstrations")
+            learning = RewardLearning(env, method, config.envs, trial.seed, shown, self.state.get("learning"))
+            learning.take_labels(trial.labels)
         try:
-            self.reward = RewardManager(trial.reward, env.names, config, self._previous)
+            self.reward = RewardManager(trial.reward, env.names, config, self._previous, learning)
             if replay := context.inputs.get("replay"):
-                code = GuardedReward(trial.reward.source, env.names, combiner=trial.reward.combiner)
+                code = trial.reward.load(env.names)
                 self.shared, steps = scored(replay, code, config.gamma or env.task.train.gamma)
                 self.log = replace(self.log, shared_steps=steps)
         except RewardFault as fault:
@@ -168,6 +181,10 @@ class TrialSlice:
             kept = [str(each.step) for each in (*late, *choose_checkpoints(log, self._task.parts.checkpoint))]
         self.state.update(reward=self.reward.state_dict(), files={step: self.files[step] for step in kept})
         self.state.update(record=np.array([len(log.curve), len(log.evaluations), log.eval_steps]))
+        if learning := self.reward.learning:
+            self.state["learning"] = {} if self.is_over else learning.state_dict()
+            np.savez(self.out / LEARNED_ARRAYS, **learning.learned)  # type: ignore[arg-type]
+            write_json(self.out / QUESTIONS, list(map(asdict, learning.questions())))
         save_checkpoint(self.state, self.out / CHECKPOINT)
         self.reward.spec.save_assets(self.reward.combiner, self.out)
 

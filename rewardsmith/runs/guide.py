@@ -16,7 +16,8 @@ class GuideSummary:
     """The figures are of `episodes` episodes without noise, and null for a guide that could not be played.
 
     Only the episodes of one that was `kept` joined the critic's bank. A model's is the best of its `attempts`.
-    One that is `by` a run has no code: it is the policy of `origin`. Training learns from one that is `learnt_from`.
+    One that is `by` a run has no code: it is the policy of `origin`. Training learns from one that is `learnt_from`,
+    and the reward from one that `demonstrates`.
     """
 
     by: Literal["user", "model", "run"]
@@ -31,6 +32,7 @@ class GuideSummary:
     path: str | None = None
     origin: str | None = None
     learnt_from: bool = False
+    demonstrates: bool = False
 
     @property
     def result(self) -> Result:
@@ -52,7 +54,9 @@ class GuideSummary:
 
     @property
     def _part(self) -> str:
-        return "Training learns from its episodes too." if self.learnt_from else "It played no part in training."
+        parts = ["Training learns from its episodes too."] * self.learnt_from
+        parts += ["The reward is learned from its episodes."] * self.demonstrates
+        return " ".join(parts) or "It played no part in training."
 
 
 def save_guide(paths: Layout, guide: GuideSummary) -> None:

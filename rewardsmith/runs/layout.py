@@ -21,6 +21,7 @@ LATEST_EPISODES = "latest-episodes.npz"
 STAGE_FILES = (CHECKPOINT, POLICY, EPISODES, LATEST_EPISODES)
 # Only in a race under `train.shared_replay`, until the next round has taken it over.
 REPLAY = "replay.npz"
+QUESTIONS = "questions.json"
 # Only while the best checkpoint of the whole training is not the one that is kept.
 PEAK_POLICY = "peak.npz"
 # An external trainer leaves no checkpoint. These are SB3's own files, and what a trainer wrote to its working folder.

@@ -189,6 +189,8 @@ def _finish(context: SearchContext, trained: Sequence[tuple[Candidate, Trial]]) 
     trials = side_by_side(context.jobs.threads, analysed, [trial for _, trial in trained])
     for (candidate, _), trial in zip(trained, trials, strict=True):
         candidate.status = "trained" if trial.log.holdout else "stopped"
+        if trial.reward.learns and not trial.fault:
+            candidate.findings = context.jobs.criticise_frozen(trial.reward, trial.stage)
         _take_result(context, candidate, trial)
         context.record(candidate)
 

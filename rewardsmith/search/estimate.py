@@ -10,12 +10,13 @@ from ..llm.provider import Usage, render
 from ..prompts import Templates
 from ..rl.config import settings_for
 from ..task.settings import Task
-from ..task.taskfile import WITHOUT_CALLS
+from ..task.taskfile import WITHOUT_CALLS, asks_a_model, needs_a_guide
 from .budget import Case, as_planned, planned_steps
 from .context import templates_of
 from .guide import PolicyGuide, asks_for_guide, guide_refusal, has_success, take_guide, take_policy
 from .guided import require_kept
 from .jobs import JobClient
+from .labeller import labelling_estimate
 from .pace import Pace, steps_for_minutes, time_trainers
 from .parents import first_brief
 
@@ -59,7 +60,7 @@ def measure_pace(jobs: JobClient, task: Task, guide: str | PolicyGuide | None = 
         if errors:
             raise guide_refusal(errors)
         require_kept(played, env)
-    unsolved = guide is None and (task.train.guided or not has_success(jobs.bank.values()))
+    unsolved = guide is None and (bool(needs_a_guide(task)) or not has_success(jobs.bank.values()))
     return replace(time_trainers(jobs, env, began), unsolved=unsolved)
 
 
@@ -75,12 +76,15 @@ def estimate_at(pace: Pace, workers: int, templates: Templates, more_trainings: 
     """For the task of `pace.env`."""
     env, task, search = pace.env, pace.env.task, pace.env.task.search
     each = 1 + (task.parts.proposer == "two-step") + min(task.critic.reviews, 1) + search.read_failures
-    calls = 0 if search.model in WITHOUT_CALLS else search.rounds * search.candidates * each
+    calls = search.rounds * search.candidates * each * (asks_a_model(task) and search.model not in WITHOUT_CALLS)
     first = render(first_messages(first_brief(task), env, templates))
     sent = round(calls * len(first) / CHARACTERS_PER_TOKEN) + max(calls - search.candidates, 0) * PARENT_TOKENS
     # One attempt, whose prompt is about as long as that for a reward.
     asks = pace.unsolved and asks_for_guide(task)
     calls, sent = calls + asks, sent + asks * round(len(first) / CHARACTERS_PER_TOKEN)
+    trainings = search.rounds * (search.candidates + (search.retrials or 0)) + search.seed_counts[0] + more_trainings
+    label_calls, label_tokens = labelling_estimate(task.parts, trainings, round(len(first) / CHARACTERS_PER_TOKEN))
+    calls, sent = calls + label_calls, sent + label_tokens
     before = pace.start_up + asks * pace.guide_seconds(task)
     cases: tuple[Case, ...] = ("least", "likely", "most")
     least, likely, most = (before + pace.search_seconds(task, workers, more_trainings, case) for case in cases)
@@ -102,7 +106,7 @@ def estimate_at(pace: Pace, workers: int, templates: Templates, more_trainings: 
 
 def _cost(task: Task, estimate: Estimate) -> float | None:
     provider, _, name = (task.search.model or "").partition("/")
-    if provider not in DEFAULT_URLS:
+    if provider not in DEFAULT_URLS or not estimate.llm_calls:
         return 0.0
     # Priced call by call, as some models charge more for one long prompt.
     usage = Usage(estimate.input_tokens // estimate.llm_calls, REPLY_TOKENS)

@@ -32,6 +32,7 @@ def write_feedback(
         asked = {c.id: threads.submit(_reading, context, models, c, analyses[c.id]) for c in batch if c.id in analyses}
         readings = {id: result_of(reading) for id, reading in asked.items()}
     parents = {candidate.id: candidate for candidate in earlier if candidate.status in ("trained", "stopped")}
+    when = "of the reward that was learned" if context.task.parts.learns else "before training"
     for candidate in batch:
         if analysis := analyses.get(candidate.id):
             parent = next((parents[id] for id in candidate.parents if id in parents), None)
@@ -43,7 +44,7 @@ def write_feedback(
                 analysis,
                 context.task.parts,
                 (None, _titled("A language model's reading of its failures:", [readings[candidate.id]])),
-                ("warnings", _warnings("The critic warned before training:", candidate)),
+                ("warnings", _warnings(f"The critic warned {when}:", candidate)),
                 ("changes", changes or []),
             )
         elif candidate.status == "screened-out":

@@ -23,7 +23,7 @@ from ..reward.static_checks import text_errors
 from ..runs.guide import GuideSummary, read_guide, save_guide
 from ..runs.layout import EPISODES, GUIDE_POLICY, POLICY
 from ..task.settings import Task
-from ..task.taskfile import calls_a_model
+from ..task.taskfile import calls_a_model, needs_a_guide
 from ..workers.job import Job
 from .context import Models, SearchContext
 from .early_errors import early_errors
@@ -156,13 +156,13 @@ def asks_for_guide(task: Task) -> bool:
     """Whether a search would: a guided one always, and any other should its exploration find no success."""
     has_model = calls_a_model(task)
     explores = task.critic.explore_steps != 0 and bool(task.measure.success)
-    return has_model and (explores or task.train.guided) and task.search.guide_attempts > 0
+    return has_model and (explores or bool(needs_a_guide(task))) and task.search.guide_attempts > 0
 
 
 def wants_guide(jobs: JobClient) -> bool:
     """Whether a search that was given none asks for one, now that its env is probed."""
     task = jobs.env.task
-    return asks_for_guide(task) and (task.train.guided or not has_success(jobs.bank.values()))
+    return asks_for_guide(task) and (bool(needs_a_guide(task)) or not has_success(jobs.bank.values()))
 
 
 def has_success(bank: Iterable[Path]) -> bool:

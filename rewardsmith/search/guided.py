@@ -9,13 +9,13 @@ from ..errors import InputError, RewardError
 from ..files import from_json
 from ..rl.config import OWN_TRAINERS, require_learner, trainers_of
 from ..runs.folder import Candidate, RunFolder
-from ..runs.guide import GuideSummary, read_guide
-from ..runs.layout import GUIDE_POLICY
+from ..runs.guide import GuideSummary, read_guide, save_guide
+from ..runs.layout import EPISODES, GUIDE_POLICY
 from ..runs.leaderboard import Leaderboard
 from ..runs.summary import Confirmed
 from ..stats.ranking import ACHIEVING_SHARE, clearly_above
 from ..task.settings import Task
-from ..task.taskfile import calls_a_model
+from ..task.taskfile import calls_a_model, needs_a_guide
 from .context import Ending, SearchContext
 from .guide import asks_for_guide, why_dropped
 
@@ -37,17 +37,17 @@ def require_guided_learner(task: Task) -> None:
 
 def require_guide_source(task: Task, given: bool, searching: bool, give_one: str = _GIVE_ONE) -> None:
     """Refuse a guided run that could come by no guide. A search's model is settled, and drafts any missing measure."""
-    if not task.train.guided:
+    if not (setting := needs_a_guide(task)):
         return
     if not (task.measure.defined or searching):
-        raise InputError("no-measure", "--guided judges the guide by the task's measures, and this task has none.")
+        raise InputError("no-measure", f"{setting} judges the guide by the task's measures, and this task has none.")
     if given or (searching and asks_for_guide(task)):
         return
     why = "Only a search asks a model for one"
     if searching:
         has_model = calls_a_model(task)
         why = "`search.guide_attempts` is 0, so none is asked for" if has_model else "No language model is there to ask"
-    raise InputError("no-guide", f"--guided has no guide to learn from. {why}. {give_one}.")
+    raise InputError("no-guide", f"{setting} has no guide to learn from. {why}. {give_one}.")
 
 
 def set_demonstrator(context: SearchContext) -> None:
@@ -55,16 +55,20 @@ def set_demonstrator(context: SearchContext) -> None:
     require_kept(guide := read_guide(context.run.paths), context.jobs.env)
     if guide and context.task.train.guided:
         context.jobs.demonstrator = guide.code or context.run.path / GUIDE_POLICY
+    if guide and guide.kept and context.task.parts.takes_demonstrations:
+        paths = context.run.paths
+        context.jobs.demonstrations = (paths.guide_play(guide.code) if guide.code else paths.policy_play()) / EPISODES
+        save_guide(paths, replace(guide, demonstrates=True))
 
 
 def require_kept(guide: GuideSummary | None, env: Description) -> None:
-    if env.task.train.guided and not (guide and guide.kept):
+    if (setting := needs_a_guide(env.task)) and not (guide and guide.kept):
         why = why_dropped(guide, env) if guide else "No guide was written"
         remedy = "Give the same command a guide that works, with --guide FILE."
         if guide and guide.by == "model":
             remedy += " To have the model try again, resume with a higher search.guide_attempts."
         raise RewardError(
-            "no-guide", f"{why}, so --guided has nothing to learn from, and nothing was trained. {remedy}"
+            "no-guide", f"{why}, so {setting} has nothing to learn from, and nothing was trained. {remedy}"
         )
 
 

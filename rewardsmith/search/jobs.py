@@ -14,6 +14,7 @@ from ..critic.guide import GuidePlay, play_guide
 from ..critic.jobs import Critique, criticise, criticise_native
 from ..critic.probe import extend_bank, probe
 from ..data.description import Description
+from ..data.labels import Label, reward_spec
 from ..designer.llm import without_env_text
 from ..errors import Finding, InputError, RewardError
 from ..files import cache_folder, read_json, short_hash, write_bytes
@@ -59,6 +60,9 @@ class JobClient:
         self.bank: dict[str, Path] = {}
         # What guided trainings learn from: a guide's source, or the file of a policy.
         self.demonstrator: str | Path | None = None
+        # The episodes of a guide, for a reward that learns from them, and who labels a trial's questions.
+        self.demonstrations: Path | None = None
+        self.labels_for: Callable[[Any], list[Label]] = lambda trial: []
         used: set[str] = set()
         # A run replaces these, to keep the project that it learns from the jobs.
         self.on_used: Callable[[Used], None] = lambda files: used.update(files.read)
@@ -122,7 +126,7 @@ class JobClient:
         self.bank["guide"] = folder
 
     def reward(self, source: str) -> RewardSpec:
-        return RewardSpec(source, self.env.task.parts.combiner)
+        return reward_spec(source, self.env)
 
     def criticise(
         self, source: str, id: str = "reward", steps: int | None = None, seconds: float | None = None
@@ -136,6 +140,11 @@ class JobClient:
         except JobFailed as error:
             # With steps to take, it may be the env that hung or died.
             return Critique([finding_for(error)]) if steps == 0 else self.criticise(source, id, steps=0)
+
+    def criticise_frozen(self, reward: RewardSpec, stage: Path) -> list[Finding]:
+        """What the critic finds in a learned reward, as the training in the folder `stage` left it."""
+        call = criticise(self.env, reward.frozen(stage), steps=0)
+        return self.require("Checking the learned reward", Job(call, stage / "check", self.bank)).findings
 
     def criticise_native(self) -> Critique:
         """For the user only: it names entries of the env's `info`."""

@@ -27,6 +27,7 @@ from .guide import find_guide, refuse_guide_early
 from .guided import set_demonstrator, with_guided_advice
 from .human_feedback import Person, apply_human_feedback, film, port_start
 from .jobs import ENV_FAULTS, refusal
+from .labeller import labelling
 from .parents import readable_code, write_briefs
 from .proposals import make_designer, propose
 from .retrials import retry_leaders
@@ -48,7 +49,7 @@ def search(context: SearchContext, task: Task, approved: bool, person: Person | 
     if unprobed and (errors := early_errors(context.jobs, task, read_text(run.path / START_REWARD, "reward"))):
         raise refusal(errors)
     refuse_guide_early(context, task)
-    with open_models(task, run.paths.calls, context.limits, say=context.say) as models:
+    with open_models(task, run.paths.calls, context.limits, say=context.say) as models, labelling(context, models):
         probe_with_measures(context, task, models, approved)
         find_guide(context, models)
         set_demonstrator(context)
@@ -73,7 +74,7 @@ def search(context: SearchContext, task: Task, approved: bool, person: Person | 
             return waiting
         tune(context, models)
         retry_leaders(context)
-    ending = with_guided_advice(context, conclude(context, run.settled_candidates(), fault), searched=True)
+        ending = with_guided_advice(context, conclude(context, run.settled_candidates(), fault), searched=True)
     if by_agent:
         note_confirmation(run, ending)
     write_curves(run)

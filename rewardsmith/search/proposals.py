@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from ..critic.jobs import Critique, review
 from ..data.metrics import Result
 from ..designer.builtin import BuiltinDesigner, RankingDesigner, Signals, find_signals
+from ..designer.fixed import FixedDesigner
 from ..designer.llm import LanguageDesigner, template_values
 from ..designer.protocol import Brief, Designer, Draft
 from ..designer.tuner import TunerDesigner, ranges
@@ -124,6 +125,8 @@ def make_designer(context: SearchContext, models: Models) -> Designer:
     proposer = context.task.parts.proposer
     if context.task.search.model == AGENT:
         return AgentDesigner(context.run)
+    if proposer in ("sparse", "none"):
+        return FixedDesigner(context.jobs.env)
     if proposer == "tuner":
         return _tuner(context)
     if proposer == "ranking":

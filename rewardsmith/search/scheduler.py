@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Protocol
 
 from ..data.metrics import SOLVED
+from ..errors import Paused
 from ..rl.config import trains_together
 from ..stats.ranking import ACHIEVING_SHARE
 from ..task.settings import Task
@@ -49,6 +50,9 @@ def run_trials(jobs: JobClient, scheduler: Scheduler, peak: bool = False) -> Non
             return
         running -= (done := first_done(running))
         for future in done:
+            if isinstance(future.exception(), Paused):  # The others write their prompts too, and keep their slices.
+                while running:
+                    running -= first_done(running)
             for trial in future.result():
                 trial.warn_of_steps(jobs.env.task)
                 scheduler.tell(trial)

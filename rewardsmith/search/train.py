@@ -16,11 +16,12 @@ from ..stats.intervals import newcombe_interval, t_interval, wilson_interval
 from ..task.settings import Task
 from ..workers.job import Job
 from .confirmation import confirmed_result, train_reported, train_seeds
-from .context import Ending, SearchContext
+from .context import Ending, SearchContext, open_models
 from .early_errors import early_errors
 from .guide import refuse_guide_early, use_given_guide
 from .guided import set_demonstrator, with_guided_advice
 from .jobs import refusal
+from .labeller import labelling
 from .scheduler import train_all
 from .trials import Trial, first_fault, held_out
 
@@ -62,6 +63,14 @@ class Ablated:
 
 def train_one(context: SearchContext, task: Task, reward: str, seeds: list[int], ablating: bool = False) -> Ending:
     """`reward` is source code or a baseline's name. The run keeps the first seed's policy for export."""
+    with (
+        open_models(task, context.run.paths.calls, context.limits, say=context.say) as models,
+        labelling(context, models),
+    ):
+        return _train_one(context, task, reward, seeds, ablating)
+
+
+def _train_one(context: SearchContext, task: Task, reward: str, seeds: list[int], ablating: bool) -> Ending:
     run, baseline = context.run, RewardSpec(reward).is_baseline
     if not (baseline or run.state.sim) and (errors := early_errors(context.jobs, task, reward)):
         raise refusal(errors)
@@ -69,7 +78,8 @@ def train_one(context: SearchContext, task: Task, reward: str, seeds: list[int],
     # A baseline is not criticised, so there is nothing to explore for.
     context.probe(task.updated("critic", explore_steps=0) if baseline else task)
     use_given_guide(context)
-    set_demonstrator(context)
+    if task.train.guided or not baseline:
+        set_demonstrator(context)
     candidate = Candidate(reward if baseline else "reward", 1, code=None if baseline else reward)
     if not baseline:
         critique = context.jobs.criticise(reward, candidate.id)
@@ -90,6 +100,9 @@ def train_one(context: SearchContext, task: Task, reward: str, seeds: list[int],
         raise refusal([fault])
     candidate.status, candidate.result = "trained", trials[0].log.holdout
     candidate.stage = trials[0].stage.relative_to(run.path).as_posix()
+    if trials[0].reward.learns:
+        candidate.findings = context.jobs.criticise_frozen(trials[0].reward, trials[0].stage)
+        context.warn(*map(str, candidate.findings))
     run.save_candidate(candidate)
     confirmations = {candidate.id: asdict(confirmed_result(trials, context.jobs.env, sparse)[0])}
     run.save_state(best=candidate.id, selected_by="the user", rounds_done=1, confirmations=confirmations)
@@ -101,6 +114,10 @@ def train_one(context: SearchContext, task: Task, reward: str, seeds: list[int],
 def require_ablatable(task: Task) -> None:
     if not task.measure.defined:
         raise InputError("no-measure", "--ablate compares by the task's measures, and this task has none.")
+    if task.parts.learns:
+        raise InputError(
+            "bad-flag", f"The method {task.search.method} learns its terms or weights. Leave out --ablate."
+        )
     if RewardSpec("", combiner := task.parts.combiner).stateful:
         message = f"The combiner `{combiner}` (method {task.search.method}) does not pay terms, but fits or counts them"
         raise InputError("bad-flag", f"{message}, so none can be taken out on its own. Leave out --ablate.")

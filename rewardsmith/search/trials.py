@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..analyzer.feedback import Analysis, analyse
+from ..data.labels import Label
 from ..data.metrics import Result, TrainingLog
 from ..errors import Finding, InputError, RewardFault
 from ..files import from_json, read_json, write_json
@@ -25,6 +26,7 @@ from ..runs.layout import (
     MODEL,
     NORMALIZER,
     PEAK_POLICY,
+    QUESTIONS,
     REPLAY,
     STAGE_FILES,
     TRAINER_FILES,
@@ -108,6 +110,13 @@ def train_slice(jobs: JobClient, trials: Sequence[Trial], until: float, peak: bo
 
     Trials that have come equally far share one job. With `peak`, their best checkpoints play held-out episodes too.
     """
+    pauses = jobs.env.task.parts.label_pauses if any(trial.reward.learns for trial in trials) else []
+    for share in (*(pause for pause in pauses if pause < until), until):
+        trials = _train_until(jobs, trials, share, peak)
+    return list(trials)
+
+
+def _train_until(jobs: JobClient, trials: Sequence[Trial], until: float, peak: bool) -> list[Trial]:
     trials = [_read_stored(jobs, trial, until) for trial in trials]
     due = [trial for trial in trials if not trial.fault and not trial.has_reached(until)]
     trained: dict[Path, Trial] = {}
@@ -118,7 +127,8 @@ def train_slice(jobs: JobClient, trials: Sequence[Trial], until: float, peak: bo
 
 
 def analyse_trial(jobs: JobClient, trial: Trial, bank: Mapping[str, Path]) -> Analysis:
-    call, inputs = analyse(jobs.env, trial.reward, trial.log), {**bank, EPISODES: trial.stage / EPISODES}
+    reward = trial.reward.frozen(trial.stage)
+    call, inputs = analyse(jobs.env, reward, trial.log), {**bank, EPISODES: trial.stage / EPISODES}
     try:
         return jobs.run(Job(call, trial.folder / ANALYSIS, inputs))
     except JobFailed as error:
@@ -142,7 +152,7 @@ def trainer_failed(trainer: str, error: JobFailed) -> InputError:
 
 
 def remove_stage_files(trial: Trial) -> None:
-    for name in (*STAGE_FILES, PEAK_POLICY, REPLAY, MODEL, NORMALIZER, TRAINER_FILES, *trial.reward.assets):
+    for name in (*STAGE_FILES, PEAK_POLICY, QUESTIONS, REPLAY, MODEL, NORMALIZER, TRAINER_FILES, *trial.reward.assets):
         (trial.stage / name).unlink(missing_ok=True)
 
 
@@ -162,8 +172,9 @@ def _read_stored(jobs: JobClient, trial: Trial, until: float) -> Trial:
 
 
 def _train_batch(jobs: JobClient, batch: Sequence[Trial], until: float, peak: bool) -> list[Trial]:
+    labels = [jobs.labels_for(trial) if _awaits_labels(trial, jobs.env.task) else [] for trial in batch]
     try:
-        _run_and_store(jobs, batch, until, peak)
+        _run_and_store(jobs, batch, labels, until, peak)
     except JobFailed as error:
         # A reward that hangs or runs out of memory is caught within the job.
         if batch[0].config.external:
@@ -185,19 +196,32 @@ def _train_batch(jobs: JobClient, batch: Sequence[Trial], until: float, peak: bo
     return [trial for half in halves for trial in _train_batch(jobs, half, until, peak)]
 
 
-def _run_and_store(jobs: JobClient, batch: Sequence[Trial], until: float, peak: bool) -> None:
+def _awaits_labels(trial: Trial, task: Task) -> bool:
+    """Only at the pauses for labels, so that a race's pauses change nothing."""
+    pauses = {trial.config.iteration_at(share) * trial.config.size for share in task.parts.label_pauses}
+    return trial.reward.learns and trial.stages > 0 and trial.log.env_steps in pauses
+
+
+def _run_and_store(
+    jobs: JobClient, batch: Sequence[Trial], labels: Sequence[list[Label]], until: float, peak: bool
+) -> None:
     """Each trial's part of the job is stored as if it had run alone."""
 
     def report(steps: float) -> None:
         for trial in batch:
             jobs.progress.reached(str(trial.folder), trial.steps + steps)
 
-    states = [TrialState(trial.reward, trial.seed, trial.log, records=trial.records) for trial in batch]
+    states = [
+        TrialState(trial.reward, trial.seed, trial.log, records=trial.records, labels=own)
+        for trial, own in zip(batch, labels, strict=True)
+    ]
     inputs = {f"previous-{k}": trial.stage for k, trial in enumerate(batch) if trial.stages}
     inputs |= {f"start-{k}": trial.start for k, trial in enumerate(batch) if trial.start and not trial.stages}
     inputs |= {"replay": batch[0].replay} if batch[0].replay and not batch[0].stages else {}
     if batch[0].config.many_envs and (bank := jobs.bank["explored"] / EPISODES).is_file():
         inputs["bank"] = bank
+    if jobs.demonstrations and not batch[0].stages:
+        inputs["demonstrations"] = jobs.demonstrations
     if isinstance(jobs.demonstrator, Path):
         inputs |= {f"demonstrator-{k}": jobs.demonstrator for k in range(len(batch))}
     elif jobs.demonstrator:

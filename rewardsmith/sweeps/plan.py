@@ -21,7 +21,7 @@ from ..search.guide import read_guide_file
 from ..search.guided import require_guide_source
 from ..task.secrets import is_secret
 from ..task.settings import Parts, SearchSettings, Task
-from ..task.taskfile import AGENT, asks_a_model
+from ..task.taskfile import AGENT, takes_a_model
 from .cells import INDEX, Cell, cell_folder, read_cells
 from .spec import Grid, flattened
 
@@ -146,7 +146,7 @@ def _cells(grid: Grid, resolver: Resolver, name: str, method: str) -> Iterator[P
 
 
 def _models(grid: Grid, task: Task) -> list[str | None]:
-    return ([*grid.models] or [task.search.model or default_model()[0]]) if asks_a_model(task) else [None]
+    return ([*grid.models] or [task.search.model or default_model()[0]]) if takes_a_model(task) else [None]
 
 
 def _resolve(grid: Grid, resolver: Resolver, name: str, method: str, point: Settings) -> ResolvedTask:

@@ -20,6 +20,8 @@ FEWEST_ROLLOUTS, USUAL_ROLLOUTS, MOST_ROLLOUTS = 150, 300, 1500
 MAX_STEPS, USUAL_STEPS = 1_000_000, 200_000
 # Unless `confirm_seeds` is set, confirmation takes the first of these counts, and the next while its seeds disagree.
 CONFIRM_SEEDS = (5, 8, 10)
+# The values of `parts.reward_model` whose labeller is shown frames.
+SEES_FRAMES = ("preferences", "frames")
 
 
 class Range:
@@ -259,7 +261,7 @@ _USUAL_FEEDBACK: list[Section] = ["result", "diagnoses", "warnings", "changes", 
 class Parts:
     """The choices that make up a method, besides its screen and its schedule. A recipe sets them."""
 
-    proposer: Literal["model", "two-step", "tuner", "ranking"] = "model"
+    proposer: Literal["model", "two-step", "tuner", "ranking", "sparse", "none"] = "model"
     signals: list[str] = field(default_factory=list)
     prompts: Literal["guided", "plain", "class", "dense-sparse", "progress", "relations", "library"] = "guided"
     examples: NonNegativeInt = 0
@@ -269,9 +271,46 @@ class Parts:
     feedback: list[Section] = field(default_factory=_USUAL_FEEDBACK.copy)
     curve_values: PositiveInt = 8
     show_measures: bool = True
-    combiner: Literal["sum", "clip", "sign", "counts", "hierarchy"] = "sum"
+    combiner: Literal["sum", "clip", "sign", "counts", "hierarchy", "gate", "product", "potential"] = "sum"
     selection: Literal["measures", "best-and-worst", "pairs"] = "measures"
     checkpoint: Literal["measures", "own-return", "last"] = "measures"
+    reward_model: Literal[
+        "none", "redistribution", "alignment", "relatedness", "events", "verdicts", "preferences", "frames"
+    ] = "none"
+    imitation: Literal["none", "transport", "stages", "likelihood"] = "none"
+    novelty: Literal["none", "rnd", "re3", "e3b"] = "none"
+    reward_model_weight: NonNegativeFloat = 1.0
+    imitation_weight: NonNegativeFloat = 1.0
+    novelty_weight: NonNegativeFloat = 0.005
+    features: list[str] = field(default_factory=list)
+    demonstrations: PositiveInt = 1
+    labeller: Literal["model", "image-text", "measures"] = "model"
+    labels: PositiveInt = 50
+    label_rounds: PositiveInt = 8
+    wanted: str = ""
+    unwanted: str = ""
+    image_text_model: str = "google/siglip-base-patch16-224"
+
+    @property
+    def learns(self) -> bool:
+        return {self.reward_model, self.imitation, self.novelty} != {"none"}
+
+    @property
+    def takes_demonstrations(self) -> bool:
+        return self.imitation != "none" or self.reward_model == "relatedness"
+
+    @property
+    def needs_labels(self) -> bool:
+        return self.reward_model in ("events", "verdicts", *SEES_FRAMES)
+
+    @property
+    def labelled_by_a_model(self) -> bool:
+        return self.needs_labels and self.labeller == "model"
+
+    @property
+    def label_pauses(self) -> list[float]:
+        """The shares of the budget at which labels are asked for. Early ones change more, so they come closer."""
+        return [(at / (self.label_rounds + 1)) ** 2 for at in range(1, self.label_rounds + 1)] * self.needs_labels
 
 
 @dataclass(frozen=True)

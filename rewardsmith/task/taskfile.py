@@ -17,7 +17,7 @@ from ..errors import InputError, suggest
 from ..files import read_text
 from ..reward.source import why_no_expression
 from .references import is_reference
-from .settings import SECTIONS, FieldSpec, Rule, Task, identifier
+from .settings import SECTIONS, SEES_FRAMES, FieldSpec, Rule, Task, identifier
 
 # The model of a run whose rewards are submitted from outside, and the models that can be asked nothing.
 AGENT = "agent"
@@ -58,6 +58,7 @@ _WANTED = {
 }
 # The style of prompt that asks for the terms which a combiner takes.
 _ASKED_BY = {"sign": "dense-sparse", "counts": "progress"}
+MOST_LABELS, MOST_LABEL_ROUNDS = 1000, 100
 _SHOW_MEASURES = ("result", "diagnoses", "warnings", "changes", "curves", "episodes")
 
 
@@ -349,6 +350,17 @@ def _method_problems(task: Task) -> Iterator[str]:
             'stored episodes. Set `critic.screen = "off"`.'
         )
 
+    if parts.proposer == "none" and not parts.learns:
+        yield '`proposer = "none"` designs no term, so it needs a `reward_model`, `imitation` or `novelty`.'
+    if parts.proposer == "none" and parts.reward_model in ("redistribution", "alignment"):
+        yield f'The reward model `{parts.reward_model}` weighs designed terms, and `proposer = "none"` gives it none.'
+    if parts.learns and parts.combiner in ("sign", "counts", "hierarchy"):
+        yield f"The combiner `{parts.combiner}` takes terms of its own kind, and no learned ones."
+    if parts.labeller == "image-text" and parts.needs_labels and parts.reward_model not in SEES_FRAMES:
+        yield f"An image-text model labels frames, and `{parts.reward_model}` has none. Use `model` or `measures`."
+    if parts.needs_labels and (parts.labels > MOST_LABELS or parts.label_rounds > MOST_LABEL_ROUNDS):
+        yield f"`parts.labels` may be up to {MOST_LABELS:,}, and `parts.label_rounds` up to {MOST_LABEL_ROUNDS}."
+
     if parts.history in ("exchange", "dialogue") and parts.parents != "round-best":
         yield f'`history = "{parts.history}"` is a conversation about one parent, so it needs `parents = "round-best"`.'
     if parts.history == "winners" and parts.parents == "none":
@@ -366,9 +378,19 @@ def asks_a_model(task: Task) -> bool:
     return task.parts.proposer in ("model", "two-step")
 
 
+def takes_a_model(task: Task) -> bool:
+    """Whether the method has a use for one: for rewards, for labels, or for a guide to imitate."""
+    return asks_a_model(task) or task.parts.labelled_by_a_model or task.parts.imitation != "none"
+
+
+def needs_a_guide(task: Task) -> str:
+    """The setting that cannot do without one, if any."""
+    return "--guided" if task.train.guided else "`parts.imitation`" * (task.parts.imitation != "none")
+
+
 def calls_a_model(task: Task) -> bool:
     """Whether rewardsmith itself can put a question to one."""
-    return asks_a_model(task) and task.search.model not in WITHOUT_CALLS
+    return takes_a_model(task) and task.search.model not in WITHOUT_CALLS
 
 
 def reads_remarks(task: Task) -> bool:

@@ -147,7 +147,10 @@ def test_a_run_of_format_4_is_read_and_exported_and_resumes_with_nothing_trained
     resumed = rewardsmith.resume(fourth, model="manual")
     # Resuming also fills in how long each seed trained.
     seeds = [replace(seed, env_steps=6144) for seed in shown.best.confirmed.per_seed]
-    assert (resumed.status, resumed.best.confirmed) == ("finished", replace(shown.best.confirmed, per_seed=seeds))
+    assert (resumed.status, resumed.best.confirmed) == (
+        "finished",
+        replace(shown.best.confirmed, per_seed=seeds, beats_chance=True),
+    )
     assert contents(fourth / "confirm") == trials
 
 

@@ -209,6 +209,7 @@ def test_a_small_phone_shows_the_whole_bar_and_whole_names(run, serve, page):
     rewardsmith.prefer(run, "r1c2", "r1c1")
     page.set_viewport_size({"width": 320, "height": 568})
     page.goto(serve(run).link)
+    put(page, "r1c1", "r1c2")
     name = page.locator(".sparkline > span:visible", has_text=LONG_NAME)
     assert name.evaluate("span => span.scrollWidth <= span.clientWidth")
     boxes = [button.bounding_box() for button in page.locator("#controls button").all()]

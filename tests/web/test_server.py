@@ -76,7 +76,7 @@ def test_with_a_manual_model_it_says_what_it_waits_for_and_resumes_the_same_roun
     with RunFolder(run).locked():
         assert b"already going" in ask(server, "/next-round", {}).body
     assert ask(server, "/next-round", {}).status == 200
-    eventually(lambda: "can be resumed" in part(server, "progress"))
+    eventually(lambda: "It is waiting for you" in part(server, "progress"))
     assert "r2c1-a0.reply.md" in part(server, "progress") and "Round 2 of 2" in part(server, "log")
     assert "Resume round 2" in part(server, "controls")
 
