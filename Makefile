@@ -47,7 +47,7 @@ docs: install
 BENCHMARKS := training population breakdown searching busy builtin critic export chance scaling sweeping coverage tabling
 
 bench: install-all
-	set -e; for name in $(BENCHMARKS) ppo_settings picks collapse first_rounds metaworld_speed alone shared_replay off_policy_size guided warp_physics bundled cluster; do $(BIN)/python benchmarks/$$name.py; done
+	set -e; for name in $(BENCHMARKS) ppo_settings picks collapse first_rounds metaworld_speed alone shared_replay off_policy_size guided learned warp_physics bundled cluster; do $(BIN)/python benchmarks/$$name.py; done
 	$(BIN)/python benchmarks/screen.py runs/benchmarks/*
 
 bench-quick: install

@@ -4,6 +4,8 @@ Finished arms are kept. Those that a model labels wait for replies through `manu
 """
 
 import sys
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 from measuring import ROOT, table
@@ -69,7 +71,7 @@ class Arm(NamedTuple):
 
     task: str
     reward: str
-    settings: dict[str, object] = {}
+    settings: Mapping[str, object] = MappingProxyType({})
     guide: str | None = None
 
 

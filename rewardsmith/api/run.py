@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError, writing_to
+from ..errors import InputError, Paused, writing_to
 from ..reward.spec import BASELINES
 from ..reward.static_checks import text_errors
 from ..runs.folder import RunFolder
@@ -172,6 +172,8 @@ def train(
                 require_guide_source(resolved.task, start.guide is not None, searching=False)
             folder, changes = create_run(resolved, out, listener, start, train=order), {}
     summary = _go_on(folder, changes, False, listener, ablate=ablate, ray=cluster)
+    if summary.status in ("waiting", "over-budget", "interrupted"):  # For want of labels.
+        raise Paused(summary.status, f"{summary.message}\nThe run is {summary.run}.", summary.status)
     assert summary.best and summary.best.confirmed
     spent = summary.spent
     return TrainResult(

@@ -91,7 +91,11 @@ class Method:
 
         `fitted` are the weights of the terms once they are frozen.
         """
-        body, memory, head = [f"terms = named_terms(designed_reward({arguments}), len(s.step))"], [], []
+        body, memory, head = (
+            [f"terms = named_terms(designed_reward({arguments}), len(s.step))"],
+            list[str](),
+            list[str](),
+        )
         if (start := START_WEIGHTS.get(self.reward_model)) is not None:
             body += ['terms["per_step"] = np.ones(len(s.step))'] * (self.reward_model == "redistribution")
             if fitted is None:

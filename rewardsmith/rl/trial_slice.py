@@ -183,7 +183,7 @@ class TrialSlice:
         self.state.update(record=np.array([len(log.curve), len(log.evaluations), log.eval_steps]))
         if learning := self.reward.learning:
             self.state["learning"] = {} if self.is_over else learning.state_dict()
-            np.savez(self.out / LEARNED_ARRAYS, **learning.learned)  # type: ignore[arg-type]
+            np.savez(self.out / LEARNED_ARRAYS, **learning.learned)
             write_json(self.out / QUESTIONS, list(map(asdict, learning.questions())))
         save_checkpoint(self.state, self.out / CHECKPOINT)
         self.reward.spec.save_assets(self.reward.combiner, self.out)

@@ -134,8 +134,8 @@ class _Labeller:
             listed, known = self._listed, dict(zip(ids, questions, strict=True))
             taken = {id for batch in listed.values() for id in batch}
             new = [id for id in known if id not in taken]
-            for batch in (new[first : first + size] for first in range(0, len(new), size)):
-                listed[f"labels-{short_hash(repr(batch), 10)}"] = {id: known[id] for id in batch}
+            for some in (new[first : first + size] for first in range(0, len(new), size)):
+                listed[f"labels-{short_hash(repr(some), 10)}"] = {id: known[id] for id in some}
             due = {key: batch for key, batch in listed.items() if not batch.keys().isdisjoint(known)}
             replies = self._models.calls.ask([self._request(key, batch) for key, batch in due.items()])
         values: dict[str, float | None] = {}

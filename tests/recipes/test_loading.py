@@ -80,7 +80,7 @@ def test_examples_never_include_the_task_at_hand(name):
 
 
 def test_the_manuals_table_is_the_one_that_the_recipes_give(cli):
-    assert len(rewardsmith.methods()) == 13
+    assert len(rewardsmith.methods()) == 27
     assert cli("methods", "--markdown").stdout in (ROOT / "docs/reference/recipes.md").read_text()
 
 

@@ -191,7 +191,8 @@ def test_a_loopback_model_drafts_a_rule_and_writes_a_round_that_follows_it(run, 
         page.get_by_role("button", name="Approve").click(timeout=60_000)
         page.locator("#standings", has_text="r1c2 leads by a person's rules").wait_for(timeout=60_000)
         page.get_by_role("button", name="Next round").click()
-        page.locator("#ending", has_text="r2c1 is the new leader").wait_for(timeout=300_000)
+        page.locator("#ending", has_text="It finished after round 2").wait_for(timeout=120_000)
+    assert rewardsmith.show(run).candidates[-1].status == "trained"
     assert len(server.seen) == 2 and "Not at full speed." in server.seen[1].prompt
 
 

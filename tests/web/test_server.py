@@ -87,7 +87,7 @@ def test_stop_interrupts_a_round_and_confirm_finishes_it_without_adding_one(run,
     eventually(lambda: RunFolder(run).state.status == "running")
     assert ask(server, "/stop", {}).status == 200 and RunFolder(run).state.status == "interrupted"
     assert ask(server, "/confirm", {}).status == 200
-    eventually(lambda: "Done." in part(server, "progress"))
+    eventually(lambda: "It finished after round 2" in part(server, "progress"))
     shown = rewardsmith.show(run)
     assert shown.rounds_done == 2 and shown.best.confirmed
 

@@ -128,7 +128,7 @@ class Verdicts(LabelledStates):
     def questions(self) -> list[Question]:
         if not len(ends := self.state.get("ends", np.zeros(0))):
             return []
-        chosen, gaps = [], np.full(len(ends), np.inf)
+        chosen, gaps = list[np.ndarray](), np.full(len(ends), np.inf)
         while len(chosen) < self.setup.env.task.parts.labels and gaps.max() > 0:
             chosen.append(ends[gaps.argmax()])
             gaps = np.minimum(gaps, np.abs(ends[:, :-2] - chosen[-1][:-2]).sum(axis=1))

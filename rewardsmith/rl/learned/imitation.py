@@ -37,7 +37,7 @@ class Stages(Part):
         shown = self.setup.demonstrated()
         count = min(STAGES, *map(len, shown))
         stage_of = np.concatenate([np.repeat(np.arange(count), np.diff(split(x, count))) for x in shown])
-        x, means, precisions = np.concatenate(shown), [], []
+        x, means, precisions = np.concatenate(shown), list[np.ndarray](), list[np.ndarray]()
         for stage in range(1, count):
             inside, outside = x[stage_of == stage], x[stage_of != stage]
             telling = 5 * np.abs(inside.mean(axis=0) - outside.mean(axis=0)) - inside.std(axis=0) - outside.std(axis=0)
