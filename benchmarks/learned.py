@@ -18,6 +18,7 @@ ANGLE = {"expr": "s.obs[:, 2]", "about": "tilt of the pole", "unit": "rad"}
 TASKS = {
     "puck": (ROOT / "tests/cases/task.toml", {"steps": 60_000}),
     "DoorKey 8x8": ("minigrid-doorkey", {"steps": 150_000, "env_kwargs.size": 8}),
+    "DoorKey 10x10": ("minigrid-doorkey", {"steps": 300_000}),
     "Reacher": (
         {
             "goal": "Keep the fingertip on the target.",
@@ -99,10 +100,16 @@ ARMS = {
         f"curiosity-{kind}": Arm("DoorKey 8x8", SUCCESS, {"method": "curiosity", "parts.novelty": kind})
         for kind in ("e3b", "rnd", "re3")
     },
-    "learn": Arm("DoorKey 8x8", SUCCESS, {"method": "learn"}, "oni"),
+    "learn": Arm("DoorKey 8x8", SUCCESS, {"method": "learn"}),
     "rl-vlm-f-measures": Arm("Pendulum", "", {"method": "rl-vlm-f", "parts.labeller": "measures"}),
     "vlm-rl": Arm("Pendulum", "", labelled("vlm-rl", 2, 30, **ROD)),
     "pendulum-score": Arm("Pendulum", "sparse"),
+    # `sparse` alone solves MountainCar and often the smaller DoorKey, so these have tasks where it does not help.
+    **{f"{n}-pendulum": Arm("Pendulum", "", {"method": n}, "pendulum-score") for n in ("otr", "perceptual", "viper")},
+    "large-sparse": Arm("DoorKey 10x10", "sparse"),
+    "large-oni": Arm("DoorKey 10x10", SUCCESS, {"method": "oni", "model": "manual"}),
+    "large-curiosity": Arm("DoorKey 10x10", SUCCESS, {"method": "curiosity"}),
+    "llm-proxy-measures": Arm("puck", "", {"method": "llm-proxy", "parts.labeller": "measures"}),
 }
 
 

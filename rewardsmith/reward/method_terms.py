@@ -12,8 +12,6 @@ import numpy as np
 from .program import Terms
 
 Arrays = dict[str, np.ndarray]
-# An episode is matched to a demonstration at up to this many of its states.
-PATH_STATES = 64
 
 
 def named_terms(returned: Any, count: int) -> Terms:
@@ -140,18 +138,19 @@ def transport_costs(costs: np.ndarray) -> np.ndarray:
 def transport(x: np.ndarray, step: np.ndarray, done: np.ndarray, learned: Arrays, mem: Any) -> np.ndarray:
     """An episode earns the mean of exp(-5 cost) over its states, under the transport to the nearest demonstration.
 
-    That is known only at its end. Until then it is paid in advance for the demonstrated states that it has come near.
+    One that ends early counts as staying where it ended. The transport is known only at the end, so until then a
+    quarter is paid in advance for the demonstrated states that it has come near.
     """
-    shown, stride, slots = learned["demonstrations"], learned["stride"], mem.transport_path.shape[1]
-    slot = np.clip((step - 1) // stride, 0, slots - 1).astype(int)
-    mem.transport_path[np.arange(len(x)), slot] = x
+    shown, slot = learned["demonstrations"], (step - 1) // learned["stride"]
+    later = np.arange(shown.shape[1]) >= slot[:, None]
+    mem.transport_path = np.where(later[..., None], x[:, None], mem.transport_path)
     near = np.exp(-5 * distances(x, shown.reshape(-1, x.shape[1]))).reshape(mem.transport_nearest.shape)
-    before = mem.transport_nearest.mean(axis=2).max(axis=1)
+    before = mem.transport_nearest.mean(axis=2).max(axis=1) / 4
     mem.transport_nearest = np.maximum(mem.transport_nearest, near)
-    earned = mem.transport_nearest.mean(axis=2).max(axis=1)
+    earned = mem.transport_nearest.mean(axis=2).max(axis=1) / 4
     for env in np.flatnonzero(done):
-        path = mem.transport_path[env, : slot[env] + 1]
-        earned[env] = max(np.exp(-5 * transport_costs(distances(path, each))).mean() for each in shown)
+        costs = [transport_costs(distances(mem.transport_path[env], each)) for each in shown]
+        earned[env] = np.exp(-5 * np.array(costs)).mean(axis=1).max()
     return earned - before
 
 

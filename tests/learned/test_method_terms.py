@@ -117,7 +117,7 @@ def test_an_episode_earns_its_transport_whatever_was_paid_in_advance():
     mem = SimpleNamespace(transport_path=np.zeros((1, 2, 1)), transport_nearest=np.zeros((1, 1, 2)))
     first = terms.transport(np.array([[0.0]]), np.array([1]), NO, learned, mem)[0]
     second = terms.transport(np.array([[0.8]]), np.array([2]), YES, learned, mem)[0]
-    assert (first, first + second) == pytest.approx(((1 + math.exp(-5)) / 2, (1 + math.exp(-1)) / 2), abs=1e-3)
+    assert (first, first + second) == pytest.approx(((1 + math.exp(-5)) / 8, (1 + math.exp(-1)) / 2), abs=1e-3)
 
 
 def test_stages_part_where_the_features_jump_and_later_ones_weigh_double():

@@ -7,10 +7,12 @@ from itertools import pairwise
 import numpy as np
 
 from ...data.episodes import Episode
-from ...reward.method_terms import PATH_STATES, network
+from ...reward.method_terms import network
 from .network import fit, new_network, squared_error
 from .part import Part
 
+# An episode is matched to a demonstration at up to this many of its states.
+PATH_STATES = 64
 STAGES, STAGE_FEATURES, PREDICTOR_STEPS = 4, 32, 1500
 # The least deviation of a feature within a stage, and of the predictor's error as a share of a usual change.
 _LEAST_STAGE_SD, _LEAST_ERROR = 0.25, 0.2
@@ -23,10 +25,16 @@ def best_demonstrations(episodes: Sequence[Episode], count: int) -> list[Episode
     return sorted(good, key=lambda episode: episode.outcome.merit, reverse=True)[:count]
 
 
+def at_steps(x: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """A demonstration that has ended stays where it ended, so that getting there counts for the time that is left."""
+    return x[np.minimum(steps, len(x) - 1)]
+
+
 class Transport(Part):
     def begin(self, rng: np.random.Generator) -> None:
-        stride = math.ceil(self.setup.method.horizon / PATH_STATES)
-        shown = [x[np.linspace(1, len(x) - 1, PATH_STATES).round().astype(int)] for x in self.setup.demonstrated()]
+        horizon = self.setup.method.horizon
+        stride = math.ceil(horizon / PATH_STATES)
+        shown = [at_steps(x, np.arange(stride, horizon + stride, stride)) for x in self.setup.demonstrated()]
         self.learned.update(demonstrations=np.stack(shown), stride=np.array(stride))
 
 
@@ -34,7 +42,7 @@ class Stages(Part):
     """Each stage goes by the features that best tell it from the others. The first is the start, and is left out."""
 
     def begin(self, rng: np.random.Generator) -> None:
-        shown = self.setup.demonstrated()
+        shown = [at_steps(x, np.arange(self.setup.method.horizon + 1)) for x in self.setup.demonstrated()]
         count = min(STAGES, *map(len, shown))
         stage_of = np.concatenate([np.repeat(np.arange(count), np.diff(split(x, count))) for x in shown])
         x, means, precisions = np.concatenate(shown), list[np.ndarray](), list[np.ndarray]()
