@@ -1,8 +1,10 @@
 """One sentence on why a candidate is not the winner: who beat it, on what, and at which step."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from ..data.metrics import Result, measures, number
+from ..errors import InputError
 from ..files import read_json
 from ..stats.ranking import TIE_Z, achieving, rank, rate_lead, shows_signal
 from .folder import Candidate, RunFolder
@@ -54,10 +56,11 @@ def _stopped(run: RunFolder, board: Leaderboard, candidate: Candidate, others: S
             if log.result and (log.env_steps == steps or (log.stop and log.env_steps < steps)):
                 own = [log.result.rules.get(name) for name in run.stored_task.rules]
                 there[other.id] = log.result, [*own, *(board.value(str(stage), rule) for rule in board.steering.rules)]
-    path = run.paths.round_cuts(candidate.round)
-    cuts = read_json(path, parse=lambda cuts: [cut["ranking"] for cut in cuts]) if path.is_file() else []
-    ranking = next((each for each in reversed(cuts) if candidate.id in each), None)
-    order = ranking or rank({id: result for id, (result, _) in there.items()})
+    order = rank({id: result for id, (result, _) in there.items()})
+    # The log of the cuts has the order under the rules of the time. Nothing makes it again, so a run opens without it.
+    with suppress(InputError, FileNotFoundError):
+        cuts = read_json(run.paths.round_cuts(candidate.round), parse=lambda cuts: [cut["ranking"] for cut in cuts])
+        order = next((each for each in reversed(cuts) if candidate.id in each), order)
     if not (rival := next((id for id in order if id in there), None)):
         return f"It fell behind in its round's race, and was stopped at step {steps:,}."
     assert candidate.result

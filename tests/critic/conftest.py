@@ -1,8 +1,8 @@
+from concurrent.futures import Executor, Future
 from contextlib import ExitStack
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
@@ -56,11 +56,18 @@ def runner(tmp_path, monkeypatch):
     return task
 
 
+class AtOnce(Executor):
+    def submit(self, function, *arguments):
+        future = Future()
+        future.set_result(function(*arguments))
+        return future
+
+
 class InProcess(JobClient):
     """Runs each job here and now, which spares a test the start of a worker."""
 
     def __init__(self, task, folder):
-        super().__init__(None, SimpleNamespace(map=map), Layout(folder), ProgressTracker(Silent()))
+        super().__init__(None, AtOnce(), Layout(folder), ProgressTracker(Silent()))
         with resolve(task, {}) as resolved:
             self.probe(resolved.task)
 

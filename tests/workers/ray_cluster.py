@@ -54,6 +54,8 @@ class Node:
         (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
         own = {"HOME": str(folder), "TMPDIR": str(folder), "NODE_NAME": name, "PYTHONUNBUFFERED": "1"}
         inherited = {"PATH": os.environ["PATH"], "PYTHONPATH": str(ROOT)}
+        # Another BLAS kernel rounds differently, so a node's results would not equal this process's.
+        inherited |= {name: value for name, value in os.environ.items() if name.startswith("OPENBLAS_")}
         self._log = folder / "start.log"
         with self._log.open("wb") as log:
             self._process = psutil.Popen(
