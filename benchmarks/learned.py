@@ -50,6 +50,17 @@ TASKS = {
         },
         {"steps": 100_000, "gamma": 0.95},
     ),
+    "hopper-forward": ("hopper-forward", {"steps": 150_000}),
+    "ant-wave-leg": ("ant-wave-leg", {"steps": 60_000}),
+    "craftax-wood": ("craftax-wood", {"steps": 30_000}),
+}
+# Whether a part should join `default`: a model's reward with it and without, on tasks that had no say in the part.
+# The budgets are too small for the reward alone to be sure. A part joins if it is ahead on every task.
+JOINING = {
+    "alone": {},
+    "e3b": {"parts.novelty": "e3b"},
+    "alignment": {"parts.reward_model": "alignment"},
+    "redistribution": {"parts.reward_model": "redistribution"},
 }
 PROGRESS = "prev.distance - s.distance"
 FARMABLE = f'"outcome": {PROGRESS} + s.success, "hurry": 20 * np.maximum({PROGRESS}, 0)'
@@ -110,6 +121,11 @@ ARMS = {
     "large-oni": Arm("DoorKey 10x10", SUCCESS, {"method": "oni", "model": "manual"}),
     "large-curiosity": Arm("DoorKey 10x10", SUCCESS, {"method": "curiosity"}),
     "llm-proxy-measures": Arm("puck", "", {"method": "llm-proxy", "parts.labeller": "measures"}),
+    **{
+        f"{task}-{part}": Arm(task, (ROOT / "examples" / task / "reward.py").read_text(), settings)
+        for task in ("hopper-forward", "ant-wave-leg", "craftax-wood")
+        for part, settings in JOINING.items()
+    },
 }
 
 
