@@ -49,9 +49,7 @@ def test_a_pause_changes_nothing_and_the_export_pays_as_training_did(line, metho
 
 
 def test_fitted_weights_are_exported_as_a_reward_that_the_critic_takes(line):
-    Path("mine.py").write_text(
-        "WEIGHTS = [1.0]\n\n" + HINTS.replace("'right': ", "'right': WEIGHTS[0] * -3 * (s.x - prev.x) + 0 * ")
-    )
+    Path("mine.py").write_text("WEIGHTS = [-3.0]\n\n" + HINTS.replace("s.x - prev.x", "WEIGHTS[0] * (s.x - prev.x)"))
     run = rewardsmith.train(line, "mine.py", method="lare", **{"steps": 8192, "critic": {"explore_steps": 0}})
     export = rewardsmith.export(run.run, out="export")
     weights = runpy.run_path(str(export / "reward.py"))["WEIGHTS_of_method"]
