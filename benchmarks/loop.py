@@ -1,0 +1,166 @@
+"""Whether feedback beats sampling, at equal steps, on tasks where most first rewards fail.
+
+`loop.py pilot TASK...` trains six first rewards, and `loop.py search TASK...` runs the three methods. Both take the
+replies that are kept in `examples/loop`, and list the prompts that still wait for one through `manual`. With no
+arguments it prints the kept figures.
+
+The protocol:
+
+- A first reward succeeds if its training ends at 0.5 or more. A pilot's steps are halved, up to twice, while two or
+  more of its six succeed. They are doubled once if none reaches 0.1.
+- A task qualifies if fewer than two succeed and one reaches 0.1. KeyCorridor takes part whatever its pilot shows.
+  The first two of each list that qualify are searched, and if too few do, the others follow in their order.
+- Each search trains 9 candidates in full. The three methods of a repeat share their first three replies, which answer
+  the prompts of `best-of-n`. All searches of a task share the replies that write its guide.
+- The result of a search is the confirmed success of its winner on 3 fresh seeds, as a sweep's table counts it.
+- The loop may be changed after searches of the tuning tasks. It is fixed before any held-out task is searched.
+"""
+
+import json
+import shutil
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import tomlkit
+from measuring import ROOT, table
+
+import rewardsmith
+from rewardsmith.stats.intervals import t_interval
+from rewardsmith.sweeps.cells import read_cells, read_result
+
+KEPT, WORK = ROOT / "examples/loop", ROOT / "runs/loop"
+# Each task's steps before its pilot has changed them.
+TUNING = {"minigrid-keycorridor": 120_000, "cheetah-stand": 100_000, "swimmer": 60_000}
+HELD_OUT = {"walker-hop": 100_000, "drone-hover": 120_000, "pusher": 60_000}
+METHODS = {"best-of-n": (1, 9), "default": (3, 3), "eureka": (3, 3)}
+REPEATS, PILOTS, SHARED = 3, 6, "r1c[1-3]-a*.reply.md"
+SEARCH = {"cuts": [], "retrials": 0, "confirm_seeds": 3}
+
+
+def copy(replies: Iterable[Path], folder: Path) -> bool:
+    """Whether any was new there."""
+    new = [path for path in replies if not (folder / path.name).exists()]
+    for path in new:
+        folder.mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, folder)
+    return bool(new)
+
+
+def exchange(task: str, calls: Path, own: str, first: str | None = None) -> bool:
+    """Keep a run's new replies, and give it those that it lacks. Returns whether it got any."""
+    home = KEPT / "replies" / task
+    copy(calls.glob("guide-*.reply.md"), home)
+    copy(calls.glob("r*.reply.md"), home / own)
+    shared = (home / first).glob(SHARED) if first else []
+    return copy([*(home / own).glob("*.reply.md"), *home.glob("*.reply.md"), *shared], calls)
+
+
+def waiting(calls: Path) -> list[Path]:
+    prompts = sorted(calls.glob("*.prompt.md"))
+    return [path for path in prompts if not path.with_name(path.name.replace(".prompt.", ".reply.")).exists()]
+
+
+def source(task: str) -> str:
+    return str(path) if (path := KEPT / "tasks" / f"{task}.toml").exists() else task
+
+
+def figures(task: str) -> dict[str, Any]:
+    return json.loads(path.read_text()) if (path := KEPT / "figures" / f"{task}.json").exists() else {"pilots": {}}
+
+
+def keep(task: str, found: dict[str, Any]) -> None:
+    (KEPT / "figures").mkdir(exist_ok=True)
+    (KEPT / "figures" / f"{task}.json").write_text(json.dumps(found, indent=1) + "\n")
+
+
+def piloted_steps(task: str) -> int:
+    """The steps that the pilots have settled on, or else those of the next pilot."""
+    pilots, steps = figures(task)["pilots"], (first := (TUNING | HELD_OUT)[task])
+    while rates := pilots.get(str(steps)):
+        if sum(rate >= 0.5 for rate in rates) >= PILOTS / 3 and first / 4 < steps <= first:
+            steps //= 2
+        elif max(rates) < 0.1 and steps == first:
+            steps *= 2
+        else:
+            break
+    return steps
+
+
+def pilot(task: str) -> list[Path]:
+    while str(steps := piloted_steps(task)) not in (found := figures(task))["pilots"]:
+        out = WORK / task / f"pilot-{steps}"
+        settings = {"method": "best-of-n", "candidates": PILOTS, "confirm_seeds": 0, "clips": 0, "seed": REPEATS}
+        run = rewardsmith.run(source(task), model="manual", out=out, algo="ppo", steps=steps, **settings)
+        if exchange(task, out / "calls", "pilot") and run.status == "waiting":
+            continue
+        if run.status == "waiting":
+            return waiting(out / "calls")
+        found["pilots"][str(steps)] = [candidate.success or 0.0 for candidate in run.candidates]
+        keep(task, found)
+    return []
+
+
+def sweep_file(task: str) -> Path:
+    for name, (rounds, candidates) in METHODS.items():
+        recipe = {"extends": name, "search": {"rounds": rounds, "candidates": candidates}}
+        (WORK / task / f"{name}.toml").write_text(tomlkit.dumps(recipe))
+    grid = {"tasks": [source(task)], "methods": [f"{name}.toml" for name in METHODS], "models": ["manual"]}
+    grid |= {"repeats": REPEATS, "train": {"algo": "ppo", "steps": piloted_steps(task)}, "search": SEARCH}
+    (path := WORK / task / "sweep.toml").write_text(tomlkit.dumps(grid))
+    return path
+
+
+def search(task: str) -> list[Path]:
+    (out := WORK / task / "sweep").parent.mkdir(parents=True, exist_ok=True)
+    while True:
+        swept = rewardsmith.sweep(sweep_file(task), out=out)
+        cells = {cell: out / "cells" / cell.name / "calls" for cell in read_cells(out)}
+        places = [(calls, f"{c.method}/r{c.repeat}", f"best-of-n/r{c.repeat}") for c, calls in cells.items()]
+        if not sum(exchange(task, *place) for place in places) or swept.complete:
+            break
+    if swept.complete:
+        results = [read_result(out, cell) for cell in cells]
+        searches = {
+            name: [
+                {"success": r.success, "from": r.source, "by_round": r.progress, "cpu_seconds": r.spent.cpu_seconds}
+                for r in results
+                if r.cell.method == name
+            ]
+            for name in METHODS
+        }
+        keep(task, figures(task) | {"searches": searches})
+    # The first replies come from `best-of-n` alone.
+    shared = [(c.method != "best-of-n", path) for c, calls in cells.items() for path in waiting(calls)]
+    return [path for borrows, path in shared if not (borrows and path.match("r1c[1-3]-a0.*"))]
+
+
+def lead(tasks: Sequence[str], method: str) -> str:
+    searches = [figures(task)["searches"] for task in tasks]
+    gaps = [a["success"] - b["success"] for s in searches for a, b in zip(s[method], s["best-of-n"], strict=True)]
+    return "{:+.2f} ({:+.2f} to {:+.2f})".format(fmean(gaps), *t_interval(gaps))
+
+
+def show() -> None:
+    pilots = [(task, *pilot) for task in TUNING | HELD_OUT for pilot in figures(task)["pilots"].items()]
+    rows = [[task, f"{int(steps):,}", ", ".join(f"{r:.2f}" for r in rates)] for task, steps, rates in pilots]
+    table(["Pilot", "Steps", "Success of six first rewards"], rows)
+    done = [task for task in TUNING | HELD_OUT if "searches" in figures(task)]
+    rows = [
+        [task, *(", ".join(f"{each['success']:.2f}" for each in figures(task)["searches"][name]) for name in METHODS)]
+        for task in done
+    ]
+    table(["Confirmed success by repeat", *METHODS], rows)
+    groups = {"Tuning": [t for t in done if t in TUNING], "Held out": [t for t in done if t in HELD_OUT], "All": done}
+    rows = [[name, lead(tasks, "default"), lead(tasks, "eureka")] for name, tasks in groups.items() if tasks]
+    table(["Lead over best-of-n", "default", "eureka"], rows)
+
+
+if __name__ == "__main__":
+    for task in sys.argv[2:]:
+        for prompt in {"pilot": pilot, "search": search}[sys.argv[1]](task):
+            print(f"waiting: {prompt}", flush=True)
+    if len(sys.argv) == 1:
+        show()
