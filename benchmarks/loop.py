@@ -92,7 +92,7 @@ def piloted_steps(task: str) -> int:
 def pilot(task: str) -> list[Path]:
     while str(steps := piloted_steps(task)) not in (found := figures(task))["pilots"]:
         out = WORK / task / f"pilot-{steps}"
-        settings = {"method": "best-of-n", "candidates": PILOTS, "confirm_seeds": 0, "clips": 0, "seed": REPEATS}
+        settings = {"method": "best-of-n", "candidates": PILOTS, "confirm_seeds": 1, "clips": 0, "seed": REPEATS}
         run = rewardsmith.run(source(task), model="manual", out=out, algo="ppo", steps=steps, **settings)
         if exchange(task, out / "calls", "pilot") and run.status == "waiting":
             continue
