@@ -77,7 +77,8 @@ def prefer(run: StrPath, better: str, worse: str) -> RunSummary:
 def withdraw_preference(run: StrPath, choice: int) -> RunSummary:
     """Undo a choice, as if it had never been made. Choices count from 1, and keep their numbers."""
     folder = _search(run)
-    if not 0 < choice <= (count := len(steering.read_steering(folder.path).preferences)):
+    count = len(steering.read_steering(folder.path).preferences)
+    if not 0 < choice <= count:
         known = f"Its choices are 1 to {count}." if count > 1 else "It has only choice 1." if count else "It has none."
         raise InputError("no-choice", f"This run has no choice {choice}. {known}")
     steering.record_preference_withdrawal(folder.path, choice)

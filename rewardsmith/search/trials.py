@@ -172,7 +172,7 @@ def _read_stored(jobs: JobClient, trial: Trial, until: float) -> Trial:
 
 
 def _train_batch(jobs: JobClient, batch: Sequence[Trial], until: float, peak: bool) -> list[Trial]:
-    labels = [jobs.labels_for(trial) if _awaits_labels(trial, jobs.env.task) else [] for trial in batch]
+    labels = [jobs.labels_for(trial) if _awaits_labels(jobs, trial) else [] for trial in batch]
     try:
         _run_and_store(jobs, batch, labels, until, peak)
     except JobFailed as error:
@@ -196,10 +196,12 @@ def _train_batch(jobs: JobClient, batch: Sequence[Trial], until: float, peak: bo
     return [trial for half in halves for trial in _train_batch(jobs, half, until, peak)]
 
 
-def _awaits_labels(trial: Trial, task: Task) -> bool:
+def _awaits_labels(jobs: JobClient, trial: Trial) -> bool:
     """Only at the pauses for labels, so that a race's pauses change nothing."""
-    pauses = {trial.config.iteration_at(share) * trial.config.size for share in task.parts.label_pauses}
-    return trial.reward.learns and trial.stages > 0 and trial.log.env_steps in pauses
+    if not (trial.reward.learns and trial.stages):
+        return False
+    pauses = jobs.env.task.parts.label_pauses
+    return trial.log.env_steps in {trial.config.iteration_at(share) * trial.config.size for share in pauses}
 
 
 def _run_and_store(

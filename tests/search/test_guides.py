@@ -120,12 +120,12 @@ def test_none_is_asked_for_without_exploration_by_a_papers_method_or_once_a_succ
     assert "r1c1-a0.reply.md" in rewardsmith.run(line, model="manual", out="run", **HARD | settings).message
 
 
-def test_only_our_own_methods_ask_for_one(line):
+def test_only_our_own_methods_and_those_that_imitate_ask_for_one(line):
     asking = []
     for method in rewardsmith.methods():
         with rewardsmith.api.inputs.resolve(line, {"method": method.name}) as resolved:
             asking += [method.name] if resolved.task.search.guide_attempts else []
-    assert asking == ["default", "best-of-n"]
+    assert asking == ["default", "best-of-n", "otr", "perceptual", "viper"]
 
 
 def test_a_run_from_before_guides_asks_for_none_even_if_it_had_not_begun(line):

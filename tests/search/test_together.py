@@ -83,9 +83,8 @@ def test_a_member_that_ruins_the_whole_job_is_found_and_the_others_finish(tmp_pa
     done = {"env_steps": 4, "other_steps": 0, "record": {"env_steps": 4}}
     config = TrainConfig(2, 2, 2, 2, 1, 1e-3, 1e-3, 0.9, 0.0, 0.0, [4])
     trials = [Trial(RewardSpec(name), 0, config, tmp_path / name) for name in ["a", "b", "c", "bad", "d", "e", "f"]]
-    jobs = SimpleNamespace(
-        submit=submit, paths=Layout(tmp_path), env=None, progress=ProgressTracker(Silent()), demonstrator=None
-    )
+    jobs = SimpleNamespace(submit=submit, paths=Layout(tmp_path), progress=ProgressTracker(Silent()))
+    jobs.env = jobs.demonstrator = jobs.demonstrations = None
     trained = train_slice(jobs, trials, 0.5, peak=False)
     assert trained.pop(3).fault.message == error.message
     for name, trial in zip("abcdef", trained, strict=True):
