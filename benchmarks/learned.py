@@ -62,6 +62,9 @@ JOINING = {
     "alignment": {"parts.reward_model": "alignment"},
     "redistribution": {"parts.reward_model": "redistribution"},
 }
+# `alignment` was ahead by one failed seed on two tasks, and by under 0.01 on the third. So it is tried again on other
+# seeds, and joins if it is ahead on every task there too, with a paired interval over all of them that excludes 0.
+AGAIN = {f"{part}-again": JOINING[part] | {"seed": SEEDS, "seeds": 8} for part in ("alone", "alignment")}
 PROGRESS = "prev.distance - s.distance"
 FARMABLE = f'"outcome": {PROGRESS} + s.success, "hurry": 20 * np.maximum({PROGRESS}, 0)'
 EFFORT = "0.5 * np.mean(s.action**2, axis=-1)"
@@ -124,7 +127,7 @@ ARMS = {
     **{
         f"{task}-{part}": Arm(task, (ROOT / "examples" / task / "reward.py").read_text(), settings)
         for task in ("hopper-forward", "ant-wave-leg", "craftax-wood")
-        for part, settings in JOINING.items()
+        for part, settings in (JOINING | AGAIN).items()
     },
 }
 
@@ -140,9 +143,9 @@ def measure(name: str, arm: Arm) -> list[object]:
     code = arm.reward if "def " in arm.reward else f"def reward(s, prev):\n    return {{{arm.reward}}}\n"
     reward = arm.reward if arm.reward == "sparse" else written(f"{name}.py", code)
     guide = arm.guide and (KEPT / arm.guide if arm.guide in ARMS else written(f"{name}-guide.py", arm.guide))
-    settings = {"algo": "ppo", "critic.explore_steps": 0, **shared, **arm.settings}
+    settings = {"algo": "ppo", "seeds": SEEDS, "critic.explore_steps": 0, **shared, **arm.settings}
     try:
-        result = rewardsmith.train(task, reward, seeds=SEEDS, guide=guide, out=KEPT / name, **settings)
+        result = rewardsmith.train(task, reward, guide=guide, out=KEPT / name, **settings)
     except rewardsmith.RewardsmithError as error:
         return [name, arm.task, error.message.splitlines()[0], ""]
     figures = [each.score if each.success is None else each.success for each in result.per_seed]
