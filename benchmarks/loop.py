@@ -117,12 +117,12 @@ def search(task: str) -> list[Path]:
     (out := WORK / task / "sweep").parent.mkdir(parents=True, exist_ok=True)
     while True:
         swept = rewardsmith.sweep(sweep_file(task), out=out)
-        cells = {cell: out / "cells" / cell.name / "calls" for cell in read_cells(out)}
-        places = [(calls, f"{c.method}/r{c.repeat}", f"best-of-n/r{c.repeat}") for c, calls in cells.items()]
+        cells = {out / "cells" / cell.name / "calls": cell for cell in read_cells(out)}
+        places = [(calls, f"{c.method}/r{c.repeat}", f"best-of-n/r{c.repeat}") for calls, c in cells.items()]
         if not sum(exchange(task, *place) for place in places) or swept.complete:
             break
     if swept.complete:
-        results = [read_result(out, cell) for cell in cells]
+        results = [read_result(out, cell) for cell in cells.values()]
         searches = {
             name: [
                 {"success": r.success, "from": r.source, "by_round": r.progress, "cpu_seconds": r.spent.cpu_seconds}
@@ -133,7 +133,7 @@ def search(task: str) -> list[Path]:
         }
         keep(task, figures(task) | {"searches": searches})
     # The first replies come from `best-of-n` alone.
-    shared = [(c.method != "best-of-n", path) for c, calls in cells.items() for path in waiting(calls)]
+    shared = [(c.method != "best-of-n", path) for calls, c in cells.items() for path in waiting(calls)]
     return [path for borrows, path in shared if not (borrows and path.match("r1c[1-3]-a0.*"))]
 
 
