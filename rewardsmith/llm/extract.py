@@ -100,22 +100,25 @@ def extract_block(reply: str, *words: str) -> str:
 
 
 def extract_idea(reply: str) -> str:
-    """The first paragraph of prose outside thinking and code, as one short line."""
+    """The first paragraph of prose outside thinking and code, with any list that it announces, as one short line."""
     text = without_thinking(reply) or ""
     lines = text.split("\n")
     for block in _blocks(text):
         lines[block.start : block.end] = [""] * (block.end - block.start)
     paragraph: list[str] = []
+    listing = False
     for line in map(str.strip, lines):
         mark = _LIST_MARK.match(line)
         words = line[mark.end() :] if mark else line
         is_prose = not _NOT_PROSE.fullmatch(words)
-        if paragraph and (mark or not is_prose):
+        breaks = bool(paragraph) and (bool(mark) or not is_prose)
+        listing = listing or (breaks and paragraph[-1].endswith(":"))
+        if (line and not mark) if listing else breaks:
             break
         if is_prose:
             paragraph.append(words)
     printable = "".join(filter(str.isprintable, " ".join(" ".join(paragraph).split())))
-    idea = printable.replace("**", "") if printable.startswith("**") else printable
+    idea = printable.replace("**", "") if listing or printable.startswith("**") else printable
     return idea.strip() if len(idea) <= IDEA_LENGTH else idea[: IDEA_LENGTH - 3].rsplit(" ", 1)[0].strip() + "..."
 
 

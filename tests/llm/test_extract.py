@@ -113,6 +113,9 @@ def test_a_draft_never_stands_in_for_an_answer_cut_at_any_point(label):
     [
         ("<think>Hmm.</think>\n## Plan\nPay for\nprogress.\n\nMore.", "Pay for progress."),
         ("1. **Idea.** Pay.\n2. **Code.**", "Idea. Pay."),
+        ("It uses:\n\n- **Speed.**  Pay it.\n- A wave.\n\nMore.", "It uses: Speed. Pay it. A wave."),
+        ("Here it is:\n\n" + fenced(FINAL) + "Afterwards.", "Here it is:"),
+        ("Pay.\n- A wave.", "Pay."),
         (fenced(FINAL) + "Afterwards.", "Afterwards."),
         ("Pay \x1b[1mit.", "Pay [1mit."),
         (FINAL, ""),
