@@ -1,8 +1,8 @@
 """Whether feedback beats sampling, at equal steps, on tasks where most first rewards fail.
 
 `loop.py pilot TASK...` trains six first rewards, and `loop.py search TASK...` runs the three methods. Both take the
-replies that are kept in `examples/loop`, and list the prompts that still wait for one through `manual`. With no
-arguments it prints the kept figures.
+replies that are kept in `examples/loop`, and list the prompts that still wait for one through `manual`.
+`loop.py retrain TASK...` then trains the searches' rewards on other seeds. With no arguments it prints the kept figures.
 
 The protocol:
 
@@ -14,22 +14,28 @@ The protocol:
   the prompts of `best-of-n`. All searches of a task share the replies that write its guide.
 - The result of a search is the confirmed success of its winner on 3 fresh seeds, as a sweep's table counts it.
 - The loop may be changed after searches of the tuning tasks. It is fixed before any held-out task is searched.
+- The last six rewards of each search train once more, on seeds that no search used, and the same for every method.
+  This compares revised rewards with sampled ones, apart from the luck of picking a winner. It was added after the
+  searches of the tuning tasks. A reward that was refused counts as 0.
 """
 
 import json
 import shutil
 import sys
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 import tomlkit
 from measuring import ROOT, table
 
 import rewardsmith
+from rewardsmith.runs.summary import CandidateSummary
 from rewardsmith.stats.intervals import t_interval
-from rewardsmith.sweeps.cells import read_cells, read_result
+from rewardsmith.sweeps.cells import Cell, read_cells, read_result
 
 KEPT, WORK = ROOT / "examples/loop", ROOT / "runs/loop"
 # Each task's steps before its pilot has changed them.
@@ -137,9 +143,31 @@ def search(task: str) -> list[Path]:
     return [path for borrows, path in shared if not (borrows and path.match("r1c[1-3]-a0.*"))]
 
 
-def lead(tasks: Sequence[str], method: str) -> str:
+def retrain(task: str) -> list[Path]:
+    out, found = WORK / task / "sweep", figures(task)
+
+    def success(cell: Cell, at: int, candidate: CandidateSummary) -> float:
+        if candidate.status not in ("trained", "duplicate") or not candidate.reward_path:
+            return 0.0
+        settings = {"algo": "ppo", "steps": piloted_steps(task), "critic.explore_steps": 0, "workers": 1}
+        seed, folder = 100 * (cell.repeat + 1) + at, WORK / task / "retrained" / cell.name / candidate.id
+        return rewardsmith.train(source(task), candidate.reward_path, seed=seed, out=folder, **settings).success or 0.0
+
+    with ThreadPoolExecutor(2) as pool:
+        for cell in read_cells(out):
+            later = rewardsmith.show(out / "cells" / cell.name).candidates[3:]
+            rates = pool.map(success, [cell] * len(later), range(len(later)), later)
+            found["searches"][cell.method][cell.repeat] |= {"later": [c.success or 0.0 for c in later]}
+            found["searches"][cell.method][cell.repeat] |= {"retrained": list(rates)}
+    keep(task, found)
+    return []
+
+
+def lead(tasks: Sequence[str], method: str, key: str) -> str:
+    """Over `best-of-n`, paired by task and repeat."""
     searches = [figures(task)["searches"] for task in tasks]
-    gaps = [a["success"] - b["success"] for s in searches for a, b in zip(s[method], s["best-of-n"], strict=True)]
+    pairs = [pair for each in searches for pair in zip(each[method], each["best-of-n"], strict=True)]
+    gaps = [float(np.mean(ours[key]) - np.mean(sampled[key])) for ours, sampled in pairs]
     return "{:+.2f} ({:+.2f} to {:+.2f})".format(fmean(gaps), *t_interval(gaps))
 
 
@@ -154,13 +182,21 @@ def show() -> None:
     ]
     table(["Confirmed success by repeat", *METHODS], rows)
     groups = {"Tuning": [t for t in done if t in TUNING], "Held out": [t for t in done if t in HELD_OUT], "All": done}
-    rows = [[name, lead(tasks, "default"), lead(tasks, "eureka")] for name, tasks in groups.items() if tasks]
-    table(["Lead over best-of-n", "default", "eureka"], rows)
+    titles = {"success": "winner", "later": "last six, in the search", "retrained": "last six, on other seeds"}
+    for key, title in titles.items():
+        if all(key in figures(task)["searches"]["default"][0] for task in done):
+            rows = [
+                [name, *(f"{np.mean([s[key] for t in tasks for s in figures(t)['searches'][m]]):.2f}" for m in METHODS)]
+                + [lead(tasks, "default", key), lead(tasks, "eureka", key)]
+                for name, tasks in ({task: [task] for task in done} | groups).items()
+                if tasks
+            ]
+            table([f"Success of the {title}", *METHODS, "Lead of default", "Lead of eureka"], rows)
 
 
 if __name__ == "__main__":
     for task in sys.argv[2:]:
-        for prompt in {"pilot": pilot, "search": search}[sys.argv[1]](task):
+        for prompt in {"pilot": pilot, "search": search, "retrain": retrain}[sys.argv[1]](task):
             print(f"waiting: {prompt}", flush=True)
     if len(sys.argv) == 1:
         show()
