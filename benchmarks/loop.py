@@ -2,7 +2,8 @@
 
 `loop.py pilot TASK...` trains six first rewards, and `loop.py search TASK...` runs the three methods. Both take the
 replies that are kept in `examples/loop`, and list the prompts that still wait for one through `manual`.
-`loop.py retrain TASK...` then trains the searches' rewards on other seeds. With no arguments it prints the kept figures.
+`loop.py retrain TASK...` then trains the searches' rewards on other seeds. With no arguments it prints the kept
+figures. Those are never replaced: to measure a task again, remove its file from `examples/loop/figures`.
 
 The protocol:
 
@@ -25,7 +26,6 @@ import sys
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -137,7 +137,7 @@ def search(task: str) -> list[Path]:
             ]
             for name in METHODS
         }
-        keep(task, figures(task) | {"searches": searches})
+        keep(task, figures(task) | {"searches": figures(task).get("searches", searches)})
     # The first replies come from `best-of-n` alone.
     shared = [(c.method != "best-of-n", path) for calls, c in cells.items() for path in waiting(calls)]
     return [path for borrows, path in shared if not (borrows and path.match("r1c[1-3]-a0.*"))]
@@ -145,6 +145,8 @@ def search(task: str) -> list[Path]:
 
 def retrain(task: str) -> list[Path]:
     out, found = WORK / task / "sweep", figures(task)
+    if "retrained" in found["searches"]["default"][0]:
+        return []
 
     def success(cell: Cell, at: int, candidate: CandidateSummary) -> float:
         if candidate.status not in ("trained", "duplicate") or not candidate.reward_path:
@@ -163,12 +165,15 @@ def retrain(task: str) -> list[Path]:
     return []
 
 
-def lead(tasks: Sequence[str], method: str, key: str) -> str:
-    """Over `best-of-n`, paired by task and repeat."""
-    searches = [figures(task)["searches"] for task in tasks]
-    pairs = [pair for each in searches for pair in zip(each[method], each["best-of-n"], strict=True)]
-    gaps = [float(np.mean(ours[key]) - np.mean(sampled[key])) for ours, sampled in pairs]
-    return "{:+.2f} ({:+.2f} to {:+.2f})".format(fmean(gaps), *t_interval(gaps))
+def compared(tasks: Sequence[str], key: str) -> list[str]:
+    """Each method's mean, then its lead over `best-of-n`, paired by task and repeat."""
+    means = {
+        name: np.array([np.mean(each[key]) for task in tasks for each in figures(task)["searches"][name]])
+        for name in METHODS
+    }
+    leads = [means[name] - means["best-of-n"] for name in ("default", "eureka")]
+    texts = ["{:+.2f} ({:+.2f} to {:+.2f})".format(gaps.mean(), *t_interval(list(gaps))) for gaps in leads]
+    return [*(f"{each.mean():.2f}" for each in means.values()), *texts]
 
 
 def show() -> None:
@@ -181,16 +186,12 @@ def show() -> None:
         for task in done
     ]
     table(["Confirmed success by repeat", *METHODS], rows)
-    groups = {"Tuning": [t for t in done if t in TUNING], "Held out": [t for t in done if t in HELD_OUT], "All": done}
+    groups = {task: [task] for task in done}
+    groups |= {"Tuning": [t for t in done if t in TUNING], "Held out": [t for t in done if t in HELD_OUT], "All": done}
     titles = {"success": "winner", "later": "last six, in the search", "retrained": "last six, on other seeds"}
     for key, title in titles.items():
         if all(key in figures(task)["searches"]["default"][0] for task in done):
-            rows = [
-                [name, *(f"{np.mean([s[key] for t in tasks for s in figures(t)['searches'][m]]):.2f}" for m in METHODS)]
-                + [lead(tasks, "default", key), lead(tasks, "eureka", key)]
-                for name, tasks in ({task: [task] for task in done} | groups).items()
-                if tasks
-            ]
+            rows = [[name, *compared(tasks, key)] for name, tasks in groups.items() if tasks]
             table([f"Success of the {title}", *METHODS, "Lead of default", "Lead of eureka"], rows)
 
 
