@@ -18,7 +18,10 @@ install-all: .venv/.installed-all
 	touch $@
 
 demo: install
-	$(BIN)/rewardsmith run cheetah-run --model builtin
+	@echo "This is a replay: a language model wrote these rewards in an earlier search. The training runs now."
+	$(BIN)/rewardsmith run examples/loop/tasks/swimmer.toml --model replay/examples/loop/replies/swimmer/eureka/r1 \
+		--method eureka --rounds 2 --candidates 3 --steps 30000 --algo ppo --seed 1 --out runs/demo
+	$(BIN)/rewardsmith report runs/demo --out runs/demo.html
 
 test: install-all
 	$(BIN)/python -m pytest -q -n 2
