@@ -2,6 +2,8 @@
 
 `evidence.py TASK...` stops where a search waits for `manual` replies; give the same command again to go on.
 `evidence.py --replay TASK...` takes the kept replies, and keeps nothing. With no task it prints the kept figures.
+`evidence.py --only retrained TASK...` trains the kept reward on 5 seeds that nothing has used, with default settings.
+It is clearly lower than its search if its interval ends below that search's confirmed success.
 """
 
 import argparse
@@ -59,6 +61,12 @@ def baseline(task: str, reward: str, out: Path, workers: int | None) -> dict[str
     return {key: value for key, value in asdict(result).items() if key not in ("run", "baselines", "ablation")}
 
 
+def retrained(task: str, out: Path, workers: int | None) -> dict[str, Any]:
+    reward, seeds = EXAMPLES / task / "reward.py", fresh_seeds(4, 5)
+    result = rewardsmith.train(task, reward, seed=seeds[0], seeds=len(seeds), out=out, workers=workers, **SHARED)
+    return {key: value for key, value in asdict(result).items() if key not in ("run", "baselines", "ablation")}
+
+
 def kept(task: str) -> dict[str, Any]:
     path = EXAMPLES / task / "figures.json"
     return json.loads(path.read_text()) if path.exists() else {}
@@ -111,12 +119,18 @@ def show(found: dict[str, dict[str, Any]]) -> None:
         for name, side in sides.items():
             if all(side):
                 print(f"{name}: mean {fmean(each['success'] for each in side):.3f}\n")
+    again = {task: parts["retrained"] for task, parts in found.items() if "retrained" in parts}
+    rows = [
+        [f"`{task}`", rate(part), ", ".join(f"{each['success']:.2f}" for each in part["per_seed"])]
+        for task, part in again.items()
+    ]
+    table(["Kept reward", "Success with default settings", "By seed"], rows)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*")
-    parser.add_argument("--only", choices=["search", "native", "sparse"])
+    parser.add_argument("--only", choices=["search", "native", "sparse", "retrained"])
     parser.add_argument("--replay", action="store_true")
     parser.add_argument("--workers", type=int)
     flags = parser.parse_args()
@@ -126,11 +140,12 @@ if __name__ == "__main__":
         baselines = [name for families, names in BASELINES.items() if task.startswith(families) for name in names]
         for part in [flags.only] if flags.only else ["search", *baselines]:
             out = ROOT / "runs" / ("replayed" if flags.replay else "evidence") / task / part
-            figures = (
-                search(task, model, out, flags.workers)
-                if part == "search"
-                else baseline(task, part, out, flags.workers)
-            )
+            if part == "search":
+                figures = search(task, model, out, flags.workers)
+            elif part == "retrained":
+                figures = retrained(task, out, flags.workers)
+            else:
+                figures = baseline(task, part, out, flags.workers)
             if figures is None:
                 break
             found[task][part] = figures
