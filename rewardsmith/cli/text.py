@@ -19,6 +19,7 @@ from ..runs.figures import (
     over_seeds,
     peak_note,
     peak_text,
+    reward_parts_note,
     run_columns,
     shared_note,
     style_names,
@@ -65,7 +66,7 @@ def run_summary(run: RunSummary) -> str:
         if choices := [_choice(each) for each in run.preferences if each.by == judge]:
             parts.append(f"A {judge} preferred: {', '.join(choices)}")
     if best := run.best:
-        parts += [f"# {best.reward_path}\n{best.code.strip()}"] if best.code else []
+        parts += [f"# {best.reward_path}\n{best.code.strip()}", reward_parts_note(run)] if best.code else []
         parts.append(table(_best(run, best)))
         parts += (
             [guided_note(best.confirmed), peak_note(best.confirmed), variants(best.confirmed)] if best.confirmed else []

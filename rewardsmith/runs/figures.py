@@ -101,6 +101,14 @@ def shared_note(run: RunSummary) -> str:
     return f"{began}, so those figures do not show what a reward teaches alone. Confirmation does." * bool(run.helped)
 
 
+def reward_parts_note(run: RunSummary) -> str:
+    """Empty if the winner's code is all that training paid."""
+    if not (run.reward_parts and run.best and run.best.code):
+        return ""
+    parts = ", ".join(f'{key} = "{value}"' for key, value in run.reward_parts.items())
+    return f"Training did not pay the plain sum of these terms, as the method has {parts}. An export includes that."
+
+
 def training_aids(config: Mapping[str, Any]) -> str:
     """What a run's `train_config` did that another trainer would not, or nothing."""
     repeat, steps = config.get("action_repeat", 1), config.get("episode_steps")

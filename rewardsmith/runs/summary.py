@@ -200,7 +200,7 @@ class RunSummary:
 
     `confirmed_with` is the trainer on those seeds, if it is not that of the search. In a `guided` run every trained
     figure is a guided one, and `sparse` is that of its confirmations. `confirmations` has a sentence on each that an
-    agent has asked for.
+    agent has asked for. `reward_parts` are the keys of `[parts]` that paid something other than the sum of the terms.
     """
 
     run: str
@@ -227,6 +227,7 @@ class RunSummary:
     sparse: Confirmed | None = None
     start: Confirmed | None = None
     confirmations: list[str] = field(default_factory=list)
+    reward_parts: dict[str, str] = field(default_factory=dict)
 
     @property
     def reference(self) -> tuple[str, Confirmed] | None:
@@ -282,6 +283,11 @@ def summarise_run(run: RunFolder) -> RunSummary:
         guided=task.train.guided,
         sparse=guided_sparse(run),
         confirmations=state.confirmed_so_far,
+        reward_parts={
+            key: value
+            for key in ("reward_model", "imitation", "combiner", "novelty")
+            if (value := getattr(task.parts, key)) not in ("none", "sum")
+        },
     )
 
 

@@ -78,6 +78,7 @@ def _jinja() -> jinja2.Environment:
     jinja.filters.update(length_text=figures.length_text, difference_texts=figures.difference_texts)
     jinja.filters.update(columns=figures.run_columns, value_of=figures.value_of, variants_note=figures.variants_note)
     jinja.filters.update(heading=_heading, guided_note=figures.guided_note, shared_note=figures.shared_note)
+    jinja.filters.update(reward_parts_note=figures.reward_parts_note)
     jinja.filters.update(style_names=figures.style_names)
     jinja.globals.update(UNREAD=figures.UNREAD.replace("`", ""))
     jinja.tests.update(measured=figures.is_measured)

@@ -57,6 +57,14 @@ def test_fitted_weights_are_exported_as_a_reward_that_the_critic_takes(line):
     assert rewardsmith.check(line, export / "reward.py", critic={"explore_steps": 0}).ok
 
 
+@pytest.mark.parametrize(("method", "noted"), [("behaviour-alignment", True), ("default", False)])
+def test_the_code_is_not_shown_as_the_whole_reward_if_a_method_adds_to_it(line, cli, method, noted):
+    Path("mine.py").write_text('def reward(s, prev):\n    return {"right": s.x - prev.x}\n')
+    run = rewardsmith.train(line, "mine.py", method=method, steps=2048, critic={"explore_steps": 0}).run
+    for text in (cli("show", run).stdout, rewardsmith.report(run, out="report.html").read_text()):
+        assert ("did not pay the plain sum of these terms, as the method has reward_model" in text) == noted
+
+
 def test_the_critic_checks_a_learned_reward_once_it_is_frozen(line):
     """Every episode that ends early loses this bonus, which is far above what success pays."""
     run = rewardsmith.run(line, method="curiosity", parts={"novelty": "re3", "novelty_weight": 50.0}, steps=4096)
