@@ -8,19 +8,14 @@ import argparse
 
 from measuring import QUICK, ROOT, command, spread, table
 
-EASY = "button-press door-close door-unlock drawer-close drawer-open handle-press handle-press-side"
-EASY += " sweep-into window-close window-open"
-LOCOMOTION = ["ant-forward", "ant-lie-down", "ant-wave-leg", "hopper-backflip", "hopper-forward", "hopper-frontflip"]
+LOCOMOTION = ["ant-forward", "ant-lie-down", "hopper-backflip", "hopper-frontflip"]
 # The task, its reward, and any flags.
 CASES = {
     **{
         name: (name, ROOT / "examples/guides" / name / "reward.py")
         for name in ("metaworld-pick-place", "metaworld-peg-insert-side")
     },
-    **{
-        name: (name, ROOT / "examples" / name / "reward.py")
-        for name in (*(f"metaworld-{each}" for each in EASY.split()), *LOCOMOTION)
-    },
+    **{name: (name, ROOT / "examples" / name / "reward.py") for name in LOCOMOTION},
     "cheetah-run": ("cheetah-run", "native"),
     "puck": (ROOT / "tests/cases/task.toml", ROOT / "tests/cases/rewards/sound_potential.py", "--steps", "auto"),
     "minigrid-doorkey": ("minigrid-doorkey", ROOT / "rewardsmith/prompts/examples/minigrid-doorkey.py"),
