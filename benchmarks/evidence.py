@@ -53,17 +53,8 @@ def search(task: str, model: str, out: Path, workers: int | None) -> dict[str, A
     }
 
 
-def baseline(task: str, reward: str, out: Path, workers: int | None) -> dict[str, Any]:
-    seeds = fresh_seeds(0, 3)
-    result = rewardsmith.train(
-        task, reward, seed=seeds[0], seeds=len(seeds), out=out, workers=workers, **protocol(task)
-    )
-    return {key: value for key, value in asdict(result).items() if key not in ("run", "baselines", "ablation")}
-
-
-def retrained(task: str, out: Path, workers: int | None) -> dict[str, Any]:
-    reward, seeds = EXAMPLES / task / "reward.py", fresh_seeds(4, 5)
-    result = rewardsmith.train(task, reward, seed=seeds[0], seeds=len(seeds), out=out, workers=workers, **SHARED)
+def train(task: str, reward: str | Path, seeds: list[int], **settings: Any) -> dict[str, Any]:
+    result = rewardsmith.train(task, reward, seed=seeds[0], seeds=len(seeds), **settings)
     return {key: value for key, value in asdict(result).items() if key not in ("run", "baselines", "ablation")}
 
 
@@ -140,12 +131,13 @@ if __name__ == "__main__":
         baselines = [name for families, names in BASELINES.items() if task.startswith(families) for name in names]
         for part in [flags.only] if flags.only else ["search", *baselines]:
             out = ROOT / "runs" / ("replayed" if flags.replay else "evidence") / task / part
+            where = {"out": out, "workers": flags.workers}
             if part == "search":
-                figures = search(task, model, out, flags.workers)
+                figures = search(task, model, **where)
             elif part == "retrained":
-                figures = retrained(task, out, flags.workers)
+                figures = train(task, EXAMPLES / task / "reward.py", fresh_seeds(4, 5), **where, **SHARED)
             else:
-                figures = baseline(task, part, out, flags.workers)
+                figures = train(task, part, fresh_seeds(0, 3), **where, **protocol(task))
             if figures is None:
                 break
             found[task][part] = figures
