@@ -54,15 +54,14 @@ def test_a_preference_needs_two_policies(run, pair, said):
 
 
 def test_a_choice_is_withdrawn_by_its_number_and_each_loser_says_why(run, cli):
-    by_the_measures = rewardsmith.show(run).best.selected_by
-    assert by_the_measures.startswith("success, then score")
     assert "r1c1 led on score" in cli("show", run).stdout
     assert "choice 1. The best is r1c2" in cli("prefer", run, "r1c2", "r1c1").stdout
     assert [c.why for c in rewardsmith.show(run).candidates] == ["A person preferred r1c2 to it, in choice 1.", None]
     rewardsmith.prefer(run, "r1c1", "r1c2")
     assert rewardsmith.withdraw_preference(run, 2).best.id == "r1c2"
     best = cli("prefer", run, "--withdraw", 1, "--json").json["best"]
-    assert (best["id"], best["selected_by"], bool(best["confirmed"])) == ("r1c1", by_the_measures, True)
+    assert (best["id"], bool(best["confirmed"])) == ("r1c1", True)
+    assert best["selected_by"] == "success, then score, over 2 seeds"
     for wrong in (["--withdraw", 3], ["--withdraw", 0], ["r1c1"], ["r1c1", "r1c2", "--withdraw", 1]):
         assert cli("prefer", run, *wrong).returncode == 2
 
