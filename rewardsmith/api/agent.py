@@ -18,7 +18,7 @@ from ..runs.steering import Submitted
 from ..runs.summary import RunSummary, summarise_run
 from ..search.agent import has_work
 from ..search.progress import Listener, Silent
-from ..task.taskfile import AGENT
+from ..task.method import AGENT
 from .inputs import StrPath, read_guide, read_reward, resolve, starting_point, with_model
 from .run import create_run, resume
 

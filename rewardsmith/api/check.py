@@ -26,7 +26,7 @@ from ..search.guide import guide_messages, guide_refusal, take_guide, wants_guid
 from ..search.jobs import JobClient, temporary_jobs
 from ..search.parents import first_brief
 from ..search.short_training import ExploitSteps, criticise_thoroughly
-from ..task.taskfile import AGENT, WITHOUT_CALLS, asks_a_model
+from ..task.method import AGENT, WITHOUT_CALLS, asks_a_model
 from ..workers.job import Job
 from .inputs import StrPath, TaskLike, read_guide, read_reward, resolve
 

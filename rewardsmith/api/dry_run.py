@@ -7,7 +7,7 @@ from ..llm.calls import default_model, split_model
 from ..search.estimate import Estimate, estimate_search
 from ..search.guided import require_guide_source
 from ..search.jobs import temporary_jobs
-from ..task.taskfile import takes_a_model
+from ..task.method import takes_a_model
 from .inputs import StrPath, TaskLike, resolve, starting_point
 
 

@@ -28,9 +28,10 @@ from ..search.context import open_models
 from ..search.drafted_measures import sound_draft
 from ..search.jobs import JobClient, temporary_jobs
 from ..search.progress import Listener, Silent
+from ..task.method import WITHOUT_CALLS
 from ..task.references import files_of, is_reference, split_reference, with_file
 from ..task.settings import Task
-from ..task.taskfile import WITHOUT_CALLS, parse_task, read_toml
+from ..task.taskfile import parse_task, read_toml
 from ..workers.job import Job
 from .inputs import StrPath, resolve
 

@@ -27,20 +27,11 @@ from ..search.budget import more_trainings
 from ..search.guide import PolicyGuide, read_guide_file
 from ..search.guided import require_guided_learner
 from ..search.progress import Listener
+from ..task.method import AGENT, WITHOUT_CALLS, asks_a_model, needs_a_language_model, takes_a_model
 from ..task.references import PICKLED, map_values, split_reference, with_file
 from ..task.secrets import holds_secret, withheld
 from ..task.settings import SECTIONS, SEES_FRAMES, Probed, Task, is_batch, suite_of
-from ..task.taskfile import (
-    AGENT,
-    WITHOUT_CALLS,
-    as_data,
-    asks_a_model,
-    needs_a_language_model,
-    overlay,
-    parse_task,
-    read_toml,
-    takes_a_model,
-)
+from ..task.taskfile import as_data, overlay, parse_task, read_toml
 
 StrPath = str | PathLike[str]
 # A task file, the name of a bundled task, a run folder for its task, or a dict laid out like a task file.

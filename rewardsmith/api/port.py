@@ -16,7 +16,7 @@ from ..search.context import open_models
 from ..search.jobs import temporary_jobs
 from ..search.port import Port, port_native
 from ..search.progress import Listener, ProgressTracker, Silent
-from ..task.taskfile import WITHOUT_CALLS
+from ..task.method import WITHOUT_CALLS
 from .inputs import StrPath, TaskLike, resolve
 
 _NEEDS_SOURCE = "`port` shows the env's source code to a model. Add --source to allow that"

@@ -22,8 +22,9 @@ from ..runs.task_files import copied_task, current_task
 from ..search.context import templates_of
 from ..search.progress import Listener, Silent
 from ..stats.ranking import rank
+from ..task.method import WITHOUT_CALLS
 from ..task.settings import LlmSettings, Task
-from ..task.taskfile import WITHOUT_CALLS, overlay, parse_task
+from ..task.taskfile import overlay, parse_task
 from ..video.clips import make_clips
 from ..web.review import Api, ReviewPage
 from . import feedback

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Self
 
 from ..errors import InputError, Paused, suggest
+from ..task.method import WITHOUT_CALLS
 from ..task.settings import LlmSettings
-from ..task.taskfile import WITHOUT_CALLS
 from ..waiting import result_of
 from .cost import Prices, SharedLimits
 from .endpoint import KEY_VARIABLES, URL_VARIABLES, find_endpoint, key_variable

@@ -22,7 +22,7 @@ from ..runs.steering import Submitted
 from ..search.agent import has_work
 from ..search.jobs import for_a_model
 from ..search.progress import Silent
-from ..task.taskfile import AGENT
+from ..task.method import AGENT
 from .commands import Commands
 
 # Clients commonly give up on a call after a minute.

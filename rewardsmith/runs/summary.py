@@ -8,7 +8,7 @@ from ..errors import Finding
 from ..files import from_json, read_json
 from ..llm.cost import spent as llm_spent
 from ..stats.ranking import achieving, shows_signal
-from ..task.taskfile import reads_remarks
+from ..task.method import reads_remarks
 from .folder import NATIVE, START, Candidate, RunFolder, RunStatus, Status
 from .guide import GuideSummary, read_guide
 from .leaderboard import Leaderboard

@@ -26,7 +26,7 @@ from ..stats.intervals import (
     success_interval,
 )
 from ..stats.ranking import TIE_Z, breaks_down, clearly_above, rank, rank_in_task, rate_lead
-from ..task.taskfile import AGENT, reads_remarks
+from ..task.method import AGENT, reads_remarks
 from ..waiting import result_of
 from ..workers.job import Job
 from .context import Ending, SearchContext

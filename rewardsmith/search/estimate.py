@@ -9,8 +9,8 @@ from ..llm.endpoint import DEFAULT_URLS, Endpoint
 from ..llm.provider import Usage, render
 from ..prompts import Templates
 from ..rl.config import settings_for
+from ..task.method import WITHOUT_CALLS, asks_a_model, needs_a_guide
 from ..task.settings import Task
-from ..task.taskfile import WITHOUT_CALLS, asks_a_model, needs_a_guide
 from .budget import Case, as_planned, planned_steps
 from .context import templates_of
 from .guide import PolicyGuide, asks_for_guide, guide_refusal, has_success, take_guide, take_policy

@@ -22,8 +22,8 @@ from ..prompts import Templates
 from ..reward.static_checks import text_errors
 from ..runs.guide import GuideSummary, read_guide, save_guide
 from ..runs.layout import EPISODES, GUIDE_POLICY, POLICY
+from ..task.method import calls_a_model, needs_a_guide
 from ..task.settings import Task
-from ..task.taskfile import calls_a_model, needs_a_guide
 from ..workers.job import Job
 from .context import Models, SearchContext
 from .early_errors import early_errors

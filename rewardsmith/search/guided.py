@@ -14,8 +14,8 @@ from ..runs.layout import EPISODES, GUIDE_POLICY
 from ..runs.leaderboard import Leaderboard
 from ..runs.summary import Confirmed
 from ..stats.ranking import ACHIEVING_SHARE, clearly_above
+from ..task.method import calls_a_model, needs_a_guide
 from ..task.settings import Task
-from ..task.taskfile import calls_a_model, needs_a_guide
 from .context import Ending, SearchContext
 from .guide import asks_for_guide, why_dropped
 

@@ -11,8 +11,8 @@ from ..runs.folder import NATIVE, START, Candidate, RunFolder
 from ..runs.layout import ANALYSIS, RESULT, START_REWARD
 from ..runs.leaderboard import Leaderboard
 from ..runs.steering import Remark, draft_path, read_steering
+from ..task.method import WITHOUT_CALLS
 from ..task.settings import Rule
-from ..task.taskfile import WITHOUT_CALLS
 from ..video.clips import make_clips
 from .candidates import NO_PORT, add_candidates
 from .confirmation import select_best

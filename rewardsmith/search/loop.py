@@ -13,8 +13,8 @@ from ..runs.layout import START_REWARD
 from ..runs.leaderboard import Leaderboard
 from ..runs.steering import read_steering
 from ..runs.tensorboard import write_curves
+from ..task.method import AGENT, reads_remarks
 from ..task.settings import Rule, Task
-from ..task.taskfile import AGENT, reads_remarks
 from .agent import awaiting_agent, note_confirmation, submitted_briefs
 from .budget import planned_steps
 from .candidates import drop_checkpoints, race, refresh_bank, restore_lost, tune

@@ -13,8 +13,8 @@ from ..files import read_text
 from ..runs.folder import NATIVE, Candidate, RunFolder
 from ..runs.layout import START_REWARD
 from ..runs.leaderboard import Leaderboard
+from ..task.method import AGENT
 from ..task.settings import Parts, Task
-from ..task.taskfile import AGENT
 from .jobs import for_a_model
 
 OPENINGS = ("direct", "staged", "progress", "dense")

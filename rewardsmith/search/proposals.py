@@ -17,7 +17,7 @@ from ..files import read_text
 from ..reward.source import fingerprint
 from ..runs.folder import Candidate
 from ..runs.layout import START_REWARD
-from ..task.taskfile import AGENT
+from ..task.method import AGENT
 from ..waiting import result_of
 from ..workers.job import Job
 from .agent import AgentDesigner

@@ -19,9 +19,9 @@ from ..runs.project import digests
 from ..search.confirmation import fresh_seeds
 from ..search.guide import read_guide_file
 from ..search.guided import require_guide_source
+from ..task.method import AGENT, takes_a_model
 from ..task.secrets import is_secret
 from ..task.settings import Parts, SearchSettings, Task
-from ..task.taskfile import AGENT, takes_a_model
 from .cells import INDEX, Cell, cell_folder, read_cells
 from .spec import Grid, flattened
 

@@ -21,7 +21,7 @@ from ..runs.leaderboard import Leaderboard
 from ..runs.style import WISHES, style_of
 from ..runs.summary import RunSummary, summarise_run
 from ..stats.ranking import achieving
-from ..task.taskfile import AGENT
+from ..task.method import AGENT
 from .charts import episode_views
 from .render import render_macro
 from .report import open_run, verdict
