@@ -4,6 +4,14 @@
 `evidence.py --replay TASK...` takes the kept replies, and keeps nothing. With no task it prints the kept figures.
 `evidence.py --only retrained TASK...` trains the kept reward on 5 seeds that nothing has used, with default settings.
 It is clearly lower than its search if its interval ends below that search's confirmed success.
+
+The protocol for the hard tasks:
+
+- A search has default settings, so up to 3 rounds of 4 and a million steps a training, with `stop_at` 0.95 and exactly
+  3 confirmation seeds. `native` trains on those seeds with the same settings. A search with no winner counts as 0.
+- Nothing trained on the held-out tasks before their search, and nothing is changed for them after it.
+- The winner then trains `--guided` on those seeds for at most 200,000 steps, as does `sparse`. The guide is the one
+  that the search asked for, or if it asked for none, the one in `examples/guides`.
 """
 
 import argparse
@@ -14,7 +22,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from measuring import ROOT, table
+from measuring import ROOT, table, waiting
 
 import rewardsmith
 from rewardsmith.search.confirmation import fresh_seeds
@@ -22,6 +30,9 @@ from rewardsmith.search.confirmation import fresh_seeds
 EXAMPLES, STOP_AT = ROOT / "examples", 0.95
 # Stopped early, these fell far short on fresh seeds, and were resumed with all their rounds.
 ALL_ROUNDS = {"hopper-frontflip"}
+TUNING = ("metaworld-push", "metaworld-pick-place", "metaworld-peg-insert-side")
+HELD_OUT = ("metaworld-assembly", "metaworld-shelf-place", "metaworld-stick-pull")
+HARD, GUIDED_STEPS = TUNING + HELD_OUT, 200_000
 BASELINES = {("metaworld",): ["native", "sparse"], ("hopper", "ant"): [], ("highway", "craftax"): ["native"]}
 # Neither changes a result. The second is for a machine that is busy with other work.
 SHARED: dict[str, Any] = {"clips": 0, "sandbox.stall_seconds": 1800}
@@ -32,6 +43,8 @@ RETRIED = {f"metaworld-{name}" for name in ("door-unlock", "drawer-open", "handl
 
 
 def protocol(task: str) -> dict[str, Any]:
+    if task in HARD:
+        return {"confirm_seeds": 3, **SHARED}
     return {"steps": STEPS.get(task, 500_000), "confirm_seeds": 3, "retrials": 2 * (task in RETRIED), **SHARED}
 
 
@@ -40,7 +53,9 @@ def search(task: str, model: str, out: Path, workers: int | None) -> dict[str, A
     stop_at = None if task in ALL_ROUNDS else STOP_AT
     run = rewardsmith.run(task, model=model, out=out, workers=workers, stop_at=stop_at, **protocol(task))
     if run.status not in ("finished", "no-signal"):
-        print(f"{task}: {run.message}", flush=True)
+        for prompt in waiting(out / "calls"):
+            print(f"waiting: {prompt}", flush=True)
+        print(f"{task}: {run.status}", flush=True)
         return None
     return {
         "status": run.status,
@@ -72,6 +87,8 @@ def keep(task: str, part: str, figures: dict[str, Any], run: Path) -> None:
         (home / "replies").mkdir()
         for reply in run.glob("calls/*.reply.md"):
             shutil.copy(reply, home / "replies")
+        if (guide := run / "guide/guide.py").exists():
+            shutil.copy(guide, home)
         if figures["best"]:
             shutil.copy(run / "candidates" / figures["best"] / "reward.py", home)
     (home / "figures.json").write_text(json.dumps(kept(task) | {part: figures}, indent=1) + "\n")
@@ -121,7 +138,7 @@ def show(found: dict[str, dict[str, Any]]) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*")
-    parser.add_argument("--only", choices=["search", "native", "sparse", "retrained"])
+    parser.add_argument("--only", choices=["search", "native", "sparse", "guided", "retrained"])
     parser.add_argument("--replay", action="store_true")
     parser.add_argument("--workers", type=int)
     flags = parser.parse_args()
@@ -129,11 +146,15 @@ if __name__ == "__main__":
     for task in flags.tasks:
         model = f"replay/{EXAMPLES / task / 'replies'}" if flags.replay else "manual"
         baselines = [name for families, names in BASELINES.items() if task.startswith(families) for name in names]
-        for part in [flags.only] if flags.only else ["search", *baselines]:
+        parts = ["search", *(["native", "guided"] if task in HARD else baselines)]
+        for part in [flags.only] if flags.only else parts:
             out = ROOT / "runs" / ("replayed" if flags.replay else "evidence") / task / part
             where = {"out": out, "workers": flags.workers}
             if part == "search":
                 figures = search(task, model, **where)
+            elif part == "guided":
+                guided = {"guide": EXAMPLES / task / "guide.py", "guided": True, "max_steps": GUIDED_STEPS}
+                figures = train(task, EXAMPLES / task / "reward.py", fresh_seeds(0, 3), **where, **guided, **SHARED)
             elif part == "retrained":
                 figures = train(task, EXAMPLES / task / "reward.py", fresh_seeds(4, 5), **where, **SHARED)
             else:

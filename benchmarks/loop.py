@@ -30,7 +30,7 @@ from typing import Any
 
 import numpy as np
 import tomlkit
-from measuring import ROOT, table
+from measuring import ROOT, table, waiting
 
 import rewardsmith
 from rewardsmith.runs.summary import CandidateSummary
@@ -62,11 +62,6 @@ def exchange(task: str, calls: Path, own: str, first: str | None = None) -> bool
     copy(calls.glob("r*.reply.md"), home / own)
     shared = (home / first).glob(SHARED) if first else []
     return copy([*(home / own).glob("*.reply.md"), *home.glob("*.reply.md"), *shared], calls)
-
-
-def waiting(calls: Path) -> list[Path]:
-    prompts = sorted(calls.glob("*.prompt.md"))
-    return [path for path in prompts if not path.with_name(path.name.replace(".prompt.", ".reply.")).exists()]
 
 
 def source(task: str) -> str:

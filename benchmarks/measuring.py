@@ -63,6 +63,12 @@ def describe(task: object, settings: dict[str, Any]) -> Any:
         return from_json(Description, probe.run(Context({}, Path(out)), probe(resolved.task).args)["description"])
 
 
+def waiting(calls: Path) -> list[Path]:
+    """The prompts of a run with the `manual` model that have no reply yet."""
+    prompts = sorted(calls.glob("*.prompt.md"))
+    return [path for path in prompts if not path.with_name(path.name.replace(".prompt.", ".reply.")).exists()]
+
+
 def spread(values: Sequence[float], digits: int = 1) -> str:
     """The mean, and the lowest and highest."""
     return f"{fmean(values):,.{digits}f} ({min(values):,.{digits}f} to {max(values):,.{digits}f})"
