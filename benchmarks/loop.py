@@ -18,6 +18,9 @@ The protocol:
 - The last six rewards of each search train once more, on seeds that no search used, and the same for every method.
   This compares revised rewards with sampled ones, apart from the luck of picking a winner. It was added after the
   searches of the tuning tasks. A reward that was refused counts as 0.
+- `loop.py attempt NAME TASK...` searches with a changed `default`, on the same first replies, seeds and steps. Attempts
+  are made on KeyCorridor, the swimmer and the walker. One that leads `best-of-n` there by 0.2 goes on to new held-out
+  tasks. The code of any other is taken out again, and only its figures are kept.
 """
 
 import json
@@ -25,6 +28,7 @@ import shutil
 import sys
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +48,7 @@ HELD_OUT = {"walker-hop": 100_000, "drone-hover": 120_000, "pusher": 60_000}
 METHODS = {"best-of-n": (1, 9), "default": (3, 3), "eureka": (3, 3)}
 REPEATS, PILOTS, SHARED = 3, 6, "r1c[1-3]-a*.reply.md"
 SEARCH = {"cuts": [], "retrials": 0, "confirm_seeds": 3}
+ATTEMPTED = ("minigrid-keycorridor", "swimmer", "walker-hop")
 
 
 def copy(replies: Iterable[Path], folder: Path) -> bool:
@@ -104,38 +109,42 @@ def pilot(task: str) -> list[Path]:
     return []
 
 
-def sweep_file(task: str) -> Path:
-    for name, (rounds, candidates) in METHODS.items():
-        recipe = {"extends": name, "search": {"rounds": rounds, "candidates": candidates}}
-        (WORK / task / f"{name}.toml").write_text(tomlkit.dumps(recipe))
-    grid = {"tasks": [source(task)], "methods": [f"{name}.toml" for name in METHODS], "models": ["manual"]}
-    grid |= {"repeats": REPEATS, "train": {"algo": "ppo", "steps": piloted_steps(task)}, "search": SEARCH}
-    (path := WORK / task / "sweep.toml").write_text(tomlkit.dumps(grid))
-    return path
+def method_file(task: str, name: str) -> str:
+    rounds, candidates = METHODS[name]
+    recipe = {"extends": name, "search": {"rounds": rounds, "candidates": candidates}}
+    (WORK / task / f"{name}.toml").write_text(tomlkit.dumps(recipe))
+    return f"{name}.toml"
 
 
-def search(task: str) -> list[Path]:
-    (out := WORK / task / "sweep").parent.mkdir(parents=True, exist_ok=True)
+def sweep(task: str, methods: Iterable[str], settings: dict[str, Any], attempt: str = "") -> list[Path]:
+    """Run the repeats of each method as far as the replies go. An attempt's figures are kept under its own name."""
+    (out := WORK / task / (attempt or "sweep")).parent.mkdir(parents=True, exist_ok=True)
+    grid = {"tasks": [source(task)], "methods": [method_file(task, name) for name in methods], "models": ["manual"]}
+    grid |= {"repeats": REPEATS, "train": {"algo": "ppo", "steps": piloted_steps(task)}, "search": SEARCH | settings}
+    (path := out.with_suffix(".toml")).write_text(tomlkit.dumps(grid))
     while True:
-        swept = rewardsmith.sweep(sweep_file(task), out=out)
+        swept = rewardsmith.sweep(path, out=out)
         cells = {out / "cells" / cell.name / "calls": cell for cell in read_cells(out)}
-        places = [(calls, f"{c.method}/r{c.repeat}", f"best-of-n/r{c.repeat}") for calls, c in cells.items()]
+        places = [(calls, f"{attempt or c.method}/r{c.repeat}", f"best-of-n/r{c.repeat}") for calls, c in cells.items()]
         if not sum(exchange(task, *place) for place in places) or swept.complete:
             break
     if swept.complete:
-        results = [read_result(out, cell) for cell in cells.values()]
-        searches = {
-            name: [
-                {"success": r.success, "from": r.source, "by_round": r.progress, "cpu_seconds": r.spent.cpu_seconds}
-                for r in results
-                if r.cell.method == name
-            ]
-            for name in METHODS
-        }
-        keep(task, figures(task) | {"searches": figures(task).get("searches", searches)})
+        searches: dict[str, list[dict[str, Any]]] = {}
+        for r in (read_result(out, cell) for cell in cells.values()):
+            own = {"success": r.success, "from": r.source, "by_round": r.progress, "cpu_seconds": r.spent.cpu_seconds}
+            searches.setdefault(attempt or str(r.cell.method), []).append(own)
+        keep(task, figures(task) | {"searches": searches | figures(task).get("searches", {})})
     # The first replies come from `best-of-n` alone.
     shared = [(c.method != "best-of-n", path) for calls, c in cells.items() for path in waiting(calls)]
     return [path for borrows, path in shared if not (borrows and path.match("r1c[1-3]-a0.*"))]
+
+
+def search(task: str) -> list[Path]:
+    return sweep(task, METHODS, {})
+
+
+def attempt(name: str, task: str) -> list[Path]:
+    return sweep(task, ["default"], {"candidates": 2, "retrials": 1} if name == "retrials" else {}, name)
 
 
 def retrain(task: str) -> list[Path]:
@@ -160,15 +169,19 @@ def retrain(task: str) -> list[Path]:
     return []
 
 
+def mean_results(tasks: Sequence[str], name: str, key: str) -> np.ndarray:
+    return np.array([np.mean(each[key]) for task in tasks for each in figures(task)["searches"][name]])
+
+
+def lead(tasks: Sequence[str], name: str, key: str) -> str:
+    """Over `best-of-n`, paired by task and repeat."""
+    gaps = mean_results(tasks, name, key) - mean_results(tasks, "best-of-n", key)
+    return "{:+.2f} ({:+.2f} to {:+.2f})".format(gaps.mean(), *t_interval(list(gaps)))
+
+
 def compared(tasks: Sequence[str], key: str) -> list[str]:
-    """Each method's mean, then its lead over `best-of-n`, paired by task and repeat."""
-    means = {
-        name: np.array([np.mean(each[key]) for task in tasks for each in figures(task)["searches"][name]])
-        for name in METHODS
-    }
-    leads = [means[name] - means["best-of-n"] for name in ("default", "eureka")]
-    texts = ["{:+.2f} ({:+.2f} to {:+.2f})".format(gaps.mean(), *t_interval(list(gaps))) for gaps in leads]
-    return [*(f"{each.mean():.2f}" for each in means.values()), *texts]
+    means = [f"{mean_results(tasks, name, key).mean():.2f}" for name in METHODS]
+    return [*means, lead(tasks, "default", key), lead(tasks, "eureka", key)]
 
 
 def show() -> None:
@@ -188,11 +201,20 @@ def show() -> None:
         if all(key in figures(task)["searches"]["default"][0] for task in done):
             rows = [[name, *compared(tasks, key)] for name, tasks in groups.items() if tasks]
             table([f"Success of the {title}", *METHODS, "Lead of default", "Lead of eureka"], rows)
+    tried = [
+        [name, *(f"{mean_results([task], name, 'success').mean():.2f}" for task in ATTEMPTED)]
+        for name in figures(ATTEMPTED[0])["searches"]
+        if all(name in figures(task)["searches"] for task in ATTEMPTED)
+    ]
+    table(["Attempt", *ATTEMPTED, "Lead"], [[*row, lead(ATTEMPTED, row[0], "success")] for row in tried])
 
 
 if __name__ == "__main__":
-    for task in sys.argv[2:]:
-        for prompt in {"pilot": pilot, "search": search, "retrain": retrain}[sys.argv[1]](task):
-            print(f"waiting: {prompt}", flush=True)
-    if len(sys.argv) == 1:
+    command, *tasks = sys.argv[1:] or [""]
+    steps = {"pilot": pilot, "search": search, "retrain": retrain}
+    step = partial(attempt, tasks.pop(0)) if command == "attempt" else steps.get(command)
+    if step is None:
         show()
+    else:
+        for prompt in (prompt for task in tasks for prompt in step(task)):
+            print(f"waiting: {prompt}", flush=True)
