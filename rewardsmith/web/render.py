@@ -6,7 +6,7 @@ import hashlib
 import re
 from dataclasses import dataclass
 from functools import cache, partial
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import jinja2
@@ -79,7 +79,7 @@ def _jinja() -> jinja2.Environment:
     jinja.filters.update(columns=figures.run_columns, value_of=figures.value_of, variants_note=figures.variants_note)
     jinja.filters.update(heading=_heading, guided_note=figures.guided_note, shared_note=figures.shared_note)
     jinja.filters.update(reward_parts_note=figures.reward_parts_note)
-    jinja.filters.update(style_names=figures.style_names)
+    jinja.filters.update(style_names=figures.style_names, without_folders=_without_folders)
     jinja.globals.update(UNREAD=figures.UNREAD.replace("`", ""))
     jinja.tests.update(measured=figures.is_measured)
     return jinja
@@ -88,6 +88,11 @@ def _jinja() -> jinja2.Environment:
 def _heading(column: str) -> str:
     """A rule's name stays as the user wrote it."""
     return figures.TITLES[column].capitalize() if column in figures.TITLES else column
+
+
+def _without_folders(model: str) -> str:
+    """A replay is stored by its whole path, which a page that is passed on should not tell."""
+    return f"replay/{PureWindowsPath(model).name}" if model.startswith("replay/") else model
 
 
 def _whole(value: float | None) -> str:

@@ -89,6 +89,15 @@ def test_a_warm_start_is_announced_and_its_figures_are_kept_apart(run, edit):
     assert re.search(f"Warm-started.*earlier/r3c1.*Confirmed {cold['success']:.2f}.*Warm-started 0.37", lead)
 
 
+@pytest.mark.parametrize("folder", ["/home/someone/private/replies", r"C:\Users\someone\private\replies"])
+def test_a_replay_is_named_without_the_folders_that_lead_to_it(run, edit, folder):
+    task = json.loads((run / "run.json").read_text())["task"]
+    edit(run / "run.json", task=task | {"search": task["search"] | {"model": f"replay/{folder}"}})
+    page = written(run)
+    assert "Model replay/replies" in words(page)
+    assert "someone" not in page
+
+
 def test_a_childs_changes_are_shown_against_its_parent(run, edit):
     edit(run / "candidates/r1c2/candidate.json", round=2, parents=["r1c1"])
     changed = re.findall(r'<span class="(added|removed)">(.*?)</span>', written(run))
