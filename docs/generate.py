@@ -57,7 +57,8 @@ def _command(name: str, command: Any) -> str:
         if meaning := " ".join(meaning.removesuffix("[required]").split()):
             rows.append([f"`{shown}`", meaning])
     about = " ".join(command.help.split())
-    return f"## `{name}`\n\n`{' '.join(usage)}`\n\n{about}\n\n{table(['Argument', 'Meaning'], rows)}"
+    arguments = [table(["Argument", "Meaning"], rows)] if rows else []
+    return "\n\n".join([f"## `{name}`", f"`{' '.join(usage)}`", about, *arguments])
 
 
 def python() -> str:
