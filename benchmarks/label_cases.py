@@ -18,8 +18,9 @@ from rewardsmith.data import episodes as store
 from rewardsmith.data.description import Description
 from rewardsmith.data.episodes import Episode
 from rewardsmith.envs.make import make_task_env
+from rewardsmith.envs.play import play
 from rewardsmith.envs.seeding import derive_seeds
-from rewardsmith.envs.task_env import Transition, play
+from rewardsmith.envs.task_env import Transition
 from rewardsmith.envs.task_fields import STANDARD_FIELDS
 from rewardsmith.files import short_hash
 from rewardsmith.reward.program import State

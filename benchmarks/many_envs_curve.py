@@ -19,8 +19,8 @@ from rewardsmith.data.episodes import summarise
 from rewardsmith.data.metrics import SOLVED
 from rewardsmith.envs.loading import Loader
 from rewardsmith.envs.make import make_task_env
+from rewardsmith.envs.play import play
 from rewardsmith.envs.seeding import derive_seeds, global_generators, rewound
-from rewardsmith.envs.task_env import play
 from rewardsmith.files import from_json
 from rewardsmith.reward.spec import RewardSpec
 from rewardsmith.rl.config import resolve_config

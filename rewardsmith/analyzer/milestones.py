@@ -15,7 +15,7 @@ import numpy as np
 from ..data.description import Description, FieldRange
 from ..data.episodes import Episode
 from ..data.events import FEW_TURNS, STILL, Track, find_tracks, track_at
-from ..task.settings import Field
+from ..task.field import Field
 from .successes import arrival, is_skilled
 
 # So many successes from different starts show that what they share is no accident.

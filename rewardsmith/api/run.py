@@ -25,7 +25,7 @@ from ..search.jobs import refusal
 from ..search.loop import search
 from ..search.progress import Listener, Silent
 from ..search.train import Ablated, read_ablation, require_ablatable, train_one
-from ..task.settings import identifier
+from ..task.field import identifier
 from ..workers.cluster import Cluster, cluster_at
 from .changes import adjust, differences, edited_settings, origin_of, unrecorded_differences
 from .inputs import Resolved, Start, StrPath, TaskLike, dotted, read_reward, resolve, starting_point, with_model

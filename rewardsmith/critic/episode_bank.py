@@ -16,8 +16,9 @@ import numpy as np
 from ..data import episodes as store
 from ..data.episodes import Episode, evenly
 from ..envs.loading import Loader
+from ..envs.play import play
 from ..envs.sim import Sim, Stepped
-from ..envs.task_env import TaskEnv, play
+from ..envs.task_env import TaskEnv
 from ..runs.layout import EPISODES, LOOPS
 from .explore import ActionSampler, ActionSequence, Exploration, actions_of, play_sequences, progress
 

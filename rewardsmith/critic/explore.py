@@ -15,8 +15,9 @@ import numpy as np
 
 from ..data import episodes as store
 from ..data.episodes import Episode
+from ..envs.play import play
 from ..envs.spaces import Actions
-from ..envs.task_env import TaskEnv, play
+from ..envs.task_env import TaskEnv
 from ..runs.layout import EXPLORATION
 
 USUAL_STEPS = 100_000

@@ -15,13 +15,15 @@ from ..data.relevance import fields_to_trace
 from ..envs.guide import load_guide, with_noise
 from ..envs.make import for_few_envs, make_task_env
 from ..envs.masks import made_legal
+from ..envs.play import play
 from ..envs.seeding import derive_seeds
-from ..envs.task_env import TaskEnv, play
+from ..envs.task_env import TaskEnv
 from ..errors import Finding, RewardFault
 from ..reward.guide import Guide
 from ..reward.program import State
 from ..stats.ranking import shows_signal
-from ..task.settings import Field, Task, replays
+from ..task.field import Field
+from ..task.settings import Task, replays
 from ..workers.job import Context, job
 from .episode_bank import MOST_STEPS, bounded, play_counterfactuals, save_bank, starts_that_fit
 from .native import save_native

@@ -8,8 +8,9 @@ import numpy as np
 from ..data.episodes import Episode
 from ..data.policy import NumpyPolicy
 from ..envs.make import for_few_envs, make_task_env
+from ..envs.play import play
 from ..envs.seeding import derive_seeds
-from ..envs.task_env import TaskEnv, play
+from ..envs.task_env import TaskEnv
 from ..runs.layout import POLICY
 from ..task.settings import Task
 from ..workers.job import Context, job

@@ -14,9 +14,10 @@ from ..data.description import Description
 from ..data.episodes import Episode
 from ..envs.generic import GenericSim
 from ..envs.loading import Loader
-from ..envs.task_env import TaskEnv, play
+from ..envs.play import play
+from ..envs.task_env import TaskEnv
 from ..reward.sandbox import GuardedReward
-from ..task.settings import identifier
+from ..task.field import identifier
 from ..workers.job import Context, job
 from .env_source import PAYS, is_plumbing
 from .explore import actions_of

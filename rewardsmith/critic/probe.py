@@ -15,15 +15,17 @@ from ..data.episodes import Episode, summarise
 from ..envs.dynamics import measure_dynamics
 from ..envs.loading import Loader
 from ..envs.make import complete_task, for_few_envs, make_task_env, physics_warnings, shorter_than_horizon
+from ..envs.play import play
 from ..envs.seeding import derive_seeds
 from ..envs.spaces import ObsScaling
-from ..envs.task_env import TaskEnv, play
+from ..envs.task_env import TaskEnv
 from ..envs.variants import require_playable
 from ..reward.source import free_names, may_read, names_in, parse_python, statements_needed
 from ..runs.layout import EXPLORATION
+from ..task.field import Field
 from ..task.references import is_reference, split_reference
 from ..task.secrets import redacted
-from ..task.settings import SUITES, Field, Task, is_batch, replays
+from ..task.settings import SUITES, Task, is_batch, replays
 from ..workers.job import Context, job
 from .env_source import env_source
 from .env_warnings import ignores_seed, seeding_warnings, truncation_warnings

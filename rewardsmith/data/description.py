@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ..task.settings import Field, Task
+from ..task.field import Field
+from ..task.settings import Task
 from .metrics import Result
 
 # The fields that any task may have, which say nothing of its env's own state.

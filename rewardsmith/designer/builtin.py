@@ -23,7 +23,7 @@ from ..reward.source import names_read
 from ..reward.static_checks import vet
 from ..runs.layout import EPISODES
 from ..status import heartbeat
-from ..task.settings import identifier
+from ..task.field import identifier
 from ..workers.job import Context, job
 from .protocol import Brief, Designer, Draft
 

@@ -9,7 +9,8 @@ import tomlkit
 
 from ..data.description import Limit, SourceRange, Survey
 from ..data.metrics import number
-from ..task.settings import SUITES, identifier
+from ..task.field import identifier
+from ..task.settings import SUITES
 
 NO_GOAL = "Say here, in a sentence or two, what the policy should do."
 _MOST_SOURCES = 40

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError, suggest
+from ..task.field import Field
 from ..task.references import is_reference
-from ..task.settings import Field, FieldSpec, Probed, Task
+from ..task.settings import FieldSpec, Probed, Task
 from .loading import Loader, blame
 from .spaces import canonical
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from ..errors import InputError
 from ..status import heartbeat
-from ..task.settings import Field, Probed, Task
+from ..task.field import Field
+from ..task.settings import Probed, Task
 from .from_fields import FieldReader, readers_of
 from .loading import Loader, blame
 from .masks import MaskReader, made_legal

@@ -11,7 +11,7 @@ import mujoco
 import numpy as np
 
 from ..errors import InputError
-from ..task.settings import Field, identifier
+from ..task.field import Field, identifier
 from .sim import Arrays
 
 # Not an array of MjData: one flag per geom, worked out from the contacts.

@@ -7,7 +7,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar, runtime_checkabl
 import gymnasium as gym
 import numpy as np
 
-from ..task.settings import Field
+from ..task.field import Field
 
 Arrays = dict[str, np.ndarray]
 # NumPy arrays in a `Sim`, and torch tensors in a `device.DeviceSim`.

@@ -11,7 +11,8 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 from ..errors import InputError
-from ..task.settings import Probed, identifier
+from ..task.field import identifier
+from ..task.settings import Probed
 
 _ARRAYS = (Box, Discrete, MultiDiscrete, MultiBinary)
 # An action without bounds is passed on unscaled, within this range.

@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from ..errors import InputError, suggest
-from ..task.settings import Field, FieldSpec, Task
+from ..task.field import Field
+from ..task.settings import FieldSpec, Task
 from .sim import Sim
 from .spaces import Actions, Observations
 

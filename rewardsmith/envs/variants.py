@@ -11,7 +11,8 @@ from ..errors import InputError
 from ..task.settings import Task, is_batch
 from ..task.taskfile import merge_tables
 from .make import make_task_env, with_own_dt
-from .task_env import TaskEnv, play
+from .play import play
+from .task_env import TaskEnv
 
 R = TypeVar("R")
 

@@ -40,6 +40,7 @@ RUNTIME = (
         "errors",
         "files",
         "status",
+        "task/field",
         "task/settings",
         "task/references",
         "reward/program",

@@ -21,8 +21,8 @@ from ..data.episodes import Outcome, evenly, summarise
 from ..data.metrics import Result, measures
 from ..envs.loading import Loader, blame
 from ..envs.make import make_task_env
+from ..envs.play import play
 from ..envs.seeding import derive_seeds
-from ..envs.task_env import play
 from ..errors import InputError, RewardFault
 from ..files import read_json
 from ..reward.spec import RewardSpec

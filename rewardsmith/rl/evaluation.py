@@ -13,7 +13,8 @@ from ..data.metrics import Evaluation, TrainingLog
 from ..data.policy import NumpyPolicy
 from ..envs import processes
 from ..envs.make import make_task_env
-from ..envs.task_env import TaskEnv, play
+from ..envs.play import play
+from ..envs.task_env import TaskEnv
 from ..stats.ranking import rank
 from ..task.settings import Task
 from .config import trains_together

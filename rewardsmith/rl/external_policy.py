@@ -10,8 +10,8 @@ import numpy as np
 
 from ..data.episodes import Episode
 from ..envs.loading import Loader, blame
+from ..envs.play import play
 from ..envs.seeding import seed_globals
-from ..envs.task_env import play
 from ..errors import InputError
 from ..task.settings import Task
 from ..workers.working_copy import in_use

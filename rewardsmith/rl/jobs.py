@@ -10,8 +10,9 @@ import numpy as np
 from ..data.description import Description, selection_episodes
 from ..data.episodes import summarise
 from ..envs.make import for_few_envs, make_task_env
+from ..envs.play import play
 from ..envs.seeding import derive_seeds
-from ..envs.task_env import TaskEnv, play
+from ..envs.task_env import TaskEnv
 from ..errors import Finding, RewardFault
 from ..reward.spec import RewardSpec
 from ..runs.layout import POLICY

@@ -18,8 +18,8 @@ from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecMonitor, VecNormalize
 
+from ..envs.play import play
 from ..envs.spaces import Actions, Observations
-from ..envs.task_env import play
 from ..errors import InputError, suggest
 from ..runs.layout import MODEL, NORMALIZER, POLICY
 from ..task.settings import Task

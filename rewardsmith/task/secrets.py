@@ -11,8 +11,9 @@ from pathlib import PurePath
 from typing import Any
 
 from ..reward.source import parse_python
+from .field import identifier
 from .references import is_variable, map_values, walk
-from .settings import Secrets, Task, identifier
+from .settings import Secrets, Task
 
 REMOVED = "REMOVED"
 # How the variable that stands in for a secret in `env_kwargs` begins.

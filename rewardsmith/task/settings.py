@@ -1,6 +1,5 @@
 """A task and its settings, as plain data. `taskfile` validates them on the way in."""
 
-import keyword
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
@@ -484,22 +483,3 @@ def is_batch(task: Task) -> bool:
 def replays(task: Task) -> bool:
     """Whether a seed and the actions decide an episode. The envs of a batch all draw from one random stream."""
     return not is_batch(task)
-
-
-@dataclass(frozen=True)
-class Field:
-    """`shape` is per env. `labels` name the entries of the last axis, or the values of an integer scalar."""
-
-    name: str
-    about: str = ""
-    shape: tuple[int, ...] = ()
-    dtype: str = "float64"
-    unit: str = ""
-    labels: tuple[str, ...] = ()
-    hidden: bool = False
-
-
-def identifier(name: str) -> str:
-    """`name` spelt so that `s.<name>` is valid Python and does not look private."""
-    clean = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_")
-    return clean if clean.isidentifier() and not keyword.iskeyword(clean) else f"x_{clean}"

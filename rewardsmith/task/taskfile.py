@@ -16,9 +16,10 @@ from typing import Any
 from ..errors import InputError, suggest
 from ..files import read_text
 from ..reward.source import why_no_expression
+from .field import identifier
 from .method import method_problems
 from .references import is_reference
-from .settings import SECTIONS, FieldSpec, Rule, Task, identifier
+from .settings import SECTIONS, FieldSpec, Rule, Task
 
 MAX_NESTING = 32
 # tomllib needs time and memory by the square of a dotted key's length, so a long one must not reach it.

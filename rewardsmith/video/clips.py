@@ -19,8 +19,9 @@ from ..data.episodes import Episode, load, rescore
 from ..data.policy import NumpyPolicy
 from ..envs.generic import GenericSim
 from ..envs.loading import Loader
+from ..envs.play import play
 from ..envs.seeding import seed_globals
-from ..envs.task_env import TaskEnv, play
+from ..envs.task_env import TaskEnv
 from ..errors import InputError, RewardFault, RewardsmithError
 from ..reward.sandbox import GuardedReward
 from ..rl.evaluation import evaluate_policies

@@ -5,7 +5,8 @@ import numpy as np
 from rewardsmith.data.description import Description, FieldRange
 from rewardsmith.data.episodes import Episode, Outcome
 from rewardsmith.data.metrics import Result
-from rewardsmith.task.settings import Field, Measure, Task
+from rewardsmith.task.field import Field
+from rewardsmith.task.settings import Measure, Task
 
 XYZ = ("x", "y", "z")
 

@@ -13,7 +13,7 @@ from rewardsmith.critic.probe import probe
 from rewardsmith.data.episodes import rescore, summarise
 from rewardsmith.data.metrics import Evaluation, Result, TrainingLog
 from rewardsmith.envs.make import make_task_env
-from rewardsmith.envs.task_env import play
+from rewardsmith.envs.play import play
 from rewardsmith.reward.sandbox import GuardedReward
 from rewardsmith.reward.spec import RewardSpec
 from rewardsmith.rl.config import resolve_config

@@ -8,7 +8,7 @@ from rewardsmith.critic.episode_bank import load_bank, save_bank
 from rewardsmith.critic.policies import play_policies
 from rewardsmith.data.policy import NumpyPolicy
 from rewardsmith.envs.make import complete_task, make_task_env
-from rewardsmith.envs.task_env import play
+from rewardsmith.envs.play import play
 from rewardsmith.workers.job import Context
 
 

@@ -16,7 +16,8 @@ from rewardsmith.envs.mujoco_fields import MujocoFields
 from rewardsmith.llm.provider import render
 from rewardsmith.prompts import Templates
 from rewardsmith.search.parents import first_brief
-from rewardsmith.task.settings import Field, FieldSpec, Measure, Task
+from rewardsmith.task.field import Field
+from rewardsmith.task.settings import FieldSpec, Measure, Task
 
 
 def words(count, seed):

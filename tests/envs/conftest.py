@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rewardsmith.envs.make import complete_task, make_task_env
-from rewardsmith.envs.task_env import play
+from rewardsmith.envs.play import play
 from rewardsmith.errors import InputError
 from rewardsmith.task.taskfile import parse_task
 

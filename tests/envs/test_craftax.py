@@ -11,7 +11,7 @@ import pytest
 from rewardsmith.envs import bundled_tasks, jax_batch
 from rewardsmith.envs.loading import Loader
 from rewardsmith.envs.make import complete_task, make_task_env
-from rewardsmith.envs.task_env import play
+from rewardsmith.envs.play import play
 from rewardsmith.task.settings import FieldSpec
 from rewardsmith.task.taskfile import parse_task
 

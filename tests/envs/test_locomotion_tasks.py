@@ -11,7 +11,8 @@ from rewardsmith.envs import bundled_tasks
 from rewardsmith.envs.generic import GenericSim
 from rewardsmith.envs.loading import Loader
 from rewardsmith.envs.make import complete_task, make_task_env
-from rewardsmith.envs.task_env import TaskEnv, play
+from rewardsmith.envs.play import play
+from rewardsmith.envs.task_env import TaskEnv
 from rewardsmith.task.taskfile import parse_task
 
 NAMES = ["hopper-forward", "hopper-frontflip", "ant-forward", "ant-lie-down", "ant-wave-leg"]

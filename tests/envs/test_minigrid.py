@@ -8,7 +8,7 @@ import pytest
 
 from rewardsmith.envs import bundled_tasks, read_bundled
 from rewardsmith.envs.make import complete_task, make_task_env
-from rewardsmith.envs.task_env import play
+from rewardsmith.envs.play import play
 from rewardsmith.task.taskfile import parse_task
 
 PATH = bundled_tasks()["minigrid-doorkey"]

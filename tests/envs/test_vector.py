@@ -8,7 +8,7 @@ import pytest
 
 import rewardsmith
 from rewardsmith.envs.make import complete_task, make_task_env
-from rewardsmith.envs.task_env import play
+from rewardsmith.envs.play import play
 from rewardsmith.errors import InputError
 from rewardsmith.task.taskfile import parse_task
 

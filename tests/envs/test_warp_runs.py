@@ -13,7 +13,7 @@ import rewardsmith
 from rewardsmith.api.inputs import resolve
 from rewardsmith.envs import bundled_tasks
 from rewardsmith.envs.make import complete_task, make_task_env
-from rewardsmith.envs.task_env import play
+from rewardsmith.envs.play import play
 from rewardsmith.files import kernel_folder
 from rewardsmith.reward.spec import RewardSpec
 from rewardsmith.rl.hyperparameters import TrainConfig

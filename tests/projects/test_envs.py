@@ -10,7 +10,7 @@ import pytest
 import rewardsmith
 from rewardsmith.api.inputs import resolve
 from rewardsmith.envs.make import complete_task, make_task_env
-from rewardsmith.envs.task_env import play as play_episodes
+from rewardsmith.envs.play import play as play_episodes
 
 QUICK = {"steps": 3072, "critic": {"explore_steps": 0}}
 NOISY = """

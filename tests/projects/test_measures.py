@@ -6,7 +6,7 @@ import pytest
 import rewardsmith
 from rewardsmith.api.inputs import resolve
 from rewardsmith.envs.make import complete_task, make_task_env
-from rewardsmith.envs.task_env import play
+from rewardsmith.envs.play import play
 
 REPORTS = """
 from line import Line

@@ -7,7 +7,7 @@ import pytest
 
 from rewardsmith.data.metrics import CurvePoint, Evaluation, Result, TermStats, TrainingLog
 from rewardsmith.envs.make import make_task_env
-from rewardsmith.envs.task_env import play
+from rewardsmith.envs.play import play
 from rewardsmith.rl.config import resolve_config
 from rewardsmith.rl.hyperparameters import TrainConfig
 from rewardsmith.rl.stopping import check_is_due, why_stop

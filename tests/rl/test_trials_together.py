@@ -12,7 +12,7 @@ from rewardsmith.envs.device import NumpyAdapter
 from rewardsmith.envs.sim import Reading, Stepped
 from rewardsmith.errors import RewardFault
 from rewardsmith.rl.trial_slice import save_checkpoint
-from rewardsmith.task.settings import Field
+from rewardsmith.task.field import Field
 
 RIGHT, LEFT = "s.x - prev.x", "prev.x - s.x"
 

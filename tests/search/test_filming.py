@@ -9,7 +9,7 @@ import pytest
 from rewardsmith.api.video import clips
 from rewardsmith.data import episodes
 from rewardsmith.envs.make import complete_task, make_task_env
-from rewardsmith.envs.task_env import play
+from rewardsmith.envs.play import play
 from rewardsmith.errors import InputError
 from rewardsmith.runs.clips import read_clips
 from rewardsmith.runs.folder import Candidate, RunFolder

@@ -18,8 +18,9 @@ import numpy as np
 import torch
 
 from ...errors import InputError
+from ...task.field import Field, identifier
 from ...task.references import is_reference
-from ...task.settings import Field, FieldSpec, Task, identifier
+from ...task.settings import FieldSpec, Task
 from ..device import Tensors, state_dtype
 from ..loading import Loader, blame
 from ..seeding import derive_seeds

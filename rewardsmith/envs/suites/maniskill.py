@@ -13,7 +13,8 @@ import numpy as np
 import torch
 
 from ...errors import EnvLoadError, InputError
-from ...task.settings import Task, identifier
+from ...task.field import identifier
+from ...task.settings import Task
 from ..device import DeviceSim
 from ..loading import blame, env_arguments
 from ..sim import Reading, Stepped

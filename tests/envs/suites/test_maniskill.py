@@ -13,8 +13,8 @@ import torch
 import rewardsmith
 from rewardsmith.envs.device import NumpyAdapter
 from rewardsmith.envs.make import complete_task, make_task_env
+from rewardsmith.envs.play import play
 from rewardsmith.envs.suites import maniskill, open_suite
-from rewardsmith.envs.task_env import play
 from rewardsmith.errors import InputError
 from rewardsmith.task.taskfile import parse_task
 

@@ -13,8 +13,9 @@ import numpy as np
 import torch
 
 from ....errors import InputError, suggest
+from ....task.field import Field, identifier
 from ....task.references import is_reference
-from ....task.settings import Field, Task, identifier
+from ....task.settings import Task
 from ...loading import env_arguments
 from ...sim import Reading, Stepped
 from ..base import RESERVED, axis_names, unique_name
