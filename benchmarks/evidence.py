@@ -1,9 +1,8 @@
 """Search bundled tasks, train their baselines on the same fresh seeds, and keep what happened in `examples/TASK`.
 
-`evidence.py TASK...` stops where a search waits for `manual` replies; give the same command again to go on.
+`evidence.py TASK...` lists the prompts that wait for `manual` replies; give the same command again to go on.
 `evidence.py --replay TASK...` takes the kept replies, and keeps nothing. With no task it prints the kept figures.
-`evidence.py --only retrained TASK...` trains the kept reward on 5 seeds that nothing has used, with default settings.
-It is clearly lower than its search if its interval ends below that search's confirmed success.
+A figure that is kept is never measured again, unless it is a replay.
 
 The protocol for the hard tasks:
 
@@ -11,12 +10,18 @@ The protocol for the hard tasks:
   3 confirmation seeds. `native` trains on those seeds with the same settings. A search with no winner counts as 0.
 - Nothing trained on the held-out tasks before their search, and nothing is changed for them after it.
 - The winner then trains `--guided` on those seeds for at most 200,000 steps, as does `sparse`. The guide is the one
-  that the search asked for, or if it asked for none, the one in `examples/guides`.
+  that the search asked for.
+
+The other tasks were searched with the first release. The protocol for whether their results hold:
+
+- `--only retrained` trains the kept reward on 5 seeds that nothing has used, with default settings. It is clearly lower
+  than its search if its interval ends below that search's confirmed success.
 """
 
 import argparse
 import json
 import shutil
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from statistics import fmean
@@ -27,16 +32,16 @@ from measuring import ROOT, table, waiting
 import rewardsmith
 from rewardsmith.search.confirmation import fresh_seeds
 
-EXAMPLES, STOP_AT = ROOT / "examples", 0.95
-# Stopped early, these fell far short on fresh seeds, and were resumed with all their rounds.
-ALL_ROUNDS = {"hopper-frontflip"}
+Figures = dict[str, Any]
+
+EXAMPLES, STOP_AT, GUIDED_STEPS = ROOT / "examples", 0.95, 200_000
 TUNING = ("metaworld-push", "metaworld-pick-place", "metaworld-peg-insert-side")
 HELD_OUT = ("metaworld-assembly", "metaworld-shelf-place", "metaworld-stick-pull")
-HARD, GUIDED_STEPS = TUNING + HELD_OUT, 200_000
-BASELINES = {("metaworld",): ["native", "sparse"], ("hopper", "ant"): [], ("highway", "craftax"): ["native"]}
+HARD = TUNING + HELD_OUT
 # Neither changes a result. The second is for a machine that is busy with other work.
 SHARED: dict[str, Any] = {"clips": 0, "sandbox.stall_seconds": 1800}
-# The stored replies answer the results of searches with these steps, or else 500,000, and these retrials.
+
+# The first release's replies answer the results of PPO with these steps, or else 500,000, and these retrials.
 STEPS = {"ant-lie-down": 1_000_000, "ant-wave-leg": 250_000, "craftax-wood": 150_000, "highway-dense": 12_000}
 STEPS |= {"hopper-backflip": 1_000_000, "hopper-forward": 400_000, "hopper-frontflip": 2_000_000}
 RETRIED = {f"metaworld-{name}" for name in ("door-unlock", "drawer-open", "handle-press-side", "window-close")}
@@ -45,17 +50,19 @@ RETRIED = {f"metaworld-{name}" for name in ("door-unlock", "drawer-open", "handl
 def protocol(task: str) -> dict[str, Any]:
     if task in HARD:
         return {"confirm_seeds": 3, **SHARED}
-    return {"steps": STEPS.get(task, 500_000), "confirm_seeds": 3, "retrials": 2 * (task in RETRIED), **SHARED}
+    fixed = {"algo": "ppo", "steps": STEPS.get(task, 500_000), "retrials": 2 * (task in RETRIED)}
+    return {"confirm_seeds": 3, **fixed, **SHARED}
 
 
-def search(task: str, model: str, out: Path, workers: int | None) -> dict[str, Any] | None:
+def search(task: str, replay: bool, out: Path, workers: int | None) -> Figures | None:
     """The figures, or None while the search waits."""
-    stop_at = None if task in ALL_ROUNDS else STOP_AT
-    run = rewardsmith.run(task, model=model, out=out, workers=workers, stop_at=stop_at, **protocol(task))
+    settings: dict[str, Any] = {"model": "manual", "stop_at": STOP_AT}
+    if replay:
+        # It may take another course, so it gets only the rounds that have replies.
+        settings |= {"model": f"replay/{EXAMPLES / task / 'replies'}", "rounds": kept(task)["search"]["rounds"]}
+    run = rewardsmith.run(task, out=out, workers=workers, **settings, **protocol(task))
     if run.status not in ("finished", "no-signal"):
-        for prompt in waiting(out / "calls"):
-            print(f"waiting: {prompt}", flush=True)
-        print(f"{task}: {run.status}", flush=True)
+        print("\n".join(f"waiting: {prompt}" for prompt in waiting(out / "calls")) or run.message, flush=True)
         return None
     return {
         "status": run.status,
@@ -68,100 +75,85 @@ def search(task: str, model: str, out: Path, workers: int | None) -> dict[str, A
     }
 
 
-def train(task: str, reward: str | Path, seeds: list[int], **settings: Any) -> dict[str, Any]:
-    result = rewardsmith.train(task, reward, seed=seeds[0], seeds=len(seeds), **settings)
+def train(task: str, part: str, out: Path, workers: int | None) -> Figures:
+    home = EXAMPLES / task
+    guided = {"guide": home / "guide.py", "guided": True, "max_steps": GUIDED_STEPS}
+    reward, seeds, settings = {
+        "native": ("native", fresh_seeds(0, 3), protocol(task)),
+        "guided": (home / "reward.py", fresh_seeds(0, 3), guided | SHARED),
+        "retrained": (home / "reward.py", fresh_seeds(4, 5), SHARED),
+    }[part]
+    result = rewardsmith.train(task, reward, seed=seeds[0], seeds=len(seeds), out=out, workers=workers, **settings)
     return {key: value for key, value in asdict(result).items() if key not in ("run", "baselines", "ablation")}
 
 
-def kept(task: str) -> dict[str, Any]:
+def kept(task: str) -> Figures:
     path = EXAMPLES / task / "figures.json"
     return json.loads(path.read_text()) if path.exists() else {}
 
 
-def keep(task: str, part: str, figures: dict[str, Any], run: Path) -> None:
+def keep(task: str, part: str, figures: Figures, run: Path) -> None:
     home = EXAMPLES / task
-    home.mkdir(exist_ok=True)
+    (home / "replies").mkdir(parents=True, exist_ok=True)
     if part == "search":
-        shutil.rmtree(home / "replies", ignore_errors=True)
-        (home / "reward.py").unlink(missing_ok=True)
-        (home / "replies").mkdir()
         for reply in run.glob("calls/*.reply.md"):
             shutil.copy(reply, home / "replies")
-        if (guide := run / "guide/guide.py").exists():
-            shutil.copy(guide, home)
-        if figures["best"]:
-            shutil.copy(run / "candidates" / figures["best"] / "reward.py", home)
+        for code in [*run.glob("guide/guide.py"), *run.glob(f"candidates/{figures['best']}/reward.py")]:
+            shutil.copy(code, home)
     (home / "figures.json").write_text(json.dumps(kept(task) | {part: figures}, indent=1) + "\n")
 
 
-def rate(confirmed: dict[str, Any] | None) -> str:
-    if not confirmed:
-        return "none"
-    return "{:.2f} ({:.2f} to {:.2f})".format(confirmed["success"], *confirmed["interval"])
+def measure(task: str, parts: Iterable[str], replay: bool, workers: int | None) -> Figures:
+    found = {} if replay else kept(task)
+    for part in (part for part in parts if part not in found):
+        out = ROOT / "runs" / ("replayed" if replay else "evidence") / task / part
+        figures = search(task, replay, out, workers) if part == "search" else train(task, part, out, workers)
+        if figures is None:
+            break
+        found[part] = figures
+        if not replay:
+            keep(task, part, figures, out)
+    return found
 
 
-def row(task: str, parts: dict[str, Any], baselines: list[str]) -> list[Any]:
-    found = parts["search"]
-    successes = {each["id"]: each["success"] for each in found["candidates"]}
-    seeds = [f"{each['success']:.2f}" for each in found["confirmed"]["per_seed"]] if found["confirmed"] else []
-    return [
-        f"`{task}`",
-        rate(found["confirmed"]),
-        ", ".join(seeds),
-        f"{successes[found['best']]:.2f}" if found["best"] else "",
-        *(rate(parts.get(name)) for name in baselines),
-        found["rounds"],
-        f"{found['spent']['cpu_seconds'] / 60:.0f}",
-    ]
+def described(figures: Figures | None) -> str:
+    """The success with its interval, each seed's, and the steps of a training."""
+    if not figures:
+        return ""
+    seeds = ", ".join(f"{each['success']:.2f}" for each in figures["per_seed"])
+    steps = fmean(each.get("env_steps") or 0 for each in figures["per_seed"])
+    rate = "{:.2f} ({:.2f} to {:.2f})".format(figures["success"], *figures["interval"])
+    return f"{rate}: {seeds}" + f"; {steps:,.0f} steps" * bool(steps)
 
 
-def show(found: dict[str, dict[str, Any]]) -> None:
-    for families, baselines in BASELINES.items():
-        rows = {task: parts for task, parts in found.items() if task.startswith(families) and "search" in parts}
-        if not rows:
-            continue
-        head = ["Task", "Confirmed", "By seed", "In the search", *(f"`{name}`" for name in baselines)]
-        table([*head, "Rounds", "CPU min"], [row(task, parts, baselines) for task, parts in rows.items()])
-        sides = {"Ours": [parts["search"]["confirmed"] or {"success": 0.0} for parts in rows.values()]}
-        sides |= {name: [parts.get(name) for parts in rows.values()] for name in baselines}
-        for name, side in sides.items():
-            if all(side):
-                print(f"{name}: mean {fmean(each['success'] for each in side):.3f}\n")
-    again = {task: parts["retrained"] for task, parts in found.items() if "retrained" in parts}
-    rows = [
-        [f"`{task}`", rate(part), ", ".join(f"{each['success']:.2f}" for each in part["per_seed"])]
-        for task, part in again.items()
-    ]
-    table(["Kept reward", "Success with default settings", "By seed"], rows)
+def columns(parts: Figures) -> dict[str, Figures | None]:
+    return {
+        "Search": parts.get("search", {}).get("confirmed"),
+        "`native`": parts.get("native"),
+        "Guided": parts.get("guided"),
+        "Guided `sparse`": parts.get("guided", {}).get("sparse"),
+        "Retrained": parts.get("retrained"),
+    }
+
+
+def show(found: dict[str, Figures], tasks: Sequence[str]) -> None:
+    rows = {task: columns(found[task]) for task in tasks}
+    names = [name for name in columns({}) if any(row[name] for row in rows.values())]
+    if rows:
+        table(["Task", *names], [[task, *(described(row[name]) for name in names)] for task, row in rows.items()])
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*")
-    parser.add_argument("--only", choices=["search", "native", "sparse", "guided", "retrained"])
+    parser.add_argument("--only", choices=["search", "native", "guided", "retrained"])
     parser.add_argument("--replay", action="store_true")
     parser.add_argument("--workers", type=int)
     flags = parser.parse_args()
-    found: dict[str, dict[str, Any]] = {task: {} for task in flags.tasks}
+    found = {path.parent.name: kept(path.parent.name) for path in sorted(EXAMPLES.glob("*/figures.json"))}
+    found = {} if flags.tasks else found
     for task in flags.tasks:
-        model = f"replay/{EXAMPLES / task / 'replies'}" if flags.replay else "manual"
-        baselines = [name for families, names in BASELINES.items() if task.startswith(families) for name in names]
-        parts = ["search", *(["native", "guided"] if task in HARD else baselines)]
-        for part in [flags.only] if flags.only else parts:
-            out = ROOT / "runs" / ("replayed" if flags.replay else "evidence") / task / part
-            where = {"out": out, "workers": flags.workers}
-            if part == "search":
-                figures = search(task, model, **where)
-            elif part == "guided":
-                guided = {"guide": EXAMPLES / task / "guide.py", "guided": True, "max_steps": GUIDED_STEPS}
-                figures = train(task, EXAMPLES / task / "reward.py", fresh_seeds(0, 3), **where, **guided, **SHARED)
-            elif part == "retrained":
-                figures = train(task, EXAMPLES / task / "reward.py", fresh_seeds(4, 5), **where, **SHARED)
-            else:
-                figures = train(task, part, fresh_seeds(0, 3), **where, **protocol(task))
-            if figures is None:
-                break
-            found[task][part] = figures
-            if not flags.replay:
-                keep(task, part, figures, out)
-    show(found or {path.parent.name: kept(path.parent.name) for path in sorted(EXAMPLES.glob("*/figures.json"))})
+        parts = ["search", "native", "guided"] if task in HARD else ["search"]
+        found[task] = measure(task, [flags.only] if flags.only else parts, flags.replay, flags.workers)
+    show(found, [task for task in HARD if task in found])
+    show(found, [task for task in found if task not in HARD])
