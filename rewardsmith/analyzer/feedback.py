@@ -35,7 +35,6 @@ from ..task.settings import Rule
 from ..workers.job import Context, job
 from .curves import MOST_TERMS, describe_checkpoint, describe_curves
 from .diagnoses import Evidence, diagnose
-from .motion import describe_motion
 from .slopes import describe_slopes, effort_terms, find_stretches, leading_terms
 from .successes import cleanest, is_skilled, load_successes, played_by, trace
 
@@ -261,8 +260,6 @@ def analyse(context: Context, env: Description, spec: RewardSpec, log: TrainingL
         worst = [f"{worst[0]} It is much like the best."] if len(episodes) > 1 else []
     if path and evidence.successes[0] is episodes[0]:
         best, path = (path, []) if "episodes" in env.task.parts.feedback else (best, path)
-    if explains:
-        best = best + describe_motion(episodes[0], env, fields)
     return replace(
         basics,
         result=basics.result + (describe_endings(episodes, env) if explains else []),

@@ -8,7 +8,6 @@ from ..analyzer.feedback import Analysis
 from ..critic.jobs import Critique
 from ..data.metrics import Result
 from ..designer.tuner import describe_tuning, ranges, suggest_constants
-from ..envs.seeding import derive_seeds
 from ..files import write_json
 from ..reward.spec import RewardSpec
 from ..rl.shared_replay import merge_replays
@@ -162,10 +161,8 @@ def restore_lost(context: SearchContext) -> None:
 
 
 def _own_trial(context: SearchContext, candidate: Candidate) -> Trial:
-    """Each round has a seed of its own, so that an edit does not inherit its parent's luck."""
-    folder, first = context.run.paths.candidate(candidate.id), context.task.search.seed
-    seed = first if candidate.round <= 1 else derive_seeds(candidate.round, first, "round")[-1]
-    return context.trial(candidate.code or "", seed, folder, context.warm_start)
+    folder = context.run.paths.candidate(candidate.id)
+    return context.trial(candidate.code or "", context.task.search.seed, folder, context.warm_start)
 
 
 def _take_result(context: SearchContext, candidate: Candidate, trial: Trial) -> None:
