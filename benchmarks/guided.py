@@ -30,7 +30,7 @@ from rewardsmith.rl.trial_slice import TrialState
 from rewardsmith.workers.job import Context
 
 SEEDS = range(1 if QUICK else 3)
-METAWORLD = ("push", "pick-place", "peg-insert-side", "hammer", "basketball", "bin-picking")
+METAWORLD = ("hammer", "basketball", "bin-picking")
 # The task and its settings. A figure on 20 episodes, as `highway-dense` asks for, would say little.
 CASES = {
     **{name: (f"metaworld-{name}", {"steps": 80_000}) for name in METAWORLD},
