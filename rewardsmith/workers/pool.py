@@ -103,8 +103,9 @@ class Pool(Workers):
         self.size = size or usable_cores()
         self._profile = _absolute(profile)
         self._scratch = scratch.absolute()
-        # This guards everything below.
-        self._changed = threading.Condition()
+        # This guards everything below. Ctrl-C in a condition's own `with`, which is Python code, would leave it held.
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
         self._folder: Scratch | None = None
         self._queue: list[tuple[Job, Future[Result]]] = []
         self._threads: dict[_Slot, threading.Thread] = {}
@@ -121,7 +122,7 @@ class Pool(Workers):
         if job.call.placement == "sim" and profile.device.startswith("cuda") and not cuda_gpus():
             job = replace(job, call=replace(job.call.on_cpu(), placement="driver"))
         gpus = _gpus_of(job)
-        with self._changed:
+        with self._lock:
             if self._closed:
                 fail(future)
                 return future
@@ -136,13 +137,13 @@ class Pool(Workers):
         return len(gpus_for(device))
 
     def warm(self, module: str) -> None:
-        with self._changed:
+        with self._lock:
             if not self._closed:
                 self._modules.append(module)
                 self._grow(self.size)
 
     def close(self) -> None:
-        with self._changed:
+        with self._lock:
             self._closed = True
             waiting, self._queue = self._queue, []
             for slot in self._threads:
@@ -152,7 +153,7 @@ class Pool(Workers):
         for _, future in waiting:
             fail(future)
         for thread in self._threads.values():
-            if thread is not threading.current_thread():
+            if thread.is_alive() and thread is not threading.current_thread():
                 thread.join()
         if self._folder is not None:
             self._folder.remove()
@@ -179,7 +180,7 @@ class Pool(Workers):
     def _next(self, slot: _Slot) -> tuple[Job, Future[Result]] | str | None:
         """Wait for a job, or else a module to import. None once the pool is closed."""
         linger_until = time.monotonic() + (_LINGER_SECONDS if slot.worker else 0.0)
-        with self._changed:
+        with self._lock:
             while not self._closed:
                 lingering = time.monotonic() < linger_until
                 if work := self._take_job(slot, lingering) or self._take_import(slot):
@@ -224,7 +225,7 @@ class Pool(Workers):
             except Exception as error:
                 outcome = CancelledError() if self._closed else error
         # Free before the future is done, so that a follow-up job does not start a cold worker.
-        with self._changed:
+        with self._lock:
             self._busy -= not slot.gpu
         if isinstance(outcome, Exception):
             future.set_exception(outcome)
@@ -273,7 +274,7 @@ class Pool(Workers):
             with writing_to(path):
                 if not path.exists():
                     path.mkdir(parents=True, exist_ok=True)
-        with self._changed:
+        with self._lock:
             if self._closed:
                 raise CancelledError
             self._folder = self._folder or Scratch(self._scratch)
@@ -282,7 +283,7 @@ class Pool(Workers):
         return worker
 
     def _retire(self, slot: _Slot) -> None:
-        with self._changed:
+        with self._lock:
             worker, slot.worker = slot.worker, None
         if worker is not None:
             worker.close()
@@ -307,7 +308,8 @@ class Share(Workers):
 
     def __init__(self, workers: Workers, profile: Profile) -> None:
         self._workers, self._profile, self.size = workers, profile, workers.size
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
         self._unfinished: set[Future[Result]] = set()
         self._closed = False
 
@@ -317,7 +319,7 @@ class Share(Workers):
             fail(refused)
             return refused
         future = self._workers.submit(replace(job, profile=self._profile))
-        with self._changed:
+        with self._lock:
             self._unfinished.add(future)
         future.add_done_callback(self._forget)
         if self._closed:
@@ -332,15 +334,15 @@ class Share(Workers):
 
     def close(self) -> None:
         """Waits for the jobs that are too far on to cancel, so that none writes to a folder that was let go."""
-        with self._changed:
+        with self._lock:
             self._closed = True
             unfinished = list(self._unfinished)
         for future in unfinished:
             future.cancel()
-        with self._changed:
+        with self._lock:
             self._changed.wait_for(lambda: not self._unfinished)
 
     def _forget(self, future: Future[Result]) -> None:
-        with self._changed:
+        with self._lock:
             self._unfinished.discard(future)
             self._changed.notify_all()

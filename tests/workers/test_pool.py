@@ -1,4 +1,5 @@
 import errno
+import itertools
 import json
 import math
 import os
@@ -6,6 +7,7 @@ import queue
 import signal
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import CancelledError, wait
 from pathlib import Path
@@ -250,3 +252,31 @@ def test_the_tightest_container_quota_counts(tmp_path, membership, files, cores)
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert cpu_quota(tmp_path, tmp_path / "membership") == cores
+
+
+def test_an_interrupt_at_any_point_leaves_the_pool_unlocked(make_pool, job):
+    pool = make_pool(1)
+    pool.submit(job("echo", {})).result()
+
+    def is_interrupted(at):
+        events = itertools.count()
+
+        def interrupt(frame, event, _):
+            # A signal's handler runs only in Python code.
+            if event in ("call", "return") and next(events) == at:
+                raise KeyboardInterrupt
+
+        try:
+            sys.setprofile(interrupt)
+            pool.warm("json")
+        except KeyboardInterrupt:
+            return True
+        finally:
+            sys.setprofile(None)
+        return False
+
+    assert len(list(itertools.takewhile(is_interrupted, itertools.count()))) > 1
+    closing = threading.Thread(target=pool.close, daemon=True)
+    closing.start()
+    closing.join(30)
+    assert not closing.is_alive()
