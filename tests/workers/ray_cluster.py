@@ -108,9 +108,11 @@ class LoopbackCluster:
     def __enter__(self):
         # Ray keeps sockets here, and their paths must be short.
         self._folder, port = Path(tempfile.mkdtemp(prefix="ray", dir="/tmp")), free_port()
+        # The system may offer the same free port twice, which Ray refuses.
+        client_port = next(other for other in iter(free_port, None) if other != port)
         self.address = f"{LOOPBACK}:{port}"
         head = ["-m", "ray.scripts.scripts", "start", "--head", "--block", f"--node-ip-address={LOOPBACK}"]
-        head += [f"--port={port}", f"--ray-client-server-port={free_port()}", "--dashboard-agent-listen-port=0"]
+        head += [f"--port={port}", f"--ray-client-server-port={client_port}", "--dashboard-agent-listen-port=0"]
         head += ["--min-worker-port=0", "--max-worker-port=0", "--include-dashboard=false", "--no-monitor"]
         head += [f"--num-cpus={self._cpus}", "--num-gpus=0", f"--object-store-memory={_STORE_BYTES}"]
         self._before = {name: os.environ.get(name) for name in _TOKEN}
