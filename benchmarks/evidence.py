@@ -11,11 +11,15 @@ The protocol for the hard tasks:
 - Nothing trained on the held-out tasks before their search, and nothing is changed for them after it.
 - The winner then trains `--guided` on those seeds for at most 200,000 steps, as does `sparse`. The guide is the one
   that the search asked for.
+- `--only native-in-full` was added after `native` had levelled off on the held-out tasks. It trains for exactly a
+  million steps on the same seeds, and stands beside the first.
 
 The other tasks were searched with the first release. The protocol for whether their results hold:
 
 - `--only retrained` trains the kept reward on 5 seeds that nothing has used, with default settings. It is clearly lower
   than its search if its interval ends below that search's confirmed success.
+- `hopper-backflip/second` and `hopper-frontflip/second` search for each flip again, from nothing. They have default
+  settings, `stop_at` 0.95 and exactly 5 confirmation seeds. The aim is a confirmed success of 0.9.
 """
 
 import argparse
@@ -37,7 +41,7 @@ Figures = dict[str, Any]
 EXAMPLES, STOP_AT, GUIDED_STEPS = ROOT / "examples", 0.95, 200_000
 TUNING = ("metaworld-push", "metaworld-pick-place", "metaworld-peg-insert-side")
 HELD_OUT = ("metaworld-assembly", "metaworld-shelf-place", "metaworld-stick-pull")
-HARD = TUNING + HELD_OUT
+HARD, SECOND = TUNING + HELD_OUT, "/second"
 # Neither changes a result. The second is for a machine that is busy with other work.
 SHARED: dict[str, Any] = {"clips": 0, "sandbox.stall_seconds": 1800}
 
@@ -48,8 +52,8 @@ RETRIED = {f"metaworld-{name}" for name in ("door-unlock", "drawer-open", "handl
 
 
 def protocol(task: str) -> dict[str, Any]:
-    if task in HARD:
-        return {"confirm_seeds": 3, **SHARED}
+    if task in HARD or task.endswith(SECOND):
+        return {"confirm_seeds": 3 if task in HARD else 5, **SHARED}
     fixed = {"algo": "ppo", "steps": STEPS.get(task, 500_000), "retrials": 2 * (task in RETRIED)}
     return {"confirm_seeds": 3, **fixed, **SHARED}
 
@@ -60,7 +64,7 @@ def search(task: str, replay: bool, out: Path, workers: int | None) -> Figures |
     if replay:
         # It may take another course, so it gets only the rounds that have replies.
         settings |= {"model": f"replay/{EXAMPLES / task / 'replies'}", "rounds": kept(task)["search"]["rounds"]}
-    run = rewardsmith.run(task, out=out, workers=workers, **settings, **protocol(task))
+    run = rewardsmith.run(task.removesuffix(SECOND), out=out, workers=workers, **settings, **protocol(task))
     if run.status not in ("finished", "no-signal"):
         print("\n".join(f"waiting: {prompt}" for prompt in waiting(out / "calls")) or run.message, flush=True)
         return None
@@ -80,10 +84,12 @@ def train(task: str, part: str, out: Path, workers: int | None) -> Figures:
     guided = {"guide": home / "guide.py", "guided": True, "max_steps": GUIDED_STEPS}
     reward, seeds, settings = {
         "native": ("native", fresh_seeds(0, 3), protocol(task)),
+        "native-in-full": ("native", fresh_seeds(0, 3), SHARED | {"algo": "sac", "steps": 1_000_000}),
         "guided": (home / "reward.py", fresh_seeds(0, 3), guided | SHARED),
         "retrained": (home / "reward.py", fresh_seeds(4, 5), SHARED),
     }[part]
-    result = rewardsmith.train(task, reward, seed=seeds[0], seeds=len(seeds), out=out, workers=workers, **settings)
+    settings = settings | {"seed": seeds[0], "seeds": len(seeds), "out": out, "workers": workers}
+    result = rewardsmith.train(task.removesuffix(SECOND), reward, **settings)
     return {key: value for key, value in asdict(result).items() if key not in ("run", "baselines", "ablation")}
 
 
@@ -130,6 +136,7 @@ def columns(parts: Figures) -> dict[str, Figures | None]:
     return {
         "Search": parts.get("search", {}).get("confirmed"),
         "`native`": parts.get("native"),
+        "`native` in full": parts.get("native-in-full"),
         "Guided": parts.get("guided"),
         "Guided `sparse`": parts.get("guided", {}).get("sparse"),
         "Retrained": parts.get("retrained"),
@@ -146,12 +153,12 @@ def show(found: dict[str, Figures], tasks: Sequence[str]) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*")
-    parser.add_argument("--only", choices=["search", "native", "guided", "retrained"])
+    parser.add_argument("--only", choices=["search", "native", "native-in-full", "guided", "retrained"])
     parser.add_argument("--replay", action="store_true")
     parser.add_argument("--workers", type=int)
     flags = parser.parse_args()
-    found = {path.parent.name: kept(path.parent.name) for path in sorted(EXAMPLES.glob("*/figures.json"))}
-    found = {} if flags.tasks else found
+    stored = sorted(path.parent.relative_to(EXAMPLES).as_posix() for path in EXAMPLES.rglob("figures.json"))
+    found = {} if flags.tasks else {task: kept(task) for task in stored}
     for task in flags.tasks:
         parts = ["search", "native", "guided"] if task in HARD else ["search"]
         found[task] = measure(task, [flags.only] if flags.only else parts, flags.replay, flags.workers)
