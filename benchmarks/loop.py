@@ -20,7 +20,13 @@ The protocol:
   searches of the tuning tasks. A reward that was refused counts as 0.
 - `loop.py attempt NAME TASK...` searches with a changed `default`, on the same first replies, seeds and steps. Attempts
   are made on KeyCorridor, the swimmer and the walker. One that leads `best-of-n` there by 0.2 goes on to new held-out
-  tasks. The code of any other is taken out again, and only its figures are kept.
+  tasks. The code of any other is taken out again, and its figures are kept.
+
+A second study stands beside that one, whose tasks were hard mainly for lack of steps. It differs in these points:
+
+- Every training has 300,000 steps. A task qualifies if fewer than two of its six first rewards succeed, even if none
+  gets anywhere. If too few qualify, those with the fewest successes follow.
+- It leaves out `eureka`, and the training on other seeds.
 """
 
 import json
@@ -45,10 +51,15 @@ KEPT, WORK = ROOT / "examples/loop", ROOT / "runs/loop"
 # Each task's steps before its pilot has changed them.
 TUNING = {"minigrid-keycorridor": 120_000, "cheetah-stand": 100_000, "swimmer": 60_000}
 HELD_OUT = {"walker-hop": 100_000, "drone-hover": 120_000, "pusher": 60_000}
+SECOND_TUNING = ("cheetah-stand", "cartpole-loop", "hopper-jump", "walker-arabesque")
+SECOND_HELD_OUT = ("cheetah-somersault", "walker-crouch", "hopper-backward", "pusher")
+SECOND, SECOND_STEPS = SECOND_TUNING + SECOND_HELD_OUT, 300_000
 METHODS = {"best-of-n": (1, 9), "default": (3, 3), "eureka": (3, 3)}
 REPEATS, PILOTS, SHARED = 3, 6, "r1c[1-3]-a*.reply.md"
 SEARCH = {"cuts": [], "retrials": 0, "confirm_seeds": 3}
 ATTEMPTED = ("minigrid-keycorridor", "swimmer", "walker-hop")
+# The settings that each attempt changes. One with none needs its own code.
+ATTEMPTS: dict[str, dict[str, int]] = {"retrials": {"candidates": 2, "retrials": 1}, "new-seeds": {}, "motion": {}}
 
 
 def copy(replies: Iterable[Path], folder: Path) -> bool:
@@ -84,6 +95,8 @@ def keep(task: str, found: dict[str, Any]) -> None:
 
 def piloted_steps(task: str) -> int:
     """The steps that the pilots have settled on, or else those of the next pilot."""
+    if task in SECOND:
+        return SECOND_STEPS
     pilots, steps = figures(task)["pilots"], (first := (TUNING | HELD_OUT)[task])
     while rates := pilots.get(str(steps)):
         if sum(rate >= 0.5 for rate in rates) >= PILOTS / 3 and first / 4 < steps <= first:
@@ -140,11 +153,11 @@ def sweep(task: str, methods: Iterable[str], settings: dict[str, Any], attempt: 
 
 
 def search(task: str) -> list[Path]:
-    return sweep(task, METHODS, {})
+    return sweep(task, ["best-of-n", "default"] if task in SECOND else METHODS, {})
 
 
 def attempt(name: str, task: str) -> list[Path]:
-    return sweep(task, ["default"], {"candidates": 2, "retrials": 1} if name == "retrials" else {}, name)
+    return sweep(task, ["default"], ATTEMPTS[name], name)
 
 
 def retrain(task: str) -> list[Path]:
@@ -179,28 +192,35 @@ def lead(tasks: Sequence[str], name: str, key: str) -> str:
     return "{:+.2f} ({:+.2f} to {:+.2f})".format(gaps.mean(), *t_interval(list(gaps)))
 
 
-def compared(tasks: Sequence[str], key: str) -> list[str]:
-    means = [f"{mean_results(tasks, name, key).mean():.2f}" for name in METHODS]
-    return [*means, lead(tasks, "default", key), lead(tasks, "eureka", key)]
+def show_study(tuning: Iterable[str], held_out: Iterable[str]) -> None:
+    groups = {"Tuning": tuning, "Held out": held_out, "All": [*tuning, *held_out]}
+    groups = {name: [task for task in tasks if "searches" in figures(task)] for name, tasks in groups.items()}
+    if not (searches := {task: figures(task)["searches"] for task in groups["All"]}):
+        return
+    names = [name for name in METHODS if all(name in each for each in searches.values())]
+    rows = [
+        [task, *(", ".join(f"{each['success']:.2f}" for each in searches[task][name]) for name in names)]
+        for task in searches
+    ]
+    table(["Confirmed success by repeat", *names], rows)
+    titles = {"success": "winner", "later": "last six, in the search", "retrained": "last six, on other seeds"}
+    for key in (key for key in titles if all(key in each["default"][0] for each in searches.values())):
+        rows = [
+            [group, *(f"{mean_results(tasks, name, key).mean():.2f}" for name in names)]
+            + [lead(tasks, name, key) for name in names[1:]]
+            for group, tasks in ({task: [task] for task in searches} | groups).items()
+            if tasks
+        ]
+        table([f"Success of the {titles[key]}", *names, *(f"Lead of {name}" for name in names[1:])], rows)
 
 
 def show() -> None:
-    pilots = [(task, *pilot) for task in TUNING | HELD_OUT for pilot in figures(task)["pilots"].items()]
+    tasks = dict.fromkeys([*TUNING, *HELD_OUT, *SECOND])
+    pilots = [(task, *pilot) for task in tasks for pilot in figures(task)["pilots"].items()]
     rows = [[task, f"{int(steps):,}", ", ".join(f"{r:.2f}" for r in rates)] for task, steps, rates in pilots]
     table(["Pilot", "Steps", "Success of six first rewards"], rows)
-    done = [task for task in TUNING | HELD_OUT if "searches" in figures(task)]
-    rows = [
-        [task, *(", ".join(f"{each['success']:.2f}" for each in figures(task)["searches"][name]) for name in METHODS)]
-        for task in done
-    ]
-    table(["Confirmed success by repeat", *METHODS], rows)
-    groups = {task: [task] for task in done}
-    groups |= {"Tuning": [t for t in done if t in TUNING], "Held out": [t for t in done if t in HELD_OUT], "All": done}
-    titles = {"success": "winner", "later": "last six, in the search", "retrained": "last six, on other seeds"}
-    for key, title in titles.items():
-        if all(key in figures(task)["searches"]["default"][0] for task in done):
-            rows = [[name, *compared(tasks, key)] for name, tasks in groups.items() if tasks]
-            table([f"Success of the {title}", *METHODS, "Lead of default", "Lead of eureka"], rows)
+    show_study(*([task for task in tasks if task not in SECOND] for tasks in (TUNING, HELD_OUT)))
+    show_study(SECOND_TUNING, SECOND_HELD_OUT)
     tried = [
         [name, *(f"{mean_results([task], name, 'success').mean():.2f}" for task in ATTEMPTED)]
         for name in figures(ATTEMPTED[0])["searches"]
