@@ -11,7 +11,7 @@ from types import SimpleNamespace
 from ..data.description import FieldRange
 from ..errors import InputError
 from ..files import read_json
-from ..task.settings import Rule
+from ..task.settings import Rule, Task
 from .folder import Candidate, RunFolder
 from .layout import EPISODES, RESULT
 from .migrate import read_description
@@ -61,9 +61,22 @@ def _rules(probe: Path, _modified: int) -> tuple[tuple[str, Rule], ...]:
         )
         jerk, chatter = change("np.abs(s.action - prev.action)"), change(f"{now} * {before} < 0")
         rules = {"jerk": jerk, "chatter": chatter, "effort": mean("s.action**2")}
-    if env.task.measure.success and env.task.measure.success_when != "always":
-        rules["time_to_success"] = Rule("np.where(s.success, s.step, s.horizon)", by="min", better="lower")
+    if rule := _time_to_success(env.task):
+        rules["time_to_success"] = rule
     return tuple(rules.items())
+
+
+def _time_to_success(task: Task) -> Rule | None:
+    """`s.success` is the test at one step. Where it must last, only the run of passes that ends the episode counts."""
+    measure = task.measure
+    if not measure.success or measure.success_when == "always":
+        return None
+    if measure.success_when == "any" and measure.hold == 1:
+        return Rule("np.where(s.success, s.step, s.horizon)", by="min", better="lower")
+    if measure.success_when == "end" or "success" in task.episode.end_on:
+        next_chance = "np.where(s.terminated | s.truncated, s.horizon, s.step + 1)"
+        return Rule(f"np.where(s.success, 1, {next_chance})", by="max", better="lower")
+    return None
 
 
 def _middle(action: FieldRange) -> list[float] | float | None:
@@ -80,7 +93,7 @@ def _values(path: Path, _modified: int, rules: tuple[tuple[str, Rule], ...]) -> 
     from ..data.episodes import load
 
     values: dict[str, list[float]] = {name: [] for name, _ in rules}
-    for episode in load(path, ["action", "success", "horizon"]):
+    for episode in load(path, ["action", "success", "horizon", "terminated", "truncated"]):
         s, prev = ({name: rows[part] for name, rows in episode.rows.items()} for part in (slice(1, None), slice(-1)))
         scope = {"np": np, "s": SimpleNamespace(**s), "prev": SimpleNamespace(**prev)}
         for name, rule in rules:
