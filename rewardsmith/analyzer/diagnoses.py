@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 
 from ..data.description import Description
 from ..data.episodes import Episode
-from ..data.metrics import CurvePoint, Result, TrainingLog, measures, number, pool
+from ..data.metrics import CurvePoint, Result, TrainingLog, counted, measures, number, pool
 from ..stats.ranking import SIGNAL_Z, rate_lead, score_lead
 from .milestones import where_it_leaves
 
@@ -135,6 +136,20 @@ def _leaves(evidence: Evidence) -> Iterator[str]:
         )
 
 
+def _does_not_hold(evidence: Evidence) -> Iterator[str]:
+    measure = evidence.env.task.measure
+    missed = [e.rows["success"] for e in evidence.episodes if e.outcome.success is False and not e.outcome.failed]
+    longest = [max(len(list(run)) for passes, run in groupby(tests) if passes) for tests in missed if tests.any()]
+    if not evidence.solved and 2 * len(longest) >= len(evidence.episodes) > 0:
+        steps = counted(measure.hold, "step")
+        needed = {"any": f"for {steps} in a row", "end": f"for the last {steps}", "always": "at every step"}
+        yield (
+            f"In {len(longest)} of {len(evidence.episodes)} stored episodes the test of success passes, for about "
+            f"{counted(int(np.median(longest)), 'step')} at a time at best, but it must pass "
+            f"{needed[measure.success_when]}. Pay for staying well inside it."
+        )
+
+
 def _leaves_path(evidence: Evidence) -> Iterator[str]:
     if not evidence.solved and (
         said := where_it_leaves(evidence.successes, evidence.episodes, evidence.env, evidence.fields)
@@ -150,8 +165,8 @@ def _stalls(evidence: Evidence) -> Iterator[str]:
     level = not any(_gain(a, b, scale) or _gain(b, a, scale) for a, b in ((last, third), (last, second)))
     if level and _gain(last, evidence.env.random, scale):
         late = [point.terms for point in evidence.log.curve if point.step > step]
-        counted = {name for terms in late for name, stats in terms.items() if stats.low or stats.high}
-        unreached = [f"`{name}`" for name in late[-1] if name not in counted]
+        paid = {name for terms in late for name, stats in terms.items() if stats.low or stats.high}
+        unreached = [f"`{name}`" for name in late[-1] if name not in paid]
         beyond = f" It does not reach where {', '.join(unreached[:4])} would pay." if unreached else ""
         yield (
             f"It got part of the way and no further: {measures(third)} by step {step:,} and {measures(last)} at the "
@@ -216,6 +231,7 @@ DIAGNOSES: dict[str, Callable[[Evidence], Iterator[str]]] = {
     "leaves-path": _leaves_path,
     "stands-still": _stands_still,
     "leaves-success": _leaves,
+    "does-not-hold": _does_not_hold,
     "stalls": _stalls,
     "still-learning": _still_learning,
     "drowning-term": _drowning_term,

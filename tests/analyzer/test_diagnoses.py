@@ -25,6 +25,7 @@ from rewardsmith.workers.job import Context
 PROGRESS = '{"progress": s.x - prev.x, "done": 0.2 * s.success}'
 CLIFF = {"episode": {"end_on": "s.x < -0.5"}}
 ENDLESS = {"episode": {"ignore_termination": True}}
+HELD_TO_THE_END = ENDLESS | {"measure": {"success_when": "end", "hold": 3}}
 
 
 def toward(x, target):
@@ -94,6 +95,11 @@ CASES = {
         (PROGRESS, lambda t, x, step: np.where(step < 12, 1.0, -1.0), ENDLESS),
         "at the end of only 0%",
         (PROGRESS, lambda t, x, step: toward(x, 1.1), ENDLESS),
+    ),
+    "does-not-hold": (
+        (PROGRESS, lambda t, x, step: np.where(step < 12, 1.0, -1.0), HELD_TO_THE_END),
+        "but it must pass for the last 3 steps",
+        (PROGRESS, lambda t, x, step: toward(x, 1.1), HELD_TO_THE_END),
     ),
     "stalls": (
         (PROGRESS, lambda t, x, step: toward(x, min(3 * t, 0.6)), {}),
