@@ -146,7 +146,7 @@ def columns(parts: Figures) -> dict[str, Figures | None]:
 def show(found: dict[str, Figures], tasks: Sequence[str]) -> None:
     rows = {task: columns(found[task]) for task in tasks}
     names = [name for name in columns({}) if any(row[name] for row in rows.values())]
-    if rows:
+    if names:
         table(["Task", *names], [[task, *(described(row[name]) for name in names)] for task, row in rows.items()])
 
 

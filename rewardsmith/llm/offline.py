@@ -26,9 +26,11 @@ class Manual:
 
     def answer(self, request: Request) -> None:
         """Store the reply to `request` if it is there, and pause if not."""
-        self._store.save_prompt(request)
         path = self._store.reply_path(request.key)
         text = read_text(path, "reply") if path.exists() else ""
+        # A prompt may have changed since it was answered. The run keeps the one that the model saw.
+        if not (text.strip() and self._store.prompt_path(request.key).exists()):
+            self._store.save_prompt(request)
         self._note(request, awaited=not text.strip())
         if not text.strip():
             raise self._pause.with_traceback(None)

@@ -38,6 +38,14 @@ def test_manual_takes_a_saved_reply_and_still_waits_for_a_blank_one(ask, folder)
     assert spent(folder) == {"llm_calls": 1, "input_tokens": None, "output_tokens": None, "usd": 0}
 
 
+def test_manual_keeps_the_prompt_that_was_answered_and_renews_one_that_was_not(ask, folder):
+    ask("manual", "a", "b", text="Before the remark.")
+    for key in "ac":
+        (folder / f"{key}.reply.md").write_text("one")
+    ask("manual", "a", "b", "c", text="After the remark.")
+    assert ["After the remark." in (folder / f"{key}.prompt.md").read_text() for key in "abc"] == [False, True, True]
+
+
 def test_manual_names_a_reply_that_is_not_utf8(ask, folder):
     ask("manual", "a")
     (folder / "a.reply.md").write_text("hello", encoding="utf-16")
