@@ -8,10 +8,8 @@ import argparse
 
 from measuring import QUICK, ROOT, command, spread, table
 
-LOCOMOTION = ["ant-forward", "ant-lie-down", "hopper-backflip", "hopper-frontflip"]
 # The task, its reward, and any flags.
 CASES = {
-    **{name: (name, ROOT / "examples" / name / "reward.py") for name in LOCOMOTION},
     "cheetah-run": ("cheetah-run", "native"),
     "puck": (ROOT / "tests/cases/task.toml", ROOT / "tests/cases/rewards/sound_potential.py", "--steps", "auto"),
     "minigrid-doorkey": ("minigrid-doorkey", ROOT / "rewardsmith/prompts/examples/minigrid-doorkey.py"),

@@ -84,6 +84,11 @@ class Track:
             return len(self.turns) > 0
         return bool(np.ptp(self.finite) > STILL * self.scale)
 
+    @cached_property
+    def shown_scale(self) -> float:
+        """Untrained play may spin an angle through many turns, which must not blur a skilled episode's one turn."""
+        return min(self.scale, 5 * float(np.ptp(self.finite)) or self.scale) if self.moves else self.scale
+
     @property
     def differs_by_start(self) -> bool:
         return self.entry.lows[self._column] != self.entry.highs[self._column]
@@ -98,7 +103,7 @@ class Track:
             return str(value)
         if value % 1 == 0 and 0 <= value < len(self.choices):
             return _short(self.choices[int(value)])
-        rounded = round(float(value), max(2 - math.floor(math.log10(self.scale)), 0)) + 0.0
+        rounded = round(float(value), max(2 - math.floor(math.log10(self.shown_scale)), 0)) + 0.0
         return f"{rounded:.7g}" if abs(rounded) < 1e7 else f"{rounded:.4g}"
 
 
@@ -257,7 +262,7 @@ def _changes(episode: Episode, shown: dict[Track, float | None], start: int, end
     turned, moved, swinging = list(_success_changes(episode, start, end)), [], {}
     for track, last in shown.items():
         turns, values = track.turns[(track.turns > start) & (track.turns <= end)], track.finite[start : end + 1]
-        value, least = track.text(track.values[end]), 0.0 if track.is_whole else STILL * track.scale
+        value, least = track.text(track.values[end]), 0.0 if track.is_whole else STILL * track.shown_scale
         if track.choices == ("false", "true") and len(turns) > 2:
             turned.append(f"{track.name} flickers (true {values[1:].mean():.0%} of the time)")
         elif track.is_stage and 0 < len(turns) <= 2:

@@ -39,6 +39,12 @@ def test_a_goal_that_shares_an_entry_with_another_field_is_no_duplicate():
     assert lines[:2] == ["start: drawer [0.25 0.7 0.1]", "throughout: goal [0.25 0.55 0.1]"]
 
 
+def test_wild_untrained_play_does_not_blur_a_skilled_episode():
+    played = episode(turn=np.interp(np.arange(31), [0, 10, 20, 30], [0, 6.76, 5.57, 5.57]))
+    wild = episode(turn=np.linspace(-43.5, 68.5, 31))
+    assert lines_of(played, described(played, wild))[1:3] == ["steps 1-10: turn 6.8", "steps 11-30: turn 5.6"]
+
+
 def test_a_stretch_has_its_actions_by_name_and_what_each_term_paid():
     played = episode(has_key=np.arange(41) >= 4, action=[0, 1, 1, 1, 2, *[0, 1] * 18])
     env = described(played, labels={"action": ("left", "right", "grab")}, discrete=True)
