@@ -11,8 +11,6 @@ The protocol for the hard tasks:
 - Nothing trained on the held-out tasks before their search, and nothing is changed for them after it.
 - The winner then trains `--guided` on those seeds for at most 200,000 steps, as does `sparse`. The guide is the one
   that the search asked for.
-- `--only native-in-full` was added after `native` had levelled off on the held-out tasks. It trains for exactly a
-  million steps on the same seeds, and stands beside the first.
 
 The other tasks were searched with the first release. The protocol for whether their results hold:
 
@@ -84,7 +82,6 @@ def train(task: str, part: str, out: Path, workers: int | None) -> Figures:
     guided = {"guide": home / "guide.py", "guided": True, "max_steps": GUIDED_STEPS}
     reward, seeds, settings = {
         "native": ("native", fresh_seeds(0, 3), protocol(task)),
-        "native-in-full": ("native", fresh_seeds(0, 3), SHARED | {"algo": "sac", "steps": 1_000_000}),
         "guided": (home / "reward.py", fresh_seeds(0, 3), guided | SHARED),
         "retrained": (home / "reward.py", fresh_seeds(4, 5), SHARED),
     }[part]
@@ -136,7 +133,6 @@ def columns(parts: Figures) -> dict[str, Figures | None]:
     return {
         "Search": parts.get("search", {}).get("confirmed"),
         "`native`": parts.get("native"),
-        "`native` in full": parts.get("native-in-full"),
         "Guided": parts.get("guided"),
         "Guided `sparse`": parts.get("guided", {}).get("sparse"),
         "Retrained": parts.get("retrained"),
@@ -153,7 +149,7 @@ def show(found: dict[str, Figures], tasks: Sequence[str]) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*")
-    parser.add_argument("--only", choices=["search", "native", "native-in-full", "guided", "retrained"])
+    parser.add_argument("--only", choices=["search", "native", "guided", "retrained"])
     parser.add_argument("--replay", action="store_true")
     parser.add_argument("--workers", type=int)
     flags = parser.parse_args()
