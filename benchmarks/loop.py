@@ -192,7 +192,7 @@ def lead(tasks: Sequence[str], name: str, key: str) -> str:
     return "{:+.2f} ({:+.2f} to {:+.2f})".format(gaps.mean(), *t_interval(list(gaps)))
 
 
-def show_study(tuning: Iterable[str], held_out: Iterable[str]) -> None:
+def show_study(tuning: Sequence[str], held_out: Sequence[str]) -> None:
     groups = {"Tuning": tuning, "Held out": held_out, "All": [*tuning, *held_out]}
     groups = {name: [task for task in tasks if "searches" in figures(task)] for name, tasks in groups.items()}
     if not (searches := {task: figures(task)["searches"] for task in groups["All"]}):
